@@ -1,0 +1,7 @@
+//! The core of Outboard.
+#![no_std]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
+pub mod driver;
