@@ -1,0 +1,306 @@
+//! Pools of queues and events, and work that waits for a queue to pass a point.
+//!
+//! Each queue numbers the points in its work. A [`Ticket`] names one, and has passed once the
+//! queue is known to have completed everything before it.
+
+use crate::driver::{Event, Queue};
+use crate::heap::Allocation;
+use crate::storage::{Arena, FewArena, Full, Id, List, ManyArena, Storage};
+
+const SEQUENCE_BITS: u32 = 48;
+
+/// A point in the work of one queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(u64);
+
+impl Ticket {
+    /// Given to nobody: sequence numbers start at 1.
+    pub(crate) const NONE: Self = Self(0);
+
+    fn slot(self) -> Id {
+        Id((self.0 >> SEQUENCE_BITS) as u32)
+    }
+
+    fn sequence(self) -> u64 {
+        self.0 & ((1 << SEQUENCE_BITS) - 1)
+    }
+}
+
+/// What stays with a queue from one lease to the next, so that a warm operation makes nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Kit {
+    pub(crate) staging: Option<Allocation>,
+    pub(crate) events: [Option<Event>; 2],
+    pub(crate) scratch: Option<(Allocation, u64)>,
+}
+
+/// The sole right to give work to a queue, until it is released.
+#[derive(Debug)]
+#[must_use = "a lease that is not released keeps its queue for ever"]
+pub struct Lease {
+    queue: Queue,
+    last: Ticket,
+    pub(crate) kit: Kit,
+    /// Work was given since the last wait.
+    pub(crate) busy: bool,
+    /// Frees wait for this queue.
+    pub(crate) has_deferred: bool,
+}
+
+impl Lease {
+    /// The driver's queue.
+    pub fn queue(&self) -> Queue {
+        self.queue
+    }
+
+    /// A new point, behind all work given so far.
+    pub fn ticket(&mut self) -> Ticket {
+        self.last.0 += 1;
+        self.last
+    }
+
+    pub(crate) fn last_ticket(&self) -> Ticket {
+        self.last
+    }
+}
+
+struct Slot {
+    queue: Queue,
+    /// Someone else's: never pooled or destroyed.
+    adopted: bool,
+    passed: u64,
+    /// A point for which this event has been recorded.
+    marked: Option<(u64, Event)>,
+    /// Empty while it is leased.
+    kit: Kit,
+    next_idle: Id,
+    oldest_deferred: Id,
+    newest_deferred: Id,
+}
+
+struct Deferred {
+    sequence: u64,
+    allocation: Allocation,
+    next: Id,
+}
+
+/// The queues of one device.
+pub struct Queues<S: Storage> {
+    slots: FewArena<Slot, S>,
+    deferred: ManyArena<Deferred, S>,
+    /// The last released comes first: its buffers are in the cache.
+    idle: Id,
+    leased: usize,
+    /// Where a new slot's sequence starts, so that the tickets of an earlier one stay passed.
+    floor: u64,
+}
+
+impl<S: Storage> Default for Queues<S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S: Storage> Queues<S> {
+    /// No queues.
+    pub const fn new() -> Self {
+        Self { slots: Arena::new(), deferred: Arena::new(), idle: Id::NONE, leased: 0, floor: 0 }
+    }
+
+    /// How many queues there are, and how many of them are leased.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.slots.len(), self.leased)
+    }
+
+    /// Leases an idle queue.
+    #[inline]
+    pub fn lease(&mut self) -> Option<Lease> {
+        let id = self.idle;
+        self.idle = self.slots.get(id)?.next_idle;
+        self.lend(id)
+    }
+
+    /// Takes in a queue and leases it. An `adopted` one leaves the pool when it is released.
+    pub fn add(&mut self, queue: Queue, adopted: bool) -> Result<Lease, Full> {
+        if self.slots.len() >> (64 - SEQUENCE_BITS) != 0 {
+            return Err(Full);
+        }
+        let id = self.slots.insert(Slot {
+            queue,
+            adopted,
+            passed: self.floor,
+            marked: None,
+            kit: Kit::default(),
+            next_idle: Id::NONE,
+            oldest_deferred: Id::NONE,
+            newest_deferred: Id::NONE,
+        })?;
+        self.lend(id).ok_or(Full)
+    }
+
+    #[inline]
+    fn lend(&mut self, id: Id) -> Option<Lease> {
+        let slot = self.slots.get_mut(id)?;
+        self.leased += 1;
+        let last = Ticket(u64::from(id.0) << SEQUENCE_BITS | slot.passed);
+        Some(Lease {
+            queue: slot.queue,
+            last,
+            kit: core::mem::take(&mut slot.kit),
+            busy: false,
+            has_deferred: false,
+        })
+    }
+
+    /// Ends a lease whose work has completed and whose deferred frees were taken.
+    #[inline]
+    pub fn release(&mut self, lease: Lease) {
+        self.give_back(lease);
+    }
+
+    /// Returns the kit of an adopted queue, which has nowhere to stay.
+    #[inline]
+    pub(crate) fn give_back(&mut self, lease: Lease) -> Option<Kit> {
+        let id = lease.last.slot();
+        let slot = self.slots.get_mut(id)?;
+        self.leased -= 1;
+        slot.passed = lease.last.sequence();
+        self.floor = self.floor.max(slot.passed);
+        if slot.adopted {
+            self.slots.remove(id);
+            return Some(lease.kit);
+        }
+        (slot.kit, slot.marked) = (lease.kit, None);
+        slot.next_idle = core::mem::replace(&mut self.idle, id);
+        None
+    }
+
+    /// Takes an idle queue out of the pool, to be destroyed.
+    pub(crate) fn take_idle(&mut self) -> Option<(Queue, Kit)> {
+        let slot = self.slots.remove(self.idle)?;
+        self.idle = slot.next_idle;
+        Some((slot.queue, slot.kit))
+    }
+
+    /// Shows `visit` the kit of each idle queue.
+    pub(crate) fn idle_kits(&mut self, mut visit: impl FnMut(&mut Kit)) {
+        let mut id = self.idle;
+        while let Some(slot) = self.slots.get_mut(id) {
+            visit(&mut slot.kit);
+            id = slot.next_idle;
+        }
+    }
+
+    /// Whether the queue is known to have passed the ticket.
+    #[inline]
+    pub fn passed(&self, ticket: Ticket) -> bool {
+        self.slots.get(ticket.slot()).is_none_or(|slot| slot.passed >= ticket.sequence())
+    }
+
+    /// Notes that the queue has passed the ticket.
+    #[inline]
+    pub fn advance(&mut self, ticket: Ticket) {
+        if let Some(slot) = self.slots.get_mut(ticket.slot()) {
+            slot.passed = slot.passed.max(ticket.sequence());
+        }
+    }
+
+    /// Notes that `event` has been recorded at the ticket, so that anyone can wait for it.
+    pub(crate) fn mark(&mut self, ticket: Ticket, event: Event) {
+        if let Some(slot) = self.slots.get_mut(ticket.slot()) {
+            slot.marked = Some((ticket.sequence(), event));
+        }
+    }
+
+    /// An event at or behind the ticket.
+    pub(crate) fn marker(&self, ticket: Ticket) -> Option<Event> {
+        let (sequence, event) = self.slots.get(ticket.slot())?.marked?;
+        (sequence >= ticket.sequence()).then_some(event)
+    }
+
+    /// Keeps a retired allocation until the queue has completed the work given so far.
+    pub fn defer(&mut self, lease: &mut Lease, allocation: Allocation) -> Result<(), Full> {
+        let ticket = lease.ticket();
+        let slot = self.slots.get_mut(ticket.slot()).ok_or(Full)?;
+        let id = self.deferred.insert(Deferred {
+            sequence: ticket.sequence(),
+            allocation,
+            next: Id::NONE,
+        })?;
+        match self.deferred.get_mut(core::mem::replace(&mut slot.newest_deferred, id)) {
+            Some(newest) => newest.next = id,
+            None => slot.oldest_deferred = id,
+        }
+        lease.has_deferred = true;
+        Ok(())
+    }
+
+    /// An allocation that was deferred on the ticket's queue, at a point that has passed.
+    pub fn take_due(&mut self, ticket: Ticket) -> Option<Allocation> {
+        let slot = self.slots.get_mut(ticket.slot())?;
+        self.deferred.get(slot.oldest_deferred).filter(|oldest| oldest.sequence <= slot.passed)?;
+        let due = self.deferred.remove(slot.oldest_deferred)?;
+        slot.oldest_deferred = due.next;
+        if due.next == Id::NONE {
+            slot.newest_deferred = Id::NONE;
+        }
+        Some(due.allocation)
+    }
+
+    /// A queue on which frees are deferred, and the point of the last.
+    pub(crate) fn any_deferred(&self) -> Option<(Queue, Ticket)> {
+        self.slots.iter().find_map(|(id, slot)| {
+            let newest = self.deferred.get(slot.newest_deferred)?;
+            Some((slot.queue, Ticket(u64::from(id.0) << SEQUENCE_BITS | newest.sequence)))
+        })
+    }
+}
+
+/// Events of one sort that are not in use.
+pub struct Events<S: Storage> {
+    idle: S::Few<Event>,
+    lent: usize,
+}
+
+impl<S: Storage> Default for Events<S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S: Storage> Events<S> {
+    /// No events.
+    pub const fn new() -> Self {
+        Self { idle: List::EMPTY, lent: 0 }
+    }
+
+    /// How many events there are, and how many of them are lent.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.idle.len() + self.lent, self.lent)
+    }
+
+    /// Takes in a new event, with room for every lent one to come back.
+    pub fn add(&mut self, event: Event) -> Result<(), Full> {
+        self.idle.reserve(self.lent + 1)?;
+        self.idle.push(event)
+    }
+
+    /// Lends an idle event.
+    pub fn take(&mut self) -> Option<Event> {
+        let event = self.idle.pop()?;
+        self.lent += 1;
+        Some(event)
+    }
+
+    /// Takes back a lent event.
+    pub fn give_back(&mut self, event: Event) {
+        if self.lent > 0 && self.idle.push(event).is_ok() {
+            self.lent -= 1;
+        }
+    }
+
+    /// Takes an idle event out of the pool, to be destroyed.
+    pub(crate) fn take_idle(&mut self) -> Option<Event> {
+        self.idle.pop()
+    }
+}

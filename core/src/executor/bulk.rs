@@ -1,0 +1,131 @@
+//! Large copies between host and device: straight if the memory is pinned, else in chunks that
+//! several threads stage at once.
+
+use super::{Executor, Shell, pointer};
+use crate::Result;
+use crate::driver::{Capabilities, Direction, Event};
+use crate::events::Lease;
+use crate::transfer::Chunks;
+
+/// One large copy of pageable memory.
+struct Bulk {
+    direction: Direction,
+    host: u64,
+    device: u64,
+    len: u64,
+    chunks: Chunks,
+}
+
+impl<H: Shell> Executor<'_, H> {
+    /// Copies behind the queue's work. The copy has completed or is queued when this returns, and the
+    /// staging buffer is unused before and after.
+    pub(super) unsafe fn copy_large(
+        &self,
+        lease: &mut Lease,
+        direction: Direction,
+        mut host: u64,
+        mut device: u64,
+        mut len: u64,
+    ) -> Result<()> {
+        // Asked every time: the owner of pinned memory can release it without notice. A driver's
+        // copy that starts in a locked range must end in it.
+        while let Some(locked) = self.driver().locked(host) {
+            let part = len.min((locked.host + locked.len).saturating_sub(host)).max(1);
+            // SAFETY: a part of the caller's copy.
+            unsafe { self.copy_straight(lease, direction, host, device, part) }?;
+            (host, device, len) = (host + part, device + part, len - part);
+            if len == 0 {
+                return Ok(());
+            }
+        }
+        let info = self.info();
+        let threads = self.shell.threads();
+        let room = self.stage(lease, direction)?.room;
+        // One thread alone stages no faster than the driver does.
+        if threads < 2
+            || room == 0
+            || info.has(Capabilities::FAST_PAGEABLE_COPY)
+            || !info.has(Capabilities::EVENTS)
+        {
+            // SAFETY: the rest of the caller's copy.
+            return unsafe { self.copy_straight(lease, direction, host, device, len) };
+        }
+        if direction == Direction::ToHost {
+            self.drain(lease)?;
+        }
+        let bulk = Bulk { direction, host, device, len, chunks: Chunks::new(len, room, threads) };
+        self.shell.fan_out(threads.min(bulk.chunks.count()), &|| {
+            if !bulk.chunks.any_left() {
+                return Ok(());
+            }
+            // SAFETY: chunks are disjoint parts of the caller's copy, each waited for by its thread.
+            self.with_queue(|lease| unsafe { self.pump(lease, &bulk) })
+        })
+    }
+
+    unsafe fn copy_straight(
+        &self,
+        lease: &mut Lease,
+        direction: Direction,
+        host: u64,
+        device: u64,
+        len: u64,
+    ) -> Result<()> {
+        let (to, from) =
+            if direction == Direction::ToHost { (host, device) } else { (device, host) };
+        // SAFETY: the caller's promise.
+        self.submit(lease, |queue| unsafe { self.driver().copy(queue, direction, to, from, len) })
+    }
+
+    /// Moves chunks until none is left, through the two halves of the staging buffer in turn.
+    unsafe fn pump(&self, lease: &mut Lease, bulk: &Bulk) -> Result<()> {
+        let halves =
+            [self.stage(lease, Direction::ToDevice)?, self.stage(lease, Direction::ToHost)?];
+        let &Bulk { direction, host, device, len: total, .. } = bulk;
+        let shuttle = |to: u64, from: u64, len: u64| {
+            // SAFETY: one side is a chunk of the caller's memory, the other a half that no queued work uses.
+            unsafe {
+                self.shell.copy_host(direction, pointer(to), pointer(from), len as usize, total)
+            }
+        };
+        // For each half: the chunk in flight through it, and the event behind that.
+        let mut flying: [Option<(u64, u64, Option<Event>)>; 2] = [None; 2];
+        let land =
+            |lease: &mut Lease, half: bool, (offset, len, event): (u64, u64, Option<Event>)| {
+                match event {
+                    // SAFETY: the event is in the queue's kit.
+                    Some(event) => self.checked(unsafe { self.driver().wait_event(event) })?,
+                    None => self.drain(lease)?,
+                }
+                if direction == Direction::ToHost {
+                    shuttle(host + offset, halves[usize::from(half)].address, len);
+                }
+                Ok::<_, crate::Error>(())
+            };
+        let mut half = false;
+        loop {
+            if let Some(chunk) = flying[usize::from(half)].take() {
+                land(lease, half, chunk)?;
+            }
+            let Some((offset, len)) = bulk.chunks.claim() else { break };
+            let stage = &halves[usize::from(half)];
+            if stage.room == 0 {
+                // SAFETY: a chunk of the caller's copy.
+                unsafe {
+                    self.copy_straight(lease, direction, host + offset, device + offset, len)
+                }?;
+                continue;
+            }
+            if direction == Direction::ToDevice {
+                shuttle(stage.address, host + offset, len);
+            }
+            // SAFETY: a chunk of the caller's device memory, and a half that stays with the queue.
+            unsafe { self.copy_straight(lease, direction, stage.address, device + offset, len) }?;
+            // The last chunk needs no event: the queue's end will do.
+            let event = if bulk.chunks.any_left() { Some(self.record(lease, half)?) } else { None };
+            flying[usize::from(half)] = Some((offset, len, event));
+            half = !half;
+        }
+        flying[usize::from(!half)].map_or(Ok(()), |chunk| land(lease, !half, chunk))
+    }
+}

@@ -1,0 +1,411 @@
+//! OpenMP's constructs: plan under the lock, submit without it, retire under it.
+
+use super::{Executor, Ledger, PinMapped, Shell};
+use crate::driver::{Capabilities, Direction, Launch};
+use crate::events::{Lease, Ticket};
+use crate::mapping::{Item, MapFlags, Outcome, Plan, Stop};
+use crate::observe::Happening;
+use crate::ranges::Span;
+use crate::transfer::Strided;
+use crate::{Error, Result};
+
+/// A region whose data has been entered. End it with [`Executor::end_region`] or
+/// [`Executor::abandon_region`].
+#[must_use = "a region that is not ended keeps its queue and mappings for ever"]
+pub struct Region {
+    lease: Lease,
+    entered: Ticket,
+    /// The foreseen downloads are queued behind the kernel.
+    fetched: bool,
+}
+
+impl Region {
+    /// The queue that it runs on.
+    pub fn lease(&mut self) -> &mut Lease {
+        &mut self.lease
+    }
+}
+
+impl<H: Shell> Executor<'_, H> {
+    /// Runs `plan` under the lock until no other construct is in its way.
+    #[inline]
+    fn planned<T>(
+        &self,
+        mut plan: impl FnMut(&mut Ledger<H::Storage>) -> core::result::Result<T, Stop>,
+    ) -> Result<T> {
+        loop {
+            match self.with(&mut plan) {
+                Ok(value) => return Ok(value),
+                Err(Stop::Busy(ticket)) => self.await_ticket(ticket)?,
+                Err(Stop::Failed(error)) => return Err(error),
+            }
+        }
+    }
+
+    /// Ends a construct and its lease. `close` runs under the lock once no work is in flight.
+    #[inline]
+    fn conclude(
+        &self,
+        mut lease: Lease,
+        plan: &mut Plan<H::Storage>,
+        outcome: Result<()>,
+        close: impl FnOnce(&mut Ledger<H::Storage>, &mut Plan<H::Storage>, bool),
+    ) -> Result<()> {
+        let outcome = outcome.and(self.drain(&mut lease));
+        let surplus = self.with(|ledger| {
+            close(ledger, plan, outcome.is_ok());
+            ledger.end_lease(lease)
+        });
+        let unpinned = self.departed(plan);
+        outcome.and(unpinned).and(if surplus { self.release_surplus() } else { Ok(()) })
+    }
+
+    fn departed(&self, plan: &Plan<H::Storage>) -> Result<()> {
+        let mut outcome = Ok(());
+        for gone in plan.leaving.iter() {
+            self.tell(|| Happening::Unmapped {
+                host: gone.host,
+                device: gone.device,
+                label: gone.label,
+            });
+            if gone.pinned {
+                // SAFETY: the construct's work is over.
+                outcome = outcome.and(unsafe { self.unpin(gone.host.start()) });
+            }
+        }
+        outcome
+    }
+
+    #[inline]
+    fn tell_copies(&self, plan: &Plan<H::Storage>, direction: impl Fn(&Item) -> Direction) {
+        let Some(observer) = self.shell.observer() else { return };
+        for item in plan.items().iter().filter(|item| item.copied) {
+            let (host, device) = (item.mapped.start(), item.device_address(item.mapped.start()));
+            let direction = direction(item);
+            let (to, from) =
+                if direction == Direction::ToHost { (host, device) } else { (device, host) };
+            observer.observe(&Happening::Copied {
+                direction,
+                to,
+                from,
+                len: item.mapped.len(),
+                label: item.label,
+            });
+        }
+    }
+
+    #[inline]
+    fn tell_entered(&self, plan: &Plan<H::Storage>) {
+        let Some(observer) = self.shell.observer() else { return };
+        for fresh in plan.fresh.iter().filter(|fresh| fresh.is_mapping()) {
+            observer.observe(&Happening::Mapped {
+                host: fresh.host,
+                device: fresh.device,
+                label: fresh.label,
+            });
+        }
+        for item in plan.items().iter().filter(|item| item.is_data()) {
+            let (host, label) = (item.host, item.label);
+            match item.outcome {
+                Outcome::Present => observer.observe(&Happening::Found {
+                    host,
+                    device: item.device_address(host.start()),
+                    label,
+                }),
+                Outcome::Absent => {
+                    observer.observe(&Happening::Unmatched { host: host.start(), label })
+                }
+                Outcome::New => {}
+            }
+        }
+        self.tell_copies(plan, |_| Direction::ToDevice);
+    }
+
+    /// Maps the plan's items and queues their uploads. After a failure the table is as it was.
+    #[inline]
+    unsafe fn begin(&self, plan: &mut Plan<H::Storage>, region: bool) -> Result<(Region, bool)> {
+        let mut lease = self.lease()?;
+        let entered = lease.ticket();
+        let mut reserved = false;
+        // SAFETY: the caller's promise.
+        match unsafe { self.map_items(&mut lease, plan, entered, region, &mut reserved) } {
+            Ok(flags) => Ok((Region { lease, entered, fetched: false }, flags)),
+            Err(error) => {
+                let undo = |ledger: &mut Ledger<_>, plan: &mut _, _| {
+                    if reserved {
+                        ledger.table.abandon(plan, &mut ledger.heap);
+                    }
+                };
+                self.conclude(lease, plan, Err(error), undo).and(Err(error))
+            }
+        }
+    }
+
+    /// Returns whether constructs have been seen to meet.
+    #[inline]
+    unsafe fn map_items(
+        &self,
+        lease: &mut Lease,
+        plan: &mut Plan<H::Storage>,
+        ticket: Ticket,
+        region: bool,
+        reserved: &mut bool,
+    ) -> Result<bool> {
+        let place = |Ledger { table, heap, .. }: &mut Ledger<_>, plan: &mut Plan<_>, given| {
+            let wanted = table.place(plan, heap, given)?;
+            if wanted.is_none() {
+                table.commit(plan, region)?;
+            }
+            Ok::<_, crate::storage::Full>(wanted)
+        };
+        let (mut wanted, contended, unified) = self.planned(|ledger| {
+            ledger.table.reserve(plan, ticket, &ledger.queues)?;
+            *reserved = true;
+            Ok((place(ledger, plan, None)?, ledger.contended, ledger.table.uses_host_memory()))
+        })?;
+        while let Some(request) = wanted {
+            let allocation = self.allocate(&request)?;
+            wanted = self.with(|ledger| place(ledger, plan, Some(allocation)))?;
+        }
+        self.tell_entered(plan);
+        if self.shell.tuning().pin_mapped != PinMapped::Never {
+            // SAFETY: mapped memory stays valid until it is unmapped, which unpins it.
+            unsafe { self.pin_fresh(plan) }?;
+        }
+        if unified {
+            // What would have been uploaded is used in place; if it is managed memory, bring it near.
+            for item in plan.items().iter().filter(|item| {
+                item.is_data() && item.outcome == Outcome::Absent && item.has(MapFlags::TO)
+            }) {
+                self.prefetch(lease, Direction::ToDevice, item.host.start(), item.host.len())?;
+            }
+        }
+        // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
+        unsafe { self.upload(lease, &plan.uploads) }.map(|()| contended)
+    }
+
+    unsafe fn pin_fresh(&self, plan: &Plan<H::Storage>) -> Result<()> {
+        for fresh in plan.fresh.iter().filter(|fresh| fresh.is_mapping()) {
+            // SAFETY: the caller's promise.
+            match unsafe { self.pin(fresh.host) } {
+                Ok(_) => self.with(|ledger| ledger.table.note_pinned(fresh.entry)),
+                Err(error) if self.shell.tuning().pin_mapped == PinMapped::Always => {
+                    return Err(error);
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `target enter data`: maps the items and waits for their uploads.
+    ///
+    /// # Safety
+    ///
+    /// Each item names host memory that is valid for the copies that its flags ask for.
+    pub unsafe fn enter(&self, plan: &mut Plan<H::Storage>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let (region, _) = unsafe { self.begin(plan, false) }?;
+        self.conclude(region.lease, plan, Ok(()), |ledger, plan, arrived| match arrived {
+            true => ledger.table.retire(plan, &mut ledger.heap),
+            false => ledger.table.abandon(plan, &mut ledger.heap),
+        })
+    }
+
+    /// `target exit data`: unmaps the items and waits for their downloads.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Executor::enter`].
+    pub unsafe fn exit(&self, plan: &mut Plan<H::Storage>) -> Result<()> {
+        let mut lease = self.lease()?;
+        let ticket = lease.ticket();
+        let outcome = self
+            .planned(|ledger| ledger.table.exit(plan, ticket, &ledger.queues, false))
+            .and_then(|_| {
+                self.tell_copies(plan, |_| Direction::ToHost);
+                // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
+                unsafe { self.download(&mut lease, &plan.downloads) }
+            });
+        self.conclude(lease, plan, outcome, retire)
+    }
+
+    /// `target update`: copies the mapped items, `TO` or else `FROM`, and waits.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Executor::enter`].
+    pub unsafe fn update(&self, plan: &mut Plan<H::Storage>) -> Result<()> {
+        let mut lease = self.lease()?;
+        let ticket = lease.ticket();
+        let outcome = self
+            .planned(|ledger| ledger.table.update(plan, ticket, &ledger.queues))
+            .and_then(|()| {
+                self.tell_copies(plan, |item| {
+                    if item.has(MapFlags::TO) { Direction::ToDevice } else { Direction::ToHost }
+                });
+                // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
+                unsafe { self.upload(&mut lease, &plan.uploads) }?;
+                // SAFETY: as above.
+                unsafe { self.download(&mut lease, &plan.downloads) }
+            });
+        self.conclude(lease, plan, outcome, retire)
+    }
+
+    /// `target update` of the rows of `shape`, which is the same on both sides and starts at `host`.
+    /// The plan's items are replaced.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Executor::enter`].
+    pub unsafe fn update_strided(
+        &self,
+        plan: &mut Plan<H::Storage>,
+        host: u64,
+        shape: &Strided,
+        flags: MapFlags,
+        label: usize,
+    ) -> Result<()> {
+        let extent = shape.extents().0;
+        let whole = Span::new(host, extent).ok_or(Error::BadSize(extent))?;
+        plan.clear();
+        plan.push(Item::data(host, whole, MapFlags::empty()))?;
+        let mut lease = self.lease()?;
+        let ticket = lease.ticket();
+        let plain = self.planned(|ledger| {
+            ledger
+                .table
+                .update(plan, ticket, &ledger.queues)
+                .map(|()| ledger.table.attachments_in(whole) == 0)
+        });
+        let found = plan.items().first().filter(|item| {
+            plain == Ok(true) && item.outcome == Outcome::Present && !shape.is_empty()
+        });
+        let device = found.map(|item| item.device_address(host));
+        let copied = device.map_or(plain.map(drop), |device| {
+            let (direction, to, from) = match flags.contains(MapFlags::TO) {
+                true => (Direction::ToDevice, device, host),
+                false => (Direction::ToHost, host, device),
+            };
+            self.tell(|| Happening::Copied { direction, to, from, len: shape.volume(), label });
+            // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
+            unsafe { self.copy_rows(&mut lease, direction, to, from, shape) }
+        });
+        self.conclude(lease, plan, copied, retire)?;
+        if device.is_some() {
+            return Ok(());
+        }
+        // The rows lie in several mappings, or around attached pointers.
+        plan.clear();
+        shape.rows(|offset, _| {
+            let row = Span::between(host + offset, host + offset + shape.row_len());
+            plan.push(Item::data(host, row, flags).labelled(label)).map(drop)
+        })?;
+        // SAFETY: the caller's promise.
+        unsafe { self.update(plan) }
+    }
+
+    /// Starts a `target` region: maps the items, so that each knows its device address, and queues
+    /// their uploads. `concurrent` says that other threads may want the same data while it runs.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Executor::enter`], until the region has ended. The plan is given, unchanged, to the
+    /// calls that follow for this region.
+    #[inline]
+    pub unsafe fn begin_region(
+        &self,
+        plan: &mut Plan<H::Storage>,
+        concurrent: impl FnOnce() -> bool,
+    ) -> Result<Region> {
+        // SAFETY: the caller's promise.
+        let (mut region, contended) = unsafe { self.begin(plan, true) }?;
+        // Without a mark, whoever needs the new entries waits for the kernel too. A mark costs a
+        // driver call, so a program with one thread goes without.
+        if plan.fills && (contended || concurrent()) {
+            if !region.lease.busy {
+                self.with(|ledger| ledger.queues.advance(region.entered));
+            } else if self.info().has(Capabilities::EVENTS) {
+                match self.record(&mut region.lease, false) {
+                    Ok(event) => self.with(|ledger| ledger.queues.mark(region.entered, event)),
+                    Err(error) => return Err(self.abandon_region(region, plan, error)),
+                }
+            }
+        }
+        Ok(region)
+    }
+
+    /// Queues the region's kernel and, behind it, the small downloads that its end will need.
+    /// After an error, abandon the region.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Executor::launch`].
+    #[inline]
+    pub unsafe fn run_region(
+        &self,
+        region: &mut Region,
+        plan: &Plan<H::Storage>,
+        launch: &Launch<'_>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise, and the plan holds the device memory.
+        unsafe {
+            self.launch(&mut region.lease, launch)?;
+            region.fetched = self.fetch_ahead(&mut region.lease, &plan.foreseen)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the region and unmaps its items. The counts are lowered only now, so that no other
+    /// thread copies back or frees what the kernel is still using.
+    #[inline]
+    pub fn end_region(&self, mut region: Region, plan: &mut Plan<H::Storage>) -> Result<()> {
+        let ticket = region.lease.ticket();
+        let planned = self.drain(&mut region.lease).and_then(|()| {
+            self.planned(|ledger| {
+                ledger.queues.advance(region.entered);
+                ledger.table.exit(plan, ticket, &ledger.queues, true)
+            })
+        });
+        let as_foreseen = match planned {
+            Ok(as_foreseen) => as_foreseen,
+            Err(error) => return Err(self.abandon_region(region, plan, error)),
+        };
+        self.tell_copies(plan, |_| Direction::ToHost);
+        // SAFETY: `begin_region`'s caller vouches for the host memory, and the plan holds the device's.
+        let outcome = unsafe {
+            match as_foreseen && region.fetched {
+                true => self.deliver(&mut region.lease, &plan.downloads),
+                false => self.download(&mut region.lease, &plan.downloads),
+            }
+        };
+        self.conclude(region.lease, plan, outcome, retire)
+    }
+
+    /// Ends a region that failed with `error`, which it returns: drains its work, copies nothing
+    /// back, and leaves the table as it was before.
+    #[cold]
+    pub fn abandon_region(
+        &self,
+        mut region: Region,
+        plan: &mut Plan<H::Storage>,
+        error: Error,
+    ) -> Error {
+        // A kernel that stopped half way may have left anything in its scratch memory.
+        let _ = self.drain(&mut region.lease);
+        let _ = self.drop_scratch(&mut region.lease);
+        let _ = self.conclude(region.lease, plan, Err(error), |ledger, plan, _| {
+            ledger.table.abandon(plan, &mut ledger.heap)
+        });
+        error
+    }
+}
+
+#[inline]
+fn retire<S: crate::storage::Storage>(
+    ledger: &mut Ledger<S>,
+    plan: &mut Plan<S>,
+    _succeeded: bool,
+) {
+    ledger.table.retire(plan, &mut ledger.heap);
+}

@@ -1,0 +1,131 @@
+//! Opening a device and shutting it down.
+
+use super::{Executor, Ledger, Shell};
+use crate::driver::{Capabilities, Limit};
+use crate::lifecycle::{DeviceState, DeviceStep};
+use crate::observe::Happening;
+use crate::{Error, Result};
+use core::ops::DerefMut;
+
+impl<'a, H: Shell> Executor<'a, H> {
+    /// Takes the lock of a device that is ready, opening it first if need be.
+    #[inline]
+    pub(super) fn ready(&self) -> Result<impl DerefMut<Target = Ledger<H::Storage>> + use<'a, H>> {
+        loop {
+            let ledger = self.shell.ledger();
+            if matches!(ledger.state, DeviceState::Ready) {
+                return Ok(ledger);
+            }
+            drop(ledger);
+            self.open()?;
+        }
+    }
+
+    /// Opens the device, unless it is open.
+    #[cold]
+    pub fn open(&self) -> Result<()> {
+        let mut attempt = 0;
+        loop {
+            let mut ledger = self.shell.ledger();
+            let state = ledger.state;
+            match state {
+                DeviceState::Ready => return Ok(()),
+                DeviceState::Lost(cause) => return Err(Error::DeviceLost(cause)),
+                _ if ledger.state.step(DeviceStep::Open) => break,
+                _ => drop(ledger),
+            }
+            self.shell.relax(attempt);
+            attempt = attempt.saturating_add(1);
+        }
+        let opened = self.open_driver();
+        self.shell.ledger().state.step(if opened.is_ok() {
+            DeviceStep::Opened
+        } else {
+            DeviceStep::Closed
+        });
+        opened?;
+        defmt_or_log::debug!("device opened");
+        self.tell(|| Happening::Opened);
+        let tuning = self.shell.tuning();
+        for _ in 0..tuning.initial_queues {
+            let lease = self.new_queue()?;
+            self.release(lease)?;
+        }
+        if tuning.initial_events != 0 && self.info().has(Capabilities::EVENTS) {
+            self.make_events(false, tuning.initial_events)?;
+        }
+        Ok(())
+    }
+
+    fn open_driver(&self) -> Result<()> {
+        let (driver, tuning) = (self.driver(), self.shell.tuning());
+        driver.open()?;
+        for (limit, bytes) in [(Limit::Stack, tuning.stack_bytes), (Limit::Heap, tuning.heap_bytes)]
+        {
+            if let Some(Err(error)) = bytes.map(|bytes| driver.set_limit(limit, bytes)) {
+                // SAFETY: nothing has been made since it was opened.
+                let _ = unsafe { driver.close() };
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Releases everything on the device and closes it; the next use opens it again. It releases all
+    /// that it can, and then reports the first failure.
+    ///
+    /// # Safety
+    ///
+    /// No allocation, mapping, kernel or event of the device is used afterwards, and no other thread
+    /// is in a call for it. Events that were taken have been given back.
+    pub unsafe fn shut_down(&self) -> Result<()> {
+        let mut ledger = self.shell.ledger();
+        if ledger.queues.counts().1 != 0 {
+            return Err(Error::InUse);
+        }
+        if !ledger.state.step(DeviceStep::Close) {
+            return Ok(());
+        }
+        ledger.table.clear();
+        ledger.staging_buffers = 0;
+        drop(ledger);
+
+        let driver = self.driver();
+        let mut outcome = Ok(());
+        let mut note = |result| outcome = outcome.and(result);
+        // SAFETY: each handle is taken out of the ledger before it is destroyed, and no queue is
+        // leased, so no work is in flight.
+        unsafe {
+            while let Some(module) =
+                self.with(|ledger| ledger.programs.any().map(|id| ledger.programs.remove(id)))
+            {
+                note(module.map_or(Ok(()), |module| driver.unload(module)));
+            }
+            while let Some((queue, kit)) = self.with(|ledger| ledger.queues.take_idle()) {
+                kit.events.into_iter().flatten().for_each(|event| self.give_event(false, event));
+                note(driver.destroy_queue(queue));
+            }
+            while let Some(event) =
+                self.with(|ledger| ledger.events.iter_mut().find_map(|pool| pool.take_idle()))
+            {
+                note(driver.destroy_event(event));
+            }
+            while let Some(pages) = self.with(|ledger| ledger.pins.take_any()) {
+                note(driver.unlock_pages(pages.start(), pages.len()));
+            }
+            while let Some((pool, block)) = self.with(|ledger| ledger.heap.take_any()) {
+                note(driver.free(pool.kind(), block.start()));
+            }
+            note(driver.close());
+        }
+        self.shell.ledger().state.step(DeviceStep::Closed);
+        self.tell(|| Happening::Closed);
+        Ok(outcome?)
+    }
+
+    /// Holds the lock for one step only, also as the scrutinee of a loop.
+    #[inline]
+    pub(super) fn with<T>(&self, step: impl FnOnce(&mut Ledger<H::Storage>) -> T) -> T {
+        step(&mut self.shell.ledger())
+    }
+}

@@ -1,0 +1,244 @@
+//! Allocating and freeing, with the driver behind the heap.
+
+use super::{Executor, Ledger, Shell};
+use crate::driver::{Advice, Capabilities, Failure, MemoryKind};
+use crate::events::Lease;
+use crate::heap::{Allocation, Found, Heap, Owner, Pool, Refusal, Request};
+use crate::observe::Happening;
+use crate::ranges::Span;
+use crate::storage::Storage;
+use crate::{Error, Result};
+
+fn refused_request(refusal: Refusal, request: &Request) -> Error {
+    match refusal {
+        Refusal::BadAlignment => Error::BadAlignment(request.align),
+        Refusal::BadSize => Error::BadSize(request.size),
+        _ => Error::Full,
+    }
+}
+
+/// The allocation that the user may free by this address.
+#[inline]
+fn claim<S: Storage>(heap: &Heap<S>, address: u64, asked: MemoryKind) -> Result<Found> {
+    heap.claim(address, asked, Owner::User).map_err(|refusal| match (refusal, heap.find(address)) {
+        (Refusal::Interior, Some(found)) if found.owner == Owner::User => {
+            Error::Interior { address, allocation: found.span }
+        }
+        (Refusal::WrongKind, Some(found)) => {
+            Error::WrongKind { address, actual: found.pool.kind(), asked }
+        }
+        (_, Some(_)) => Error::NotYours(address),
+        (_, None) => Error::NotAllocated(address),
+    })
+}
+
+impl<H: Shell> Executor<'_, H> {
+    /// Allocates memory. That from [`Pool::Zeroed`] is all zeros.
+    #[inline]
+    pub fn allocate(&self, request: &Request) -> Result<Allocation> {
+        let first_try = self.ready()?.heap.allocate(request);
+        let allocation = match first_try {
+            Ok(allocation) => allocation,
+            Err(Refusal::NeedBlock) => self.allocate_with_block(request)?,
+            Err(refusal) => return Err(refused_request(refusal, request)),
+        };
+        if request.pool == Pool::Zeroed {
+            // SAFETY: the memory was just allocated, and nobody else knows of it.
+            let zeroed = unsafe { self.fill(allocation.address(), &[0], request.size) };
+            self.or_free(zeroed, allocation)?;
+        }
+        if request.owner == Owner::User {
+            let span = Span::between(allocation.address(), allocation.address() + request.size);
+            self.tell(|| Happening::Allocated { pool: request.pool, span });
+        }
+        Ok(allocation)
+    }
+
+    /// Allocates shared memory with a hint, in a block of its own so that no neighbour is affected.
+    pub fn allocate_advised(&self, size: u64, advice: Advice) -> Result<Allocation> {
+        let allocation = self.allocate(&Request::new(Pool::Shared, size).in_own_block())?;
+        // SAFETY: the memory was just allocated.
+        let advised =
+            self.checked(unsafe { self.driver().advise(allocation.address(), size, advice) });
+        self.or_free(advised, allocation).map(|()| allocation)
+    }
+
+    fn or_free(&self, result: Result<()>, allocation: Allocation) -> Result<()> {
+        // SAFETY: the allocation has not been handed out. The first error is the one to report.
+        result.inspect_err(|_| _ = unsafe { self.free_allocation(allocation) })
+    }
+
+    #[cold]
+    fn allocate_with_block(&self, request: &Request) -> Result<Allocation> {
+        let kind = request.pool.kind();
+        match kind {
+            MemoryKind::Host if !self.info().has(Capabilities::HOST_MEMORY) => {
+                return Err(Error::Unsupported("pinned host memory"));
+            }
+            MemoryKind::Shared if !self.info().has(Capabilities::SHARED_MEMORY) => {
+                return Err(Error::Unsupported("shared memory"));
+            }
+            _ => {}
+        }
+        if let Some(allocation) = self.try_block(request, false)? {
+            return Ok(allocation);
+        }
+        defmt_or_log::debug!("out of memory for {} bytes; releasing what is cached", request.size);
+        self.finish_deferred()?;
+        if let Ok(allocation) = self.with(|ledger| ledger.heap.allocate(request)) {
+            return Ok(allocation);
+        }
+        self.trim()?;
+        for exact in [false, true] {
+            if let Some(allocation) = self.try_block(request, exact)? {
+                return Ok(allocation);
+            }
+        }
+        let (mut in_use, mut cached) = (0, 0);
+        for pool in Pool::ALL.into_iter().filter(|pool| pool.kind() == kind) {
+            let stats = self.with(|ledger| ledger.heap.stats(pool));
+            (in_use, cached) = (in_use + stats.in_use, cached + stats.reserved - stats.in_use);
+        }
+        Err(Error::OutOfMemory {
+            kind,
+            requested: request.size,
+            in_use,
+            cached,
+            free: self.driver().free_memory(),
+        })
+    }
+
+    /// `None` if the driver is out of memory.
+    fn try_block(&self, request: &Request, exact: bool) -> Result<Option<Allocation>> {
+        let kind = request.pool.kind();
+        let spec = self.with(|ledger| ledger.heap.block_for(request, exact));
+        let spec = spec.map_err(|refusal| refused_request(refusal, request))?;
+        let address = match self.driver().allocate(kind, spec.size()) {
+            Err(error) if error.failure == Failure::OutOfMemory => return Ok(None),
+            other => self.checked(other)?,
+        };
+        self.with(|ledger| ledger.heap.allocate_in(spec, address, request)).map(Some).map_err(
+            |refusal| {
+                // SAFETY: the heap did not take the block, so nothing uses it.
+                let _ = self.checked(unsafe { self.driver().free(kind, address) });
+                refused_request(refusal, request)
+            },
+        )
+    }
+
+    /// Frees the user's allocation that starts at `address`. Anything else is refused.
+    ///
+    /// # Safety
+    ///
+    /// Nothing uses the memory any more, on the host or in any queue.
+    #[inline]
+    pub unsafe fn free(&self, address: u64, kind: MemoryKind) -> Result<()> {
+        let mut ledger = self.shell.ledger();
+        let found = claim(&ledger.heap, address, kind)?;
+        ledger.heap.free(found.allocation).map_err(|_| Error::NotAllocated(address))?;
+        let surplus = ledger.heap.may_have_surplus();
+        drop(ledger);
+        self.tell(|| Happening::Freed { pool: found.pool, span: found.span });
+        if surplus { self.release_surplus() } else { Ok(()) }
+    }
+
+    /// Frees any allocation by its handle.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Executor::free`].
+    pub unsafe fn free_allocation(&self, allocation: Allocation) -> Result<()> {
+        self.with(|ledger| ledger.heap.free(allocation))
+            .map_err(|_| Error::NotAllocated(allocation.address()))?;
+        self.release_surplus()
+    }
+
+    /// Frees the user's allocation once the queue has completed the work given to it so far.
+    ///
+    /// # Safety
+    ///
+    /// Nothing but that work uses the memory any more.
+    pub unsafe fn free_after(
+        &self,
+        lease: &mut Lease,
+        address: u64,
+        kind: MemoryKind,
+    ) -> Result<()> {
+        let found = self.with(|Ledger { heap, queues, .. }| {
+            let found = claim(heap, address, kind)?;
+            queues.defer(lease, found.allocation)?;
+            heap.retire(found.allocation).map(|()| found).map_err(|_| Error::NotAllocated(address))
+        })?;
+        self.tell(|| Happening::Freed { pool: found.pool, span: found.span });
+        Ok(())
+    }
+
+    /// Gives back the blocks that the heap may not keep. Inside a callback that is left to the next
+    /// free, or the next end of a lease.
+    #[cold]
+    pub(super) fn release_surplus(&self) -> Result<()> {
+        if self.shell.in_callback() { Ok(()) } else { self.release_blocks(Heap::take_surplus) }
+    }
+
+    /// One failure does not keep the rest.
+    fn release_blocks(
+        &self,
+        take: impl Fn(&mut Heap<H::Storage>) -> Option<(Pool, Span)>,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        while let Some((pool, block)) = self.with(|ledger| take(&mut ledger.heap)) {
+            // SAFETY: the heap gave the block up, which it does only when nothing lives in it.
+            outcome = outcome
+                .and(self.checked(unsafe { self.driver().free(pool.kind(), block.start()) }));
+        }
+        outcome
+    }
+
+    /// Gives every cached block back to the driver, and the scratch memory of idle queues.
+    pub fn trim(&self) -> Result<()> {
+        self.with(|Ledger { heap, queues, .. }| {
+            queues.idle_kits(|kit| {
+                _ = kit.scratch.take().map(|(allocation, _)| heap.free(allocation))
+            });
+        });
+        self.release_blocks(|heap| {
+            heap.take_surplus()
+                .or_else(|| Pool::ALL.into_iter().find_map(|pool| heap.take_cached(pool)))
+        })
+    }
+
+    /// Refuses a range that starts in our memory and is not inside one live allocation. Memory from
+    /// elsewhere cannot be checked.
+    pub(super) fn check_range(&self, address: u64, len: u64) -> Result<()> {
+        let range = Span::new(address, len).ok_or(Error::BadSize(len))?;
+        let ledger = self.ready()?;
+        match ledger.heap.find(address) {
+            Some(found) if !found.span.covers(range) => {
+                Err(Error::OutOfBounds { range, allocation: found.span })
+            }
+            None if ledger.heap.manages(address) => Err(Error::NotAllocated(address)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Device memory of at least `size` bytes that stays with the queue, and whether it is other
+    /// memory than the last call gave. The queue must not have work that uses the earlier memory.
+    pub fn scratch(&self, lease: &mut Lease, size: u64) -> Result<(u64, bool)> {
+        if let Some((allocation, _)) = lease.kit.scratch.filter(|&(_, len)| len >= size) {
+            return Ok((allocation.address(), false));
+        }
+        self.drop_scratch(lease)?;
+        let allocation = self.allocate(&Request::new(Pool::Scratch, size).for_runtime())?;
+        lease.kit.scratch = Some((allocation, size));
+        Ok((allocation.address(), true))
+    }
+
+    pub(super) fn drop_scratch(&self, lease: &mut Lease) -> Result<()> {
+        // SAFETY: only this queue's work used it, and callers know that to be over.
+        lease
+            .kit
+            .scratch
+            .take()
+            .map_or(Ok(()), |(allocation, _)| unsafe { self.free_allocation(allocation) })
+    }
+}

@@ -1,0 +1,272 @@
+//! Carries out what the structures decide. Nothing else calls the driver.
+//!
+//! An [`Executor`] is a view of a [`Shell`], which owns one device's [`Ledger`] behind a lock. The
+//! lock is never held across a driver call or while an observer runs.
+
+mod bulk;
+mod constructs;
+mod copies;
+mod device;
+mod memory;
+mod pinning;
+mod programs;
+mod queues;
+mod staging;
+
+pub use constructs::Region;
+
+use crate::driver::{DeviceInfo, Direction, Driver, DriverResult, Failure};
+use crate::events::{Events, Queues};
+use crate::heap::{Heap, Pool, PoolSettings};
+use crate::lifecycle::{DeviceState, DeviceStep, Programs};
+use crate::mapping::Table;
+use crate::observe::{Happening, Observer};
+use crate::pins::Pins;
+use crate::storage::Storage;
+use crate::{Error, Result};
+use core::ops::DerefMut;
+
+/// Everything that is known of one device.
+pub struct Ledger<S: Storage> {
+    /// Its memory. Read it and configure it; allocate and free through the executor.
+    pub heap: Heap<S>,
+    /// Its mappings.
+    pub table: Table<S>,
+    pins: Pins<S>,
+    queues: Queues<S>,
+    /// Untimed and timed.
+    events: [Events<S>; 2],
+    programs: Programs<S>,
+    state: DeviceState,
+    /// One thread is locking or unlocking pages.
+    pinning: bool,
+    /// A construct has had to wait for another.
+    contended: bool,
+    staging_buffers: u32,
+}
+
+impl<S: Storage> Default for Ledger<S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S: Storage> Ledger<S> {
+    /// A closed device with nothing on it.
+    pub const fn new() -> Self {
+        Self {
+            heap: Heap::new(),
+            table: Table::new(),
+            pins: Pins::new(),
+            queues: Queues::new(),
+            events: [Events::new(), Events::new()],
+            programs: Programs::new(),
+            state: DeviceState::Closed,
+            pinning: false,
+            contended: false,
+            staging_buffers: 0,
+        }
+    }
+
+    /// Gives every pool the settings that suit the device.
+    pub fn configure_for(&mut self, info: &DeviceInfo) {
+        for pool in Pool::ALL {
+            self.heap.configure(pool, PoolSettings::for_device(pool, info));
+        }
+    }
+
+    /// Where the device is in its life.
+    pub fn state(&self) -> DeviceState {
+        self.state
+    }
+
+    /// Its pinned ranges.
+    pub fn pins(&self) -> &Pins<S> {
+        &self.pins
+    }
+
+    /// Its queues.
+    pub fn queues(&self) -> &Queues<S> {
+        &self.queues
+    }
+
+    /// Its timed or untimed events.
+    pub fn events(&self, timed: bool) -> &Events<S> {
+        &self.events[usize::from(timed)]
+    }
+}
+
+/// Whether the host memory of a mapping is pinned while it is mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PinMapped {
+    /// No.
+    Never,
+    /// Where that can be done.
+    IfPossible,
+    /// Yes, and failing to is an error.
+    Always,
+}
+
+/// How the executor goes about its work. Start from [`Tuning::DEFAULT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tuning {
+    /// The bytes of a queue's staging buffer: half for each direction. 0 turns staging off.
+    pub staging_bytes: u32,
+    /// The most staging buffers. Queues beyond them copy piece by piece.
+    pub staging_buffers: u32,
+    /// Queues to make when the device opens.
+    pub initial_queues: u32,
+    /// Events to make when the device opens.
+    pub initial_events: u32,
+    /// The stack of each kernel thread, if not the driver's default.
+    pub stack_bytes: Option<u64>,
+    /// The heap behind `malloc` in kernels, if not the driver's default.
+    pub heap_bytes: Option<u64>,
+    /// Whether mapped host memory is pinned.
+    pub pin_mapped: PinMapped,
+    /// Wait after every copy and launch, so that a failure is blamed on the right one.
+    pub synchronous: bool,
+}
+
+impl Tuning {
+    /// Up to 96 staging buffers of 1 MiB, and everything made on first use.
+    pub const DEFAULT: Self = Self {
+        staging_bytes: 1 << 20,
+        staging_buffers: 96,
+        initial_queues: 0,
+        initial_events: 0,
+        stack_bytes: None,
+        heap_bytes: None,
+        pin_mapped: PinMapped::Never,
+        synchronous: false,
+    };
+}
+
+/// What the executor needs from its surroundings. Only the first two methods are required.
+///
+/// # Safety
+///
+/// Every call gives the same driver, tuning and ledger, the ledger to one caller at a time, and no
+/// other shell gives that ledger. `fan_out` returns only after every call of `work` has, and
+/// `copy_host` copies.
+pub unsafe trait Shell: Sync {
+    /// What the ledger is made of.
+    type Storage: Storage;
+
+    /// The device.
+    fn driver(&self) -> &dyn Driver;
+
+    /// Takes the lock. It is held only for short stretches of bookkeeping.
+    fn ledger(&self) -> impl DerefMut<Target = Ledger<Self::Storage>>;
+
+    /// How to go about the work.
+    fn tuning(&self) -> &Tuning {
+        &Tuning::DEFAULT
+    }
+
+    /// Lets another thread get on. `attempt` counts the calls in one wait, from 0.
+    fn relax(&self, attempt: u32) {
+        let _ = attempt;
+        core::hint::spin_loop();
+    }
+
+    /// Serves requests from running kernels, and returns whether any kernel may make them. While it
+    /// does, waits poll instead of blocking.
+    fn progress(&self) -> bool {
+        false
+    }
+
+    /// Whoever is watching.
+    fn observer(&self) -> Option<&dyn Observer> {
+        None
+    }
+
+    /// Whether this thread is inside a driver's callback, where it must not call the driver.
+    fn in_callback(&self) -> bool {
+        false
+    }
+
+    /// How many threads, this one included, [`Shell::fan_out`] can use.
+    fn threads(&self) -> usize {
+        1
+    }
+
+    /// Calls `work` on this thread and on up to `threads - 1` others, and returns the first error.
+    fn fan_out(&self, threads: usize, work: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
+        let _ = threads;
+        work()
+    }
+
+    /// Copies one chunk of a copy of `total` bytes, into or out of a staging buffer.
+    ///
+    /// # Safety
+    ///
+    /// As for [`core::ptr::copy_nonoverlapping`].
+    unsafe fn copy_host(
+        &self,
+        direction: Direction,
+        to: *mut u8,
+        from: *const u8,
+        len: usize,
+        total: u64,
+    ) {
+        let _ = (direction, total);
+        // SAFETY: the caller's promise.
+        unsafe { core::ptr::copy_nonoverlapping(from, to, len) }
+    }
+}
+
+/// The operations of one device. The device is opened by the first that needs it.
+///
+/// A [`Lease`](crate::events::Lease) or [`Region`] must be given only to the executor that made it.
+pub struct Executor<'a, H: Shell> {
+    shell: &'a H,
+}
+
+impl<H: Shell> Clone for Executor<'_, H> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<H: Shell> Copy for Executor<'_, H> {}
+
+impl<'a, H: Shell> Executor<'a, H> {
+    /// The executor for a shell's device.
+    pub const fn new(shell: &'a H) -> Self {
+        Self { shell }
+    }
+
+    fn driver(&self) -> &'a dyn Driver {
+        self.shell.driver()
+    }
+
+    fn info(&self) -> &'a DeviceInfo {
+        self.driver().info()
+    }
+
+    #[inline]
+    fn tell<'h>(&self, happening: impl FnOnce() -> Happening<'h>) {
+        if let Some(observer) = self.shell.observer() {
+            observer.observe(&happening());
+        }
+    }
+
+    /// Every driver result passes through here, so that a lost device is noticed wherever it shows.
+    #[inline]
+    fn checked<T>(&self, result: DriverResult<T>) -> Result<T> {
+        result.map_err(|error| {
+            if error.failure == Failure::DeviceLost
+                && self.shell.ledger().state.step(DeviceStep::Lose(error))
+            {
+                defmt_or_log::error!("device lost: {}: {}", error.call, error.text);
+            }
+            Error::Driver(error)
+        })
+    }
+}
+
+fn pointer(address: u64) -> *mut u8 {
+    core::ptr::with_exposed_provenance_mut(address as usize)
+}

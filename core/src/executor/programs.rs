@@ -1,0 +1,82 @@
+//! Loading programs and launching their kernels.
+
+use super::{Executor, Shell};
+use crate::driver::{DriverResult, Failure, Global, Kernel, Launch, Module};
+use crate::events::Lease;
+use crate::lifecycle::ProgramId;
+use crate::observe::Happening;
+use crate::{Error, Result, launch};
+use core::ffi::CStr;
+use core::fmt;
+
+impl<H: Shell> Executor<'_, H> {
+    /// Loads an image, writing the driver's own words on it to `log`.
+    ///
+    /// # Safety
+    ///
+    /// The image is trusted: loading it may run it.
+    pub unsafe fn load(&self, image: &[u8], log: &mut dyn fmt::Write) -> Result<ProgramId> {
+        if image.is_empty() {
+            return Err(Error::EmptyImage);
+        }
+        let program = self.ready()?.programs.begin()?;
+        // SAFETY: the caller's promise.
+        let module = self.checked(unsafe { self.driver().load(image, log) });
+        let module =
+            module.inspect_err(|_| _ = self.with(|ledger| ledger.programs.remove(program)))?;
+        self.with(|ledger| ledger.programs.loaded(program, module));
+        self.tell(|| Happening::Loaded { program, image });
+        Ok(program)
+    }
+
+    /// Unloads a program.
+    ///
+    /// # Safety
+    ///
+    /// Its kernels and globals are not in use, and are not used again.
+    pub unsafe fn unload(&self, program: ProgramId) -> Result<()> {
+        let module =
+            self.with(|ledger| ledger.programs.remove(program)).ok_or(Error::UnknownProgram)?;
+        self.tell(|| Happening::Unloaded { program });
+        // SAFETY: the caller's promise.
+        self.checked(unsafe { self.driver().unload(module) })
+    }
+
+    /// A program's kernel, or `None` if it has none of that name.
+    pub fn kernel(&self, program: ProgramId, name: &CStr) -> Result<Option<Kernel>> {
+        // SAFETY: the module is loaded, and whoever unloads it vouches that it is not in use.
+        self.look_up(program, |module| unsafe { self.driver().kernel(module, name) })
+    }
+
+    /// A program's variable, or `None` if it has none of that name.
+    pub fn global(&self, program: ProgramId, name: &CStr) -> Result<Option<Global>> {
+        // SAFETY: as in `kernel`.
+        self.look_up(program, |module| unsafe { self.driver().global(module, name) })
+    }
+
+    fn look_up<T>(
+        &self,
+        program: ProgramId,
+        find: impl FnOnce(Module) -> DriverResult<T>,
+    ) -> Result<Option<T>> {
+        let module =
+            self.with(|ledger| ledger.programs.module(program)).ok_or(Error::UnknownProgram)?;
+        match find(module) {
+            Err(error) if error.failure == Failure::NotFound => Ok(None),
+            found => self.checked(found).map(Some),
+        }
+    }
+
+    /// Queues a kernel, after checking its shape against the limits.
+    ///
+    /// # Safety
+    ///
+    /// The kernel is loaded on this device, and is sound with these arguments and this shape.
+    #[inline]
+    pub unsafe fn launch(&self, lease: &mut Lease, launch: &Launch<'_>) -> Result<()> {
+        launch::check(self.info(), launch)?;
+        self.tell(|| Happening::Launched(launch));
+        // SAFETY: the caller's promise.
+        self.submit(lease, |queue| unsafe { self.driver().launch(queue, launch) })
+    }
+}

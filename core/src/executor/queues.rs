@@ -1,0 +1,226 @@
+//! Leasing queues and events, and waiting.
+
+use super::{Executor, Ledger, Shell};
+use crate::driver::{Capabilities, DriverResult, Event, Queue};
+use crate::events::{Kit, Lease, Ticket};
+use crate::storage::Storage;
+use crate::{Error, Result};
+
+const EVENT_BATCH: u32 = 8;
+
+impl<S: Storage> Ledger<S> {
+    /// Notes that a queue has passed the ticket, and frees what was waiting for that.
+    #[inline]
+    pub(super) fn pass(&mut self, ticket: Ticket) {
+        self.queues.advance(ticket);
+        while let Some(allocation) = self.queues.take_due(ticket) {
+            // It was retired when it was deferred, so this cannot be refused.
+            let _ = self.heap.reclaim(allocation);
+        }
+    }
+
+    /// Ends a lease whose work has completed, and returns whether blocks may have to be released.
+    #[inline]
+    pub(super) fn end_lease(&mut self, lease: Lease) -> bool {
+        self.pass(lease.last_ticket());
+        if let Some(Kit { staging, events, scratch }) = self.queues.give_back(lease) {
+            self.staging_buffers -= u32::from(staging.is_some());
+            for allocation in [staging, scratch.map(|scratch| scratch.0)].into_iter().flatten() {
+                let _ = self.heap.free(allocation);
+            }
+            events.into_iter().flatten().for_each(|event| self.events[0].give_back(event));
+        }
+        self.heap.may_have_surplus()
+    }
+}
+
+impl<H: Shell> Executor<'_, H> {
+    /// Leases a queue, making one if none is idle.
+    #[inline]
+    pub fn lease(&self) -> Result<Lease> {
+        let idle = self.ready()?.queues.lease();
+        idle.map_or_else(|| self.new_queue(), Ok)
+    }
+
+    #[cold]
+    pub(super) fn new_queue(&self) -> Result<Lease> {
+        let queue = self.checked(self.driver().create_queue())?;
+        self.with(|ledger| ledger.queues.add(queue, false)).map_err(|full| {
+            // SAFETY: it was just made, and has had no work.
+            let _ = unsafe { self.driver().destroy_queue(queue) };
+            full.into()
+        })
+    }
+
+    /// Leases someone else's queue, which is never pooled or destroyed.
+    ///
+    /// # Safety
+    ///
+    /// The driver accepts `queue` as one of its own until the lease is released.
+    pub unsafe fn adopt(&self, queue: Queue) -> Result<Lease> {
+        let mut lease = self.ready()?.queues.add(queue, true)?;
+        lease.busy = true;
+        Ok(lease)
+    }
+
+    /// Waits for the queue's work and ends the lease, which it does even if the work failed.
+    #[inline]
+    pub fn release(&self, mut lease: Lease) -> Result<()> {
+        let waited = self.drain(&mut lease);
+        let surplus = self.with(|ledger| ledger.end_lease(lease));
+        waited.and(if surplus { self.release_surplus() } else { Ok(()) })
+    }
+
+    /// Runs `work` on a leased queue and waits for it, whatever it returns.
+    #[inline]
+    pub fn with_queue<T>(&self, work: impl FnOnce(&mut Lease) -> Result<T>) -> Result<T> {
+        let mut lease = self.lease()?;
+        let worked = work(&mut lease);
+        let released = self.release(lease);
+        worked.and_then(|value| released.map(|()| value))
+    }
+
+    /// Gives the queue one piece of work through `call`.
+    #[inline]
+    pub(super) fn submit(
+        &self,
+        lease: &mut Lease,
+        call: impl FnOnce(Queue) -> DriverResult<()>,
+    ) -> Result<()> {
+        lease.busy = true;
+        self.checked(call(lease.queue()))?;
+        if self.shell.tuning().synchronous { self.wait(lease) } else { Ok(()) }
+    }
+
+    /// Waits, unless the executor has given the queue nothing since the last wait.
+    #[inline]
+    pub(super) fn drain(&self, lease: &mut Lease) -> Result<()> {
+        if lease.busy { self.wait(lease) } else { Ok(()) }
+    }
+
+    /// Waits until the queue's work has completed, and returns how that went.
+    pub fn wait(&self, lease: &mut Lease) -> Result<()> {
+        let waited = self.wait_queue(lease.queue());
+        // Even a failed wait leaves the queue idle.
+        waited.and(self.completed(lease))
+    }
+
+    fn wait_queue(&self, queue: Queue) -> Result<()> {
+        let mut polled = Ok(false);
+        while polled == Ok(false) && self.shell.progress() {
+            // SAFETY: pooled queues are destroyed only by a shutdown, which nobody runs beside us.
+            polled = unsafe { self.driver().query(queue) };
+        }
+        if polled == Ok(true) {
+            return Ok(());
+        }
+        // SAFETY: as above. After a failed query this drains the queue.
+        let waited = unsafe { self.driver().wait(queue) };
+        self.checked(polled.and(waited))
+    }
+
+    /// Starts the queue's work, and returns whether it has completed.
+    pub fn poll(&self, lease: &mut Lease) -> Result<bool> {
+        self.shell.progress();
+        // SAFETY: the queue is leased.
+        let done = self.checked(unsafe { self.driver().query(lease.queue()) })?;
+        if done {
+            self.completed(lease)?;
+        }
+        Ok(done)
+    }
+
+    #[inline]
+    fn completed(&self, lease: &mut Lease) -> Result<()> {
+        lease.busy = false;
+        if !core::mem::take(&mut lease.has_deferred) {
+            return Ok(());
+        }
+        self.with(|ledger| ledger.pass(lease.last_ticket()));
+        self.release_surplus()
+    }
+
+    /// Waits for every queue on which frees are deferred.
+    pub(super) fn finish_deferred(&self) -> Result<()> {
+        // Bounded, because other threads may defer more all the while.
+        for _ in 0..self.with(|ledger| ledger.queues.counts().0) {
+            let Some((queue, ticket)) = self.with(|ledger| ledger.queues.any_deferred()) else {
+                break;
+            };
+            self.wait_queue(queue)?;
+            self.with(|ledger| ledger.pass(ticket));
+        }
+        Ok(())
+    }
+
+    /// Waits until another construct's ticket has passed. If its owner recorded an event for it, the
+    /// owner is not needed, and the rest of the owner's work is not waited for.
+    #[cold]
+    pub(super) fn await_ticket(&self, ticket: Ticket) -> Result<()> {
+        for attempt in 0..=u32::MAX {
+            let mut ledger = self.ready()?;
+            ledger.contended = true;
+            if ledger.queues.passed(ticket) {
+                break;
+            }
+            let marker = ledger.queues.marker(ticket);
+            drop(ledger);
+            // The event is recorded again for later work, so a blocking wait could outlast the ticket.
+            // SAFETY: a kit's events are destroyed only by a shutdown.
+            let query = |event| unsafe { self.driver().query_event(event) };
+            if self.checked(marker.map_or(Ok(false), query))? {
+                self.with(|ledger| ledger.queues.advance(ticket));
+                break;
+            }
+            self.shell.progress();
+            self.shell.relax(attempt);
+        }
+        Ok(())
+    }
+
+    /// Takes an event from the pool, which grows by a batch when it is empty.
+    pub fn take_event(&self, timed: bool) -> Result<Event> {
+        if !self.info().has(Capabilities::EVENTS) {
+            return Err(Error::Unsupported("events"));
+        }
+        loop {
+            if let Some(event) = self.ready()?.events[usize::from(timed)].take() {
+                return Ok(event);
+            }
+            self.make_events(timed, EVENT_BATCH)?;
+        }
+    }
+
+    /// Fails only if it could make none.
+    pub(super) fn make_events(&self, timed: bool, count: u32) -> Result<()> {
+        for made in 0..count {
+            let added = self.checked(self.driver().create_event(timed)).and_then(|event| {
+                self.with(|ledger| ledger.events[usize::from(timed)].add(event)).map_err(|full| {
+                    // SAFETY: it was just made.
+                    let _ = unsafe { self.driver().destroy_event(event) };
+                    full.into()
+                })
+            });
+            if added.is_err() {
+                return if made == 0 { added } else { Ok(()) };
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns an event that [`Executor::take_event`] gave for the same `timed`.
+    pub fn give_event(&self, timed: bool, event: Event) {
+        self.with(|ledger| ledger.events[usize::from(timed)].give_back(event));
+    }
+
+    /// Records one of the queue's own two events behind its work so far.
+    pub(super) fn record(&self, lease: &mut Lease, which: bool) -> Result<Event> {
+        let event = match lease.kit.events[usize::from(which)] {
+            Some(event) => event,
+            None => *lease.kit.events[usize::from(which)].insert(self.take_event(false)?),
+        };
+        // SAFETY: the queue is leased, and the event is in its kit.
+        self.submit(lease, |queue| unsafe { self.driver().record(queue, event) })?;
+        Ok(event)
+    }
+}

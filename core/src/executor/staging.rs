@@ -1,0 +1,202 @@
+//! Carries arranged moves through a queue's staging buffer: uploads through its first half,
+//! downloads through its second.
+
+use super::{Executor, Shell, pointer};
+use crate::Result;
+use crate::driver::{Capabilities, Direction};
+use crate::events::Lease;
+use crate::heap::{Pool, Request};
+use crate::transfer::{Move, Run};
+use core::ptr::copy_nonoverlapping;
+
+/// A larger move is worth asking whether it is pinned, and sharing between threads.
+const LARGEST_STAGED: u64 = 128 << 10;
+/// The same where the driver copies pageable memory as fast as we do.
+const LARGEST_STAGED_IF_FAST: u64 = 16 << 10;
+
+/// One half of a staging buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Stage {
+    pub(super) address: u64,
+    pub(super) room: u64,
+    /// The largest move that is packed; 0 if there is no buffer.
+    largest: u64,
+    direction: Direction,
+}
+
+impl Stage {
+    /// Takes from `moves` the runs that fit together, and gives each to `each` with its place.
+    #[inline]
+    fn batch<'m>(
+        &self,
+        moves: &mut &'m [Move],
+        mut each: impl FnMut(&Run<'m>, u64) -> Result<()>,
+    ) -> Result<()> {
+        let mut used = 0;
+        loop {
+            let mut rest = *moves;
+            let Some(run) = Run::take(&mut rest, self.direction, self.largest, self.room) else {
+                *moves = &[];
+                return Ok(());
+            };
+            if used + run.len > self.room {
+                return Ok(());
+            }
+            each(&run, self.address + used)?;
+            // Each run starts a cache line.
+            (*moves, used) = (rest, (used + run.len + 63) & !63);
+        }
+    }
+}
+
+impl<H: Shell> Executor<'_, H> {
+    /// The half for this direction, of a buffer that the queue gets on first use if any is left.
+    #[inline]
+    pub(super) fn stage(&self, lease: &mut Lease, direction: Direction) -> Result<Stage> {
+        if lease.kit.staging.is_none() {
+            self.equip(lease)?;
+        }
+        let Some(buffer) = lease.kit.staging else {
+            return Ok(Stage { address: 0, room: 0, largest: 0, direction });
+        };
+        let room = u64::from(self.shell.tuning().staging_bytes / 2);
+        let fast = self.info().has(Capabilities::FAST_PAGEABLE_COPY);
+        let largest = room.min(if fast { LARGEST_STAGED_IF_FAST } else { LARGEST_STAGED });
+        let address = buffer.address() + if direction == Direction::ToHost { room } else { 0 };
+        Ok(Stage { address, room, largest, direction })
+    }
+
+    #[cold]
+    fn equip(&self, lease: &mut Lease) -> Result<()> {
+        let tuning = self.shell.tuning();
+        if tuning.staging_bytes < 2 || !self.info().has(Capabilities::HOST_MEMORY) {
+            return Ok(());
+        }
+        let granted = self.with(|ledger| {
+            let granted = ledger.staging_buffers < tuning.staging_buffers;
+            ledger.staging_buffers += u32::from(granted);
+            granted
+        });
+        if granted {
+            match self
+                .allocate(&Request::new(Pool::Host, tuning.staging_bytes.into()).for_runtime())
+            {
+                Ok(buffer) => lease.kit.staging = Some(buffer),
+                Err(error) => {
+                    self.with(|ledger| ledger.staging_buffers -= 1);
+                    // Without room for a buffer the copies are only slower.
+                    if !matches!(error, crate::Error::OutOfMemory { .. } | crate::Error::Full) {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues uploads. Small ones read host memory now; large ones may borrow it, and `moves`
+    /// itself, until the queue is waited for. The first half of the staging buffer must be unused.
+    pub(super) unsafe fn upload(&self, lease: &mut Lease, mut moves: &[Move]) -> Result<()> {
+        if moves.is_empty() {
+            return Ok(());
+        }
+        let stage = self.stage(lease, Direction::ToDevice)?;
+        // SAFETY: the caller vouches for the moves.
+        unsafe { self.move_large(lease, &stage, moves) }?;
+        loop {
+            stage.batch(&mut moves, |run, staged| {
+                for one in run.moves {
+                    let to = pointer(staged + (one.device - run.device));
+                    // SAFETY: the run lies inside the stage, which no queued work uses.
+                    unsafe { copy_nonoverlapping(pointer(source(one)), to, one.len as usize) };
+                }
+                // SAFETY: the run is inside one allocation, and the stage stays with the queue.
+                self.submit(lease, |queue| unsafe {
+                    self.driver().copy(queue, Direction::ToDevice, run.device, staged, run.len)
+                })
+            })?;
+            if moves.is_empty() {
+                return Ok(());
+            }
+            self.wait(lease)?;
+        }
+    }
+
+    /// Carries out downloads behind the queue's work, and waits for them.
+    pub(super) unsafe fn download(&self, lease: &mut Lease, mut moves: &[Move]) -> Result<()> {
+        if moves.is_empty() {
+            return Ok(());
+        }
+        let stage = self.stage(lease, Direction::ToHost)?;
+        // SAFETY: the caller vouches for the moves, and each batch is waited for before it is read.
+        unsafe {
+            self.move_large(lease, &stage, moves)?;
+            while !moves.is_empty() {
+                self.fetch(lease, &stage, moves)?;
+                self.drain(lease)?;
+                unpack(&stage, &mut moves)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues the downloads into the staging buffer if they all fit, and returns whether they did.
+    /// Host memory is not touched until [`Self::deliver`].
+    pub(super) unsafe fn fetch_ahead(&self, lease: &mut Lease, moves: &[Move]) -> Result<bool> {
+        if moves.is_empty() {
+            return Ok(true);
+        }
+        let stage = self.stage(lease, Direction::ToHost)?;
+        let mut left = moves;
+        stage.batch(&mut left, |_, _| Ok(()))?;
+        if !left.is_empty() || moves.iter().any(|one| one.len > stage.largest) {
+            return Ok(false);
+        }
+        // SAFETY: the caller vouches for the moves.
+        unsafe { self.fetch(lease, &stage, moves) }.map(|()| true)
+    }
+
+    /// Copies to the host what [`Self::fetch_ahead`] fetched, once the queue has been waited for.
+    pub(super) unsafe fn deliver(&self, lease: &mut Lease, mut moves: &[Move]) -> Result<()> {
+        if moves.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { unpack(&self.stage(lease, Direction::ToHost)?, &mut moves) }
+    }
+
+    unsafe fn fetch(&self, lease: &mut Lease, stage: &Stage, mut moves: &[Move]) -> Result<()> {
+        stage.batch(&mut moves, |run, staged| {
+            // SAFETY: the run is inside one allocation, and the stage stays with the queue.
+            self.submit(lease, |queue| unsafe {
+                self.driver().copy(queue, Direction::ToHost, staged, run.device, run.len)
+            })
+        })
+    }
+
+    unsafe fn move_large(&self, lease: &mut Lease, stage: &Stage, moves: &[Move]) -> Result<()> {
+        let mut large = moves.iter().filter(|one| one.len > stage.largest);
+        // SAFETY: the caller vouches for the moves.
+        large.try_for_each(|one| unsafe {
+            self.copy_large(lease, stage.direction, source(one), one.device, one.len)
+        })
+    }
+}
+
+/// The host address of a move's bytes: a patch carries them itself.
+#[inline]
+fn source(one: &Move) -> u64 {
+    if one.patch { core::ptr::from_ref(&one.host).expose_provenance() as u64 } else { one.host }
+}
+
+/// Scatters one fetched batch, and takes it from `moves`.
+unsafe fn unpack(stage: &Stage, moves: &mut &[Move]) -> Result<()> {
+    stage.batch(moves, |run, staged| {
+        for one in run.moves {
+            let from = pointer(staged + (one.device - run.device));
+            // SAFETY: the batch has arrived, and the caller vouches for the host memory.
+            unsafe { copy_nonoverlapping(from, pointer(one.host), one.len as usize) };
+        }
+        Ok(())
+    })
+}

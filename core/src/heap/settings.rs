@@ -1,0 +1,88 @@
+//! What can be set for a pool, and the defaults that suit a device.
+
+use super::segments::GRANULE;
+use super::{Pool, Request, slabs};
+use crate::driver::{Capabilities, DeviceInfo};
+
+const MIB: u64 = 1 << 20;
+
+/// The settings of one pool. Start from [`PoolSettings::DEFAULT`] or [`PoolSettings::for_device`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolSettings {
+    /// A larger request gets a block of its own, which is not cached. 0 turns pooling off.
+    pub largest_pooled: u64,
+    /// The size of blocks that many allocations share. Requests up to half of it go there.
+    pub block_capacity: u64,
+    /// The most bytes kept in blocks that hold no allocation.
+    pub cache_cap: u64,
+    /// Pooled blocks are a multiple of this power of two.
+    pub page_size: u64,
+    /// No two allocations share one aligned unit of this power of two; 1 for no such rule.
+    pub isolation: u64,
+    /// A power of two that divides the address of every block.
+    pub block_alignment: u64,
+}
+
+impl PoolSettings {
+    /// Everything is pooled in blocks of 2 MiB, and at most 256 MiB stay cached.
+    pub const DEFAULT: Self = Self {
+        largest_pooled: u64::MAX,
+        block_capacity: 2 * MIB,
+        cache_cap: 256 * MIB,
+        page_size: 4096,
+        isolation: 1,
+        block_alignment: 256,
+    };
+
+    /// The defaults for a pool of this device.
+    pub fn for_device(pool: Pool, info: &DeviceInfo) -> Self {
+        let integrated = info.has(Capabilities::INTEGRATED);
+        let mut settings = Self { block_alignment: info.alignment, ..Self::DEFAULT };
+        match pool {
+            Pool::Host => settings.cache_cap = 64 * MIB,
+            Pool::Shared => {
+                settings.page_size = info.shared_page_size;
+                // Neighbours on one page would drag it back and forth.
+                settings.isolation = if integrated { 1 } else { info.shared_page_size };
+            }
+            Pool::Device | Pool::Scratch | Pool::Zeroed => {
+                settings.page_size = info.page_size;
+                // Other libraries and processes need the device's memory too.
+                let share = if pool == Pool::Device { info.memory / 16 } else { info.memory / 256 };
+                settings.cache_cap = share.min(4096 * MIB);
+            }
+        }
+        settings.block_capacity =
+            (info.memory / 64).clamp(64 << 10, 2 * MIB).max(settings.page_size);
+        settings
+    }
+
+    /// Rounds what must be a power of two, so that no setting can break the arithmetic.
+    pub(super) fn normalised(self) -> Self {
+        let power = |value: u64| value.clamp(1, 1 << 40).next_power_of_two();
+        let page_size = power(self.page_size).max(GRANULE);
+        let capacity = self.block_capacity.clamp(slabs::LARGEST_SLOT, 1 << 40);
+        Self {
+            page_size,
+            block_capacity: (capacity + page_size - 1) & !(page_size - 1),
+            isolation: power(self.isolation),
+            block_alignment: 1 << (self.block_alignment | 1 << 63).trailing_zeros(),
+            ..self
+        }
+    }
+
+    #[inline]
+    pub(super) fn pools(&self, request: &Request) -> bool {
+        request.size <= self.largest_pooled && !request.own_block
+    }
+
+    /// The slab class for a valid request that is small enough.
+    #[inline]
+    pub(super) fn slab_class(&self, request: &Request) -> Option<usize> {
+        let mask = request.align.wrapping_sub(1);
+        let last = request.size.wrapping_sub(1) | mask;
+        let fits = last < slabs::LARGEST_SLOT && request.align & mask == 0;
+        (fits && self.isolation == 1 && self.pools(request)).then(|| slabs::class_of(last as u32))
+    }
+}

@@ -1,0 +1,138 @@
+//! What the heap counts.
+
+use super::slabs::{CLASSES, slot_size};
+use super::{Heap, Pool};
+use crate::storage::Storage;
+
+/// The buckets are the slab classes, then pooled segments, then blocks of one allocation.
+pub(super) const LARGE_BUCKET: usize = CLASSES;
+pub(super) const DIRECT_BUCKET: usize = CLASSES + 1;
+const BUCKETS: usize = CLASSES + 2;
+
+/// The figures of one size bucket of a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BucketStats {
+    /// Bytes that live allocations asked for.
+    pub requested: u64,
+    /// Bytes that they take, after rounding.
+    pub in_use: u64,
+    /// The most that `in_use` has been.
+    pub peak: u64,
+    /// Allocations made.
+    pub allocations: u64,
+    /// Those of them that needed a new block.
+    pub misses: u64,
+}
+
+/// The figures of one pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// Bytes that live allocations asked for.
+    pub requested: u64,
+    /// Bytes that they take, after rounding.
+    pub in_use: u64,
+    /// The most that `in_use` has been.
+    pub peak: u64,
+    /// Bytes held from the driver.
+    pub reserved: u64,
+    /// The most that `reserved` has been.
+    pub peak_reserved: u64,
+    /// Bytes in blocks that hold no allocation.
+    pub cached: u64,
+    /// Allocations made in pooled blocks.
+    pub pooled: u64,
+    /// Allocations that got a block to themselves.
+    pub direct: u64,
+    /// Allocations that needed a new block.
+    pub misses: u64,
+}
+
+impl PoolStats {
+    /// The share of allocations that needed no driver call, from 0 to 1.
+    pub fn hit_rate(&self) -> f64 {
+        let all = self.pooled + self.direct;
+        (all - self.misses) as f64 / all.max(1) as f64
+    }
+}
+
+pub(super) struct Counters {
+    buckets: [BucketStats; BUCKETS],
+    in_use: u64,
+    peak: u64,
+    reserved: u64,
+    peak_reserved: u64,
+}
+
+impl Counters {
+    pub(super) const ZERO: Self = Self {
+        buckets: [BucketStats { requested: 0, in_use: 0, peak: 0, allocations: 0, misses: 0 };
+            BUCKETS],
+        in_use: 0,
+        peak: 0,
+        reserved: 0,
+        peak_reserved: 0,
+    };
+
+    #[inline]
+    pub(super) fn allocated(&mut self, bucket: usize, requested: u64, taken: u64) {
+        self.in_use += taken;
+        self.peak = self.peak.max(self.in_use);
+        if let Some(bucket) = self.buckets.get_mut(bucket) {
+            bucket.requested += requested;
+            bucket.in_use += taken;
+            bucket.peak = bucket.peak.max(bucket.in_use);
+            bucket.allocations += 1;
+        }
+    }
+
+    #[inline]
+    pub(super) fn freed(&mut self, bucket: usize, requested: u64, taken: u64) {
+        self.in_use -= taken;
+        if let Some(bucket) = self.buckets.get_mut(bucket) {
+            bucket.requested -= requested;
+            bucket.in_use -= taken;
+        }
+    }
+
+    pub(super) fn grew(&mut self, bucket: usize, bytes: u64) {
+        self.reserved += bytes;
+        self.peak_reserved = self.peak_reserved.max(self.reserved);
+        if let Some(bucket) = self.buckets.get_mut(bucket) {
+            bucket.misses += 1;
+        }
+    }
+
+    pub(super) fn shrank(&mut self, bytes: u64) {
+        self.reserved -= bytes;
+    }
+}
+
+impl<S: Storage> Heap<S> {
+    /// A pool's figures.
+    pub fn stats(&self, pool: Pool) -> PoolStats {
+        let pool = self.pool(pool);
+        let Counters { ref buckets, in_use, peak, reserved, peak_reserved } = pool.counters;
+        let sum = |of: fn(&BucketStats) -> u64| buckets.iter().map(of).sum::<u64>();
+        let direct = buckets[DIRECT_BUCKET].allocations;
+        PoolStats {
+            requested: sum(|bucket| bucket.requested),
+            in_use,
+            peak,
+            reserved,
+            peak_reserved,
+            cached: pool.cache.bytes,
+            pooled: sum(|bucket| bucket.allocations) - direct,
+            direct,
+            misses: sum(|bucket| bucket.misses),
+        }
+    }
+
+    /// A pool's buckets: the slab classes with their slot sizes, then larger pooled allocations,
+    /// then those with a block of their own.
+    pub fn buckets(&self, pool: Pool) -> impl Iterator<Item = (Option<u32>, BucketStats)> {
+        let buckets = self.pool(pool).counters.buckets.iter().enumerate();
+        buckets.map(|(index, stats)| ((index < CLASSES).then(|| slot_size(index)), *stats))
+    }
+}

@@ -1,0 +1,229 @@
+//! Entering a construct: reserve its entries, then (after `place`) commit to its uploads.
+
+use super::plan::{Fresh, Leaving, Role};
+use super::{Entry, Item, MapFlags, Origin, Outcome, Plan, Planned, State, Stop, Table};
+use crate::Error;
+use crate::events::{Queues, Ticket};
+use crate::heap::Heap;
+use crate::ranges::Span;
+use crate::storage::{Full, Id, List, Storage};
+use crate::transfer;
+
+/// No type needs more, and a host address may have more by chance.
+const LARGEST_ALIGNMENT: u64 = 4096;
+
+fn fresh_for(item: &Item, index: usize) -> Fresh {
+    let alignment = |address: u64| 1u64 << (address | LARGEST_ALIGNMENT).trailing_zeros();
+    let congruence = alignment(item.base).max(alignment(item.host.start()));
+    Fresh {
+        host: item.host,
+        congruence,
+        entry: Id::NONE,
+        item: index,
+        device: 0,
+        label: item.label,
+    }
+}
+
+impl<S: Storage> Table<S> {
+    /// Finds or makes every item's entry, counts each once, and holds their memory. New entries have
+    /// no memory yet, and are `Filling` until `ticket`.
+    pub(crate) fn reserve(
+        &mut self,
+        plan: &mut Plan<S>,
+        ticket: Ticket,
+        queues: &Queues<S>,
+    ) -> Planned<()> {
+        plan.restart(ticket);
+        let resolved = self.resolve(plan, queues);
+        if resolved.is_err() {
+            for fresh in plan.fresh.iter() {
+                self.entries.remove(fresh.entry);
+            }
+            return resolved;
+        }
+        for item in plan.items.iter_mut().filter(|item| item.is_data()) {
+            let Some(entry) = self.entries.value_mut(item.entry) else { continue };
+            let structured = item.has(MapFlags::HOLD);
+            item.counted = entry.visit(ticket, structured);
+            let count = &mut entry.counts[usize::from(structured)];
+            *count = count.saturating_add(item.counted.into());
+            self.hold(item.entry, &mut plan.held);
+        }
+        Ok(())
+    }
+
+    fn resolve(&mut self, plan: &mut Plan<S>, queues: &Queues<S>) -> Planned<()> {
+        plan.held.reserve(plan.items.len())?;
+        let mut merged = false;
+        for (index, item) in plan.items.iter_mut().enumerate() {
+            (item.outcome, item.entry, item.offset) = (Outcome::Absent, Id::NONE, 0);
+            (item.counted, item.copied) = (false, false);
+            match item.role {
+                _ if item.host.is_empty() => {}
+                Role::Data => {
+                    merged |=
+                        self.find_or_make(item, index, plan.ticket, &mut plan.fresh, queues)?
+                }
+                Role::Private => plan.fresh.push(fresh_for(item, index))?,
+                Role::Attach { .. } => {}
+            }
+        }
+        // Pointers are looked up last, so that they find what any other item maps.
+        for (index, item) in plan.items.iter_mut().enumerate() {
+            match item.role {
+                Role::Data if item.host.is_empty() || merged && item.outcome == Outcome::New => {
+                    match self.entry_for(item) {
+                        Some((id, entry)) => {
+                            entry.value.check_idle(plan.ticket, queues)?;
+                            self.bind(item, id, outcome_of(&entry.value));
+                        }
+                        None if item.has(MapFlags::PRESENT) && !self.unified => {
+                            return Err(Stop::Failed(Error::NotPresent {
+                                item: index,
+                                range: item.host,
+                            }));
+                        }
+                        None => {}
+                    }
+                }
+                Role::Attach { pointee, .. } => {
+                    for (_, entry) in [self.entries.at(item.host.start()), self.pointed_at(pointee)]
+                        .into_iter()
+                        .flatten()
+                    {
+                        entry.value.check_idle(plan.ticket, queues)?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether it replaced entries that earlier items had made.
+    fn find_or_make(
+        &mut self,
+        item: &mut Item,
+        index: usize,
+        ticket: Ticket,
+        created: &mut S::Few<Fresh>,
+        queues: &Queues<S>,
+    ) -> Planned<bool> {
+        let mut fresh = fresh_for(item, index);
+        let mut base = item.base;
+        let mut merged = false;
+        while let Some((id, entry)) = self.entries.first_in(item.host) {
+            entry.value.check_idle(ticket, queues)?;
+            if entry.span.covers(item.host) || item.has(MapFlags::IMPLICIT) {
+                self.bind(item, id, outcome_of(&entry.value));
+                return Ok(false);
+            }
+            // Overlapping items of one construct share an entry, in whatever order they come.
+            let Some(earlier) = created.iter_mut().rfind(|earlier| earlier.entry == id) else {
+                return Err(Stop::Failed(Error::Extends {
+                    item: index,
+                    range: item.host,
+                    mapped: entry.span,
+                }));
+            };
+            base = base.min(entry.value.base);
+            fresh.host = fresh.host.hull(earlier.host);
+            fresh.congruence = fresh.congruence.max(earlier.congruence);
+            (earlier.host, earlier.entry, merged) = (Span::between(0, 0), Id::NONE, true);
+            self.entries.remove(id);
+        }
+        if self.unified && !item.has(MapFlags::CLOSE) && !merged {
+            return Ok(false);
+        }
+        if item.has(MapFlags::PRESENT) {
+            return Err(Stop::Failed(Error::NotPresent { item: index, range: item.host }));
+        }
+        created.reserve(1)?;
+        let entry = Entry {
+            state: State::Filling,
+            ticket,
+            ..Entry::new(base, item.label, Origin::Construct)
+        };
+        fresh.entry = self.entries.insert_vacant(fresh.host, entry)?;
+        created.push(fresh)?;
+        (item.entry, item.outcome) = (fresh.entry, Outcome::New);
+        Ok(merged)
+    }
+
+    /// Once everything is placed: gives each item its address, attaches pointers and lists the
+    /// uploads. For a `region` it also foresees the downloads. After an error, abandon the plan.
+    pub(crate) fn commit(&mut self, plan: &mut Plan<S>, region: bool) -> Result<(), Full> {
+        let mut attaches = false;
+        for item in plan.items.iter_mut() {
+            attaches |= matches!(item.role, Role::Attach { .. });
+            if item.is_data() && item.outcome == Outcome::New {
+                plan.fills = true;
+                self.bind(item, item.entry, Outcome::New);
+            }
+        }
+        if attaches {
+            self.attach(plan)?;
+        }
+        for index in 0..plan.items.len() {
+            let Some(&item) = plan.items.get(index) else { break };
+            let moves = item.outcome == Outcome::New
+                || item.outcome == Outcome::Present && item.has(MapFlags::ALWAYS);
+            let uploaded = moves && item.has(MapFlags::TO) && !item.mapped.is_empty();
+            match item.role {
+                Role::Data if uploaded => self.list_upload(&item, &mut plan.uploads)?,
+                Role::Private if uploaded => {
+                    super::attach::list_private(&plan.items, index, &mut plan.uploads)?
+                }
+                _ => {}
+            }
+            if region && moves && item.is_data() && item.has(MapFlags::FROM) {
+                self.list_download(&item, &mut plan.foreseen)?;
+            }
+            if let Some(item) = plan.items.get_mut(index) {
+                item.copied = uploaded;
+            }
+        }
+        transfer::arrange(&mut plan.uploads);
+        transfer::arrange(&mut plan.foreseen);
+        Ok(())
+    }
+
+    /// Undoes `reserve`, `place` and `commit`, once no work of theirs is in flight.
+    pub(crate) fn abandon(&mut self, plan: &mut Plan<S>, heap: &mut Heap<S>) {
+        self.detach(plan);
+        plan.leaving.clear();
+        for item in plan.items.iter_mut().filter(|item| item.counted) {
+            item.counted = false;
+            let Some((id, &crate::ranges::Ranged { span, .. })) = self.entry_for(item) else {
+                continue;
+            };
+            let Some(entry) =
+                self.entries.value_mut(id).filter(|entry| entry.state != State::Draining)
+            else {
+                continue;
+            };
+            let count = &mut entry.counts[usize::from(item.has(MapFlags::HOLD))];
+            *count = count.saturating_sub(1);
+            if entry.is_unreferenced() {
+                if entry.pinned {
+                    // Only so that it is unpinned; with no room it stays pinned until teardown.
+                    let _ = plan.leaving.push(Leaving {
+                        entry: Id::NONE,
+                        host: span,
+                        device: entry.device,
+                        label: entry.label,
+                        pinned: true,
+                    });
+                }
+                self.remove(id, heap);
+            }
+        }
+        self.retire(plan, heap);
+    }
+}
+
+/// Only the construct that is reserving can see an idle entry with no memory: its own.
+fn outcome_of(entry: &Entry) -> Outcome {
+    if entry.device == 0 { Outcome::New } else { Outcome::Present }
+}

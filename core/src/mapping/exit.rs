@@ -1,0 +1,150 @@
+//! Constructs that make no entry: exits and updates.
+
+use super::plan::Leaving;
+use super::{Item, MapFlags, Outcome, Plan, Planned, State, Stop, Table};
+use crate::Error;
+use crate::events::{Queues, Ticket};
+use crate::ranges::Span;
+use crate::storage::{Full, Id, List, Storage};
+use crate::transfer;
+
+impl<S: Storage> Table<S> {
+    /// Binds each item to the entry that holds it, if any, and changes nothing in the table.
+    /// After a `region`, only what it found on entry counts.
+    fn find_all(
+        &self,
+        plan: &mut Plan<S>,
+        ticket: Ticket,
+        queues: &Queues<S>,
+        region: bool,
+    ) -> Planned<()> {
+        for (index, item) in plan.items.iter_mut().enumerate() {
+            item.copied = false;
+            if !item.is_data() || region && item.outcome == Outcome::Absent {
+                continue;
+            }
+            let found = self.entry_for(item);
+            if let Some((_, entry)) = found {
+                entry.value.check_idle(ticket, queues)?;
+            }
+            let whole = |span: Span| {
+                span.covers(item.host) || item.host.is_empty() || item.has(MapFlags::IMPLICIT)
+            };
+            match found.filter(|(_, entry)| whole(entry.span)) {
+                Some((id, _)) => drop(self.bind(item, id, Outcome::Present)),
+                None if item.has(MapFlags::PRESENT) && !region && !self.unified => {
+                    return Err(Stop::Failed(Error::NotPresent { item: index, range: item.host }));
+                }
+                None => (item.outcome, item.entry) = (Outcome::Absent, Id::NONE),
+            }
+        }
+        Ok(())
+    }
+
+    /// Lowers the counts and lists the downloads. Entries that lose their last reference are
+    /// `Draining` until the plan is retired.
+    ///
+    /// If the plan entered a `region`, returns whether what it foresaw is still what must come back.
+    pub(crate) fn exit(
+        &mut self,
+        plan: &mut Plan<S>,
+        ticket: Ticket,
+        queues: &Queues<S>,
+        region: bool,
+    ) -> Planned<bool> {
+        let entered = plan.ticket;
+        if !region {
+            plan.restart(ticket);
+        }
+        self.find_all(plan, ticket, queues, region)?;
+        let found = |item: &Item| item.is_data() && item.outcome != Outcome::Absent;
+        // Nothing may fail once a count has changed, so room is made first for the worst case.
+        plan.leaving.reserve(plan.items.len())?;
+        plan.held.reserve(if region { 0 } else { plan.items.len() })?;
+        let may_return = plan.items.iter().filter(|item| found(item) && item.has(MapFlags::FROM));
+        plan.downloads
+            .reserve(may_return.map(|item| 1 + self.attachments_in(item.mapped)).sum())?;
+
+        let mut undisturbed = true;
+        for item in plan.items.iter_mut().filter(|item| found(item)) {
+            let span = self.entries.get(item.entry).ok_or(Full)?.span;
+            let entry = self.entries.value_mut(item.entry).ok_or(Full)?;
+            let only_ours = entry.visitor == entered || entry.visitor == ticket;
+            let structured = item.has(MapFlags::HOLD);
+            let first = entry.visit(ticket, structured);
+            let count = &mut entry.counts[usize::from(structured)];
+            *count =
+                if item.has(MapFlags::DELETE) { 0 } else { count.saturating_sub(first.into()) };
+            item.counted = false;
+            if entry.is_unreferenced() && entry.state != State::Draining {
+                (entry.state, entry.ticket) = (State::Draining, ticket);
+                undisturbed &= only_ours;
+                let (device, label, pinned) = (entry.device, entry.label, entry.pinned);
+                plan.leaving.push(Leaving {
+                    entry: item.entry,
+                    host: span,
+                    device,
+                    label,
+                    pinned,
+                })?;
+            }
+        }
+        for item in plan.items.iter_mut().filter(|item| found(item) && item.has(MapFlags::FROM)) {
+            let leaves = self
+                .entries
+                .get(item.entry)
+                .is_some_and(|entry| entry.value.state == State::Draining);
+            if (leaves || item.has(MapFlags::ALWAYS)) && !item.mapped.is_empty() {
+                item.copied = true;
+                self.list_download(item, &mut plan.downloads)?;
+                if !region {
+                    self.hold(item.entry, &mut plan.held);
+                }
+            }
+        }
+        transfer::arrange(&mut plan.downloads);
+        Ok(undisturbed && *plan.downloads == *plan.foreseen)
+    }
+
+    /// Lists the copies of an update and holds their memory. Absent items are skipped.
+    pub(crate) fn update(
+        &mut self,
+        plan: &mut Plan<S>,
+        ticket: Ticket,
+        queues: &Queues<S>,
+    ) -> Planned<()> {
+        plan.restart(ticket);
+        self.find_all(plan, ticket, queues, false)?;
+        plan.held.reserve(plan.items.len())?;
+        for item in
+            plan.items.iter_mut().filter(|item| item.is_data() && item.outcome != Outcome::Absent)
+        {
+            item.copied =
+                item.flags.intersects(MapFlags::TO | MapFlags::FROM) && !item.mapped.is_empty();
+            if item.has(MapFlags::TO) {
+                self.list_upload(item, &mut plan.uploads)?;
+            } else if item.has(MapFlags::FROM) {
+                self.list_download(item, &mut plan.downloads)?;
+            }
+        }
+        for item in plan.items.iter().filter(|item| item.is_data()) {
+            if let Some(entry) = self.entries.value_mut(item.entry) {
+                entry.visit(ticket, false);
+                self.hold(item.entry, &mut plan.held);
+            }
+        }
+        transfer::arrange(&mut plan.uploads);
+        transfer::arrange(&mut plan.downloads);
+        Ok(())
+    }
+
+    /// How many attached pointers lie in `host`.
+    #[inline]
+    pub(crate) fn attachments_in(&self, mut host: Span) -> usize {
+        let mut count = 0;
+        while let Some((_, attachment)) = self.attachments.first_in(host) {
+            (count, host) = (count + 1, Span::between(attachment.span.end(), host.end()));
+        }
+        count
+    }
+}

@@ -1,0 +1,341 @@
+//! The table of host ranges that have a device copy, with OpenMP's counts and pointer attachment.
+//!
+//! A construct is planned under the lock, submitted without it, and retired under it again. In
+//! between, its new entries are `Filling` and those that it removes are `Draining`; a thread that
+//! meets one waits for its ticket and plans again. Device memory belongs to reference-counted
+//! *extents*, which the construct holds meanwhile, apart from OpenMP's counts.
+
+mod attach;
+mod enter;
+mod exit;
+mod place;
+mod plan;
+
+pub use plan::{Item, MapFlags, Plan};
+
+pub(crate) use plan::Outcome;
+
+use crate::events::{Queues, Ticket};
+use crate::heap::{Allocation, Heap};
+use crate::ranges::{ManyRanges, RangeMap, Ranged, Rejected, Span};
+use crate::storage::{Arena, Full, Id, List, ManyArena, Storage};
+use crate::{Error, Result};
+
+/// Why a construct could not be planned. The table is as it was.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Stop {
+    /// Wait for the ticket and plan again.
+    Busy(Ticket),
+    Failed(Error),
+}
+
+impl From<Full> for Stop {
+    fn from(Full: Full) -> Self {
+        Self::Failed(Error::Full)
+    }
+}
+
+type Planned<T> = core::result::Result<T, Stop>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// Being uploaded or attached until its ticket passes, and ready from then on.
+    Filling,
+    Ready,
+    /// Being copied back. It is gone when its ticket passes.
+    Draining,
+}
+
+/// Where an entry came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// A construct mapped it, and the last to let go removes it.
+    Construct,
+    /// The user supplied its device memory.
+    Association,
+    /// It is a variable of a program.
+    Global,
+}
+
+struct Entry {
+    base: u64,
+    /// 0 until it is placed.
+    device: u64,
+    label: usize,
+    ticket: Ticket,
+    /// The last construct that named it, and which counts that one has changed.
+    visitor: Ticket,
+    visited: [bool; 2],
+    /// The dynamic and the structured reference count.
+    counts: [u32; 2],
+    extent: Id,
+    state: State,
+    origin: Origin,
+    /// Its host memory was pinned for it.
+    pinned: bool,
+}
+
+impl Entry {
+    fn new(base: u64, label: usize, origin: Origin) -> Self {
+        Self {
+            base,
+            device: 0,
+            label,
+            ticket: Ticket::NONE,
+            visitor: Ticket::NONE,
+            visited: [false; 2],
+            counts: [0; 2],
+            extent: Id::NONE,
+            state: State::Ready,
+            origin,
+            pinned: false,
+        }
+    }
+
+    /// Notes a construct's visit, and returns whether it is the first for this count.
+    #[inline]
+    fn visit(&mut self, construct: Ticket, structured: bool) -> bool {
+        if self.visitor != construct {
+            (self.visitor, self.visited) = (construct, [false; 2]);
+        }
+        !core::mem::replace(&mut self.visited[usize::from(structured)], true)
+    }
+
+    fn is_unreferenced(&self) -> bool {
+        self.counts == [0; 2] && self.origin == Origin::Construct
+    }
+
+    fn is_visible(&self) -> bool {
+        self.device != 0 && self.state != State::Draining
+    }
+
+    /// Stops the construct `mine` if another one is still working on this entry.
+    #[inline]
+    fn check_idle<S: Storage>(&self, mine: Ticket, queues: &Queues<S>) -> Planned<()> {
+        let busy = match self.state {
+            State::Ready => false,
+            State::Filling => self.ticket != mine && !queues.passed(self.ticket),
+            State::Draining => self.ticket != mine,
+        };
+        if busy { Err(Stop::Busy(self.ticket)) } else { Ok(()) }
+    }
+}
+
+/// One allocation, which the entries in it and the constructs working on them keep alive.
+struct Extent {
+    allocation: Allocation,
+    users: u32,
+}
+
+/// An entry, as the table shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mapping {
+    /// The host memory.
+    pub host: Span,
+    /// The device address of its first byte.
+    pub device: u64,
+    /// The dynamic reference count.
+    pub dynamic: u32,
+    /// The structured reference count.
+    pub structured: u32,
+    /// Where it came from.
+    pub origin: Origin,
+    /// The label of the item that made it.
+    pub label: usize,
+}
+
+/// The mappings of one device.
+pub struct Table<S: Storage> {
+    entries: ManyRanges<Entry, S>,
+    extents: ManyArena<Extent, S>,
+    /// Attached pointers by host address, with their values on the device.
+    attachments: ManyRanges<u64, S>,
+    unified: bool,
+}
+
+impl<S: Storage> Default for Table<S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S: Storage> Table<S> {
+    /// Nothing mapped.
+    pub const fn new() -> Self {
+        Self {
+            entries: RangeMap::new(),
+            extents: Arena::new(),
+            attachments: RangeMap::new(),
+            unified: false,
+        }
+    }
+
+    /// From now on, lets kernels use host memory in place of a copy unless an item is
+    /// [`MapFlags::CLOSE`].
+    pub fn use_host_memory(&mut self) {
+        self.unified = true;
+    }
+
+    /// Whether [`Table::use_host_memory`] was called.
+    pub fn uses_host_memory(&self) -> bool {
+        self.unified
+    }
+
+    /// How many entries, extents and attached pointers there are.
+    pub fn counts(&self) -> (usize, usize, usize) {
+        (self.entries.len(), self.extents.len(), self.attachments.len())
+    }
+
+    /// The device address for a mapped host address.
+    #[inline]
+    pub fn translate(&self, host: u64) -> Option<u64> {
+        let (_, entry) = self.entries.at(host).filter(|(_, entry)| entry.value.is_visible())?;
+        Some(entry.value.device.wrapping_add(host - entry.span.start()))
+    }
+
+    /// The first mapping that holds `host` or lies above it.
+    pub fn mapping_from(&self, mut host: u64) -> Option<Mapping> {
+        loop {
+            let (_, &Ranged { span, ref value }) = self.entries.at_or_above(host)?;
+            let &Entry { device, counts: [dynamic, structured], origin, label, .. } = value;
+            if value.is_visible() {
+                return Some(Mapping { host: span, device, dynamic, structured, origin, label });
+            }
+            host = span.end();
+        }
+    }
+
+    /// Maps `host` to device memory that is not ours, until [`Table::dissociate`]. Doing the same
+    /// again is no error.
+    pub fn associate(
+        &mut self,
+        host: Span,
+        device: u64,
+        origin: Origin,
+        label: usize,
+    ) -> Result<()> {
+        if Span::new(device, host.len()).is_none() || device == 0 || origin == Origin::Construct {
+            return Err(Error::NotAllocated(device));
+        }
+        match self.entries.insert(host, Entry { device, ..Entry::new(host.start(), label, origin) })
+        {
+            Ok(_) => Ok(()),
+            Err(Rejected::Overlaps(mapped))
+                if mapped == host && self.translate(host.start()) == Some(device) =>
+            {
+                Ok(())
+            }
+            Err(Rejected::Overlaps(mapped)) => Err(Error::AlreadyMapped { range: host, mapped }),
+            Err(Rejected::Empty) => Err(Error::BadSize(0)),
+            Err(Rejected::Full) => Err(Error::Full),
+        }
+    }
+
+    /// Undoes the association of that origin which starts at `host`, unless a structured
+    /// reference holds it.
+    pub fn dissociate(&mut self, host: u64, origin: Origin) -> Result<()> {
+        let undoable = |entry: &Entry| {
+            entry.origin == origin && origin != Origin::Construct && entry.counts[1] == 0
+        };
+        let found = self
+            .entries
+            .at(host)
+            .filter(|(_, entry)| entry.span.start() == host && undoable(&entry.value));
+        let (id, _) = found.ok_or(Error::NotAssociated(host))?;
+        self.unlink(id);
+        Ok(())
+    }
+
+    /// The entry for a pointer: the one that holds the address, or the next if the address lies
+    /// between that entry's base and its start.
+    #[inline]
+    fn pointed_at(&self, address: u64) -> Option<(Id, &Ranged<Entry>)> {
+        self.entries
+            .at_or_above(address)
+            .filter(|(_, entry)| entry.value.base.min(entry.span.start()) <= address)
+    }
+
+    /// The first entry that shares a byte with the item. Its last one is tried before any search.
+    #[inline]
+    fn entry_for(&self, item: &Item) -> Option<(Id, &Ranged<Entry>)> {
+        match self.entries.get(item.entry) {
+            Some(entry) if entry.span.covers(item.host) && entry.span.holds(item.host.start()) => {
+                Some((item.entry, entry))
+            }
+            _ if item.host.is_empty() => self.pointed_at(item.host.start()),
+            _ => self.entries.first_in(item.host),
+        }
+    }
+
+    /// Tells the item where its entry is.
+    #[inline]
+    fn bind(&self, item: &mut Item, id: Id, outcome: Outcome) -> Option<()> {
+        let entry = self.entries.get(id)?;
+        (item.entry, item.outcome) = (id, outcome);
+        item.offset = entry.value.device.wrapping_sub(entry.span.start());
+        item.mapped = item.host.intersection(entry.span);
+        let extent = self.extents.get(entry.value.extent);
+        item.allocation = extent.map_or(entry.value.device, |extent| extent.allocation.address());
+        Some(())
+    }
+
+    /// Keeps an entry's memory alive until the construct is retired. Room must be reserved.
+    #[inline]
+    fn hold(&mut self, entry: Id, held: &mut S::Few<Id>) -> Option<()> {
+        let id = self.entries.get(entry)?.value.extent;
+        if held.last() != Some(&id) {
+            let extent = self.extents.get_mut(id)?;
+            held.push(id).ok()?;
+            extent.users += 1;
+        }
+        Some(())
+    }
+
+    fn leave_extent(&mut self, id: Id, heap: &mut Heap<S>) -> Option<()> {
+        let extent = self.extents.get_mut(id)?;
+        extent.users -= 1;
+        if extent.users == 0 {
+            heap.free(self.extents.remove(id)?.allocation).ok()?;
+        }
+        Some(())
+    }
+
+    /// Takes an entry out, with the attachments in it, and returns its extent.
+    fn unlink(&mut self, id: Id) -> Option<Id> {
+        let entry = self.entries.remove(id)?;
+        while let Some((attachment, _)) = self.attachments.first_in(entry.span) {
+            self.attachments.remove(attachment);
+        }
+        Some(entry.value.extent)
+    }
+
+    fn remove(&mut self, id: Id, heap: &mut Heap<S>) -> Option<()> {
+        let extent = self.unlink(id)?;
+        self.leave_extent(extent, heap)
+    }
+
+    /// Ends a construct whose work has completed: removes what it drained and drops its holds.
+    pub(crate) fn retire(&mut self, plan: &mut Plan<S>, heap: &mut Heap<S>) {
+        for leaving in plan.leaving.iter() {
+            self.remove(leaving.entry, heap);
+        }
+        while let Some(extent) = plan.held.pop() {
+            self.leave_extent(extent, heap);
+        }
+    }
+
+    pub(crate) fn note_pinned(&mut self, id: Id) {
+        if let Some(entry) = self.entries.value_mut(id) {
+            entry.pinned = true;
+        }
+    }
+
+    /// Teardown: forgets everything. The memory goes with the heap's blocks.
+    pub(crate) fn clear(&mut self) {
+        self.entries.clear();
+        self.extents.clear();
+        self.attachments.clear();
+    }
+}

@@ -1,0 +1,91 @@
+//! Gives device memory to a construct's new entries. Small ones share an extent, so that one copy
+//! moves them all.
+
+use super::plan::Fresh;
+use super::{Extent, Outcome, Plan, Table};
+use crate::heap::{Allocation, Heap, Pool, Refusal, Request};
+use crate::storage::{Full, List, Storage};
+
+/// A larger entry gets an extent of its own.
+const LARGEST_PACKED: u64 = 16 << 10;
+/// The cap on a shared extent, and so on what one long-lived entry can keep from reuse.
+const LARGEST_EXTENT: u64 = 64 << 10;
+
+/// Lays out the first of `waiting` and the small ones that fit behind it, telling `put` the offset
+/// of each. Returns what to allocate.
+#[inline]
+fn lay_out(waiting: &mut [Fresh], mut put: impl FnMut(&mut Fresh, u64)) -> Request {
+    let (mut size, mut align) = (0u64, 16);
+    for fresh in waiting.iter_mut().filter(|fresh| fresh.device == 0 && !fresh.host.is_empty()) {
+        let len = fresh.host.len();
+        let alone = len > LARGEST_PACKED;
+        if alone && size != 0 {
+            continue;
+        }
+        // Arrays also get the alignment that the device loads fastest from.
+        let modulus = fresh.congruence.max(Request::new(Pool::Device, len).align);
+        let residue = fresh.host.start() & (fresh.congruence - 1);
+        let offset = size + (residue.wrapping_sub(size) & (modulus - 1));
+        if size != 0 && offset + len > LARGEST_EXTENT {
+            break;
+        }
+        put(fresh, offset);
+        (size, align) = (offset.saturating_add(len), align.max(modulus));
+        if alone {
+            break;
+        }
+    }
+    Request::new(Pool::Device, size).aligned(align).for_runtime()
+}
+
+impl<S: Storage> Table<S> {
+    /// Places as much as the heap can serve at once. If it returns a request, allocate that and call
+    /// again with the allocation, which is taken even on failure.
+    pub(crate) fn place(
+        &mut self,
+        plan: &mut Plan<S>,
+        heap: &mut Heap<S>,
+        mut given: Option<Allocation>,
+    ) -> Result<Option<Request>, Full> {
+        while let Some(first) = plan.fresh.get(plan.placed) {
+            if first.device != 0 || first.host.is_empty() {
+                plan.placed += 1;
+                continue;
+            }
+            let waiting = plan.fresh.get_mut(plan.placed..).ok_or(Full)?;
+            let allocation = match given.take() {
+                Some(allocation) => allocation,
+                None => {
+                    let request = lay_out(waiting, |_, _| {});
+                    match heap.allocate(&request) {
+                        Ok(allocation) => allocation,
+                        Err(Refusal::Full) => return Err(Full),
+                        Err(_) => return Ok(Some(request)),
+                    }
+                }
+            };
+            let recorded = plan
+                .held
+                .reserve(1)
+                .and_then(|()| self.extents.insert(Extent { allocation, users: 1 }));
+            let Ok(extent) = recorded else {
+                let _ = heap.free(allocation);
+                return Err(Full);
+            };
+            plan.held.push(extent)?;
+            let mut entries = 0;
+            lay_out(waiting, |fresh, offset| {
+                fresh.device = allocation.address() + offset;
+                if let Some(entry) = self.entries.value_mut(fresh.entry) {
+                    (entry.device, entry.extent) = (fresh.device, extent);
+                    entries += 1;
+                } else if let Some(item) = plan.items.get_mut(fresh.item) {
+                    item.offset = fresh.device.wrapping_sub(fresh.host.start());
+                    (item.outcome, item.allocation) = (Outcome::New, allocation.address());
+                }
+            });
+            self.extents.get_mut(extent).ok_or(Full)?.users += entries;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,248 @@
+//! A construct's items, and the work that the table plans for them.
+
+use crate::events::Ticket;
+use crate::ranges::Span;
+use crate::storage::{Full, Id, List, Storage};
+use crate::transfer::Move;
+
+bitflags::bitflags! {
+    /// How an item is mapped.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct MapFlags: u16 {
+        /// Copy to the device when it is first mapped.
+        const TO = 1 << 0;
+        /// Copy back when it is last unmapped.
+        const FROM = 1 << 1;
+        /// Copy, or attach, whether or not it was mapped already.
+        const ALWAYS = 1 << 2;
+        /// On exit, drop every reference.
+        const DELETE = 1 << 3;
+        /// It is an error if it is not mapped already.
+        const PRESENT = 1 << 4;
+        /// Use the structured count, which only the same construct's exit lowers.
+        const HOLD = 1 << 5;
+        /// The user did not name it, so a mapping of a part of it will do.
+        const IMPLICIT = 1 << 6;
+        /// Give it a device copy even where host memory could be used.
+        const CLOSE = 1 << 7;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Data,
+    Private,
+    /// `host` is the pointer, `base` its value. `within` is the private item that holds it.
+    Attach {
+        pointee: u64,
+        within: Option<u32>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Absent,
+    Present,
+    New,
+}
+
+/// One thing that a construct names.
+#[derive(Clone, Copy, Debug)]
+pub struct Item {
+    pub(super) role: Role,
+    pub(super) base: u64,
+    pub(crate) host: Span,
+    pub(super) flags: MapFlags,
+    pub(crate) label: usize,
+    pub(crate) outcome: Outcome,
+    pub(super) entry: Id,
+    /// Added to a host address, wrapping, it gives the device's.
+    pub(super) offset: u64,
+    pub(super) allocation: u64,
+    /// The part of it that its entry holds.
+    pub(crate) mapped: Span,
+    /// It raised its entry's count.
+    pub(super) counted: bool,
+    /// The latest plan copies it.
+    pub(crate) copied: bool,
+}
+
+impl Item {
+    /// Host memory to map. An empty range only looks up its address. `base` is the array or
+    /// structure that it is a part of: its alignment is kept, and pointers to it find this mapping.
+    #[inline]
+    pub const fn data(base: u64, host: Span, flags: MapFlags) -> Self {
+        Self {
+            role: Role::Data,
+            base,
+            host,
+            flags,
+            label: 0,
+            outcome: Outcome::Absent,
+            entry: Id::NONE,
+            offset: 0,
+            allocation: 0,
+            mapped: host,
+            counted: false,
+            copied: false,
+        }
+    }
+
+    /// Storage for one region only, which starts as a copy of `host` if it is `initialised`.
+    pub const fn private(base: u64, host: Span, initialised: bool) -> Self {
+        let flags = if initialised { MapFlags::TO } else { MapFlags::empty() };
+        Self { role: Role::Private, ..Self::data(base, host, flags) }
+    }
+
+    /// Aims the device copy of a pointer, whose host value is `value`, at the device copy of the
+    /// array that holds `pointee`. `pointer` is longer than 8 bytes for a Fortran descriptor.
+    ///
+    /// That happens if the construct maps either of them anew. With [`MapFlags::ALWAYS`] it happens
+    /// anyway, and the pointer keeps its value if the pointee is not mapped.
+    pub const fn attach(pointer: Span, value: u64, pointee: u64, flags: MapFlags) -> Self {
+        Self { role: Role::Attach { pointee, within: None }, ..Self::data(value, pointer, flags) }
+    }
+
+    /// The same for a pointer inside the earlier private item of index `private`.
+    pub const fn attach_private(pointer: Span, value: u64, pointee: u64, private: u32) -> Self {
+        Self {
+            role: Role::Attach { pointee, within: Some(private) },
+            ..Self::data(value, pointer, MapFlags::ALWAYS)
+        }
+    }
+
+    /// The same item, with a word that the table keeps and hands to observers, such as a name.
+    #[inline]
+    pub const fn labelled(self, label: usize) -> Self {
+        Self { label, ..self }
+    }
+
+    /// Its label.
+    pub const fn label(&self) -> usize {
+        self.label
+    }
+
+    /// After entering: the device address of its base, or the host's if it has no device copy.
+    #[inline]
+    pub const fn device_base(&self) -> u64 {
+        self.base.wrapping_add(self.offset)
+    }
+
+    pub(crate) const fn device_address(&self, host: u64) -> u64 {
+        host.wrapping_add(self.offset)
+    }
+
+    pub(crate) fn is_data(&self) -> bool {
+        self.role == Role::Data
+    }
+
+    #[inline]
+    pub(crate) const fn has(&self, flags: MapFlags) -> bool {
+        self.flags.contains(flags)
+    }
+}
+
+/// A new entry or private item, which needs device memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Fresh {
+    /// Empty if a later item of the construct swallowed it.
+    pub(crate) host: Span,
+    /// A power of two, modulo which its device address equals its host address.
+    pub(super) congruence: u64,
+    /// [`Id::NONE`] for a private item.
+    pub(crate) entry: Id,
+    pub(super) item: usize,
+    /// 0 until it is placed.
+    pub(crate) device: u64,
+    pub(crate) label: usize,
+}
+
+impl Fresh {
+    pub(crate) fn is_mapping(&self) -> bool {
+        self.entry != Id::NONE
+    }
+}
+
+/// An entry that the construct takes out of the table.
+#[derive(Clone, Copy)]
+pub(crate) struct Leaving {
+    pub(super) entry: Id,
+    pub(crate) host: Span,
+    pub(crate) device: u64,
+    pub(crate) label: usize,
+    pub(crate) pinned: bool,
+}
+
+/// One construct. Keep it and [`clear`](Plan::clear) it for the next, so that its room is reused.
+pub struct Plan<S: Storage> {
+    pub(crate) items: S::Few<Item>,
+    pub(super) ticket: Ticket,
+    pub(crate) fresh: S::Few<Fresh>,
+    /// How many of `fresh` are known to be placed.
+    pub(super) placed: usize,
+    /// Extents that the construct keeps alive while its work is in flight.
+    pub(super) held: S::Few<Id>,
+    /// Pointers that it attached, each with what it was attached to before.
+    pub(super) attached: S::Few<(u64, Option<u64>)>,
+    pub(crate) leaving: S::Few<Leaving>,
+    pub(crate) uploads: S::Few<Move>,
+    pub(crate) downloads: S::Few<Move>,
+    /// The downloads that a region's exit will plan if no other thread interferes.
+    pub(crate) foreseen: S::Few<Move>,
+    /// Other threads may have to wait for its uploads.
+    pub(crate) fills: bool,
+}
+
+impl<S: Storage> Default for Plan<S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S: Storage> Plan<S> {
+    /// A construct with no items.
+    pub const fn new() -> Self {
+        Self {
+            items: List::EMPTY,
+            ticket: Ticket::NONE,
+            fresh: List::EMPTY,
+            placed: 0,
+            held: List::EMPTY,
+            attached: List::EMPTY,
+            leaving: List::EMPTY,
+            uploads: List::EMPTY,
+            downloads: List::EMPTY,
+            foreseen: List::EMPTY,
+            fills: false,
+        }
+    }
+
+    /// Drops the items.
+    pub fn clear(&mut self) {
+        self.items.clear();
+    }
+
+    /// Adds an item and returns its index.
+    #[inline]
+    pub fn push(&mut self, item: Item) -> Result<usize, Full> {
+        self.items.push(item)?;
+        Ok(self.items.len() - 1)
+    }
+
+    /// The items.
+    pub fn items(&self) -> &[Item] {
+        &self.items
+    }
+
+    /// Forgets what was planned for an earlier construct or attempt.
+    pub(super) fn restart(&mut self, ticket: Ticket) {
+        (self.ticket, self.placed, self.fills) = (ticket, 0, false);
+        self.fresh.clear();
+        self.held.clear();
+        self.attached.clear();
+        self.leaving.clear();
+        self.uploads.clear();
+        self.downloads.clear();
+        self.foreseen.clear();
+    }
+}

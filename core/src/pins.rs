@@ -1,0 +1,185 @@
+//! Page-locked host ranges.
+//!
+//! A *pin* is a range that a user asked for, with a reference count. A *run* is what the driver
+//! locked. A page that a pin only partly covers is a run of its own, so that a neighbour can share
+//! it without keeping the rest locked after its owner has let go.
+
+use crate::driver::Locked;
+use crate::ranges::{FewRanges, RangeMap, Rejected, Span};
+use crate::storage::{Id, Storage};
+use crate::{Error, Result};
+
+struct Pin {
+    references: u32,
+    /// Added to a host address, wrapping, it gives the device's.
+    offset: u64,
+    /// Locked by someone else, who also unlocks it.
+    foreign: bool,
+    /// Its last release failed half way, so it can only be released again.
+    torn: bool,
+    runs: [Id; 3],
+}
+
+struct Run {
+    pins: u32,
+    offset: u64,
+}
+
+/// What to do next for a pin that is being made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pinning {
+    /// Lock these pages and report with [`Pins::locked`].
+    Lock(Span),
+    /// It is complete, and the device sees it at this address.
+    Done(u64),
+}
+
+/// The pinned ranges of one device. Its driver calls are slow, so changes take several steps, and
+/// the caller lets one change finish before the next starts.
+pub struct Pins<S: Storage> {
+    pins: FewRanges<Pin, S>,
+    runs: FewRanges<Run, S>,
+}
+
+/// The first partial page, the whole pages and the last partial page; any may be empty.
+fn pages(span: Span, page: u64) -> Option<[Span; 3]> {
+    let mask = page.checked_sub(1)?;
+    let (low, high) = (span.start() & !mask, span.end().checked_add(mask)? & !mask);
+    let body = Span::between((span.start() + mask) & !mask, span.end() & !mask);
+    Some([Span::between(low, body.start()), body, Span::between(body.end(), high)])
+}
+
+impl<S: Storage> Default for Pins<S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S: Storage> Pins<S> {
+    /// Nothing pinned.
+    pub const fn new() -> Self {
+        Self { pins: RangeMap::new(), runs: RangeMap::new() }
+    }
+
+    /// How many pins and locked runs there are.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.pins.len(), self.runs.len())
+    }
+
+    /// The references to the pin that holds `address`.
+    pub fn references(&self, address: u64) -> u32 {
+        self.pins.at(address).map_or(0, |(_, pin)| pin.value.references)
+    }
+
+    /// Takes a reference to `span`, making a pin if none contains it. `locked` is what the driver
+    /// says of its first byte now. Go on with [`Pins::next_step`]; after a failure there, release it.
+    pub fn acquire(&mut self, span: Span, locked: Option<Locked>) -> Result<()> {
+        if span.is_empty() {
+            return Err(Error::BadSize(0));
+        }
+        let foreign = locked.filter(|_| self.runs.at(span.start()).is_none());
+        let foreign = foreign
+            .and_then(|at| Some((Span::new(at.host, at.len)?, at.device.wrapping_sub(at.host))));
+        if let Some((id, pin)) = self.pins.at(span.start()) {
+            if pin.value.foreign && foreign.is_none_or(|(now, _)| now != pin.span) {
+                // Its owner released it without notice.
+                self.pins.remove(id);
+            } else if pin.span.covers(span) && !pin.value.torn {
+                let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
+                pin.references = pin.references.checked_add(1).ok_or(Error::Full)?;
+                return Ok(());
+            }
+        }
+        let (whole, offset) = foreign.unwrap_or((span, 0));
+        if !whole.covers(span) {
+            return Err(Error::PinOverlap { range: span, pinned: whole });
+        }
+        let pin = Pin {
+            references: 1,
+            offset,
+            foreign: foreign.is_some(),
+            torn: false,
+            runs: [Id::NONE; 3],
+        };
+        match self.pins.insert(whole, pin) {
+            Ok(_) => Ok(()),
+            Err(Rejected::Overlaps(pinned)) => Err(Error::PinOverlap { range: span, pinned }),
+            Err(Rejected::Full | Rejected::Empty) => Err(Error::Full),
+        }
+    }
+
+    /// Joins the runs that the pin around `address` needs, as far as they exist.
+    pub fn next_step(&mut self, address: u64, page: u64) -> Result<Pinning> {
+        let (id, pin) = self.pins.at(address).ok_or(Error::NotPinned(address))?;
+        let wanted = pages(pin.span, page).ok_or(Error::BadSize(pin.span.len()))?;
+        let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
+        for (part, wanted) in wanted.into_iter().enumerate() {
+            if pin.foreign || wanted.is_empty() || pin.runs.get(part) != Some(&Id::NONE) {
+                continue;
+            }
+            let Some((run_id, _)) =
+                self.runs.at(wanted.start()).filter(|(_, run)| run.span == wanted)
+            else {
+                return Ok(Pinning::Lock(wanted));
+            };
+            let run = self.runs.value_mut(run_id).ok_or(Error::Full)?;
+            let scattered = pin.runs != [Id::NONE; 3] && pin.offset != run.offset;
+            run.pins += 1;
+            (pin.runs[part % 3], pin.offset) = (run_id, run.offset);
+            if scattered {
+                return Err(Error::Unsupported("pinning a range that is not made of whole pages"));
+            }
+        }
+        Ok(Pinning::Done(address.wrapping_add(pin.offset)))
+    }
+
+    /// Notes pages that the driver has locked. After an error, unlock them.
+    pub fn locked(&mut self, pages: Span, device: u64) -> Result<()> {
+        let run = Run { pins: 0, offset: device.wrapping_sub(pages.start()) };
+        self.runs.insert(pages, run).map(drop).map_err(|_| Error::Full)
+    }
+
+    /// Drops a reference to the pin that holds `address`. If that needs pages unlocked, it names
+    /// them instead: unlock them, report with [`Pins::unlocked`], and call this again.
+    pub fn release(&mut self, address: u64) -> Result<Option<Span>> {
+        let (id, _) = self.pins.at(address).ok_or(Error::NotPinned(address))?;
+        let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
+        if pin.references > 1 {
+            pin.references -= 1;
+            return Ok(None);
+        }
+        let runs = pin.runs;
+        if let Some(run) =
+            runs.iter().filter_map(|&run| self.runs.get(run)).find(|run| run.value.pins == 1)
+        {
+            return Ok(Some(run.span));
+        }
+        for run in runs {
+            if let Some(run) = self.runs.value_mut(run) {
+                run.pins -= 1;
+            }
+        }
+        self.pins.remove(id);
+        Ok(None)
+    }
+
+    /// Notes that the pages which [`Pins::release`] named for `address` are unlocked.
+    pub fn unlocked(&mut self, address: u64, pages: Span) {
+        let (Some((pin, _)), Some((run, _))) = (self.pins.at(address), self.runs.at(pages.start()))
+        else {
+            return;
+        };
+        self.runs.remove(run);
+        if let Some(pin) = self.pins.value_mut(pin) {
+            pin.torn = true;
+            pin.runs = pin.runs.map(|held| if held == run { Id::NONE } else { held });
+        }
+    }
+
+    /// Teardown: any run, to be unlocked. Every pin is forgotten.
+    pub fn take_any(&mut self) -> Option<Span> {
+        self.pins.clear();
+        let (id, _) = self.runs.at_or_above(0)?;
+        self.runs.remove(id).map(|run| run.span)
+    }
+}

@@ -1,0 +1,175 @@
+//! An ordered map of disjoint address ranges, with O(log n) operations.
+
+mod index;
+
+use crate::storage::{Arena, Full, Id, List, Slot, Storage};
+use core::ops::DerefMut;
+use index::Index;
+
+/// A range of addresses that does not wrap around. It may be empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    start: u64,
+    end: u64,
+}
+
+impl Span {
+    /// The `len` bytes at `start`, unless they pass the end of the address space.
+    pub const fn new(start: u64, len: u64) -> Option<Self> {
+        match start.checked_add(len) {
+            Some(end) => Some(Self { start, end }),
+            None => None,
+        }
+    }
+
+    /// From `start` up to `end`; empty if `end` is not above `start`.
+    pub(crate) fn between(start: u64, end: u64) -> Self {
+        Self { start, end: end.max(start) }
+    }
+
+    /// The first address.
+    pub const fn start(self) -> u64 {
+        self.start
+    }
+
+    /// The address after the last.
+    pub const fn end(self) -> u64 {
+        self.end
+    }
+
+    /// The number of bytes.
+    pub const fn len(self) -> u64 {
+        self.end - self.start
+    }
+
+    /// Whether there are no bytes.
+    pub const fn is_empty(self) -> bool {
+        self.start == self.end
+    }
+
+    /// Whether `address` is one of the bytes.
+    pub const fn holds(self, address: u64) -> bool {
+        self.start <= address && address < self.end
+    }
+
+    /// Whether `other` lies wholly inside.
+    pub const fn covers(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    pub(crate) fn hull(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
+    pub(crate) fn intersection(self, other: Self) -> Self {
+        Self::between(self.start.max(other.start), self.end.min(other.end))
+    }
+}
+
+impl core::fmt::Display for Span {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "{} bytes at {:#x}", self.len(), self.start)
+    }
+}
+
+/// A range and what is kept for it.
+pub(crate) struct Ranged<T> {
+    pub(crate) span: Span,
+    pub(crate) value: T,
+}
+
+/// Why a range was not inserted. The map is unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rejected {
+    Empty,
+    Overlaps(Span),
+    Full,
+}
+
+/// Non-empty, disjoint ranges with values. A range keeps its [`Id`] until it is removed.
+pub(crate) struct RangeMap<L, S: Storage> {
+    starts: Index<S>,
+    items: Arena<L>,
+}
+
+pub(crate) type ManyRanges<T, S> = RangeMap<<S as Storage>::Many<Slot<Ranged<T>>>, S>;
+pub(crate) type FewRanges<T, S> = RangeMap<<S as Storage>::Few<Slot<Ranged<T>>>, S>;
+
+impl<T, L, S: Storage> RangeMap<L, S>
+where
+    L: List<Slot<Ranged<T>>> + DerefMut<Target = [Slot<Ranged<T>>]>,
+{
+    pub(crate) const fn new() -> Self {
+        Self { starts: Index::new(), items: Arena::new() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, id: Id) -> Option<&Ranged<T>> {
+        self.items.get(id)
+    }
+
+    #[inline]
+    pub(crate) fn value_mut(&mut self, id: Id) -> Option<&mut T> {
+        self.items.get_mut(id).map(|item| &mut item.value)
+    }
+
+    /// The range that holds `address`.
+    #[inline]
+    pub(crate) fn at(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
+        let id = self.starts.floor(address)?;
+        self.get(id).filter(|item| address < item.span.end).map(|item| (id, item))
+    }
+
+    /// The first range that holds `address` or lies above it.
+    #[inline]
+    pub(crate) fn at_or_above(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
+        self.at(address).or_else(|| {
+            let id = self.starts.above(address)?;
+            Some((id, self.get(id)?))
+        })
+    }
+
+    /// The first range that shares a byte with `span`.
+    #[inline]
+    pub(crate) fn first_in(&self, span: Span) -> Option<(Id, &Ranged<T>)> {
+        // One descent settles the usual cases: nothing there, or one range around the start.
+        let id = self.starts.floor(span.end.checked_sub(1).filter(|_| !span.is_empty())?)?;
+        let last = self.get(id).filter(|last| span.start < last.span.end)?;
+        if last.span.start <= span.start { Some((id, last)) } else { self.at_or_above(span.start) }
+    }
+
+    pub(crate) fn insert(&mut self, span: Span, value: T) -> Result<Id, Rejected> {
+        if span.is_empty() {
+            return Err(Rejected::Empty);
+        }
+        if let Some((_, other)) = self.first_in(span) {
+            return Err(Rejected::Overlaps(other.span));
+        }
+        self.insert_vacant(span, value).map_err(|Full| Rejected::Full)
+    }
+
+    /// Inserts a non-empty range for which [`Self::first_in`] has just found nothing.
+    pub(crate) fn insert_vacant(&mut self, span: Span, value: T) -> Result<Id, Full> {
+        let id = self.items.insert(Ranged { span, value })?;
+        self.starts.insert(span.start, id).inspect_err(|Full| drop(self.items.remove(id)))?;
+        Ok(id)
+    }
+
+    pub(crate) fn remove(&mut self, id: Id) -> Option<Ranged<T>> {
+        let item = self.items.remove(id)?;
+        self.starts.remove(item.span.start);
+        Some(item)
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.starts.clear();
+        self.items.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,52 @@
+//! Cuts a large copy into chunks that any number of threads claim in turn.
+
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+/// Below this, the driver call for a chunk costs more than another thread gains.
+const SMALLEST: u64 = 128 << 10;
+
+pub(crate) struct Chunks {
+    len: u64,
+    chunk: u64,
+    next: AtomicUsize,
+}
+
+impl Chunks {
+    /// Chunks of at most `largest` bytes, small enough that each of `threads` gets one.
+    pub(crate) fn new(len: u64, largest: u64, threads: usize) -> Self {
+        let share = len.div_ceil((threads as u64).max(1)).next_multiple_of(4096);
+        Self { len, chunk: share.max(SMALLEST).min(largest).max(1), next: AtomicUsize::new(0) }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.len.div_ceil(self.chunk.max(1)) as usize
+    }
+
+    pub(crate) fn any_left(&self) -> bool {
+        self.next.load(Ordering::Relaxed) < self.count()
+    }
+
+    /// The offset and length of a chunk that nobody else gets.
+    pub(crate) fn claim(&self) -> Option<(u64, u64)> {
+        let offset = (self.next.fetch_add(1, Ordering::Relaxed) as u64).checked_mul(self.chunk)?;
+        (offset < self.len).then(|| (offset, self.chunk.min(self.len - offset)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn chunks_tile_the_copy(len in 1..40_000_000u64, largest in 4096..2_000_000u64, threads in 0..20usize) {
+            let chunks = Chunks::new(len, largest, threads);
+            let (mut end, mut count) = (0, 0);
+            while let Some((offset, size)) = chunks.claim() {
+                assert!(offset == end && (1..=largest).contains(&size));
+                (end, count) = (end + size, count + 1);
+            }
+            assert_eq!((end, count, chunks.any_left()), (len, chunks.count(), false));
+        }
+    }
+}

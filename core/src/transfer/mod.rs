@@ -1,0 +1,10 @@
+//! Plans the driver calls for copies: packs small ones, cuts large ones, and collapses strided
+//! ones to rectangles.
+
+mod chunks;
+mod runs;
+mod strided;
+
+pub(crate) use chunks::Chunks;
+pub(crate) use runs::{Move, Run, arrange};
+pub use strided::Strided;

@@ -1,0 +1,176 @@
+//! Joins small copies into runs, each of which travels through the staging buffer as one.
+
+use crate::driver::Direction;
+use crate::storage::List;
+
+/// Moving this many needless bytes is cheaper than another driver call.
+const LARGEST_GAP: u64 = 8 << 10;
+
+/// Bytes to copy between host and device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Move {
+    /// The host address, or the value to write if this is a `patch`.
+    pub(crate) host: u64,
+    pub(crate) device: u64,
+    pub(crate) len: u64,
+    /// The same for moves in one device allocation, and only for them.
+    pub(crate) allocation: u64,
+    /// The whole allocation is new, so no byte of it needs keeping.
+    pub(crate) fresh: bool,
+    /// Writes a device pointer where the host has a host pointer.
+    pub(crate) patch: bool,
+}
+
+impl Move {
+    pub(crate) fn plain(host: u64, device: u64, len: u64) -> Self {
+        Self { host, device, len, allocation: device, fresh: false, patch: false }
+    }
+
+    fn end(&self) -> u64 {
+        self.device + self.len
+    }
+}
+
+/// Orders moves by device address, drops what is named twice, and joins what is contiguous on
+/// both sides.
+pub(crate) fn arrange(moves: &mut impl List<Move>) {
+    if !moves.is_sorted_by_key(|one| one.device) {
+        heap_sort(moves);
+    }
+    let mut kept = 0usize;
+    for index in 0..moves.len() {
+        let Some(mut next) = moves.get(index).copied() else { break };
+        if let Some(last) = moves.get_mut(kept.wrapping_sub(1)) {
+            let repeated = last.end().saturating_sub(next.device);
+            if repeated >= next.len {
+                continue;
+            }
+            if !next.patch {
+                (next.host, next.device, next.len) =
+                    (next.host + repeated, next.device + repeated, next.len - repeated);
+            }
+            let plain = !last.patch && !next.patch && last.allocation == next.allocation;
+            if plain && last.end() == next.device && last.host + last.len == next.host {
+                last.len += next.len;
+                continue;
+            }
+        }
+        if let Some(place) = moves.get_mut(kept) {
+            *place = next;
+        }
+        kept += 1;
+    }
+    while moves.len() > kept {
+        moves.pop();
+    }
+}
+
+/// The library's sorts can panic, which firmware must be able to rule out at link time.
+fn heap_sort(moves: &mut [Move]) -> Option<()> {
+    fn sift(heap: &mut [Move], mut at: usize) -> Option<()> {
+        let sinking = *heap.get(at)?;
+        loop {
+            let children = [2 * at + 1, 2 * at + 2]
+                .into_iter()
+                .filter_map(|child| Some((child, *heap.get(child)?)));
+            match children.max_by_key(|(_, child)| child.device) {
+                Some((index, child)) if child.device > sinking.device => {
+                    *heap.get_mut(at)? = child;
+                    at = index;
+                }
+                _ => return heap.get_mut(at).map(|place| *place = sinking),
+            }
+        }
+    }
+    for at in (0..moves.len() / 2).rev() {
+        sift(moves, at)?;
+    }
+    for end in (1..moves.len()).rev() {
+        let (last, heap) = moves.get_mut(..=end)?.split_last_mut()?;
+        core::mem::swap(heap.first_mut()?, last);
+        sift(heap, 0)?;
+    }
+    Some(())
+}
+
+/// Moves that one driver copy carries, with the gaps between them.
+pub(crate) struct Run<'a> {
+    pub(crate) moves: &'a [Move],
+    pub(crate) device: u64,
+    pub(crate) len: u64,
+}
+
+impl<'a> Run<'a> {
+    /// Takes the longest run of at most `room` bytes from the front of arranged `moves`, dropping
+    /// those above `largest`, which travel on their own.
+    pub(crate) fn take(
+        moves: &mut &'a [Move],
+        direction: Direction,
+        largest: u64,
+        room: u64,
+    ) -> Option<Self> {
+        let start = moves.iter().position(|one| one.len <= largest)?;
+        let rest = moves.get(start..)?;
+        let first = rest.first()?;
+        let mut end = first.end();
+        let joins = |next: &&Move| {
+            // An upload overwrites its gaps; a download only reads them.
+            let may_skip = direction == Direction::ToHost || first.fresh && next.fresh;
+            let gap = next.device.saturating_sub(end);
+            let joins = next.allocation == first.allocation
+                && next.len <= largest
+                && gap <= if may_skip { LARGEST_GAP } else { 0 }
+                && next.end() - first.device <= room;
+            end = if joins { end.max(next.end()) } else { end };
+            joins
+        };
+        let count = 1 + rest.iter().skip(1).take_while(joins).count();
+        let (run, later) = rest.split_at_checked(count)?;
+        *moves = later;
+        Some(Self { moves: run, device: first.device, len: end - first.device })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use std::{vec, vec::Vec};
+
+    const SIZE: u64 = 60_000;
+
+    proptest! {
+        #[test]
+        fn runs_carry_each_byte_once_and_uploads_spare_live_neighbours(
+            pieces in prop::collection::vec((0..SIZE, 1..1500u64), 0..60),
+            upload in any::<bool>(),
+        ) {
+            // Three allocations back to back, of which only the first is fresh.
+            let allocation = |at: u64| at / (SIZE / 3);
+            let mut moves: Vec<_> = pieces.iter().map(|&(at, len)| Move {
+                allocation: allocation(at),
+                fresh: allocation(at) == 0,
+                ..Move::plain(at + 7, at, len.min((allocation(at) + 1) * (SIZE / 3) - at))
+            }).collect();
+            let mut wanted = vec![0; SIZE as usize];
+            moves.iter().for_each(|one| wanted[one.device as usize..one.end() as usize].fill(1));
+
+            arrange(&mut moves);
+            let mut carried = vec![0; SIZE as usize];
+            let mut carry = |one: &Move| (one.device..one.end()).for_each(|at| carried[at as usize] += 1);
+            let alone: Vec<_> = moves.iter().filter(|one| one.len > 2000).collect();
+            alone.iter().copied().for_each(&mut carry);
+            let direction = if upload { Direction::ToDevice } else { Direction::ToHost };
+            let mut rest = &moves[..];
+            while let Some(run) = Run::take(&mut rest, direction, 2000, 5000) {
+                prop_assert!(run.len <= 5000 && allocation(run.device) == allocation(run.device + run.len - 1));
+                prop_assert!(alone.iter().all(|one| one.end() <= run.device || run.device + run.len <= one.device));
+                let exact = run.moves.iter().map(|one| one.len).sum::<u64>() == run.len;
+                prop_assert!(exact || !upload || allocation(run.device) == 0);
+                run.moves.iter().for_each(&mut carry);
+            }
+            prop_assert!(moves.iter().all(|one| one.host == one.device + 7));
+            prop_assert_eq!(carried, wanted);
+        }
+    }
+}
