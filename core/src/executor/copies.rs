@@ -1,13 +1,24 @@
 //! Copies and fills of memory that the user names by its device address.
 
 use super::{Executor, Shell};
-use crate::driver::{Capabilities, Direction};
+use crate::driver::{Capabilities, Direction, Native};
 use crate::events::Lease;
 use crate::observe::Happening;
 use crate::transfer::{Move, Strided};
 use crate::{Error, Result};
 
 impl<H: Shell> Executor<'_, H> {
+    /// Lets [`Direction::OnDevice`] copies name the peer's memory, and returns whether they can.
+    ///
+    /// # Safety
+    ///
+    /// `peer` is an open device of the same driver.
+    pub unsafe fn reach_peer(&self, peer: Native) -> Result<bool> {
+        self.open()?;
+        // SAFETY: the caller's promise.
+        self.checked(unsafe { self.driver().reach_peer(peer) })
+    }
+
     fn check_copy(
         &self,
         direction: Direction,

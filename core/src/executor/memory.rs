@@ -209,7 +209,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Refuses a range that starts in our memory and is not inside one live allocation. Memory from
     /// elsewhere cannot be checked.
-    pub(super) fn check_range(&self, address: u64, len: u64) -> Result<()> {
+    pub fn check_range(&self, address: u64, len: u64) -> Result<()> {
         let range = Span::new(address, len).ok_or(Error::BadSize(len))?;
         let ledger = self.ready()?;
         match ledger.heap.find(address) {

@@ -117,12 +117,12 @@ impl Strided {
     }
 
     /// The same shape with its rows back to back in the source.
-    pub fn from_dense(&self) -> Self {
+    pub fn dense_source(&self) -> Self {
         self.with_dense(|axis| &mut axis.from, Self { from_extent: self.volume(), ..*self })
     }
 
     /// The same shape with its rows back to back in the destination.
-    pub fn to_dense(&self) -> Self {
+    pub fn dense_destination(&self) -> Self {
         self.with_dense(|axis| &mut axis.to, Self { to_extent: self.volume(), ..*self })
     }
 
@@ -136,10 +136,13 @@ impl Strided {
     }
 
     /// Cuts it in two along its outermost axis. Also returns where the second part starts on each
-    /// side. `None` for a single row.
-    pub fn halves(&self) -> Option<(Self, Self, u64, u64)> {
-        let last = self.used.checked_sub(1)?;
-        let axis = *self.axes.get(last)?;
+    /// side. A single row is cut in the middle.
+    pub fn halves(&self) -> (Self, Self, u64, u64) {
+        let last = self.used.wrapping_sub(1);
+        let Some(&axis) = self.axes.get(last) else {
+            let first = self.row / 2;
+            return (Self::row(first), Self::row(self.row - first), first, first);
+        };
         let part = |count: u64| {
             let mut part = *self;
             part.axes[last % Self::MAX_AXES].count = count;
@@ -149,7 +152,7 @@ impl Strided {
             part
         };
         let first = axis.count / 2;
-        Some((part(first), part(axis.count - first), first * axis.to, first * axis.from))
+        (part(first), part(axis.count - first), first * axis.to, first * axis.from)
     }
 
     /// Calls `each` with the destination and source offset of every row.
@@ -281,9 +284,8 @@ mod tests {
             prop_assert_eq!(&moved, &wanted);
             prop_assert_eq!(&bytes_of(&shape, to, from), &wanted);
             prop_assert!(volume.len() > 3 || max_pitch != u64::MAX || calls <= 1);
-            if let Some((first, second, t, f)) = shape.halves() {
-                prop_assert_eq!([bytes_of(&first, to, from), bytes_of(&second, to + t, from + f)].concat(), wanted);
-            }
+            let (first, second, t, f) = shape.halves();
+            prop_assert_eq!([bytes_of(&first, to, from), bytes_of(&second, to + t, from + f)].concat(), wanted);
         }
     }
 

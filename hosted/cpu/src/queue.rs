@@ -1,0 +1,232 @@
+//! In-order queues and their events.
+//!
+//! A queue that is flushed or queried runs on a thread of its own. A thread that waits for a queue
+//! runs the jobs itself instead, so that a synchronous region costs no thread switch.
+
+use core::ffi::c_void;
+use libffi::low;
+use outboard_core::driver::{DriverError, DriverResult, Failure, Rect};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use smallvec::SmallVec;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+/// Kernels keep large arrays on the stack. Untouched pages cost nothing.
+const WORKER_STACK: usize = 256 << 20;
+
+pub(crate) enum Job {
+    Copy { to: u64, from: u64, len: u64 },
+    Rect(Rect),
+    Fill { address: u64, word: [u8; 4], len: u64 },
+    Call { function: usize, words: Vec<u64> },
+    Stamp(Arc<Mutex<Option<Instant>>>),
+    Follow(Arc<Lane>, u64),
+}
+
+fn bytes(address: u64) -> *mut u8 {
+    core::ptr::with_exposed_provenance_mut(address as usize)
+}
+
+impl Job {
+    /// # Safety
+    ///
+    /// The memory and function that it names are valid.
+    unsafe fn run(&mut self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                &mut Self::Copy { to, from, len } => bytes(to).copy_from(bytes(from), len as usize),
+                &mut Self::Rect(Rect { to, from, width, height, depth }) => {
+                    for (z, y) in (0..depth).flat_map(|z| (0..height).map(move |y| (z, y))) {
+                        let [to, from] = [to, from].map(|side| {
+                            bytes(side.address + z * side.slice_pitch + y * side.row_pitch)
+                        });
+                        to.copy_from(from, width as usize);
+                    }
+                }
+                &mut Self::Fill { address, word, len } if word == [word[0]; 4] => {
+                    bytes(address).write_bytes(word[0], len as usize)
+                }
+                &mut Self::Fill { address, word, len } => {
+                    (0..len).for_each(|at| bytes(address + at).write(word[at as usize % 4]))
+                }
+                Self::Call { function, words } => call(*function, words),
+                Self::Stamp(time) => *time.lock() = Some(Instant::now()),
+                Self::Follow(lane, job) => lane.finish(Some(*job)),
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// `function` is an `extern "C"` function that is sound to call with these words.
+unsafe fn call(function: usize, words: &mut [u64]) {
+    let mut types: SmallVec<[_; 64]> = words.iter().map(|_| &raw mut low::types::uint64).collect();
+    let mut values: SmallVec<[*mut c_void; 64]> =
+        words.iter_mut().map(|word| (&raw mut *word).cast()).collect();
+    let mut interface = low::ffi_cif::default();
+    // SAFETY: the description matches the values, and both outlive the call.
+    unsafe {
+        low::prep_cif(
+            &mut interface,
+            low::ffi_abi_FFI_DEFAULT_ABI,
+            words.len(),
+            &raw mut low::types::void,
+            types.as_mut_ptr(),
+        )
+        .expect("libffi accepts any number of words");
+        low::call::<()>(
+            &mut interface,
+            low::CodePtr(core::ptr::with_exposed_provenance_mut(function)),
+            values.as_mut_ptr(),
+        );
+    }
+}
+
+/// One queue. Jobs are numbered from 1.
+#[derive(Default)]
+pub(crate) struct Lane {
+    state: Mutex<State>,
+    /// Wakes the worker.
+    wanted: Condvar,
+    /// Wakes those who wait for a job that another thread is running.
+    progressed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Job>,
+    /// Argument lists to reuse.
+    spare: Vec<Vec<u64>>,
+    submitted: u64,
+    completed: u64,
+    /// The worker runs jobs up to this one.
+    flushed: u64,
+    running: bool,
+    has_worker: bool,
+    stopped: bool,
+}
+
+impl State {
+    fn push(&mut self, job: Job) -> u64 {
+        self.jobs.push_back(job);
+        self.submitted += 1;
+        self.submitted
+    }
+}
+
+impl Lane {
+    /// # Safety
+    ///
+    /// What the job names stays valid until it has run.
+    pub(crate) unsafe fn push(&self, job: Job) {
+        self.state.lock().push(job);
+    }
+
+    /// # Safety
+    ///
+    /// As for [`call`], until the job has run.
+    pub(crate) unsafe fn push_call(&self, function: usize, arguments: &[u64]) {
+        let mut state = self.state.lock();
+        let mut words = state.spare.pop().unwrap_or_default();
+        arguments.clone_into(&mut words);
+        state.push(Job::Call { function, words });
+    }
+
+    /// Has the worker run up to `job`, or all there is, and returns whether that is done already.
+    pub(crate) fn start(self: &Arc<Self>, job: Option<u64>) -> DriverResult<bool> {
+        let mut state = self.state.lock();
+        let job = job.unwrap_or(state.submitted);
+        if state.completed >= job {
+            return Ok(true);
+        }
+        if !state.has_worker {
+            let lane = Arc::clone(self);
+            let worker = std::thread::Builder::new()
+                .name("outboard-cpu".to_owned())
+                .stack_size(WORKER_STACK);
+            let failed = |_| {
+                DriverError::new(
+                    Failure::Other,
+                    "pthread_create",
+                    "no thread could be started for the queue",
+                )
+            };
+            worker.spawn(move || lane.work()).map_err(failed)?;
+            state.has_worker = true;
+        }
+        state.flushed = state.flushed.max(job);
+        self.wanted.notify_one();
+        Ok(false)
+    }
+
+    fn work(&self) {
+        let mut state = self.state.lock();
+        while !state.stopped {
+            match state.flushed {
+                job if job > state.completed => self.run_through(&mut state, job),
+                _ => self.wanted.wait(&mut state),
+            }
+        }
+    }
+
+    /// Returns when `job`, or all there is, has completed.
+    pub(crate) fn finish(&self, job: Option<u64>) {
+        let mut state = self.state.lock();
+        let job = job.unwrap_or(state.submitted);
+        self.run_through(&mut state, job);
+    }
+
+    fn run_through(&self, state: &mut MutexGuard<'_, State>, last: u64) {
+        while state.completed < last {
+            let Some(mut job) = (!state.running).then(|| state.jobs.pop_front()).flatten() else {
+                self.progressed.wait(state);
+                continue;
+            };
+            state.running = true;
+            // SAFETY: whoever pushed the job vouched for it.
+            MutexGuard::unlocked(state, || unsafe { job.run() });
+            (state.running, state.completed) = (false, state.completed + 1);
+            if let Job::Call { words, .. } = job {
+                state.spare.push(words);
+            }
+            self.progressed.notify_all();
+        }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.state.lock().stopped = true;
+        self.wanted.notify_one();
+    }
+}
+
+/// An event: a job of a lane, and when it was reached if it is timed.
+pub(crate) struct Marker {
+    point: Mutex<Option<(Arc<Lane>, u64)>>,
+    time: Option<Arc<Mutex<Option<Instant>>>>,
+}
+
+impl Marker {
+    pub(crate) fn new(timed: bool) -> Self {
+        Self { point: Mutex::new(None), time: timed.then(Arc::default) }
+    }
+
+    pub(crate) fn record(&self, lane: &Arc<Lane>) {
+        let mut state = lane.state.lock();
+        let job = match &self.time {
+            Some(time) => state.push(Job::Stamp(Arc::clone(time))),
+            None => state.submitted,
+        };
+        *self.point.lock() = Some((Arc::clone(lane), job));
+    }
+
+    pub(crate) fn point(&self) -> Option<(Arc<Lane>, u64)> {
+        self.point.lock().clone()
+    }
+
+    pub(crate) fn time(&self) -> Option<Instant> {
+        *self.time.as_ref()?.lock()
+    }
+}

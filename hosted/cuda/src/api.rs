@@ -1,0 +1,162 @@
+//! The CUDA driver's functions, found at run time.
+//!
+//! They are called through pointers of our own that return a plain integer: cudarc's `CUresult` is
+//! an enum, for which a newer driver's code would be undefined behaviour.
+
+use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use cudarc::driver::sys::{
+    self, CUDA_MEMCPY3D, CUcontext, CUevent, CUfunction, CUmodule, CUstream,
+};
+use outboard_core::driver::{DriverError, DriverResult, Failure};
+use std::sync::OnceLock;
+
+pub(crate) const NOT_READY: i32 = 600;
+pub(crate) const PEER_ALREADY_ENABLED: i32 = 704;
+
+macro_rules! functions {
+    ($($name:ident $($suffix:literal)? ($($argument:ident: $type:ty),*);)*) => {
+        #[allow(non_snake_case)]
+        pub(crate) struct Api {
+            $($name: Option<unsafe extern "C" fn($($type),*) -> c_int>,)*
+        }
+
+        #[allow(non_snake_case, dead_code, clippy::too_many_arguments)]
+        impl Api {
+            /// # Safety
+            ///
+            /// `library` is the CUDA driver.
+            unsafe fn find(library: &'static libloading::Library) -> Self {
+                Self {
+                    // SAFETY: each signature is the one in `cuda.h` for that symbol.
+                    $($name: unsafe { library.get(concat!(stringify!($name), $($suffix,)? "\0").as_bytes()) }.ok().map(|symbol| *symbol),)*
+                }
+            }
+
+            $(#[inline]
+            pub(crate) unsafe fn $name(&self, $($argument: $type),*) -> DriverResult<()> {
+                let Some(function) = self.$name else {
+                    return Err(DriverError::new(Failure::Unsupported, stringify!($name), "this CUDA driver is too old"));
+                };
+                // SAFETY: the caller keeps CUDA's rules for this function.
+                match unsafe { function($($argument),*) } {
+                    0 => Ok(()),
+                    code => Err(self.describe(stringify!($name), code)),
+                }
+            })*
+        }
+    };
+}
+
+functions! {
+    cuInit(flags: c_uint);
+    cuGetErrorString(code: c_int, text: *mut *const c_char);
+    cuDeviceGetCount(count: *mut c_int);
+    cuDeviceGet(device: *mut c_int, ordinal: c_int);
+    cuDeviceGetName(name: *mut c_char, len: c_int, device: c_int);
+    cuDeviceGetUuid "_v2"(uuid: *mut [u8; 16], device: c_int);
+    cuDeviceGetAttribute(value: *mut c_int, attribute: sys::CUdevice_attribute, device: c_int);
+    cuDeviceTotalMem "_v2"(bytes: *mut usize, device: c_int);
+    cuDeviceCanAccessPeer(can: *mut c_int, device: c_int, peer: c_int);
+    cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: c_int);
+    cuDevicePrimaryCtxRelease "_v2"(device: c_int);
+    cuCtxGetCurrent(context: *mut CUcontext);
+    cuCtxSetCurrent(context: CUcontext);
+    cuCtxGetDevice(device: *mut c_int);
+    cuCtxSetLimit(limit: sys::CUlimit, value: usize);
+    cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
+    cuMemGetInfo "_v2"(free: *mut usize, total: *mut usize);
+    cuMemAlloc "_v2"(address: *mut u64, size: usize);
+    cuMemAllocManaged(address: *mut u64, size: usize, flags: c_uint);
+    cuMemHostAlloc(address: *mut u64, size: usize, flags: c_uint);
+    cuMemFree "_v2"(address: u64);
+    cuMemFreeHost(address: u64);
+    cuMemHostRegister "_v2"(address: u64, len: usize, flags: c_uint);
+    cuMemHostUnregister(address: u64);
+    cuMemHostGetDevicePointer "_v2"(device: *mut u64, host: u64, flags: c_uint);
+    cuPointerGetAttributes(count: c_uint, attributes: *const sys::CUpointer_attribute, values: *const *mut c_void, address: u64);
+    cuMemPrefetchAsync(address: u64, len: usize, device: c_int, stream: CUstream);
+    cuMemAdvise(address: u64, len: usize, advice: sys::CUmem_advise, device: c_int);
+    cuMemcpyHtoDAsync "_v2"(to: u64, from: u64, len: usize, stream: CUstream);
+    cuMemcpyDtoHAsync "_v2"(to: u64, from: u64, len: usize, stream: CUstream);
+    cuMemcpyAsync(to: u64, from: u64, len: usize, stream: CUstream);
+    cuMemcpy3DAsync "_v2"(copy: *const CUDA_MEMCPY3D, stream: CUstream);
+    cuMemsetD8Async(address: u64, value: u8, count: usize, stream: CUstream);
+    cuMemsetD16Async(address: u64, value: u16, count: usize, stream: CUstream);
+    cuMemsetD32Async(address: u64, value: u32, count: usize, stream: CUstream);
+    cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+    cuStreamDestroy "_v2"(stream: CUstream);
+    cuStreamQuery(stream: CUstream);
+    cuStreamSynchronize(stream: CUstream);
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+    cuLaunchHostFunc(stream: CUstream, function: unsafe extern "C" fn(*mut c_void), argument: *mut c_void);
+    cuEventCreate(event: *mut CUevent, flags: c_uint);
+    cuEventDestroy "_v2"(event: CUevent);
+    cuEventRecord(event: CUevent, stream: CUstream);
+    cuEventQuery(event: CUevent);
+    cuEventSynchronize(event: CUevent);
+    cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
+    cuModuleLoadDataEx(module: *mut CUmodule, image: *const c_void, count: c_uint, options: *const sys::CUjit_option, values: *mut *mut c_void);
+    cuModuleUnload(module: CUmodule);
+    cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    cuModuleGetGlobal "_v2"(address: *mut u64, len: *mut usize, module: CUmodule, name: *const c_char);
+    cuFuncGetAttribute(value: *mut c_int, attribute: sys::CUfunction_attribute, function: CUfunction);
+    cuFuncSetAttribute(function: CUfunction, attribute: sys::CUfunction_attribute, value: c_int);
+    cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize);
+    cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut c_int, function: CUfunction, threads: c_int, shared: usize);
+    cuLaunchKernel(function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint, block_z: c_uint,
+        shared: c_uint, stream: CUstream, parameters: *const *const c_void, extra: *const *const c_void);
+}
+
+impl Api {
+    /// The initialised driver, or why there is none.
+    pub(crate) fn get() -> Result<&'static Self, String> {
+        static API: OnceLock<Result<Api, String>> = OnceLock::new();
+        API.get_or_init(Self::start).as_ref().map_err(String::clone)
+    }
+
+    fn start() -> Result<Self, String> {
+        // cudarc panics if there is no library, and its own probe loads and unloads it.
+        // SAFETY: loading the CUDA driver runs only its own initialisers.
+        let probe = unsafe { libloading::os::unix::Library::new("libcuda.so.1") };
+        let handle = probe.map_err(|error| {
+            let cause = core::error::Error::source(&error)
+                .map_or_else(|| error.to_string(), ToString::to_string);
+            format!("NVIDIA's driver is not installed ({cause})")
+        })?;
+        // SAFETY: the handle stays open for ever, cudarc finds the same library, and `cuInit` takes
+        // no pointer.
+        unsafe {
+            crate::exit_order::postpone_shutdown(handle.into_raw());
+            let api = Self::find(sys::culib());
+            api.cuInit(0).map(|()| api).map_err(|error| error.to_string())
+        }
+    }
+
+    #[cold]
+    fn describe(&self, call: &'static str, code: c_int) -> DriverError {
+        let mut text = core::ptr::null();
+        if let Some(describe) = self.cuGetErrorString.filter(|_| code != NOT_READY) {
+            // SAFETY: it writes one pointer, to a static string or null.
+            unsafe { describe(code, &mut text) };
+        }
+        // SAFETY: as above; the library is never unloaded.
+        let text =
+            (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_str().ok()).flatten();
+        let failure = match code {
+            2 => Failure::OutOfMemory,
+            500 => Failure::NotFound,
+            801 => Failure::Unsupported,
+            // Shut down, uncorrectable memory or link errors, and the faults that poison a context.
+            4 | 214 | 220 | 700 | 702 | 709 | 710 | 714..=719 => Failure::DeviceLost,
+            _ => Failure::Other,
+        };
+        DriverError { failure, code, call, text: text.unwrap_or("unknown error") }
+    }
+}
+
+/// Calls a function that writes one value through a pointer, and returns the value.
+#[inline]
+pub(crate) fn out<T: Default>(call: impl FnOnce(*mut T) -> DriverResult<()>) -> DriverResult<T> {
+    let mut value = T::default();
+    call(&mut value).map(|()| value)
+}
