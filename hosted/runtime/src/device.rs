@@ -1,0 +1,161 @@
+//! One device: the core's ledger and a driver, with this process's lock and threads.
+
+use crate::lock::Lock;
+use crate::platform::Platform;
+use crate::settings::settings;
+use core::ops::DerefMut;
+use core::time::Duration;
+use outboard_core::Result;
+use outboard_core::driver::{DeviceInfo, Direction, Discovered, Driver};
+use outboard_core::executor::{Ledger, Shell, Tuning};
+use outboard_core::heap::Pool;
+use outboard_core::observe::Observer;
+use outboard_core::storage::Growable;
+use std::sync::OnceLock;
+
+/// The operations of a device.
+pub type Executor<'a> = outboard_core::executor::Executor<'a, Device>;
+/// One construct.
+pub type Plan = outboard_core::mapping::Plan<Growable>;
+
+/// A device of this process.
+pub struct Device {
+    platform: Platform,
+    found: Discovered,
+    tuning: Tuning,
+    observer: OnceLock<&'static dyn Observer>,
+    server: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
+    ledger: Lock<Ledger<Growable>>,
+}
+
+impl Device {
+    /// A closed device, with this process's settings.
+    pub fn new(platform: Platform, found: Discovered) -> Self {
+        let settings = settings();
+        let mut ledger = Ledger::new();
+        ledger.configure_for(found.driver.info());
+        for pool in Pool::ALL {
+            let mut chosen = ledger.heap.settings(pool);
+            chosen.largest_pooled = settings.largest_pooled.unwrap_or(chosen.largest_pooled);
+            chosen.block_capacity = settings.block_capacity.unwrap_or(chosen.block_capacity);
+            // The setting is the device pool's cap, and only lowers the smaller caps of the others.
+            let most = if pool == Pool::Device { u64::MAX } else { chosen.cache_cap };
+            chosen.cache_cap = settings.cache_cap.map_or(chosen.cache_cap, |cap| cap.min(most));
+            ledger.heap.configure(pool, chosen);
+        }
+        Self {
+            platform,
+            found,
+            tuning: settings.tuning,
+            observer: OnceLock::new(),
+            server: OnceLock::new(),
+            ledger: Lock::new(ledger),
+        }
+    }
+
+    /// Its operations.
+    #[inline]
+    pub fn executor(&self) -> Executor<'_> {
+        Executor::new(self)
+    }
+
+    /// Its driver.
+    pub fn platform(&self) -> Platform {
+        self.platform
+    }
+
+    /// The product's name.
+    pub fn name(&self) -> &str {
+        &self.found.name
+    }
+
+    /// What images must be built for.
+    pub fn architecture(&self) -> &str {
+        &self.found.architecture
+    }
+
+    /// A name for this very device that stays the same from run to run.
+    pub fn uid(&self) -> &str {
+        &self.found.uid
+    }
+
+    /// Its limits.
+    #[inline]
+    pub fn info(&self) -> &DeviceInfo {
+        self.found.driver.info()
+    }
+
+    /// Sets its observer, unless it has one.
+    pub fn watch(&self, observer: &'static dyn Observer) {
+        let _ = self.observer.set(observer);
+    }
+
+    /// Sets what [`Shell::progress`] calls, unless that is set.
+    pub fn serve_with(&self, server: impl Fn() -> bool + Send + Sync + 'static) {
+        let _ = self.server.set(Box::new(server));
+    }
+}
+
+/// Lets another thread get on: by spinning, then by yielding, then by ever longer sleeps.
+pub fn relax(attempt: u32) {
+    match attempt {
+        0..64 => (0..1 << attempt.min(3)).for_each(|_| core::hint::spin_loop()),
+        64..256 => std::thread::yield_now(),
+        _ => std::thread::sleep(Duration::from_micros(u64::from(attempt - 255).min(200))),
+    }
+}
+
+// SAFETY: the driver, tuning and ledger are this device's own for its whole life, the ledger is
+// behind a lock, and the crew and `host_copy` do as the trait asks.
+unsafe impl Shell for Device {
+    type Storage = Growable;
+
+    #[inline]
+    fn driver(&self) -> &dyn Driver {
+        &*self.found.driver
+    }
+
+    #[inline]
+    fn ledger(&self) -> impl DerefMut<Target = Ledger<Growable>> {
+        self.ledger.lock()
+    }
+
+    #[inline]
+    fn tuning(&self) -> &Tuning {
+        &self.tuning
+    }
+
+    fn relax(&self, attempt: u32) {
+        relax(attempt);
+    }
+
+    #[inline]
+    fn progress(&self) -> bool {
+        self.server.get().is_some_and(|serve| serve())
+    }
+
+    #[inline]
+    fn observer(&self) -> Option<&dyn Observer> {
+        self.observer.get().copied()
+    }
+
+    fn threads(&self) -> usize {
+        crate::crew::size()
+    }
+
+    fn fan_out(&self, threads: usize, work: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
+        crate::crew::fan_out(threads, work)
+    }
+
+    unsafe fn copy_host(
+        &self,
+        direction: Direction,
+        to: *mut u8,
+        from: *const u8,
+        len: usize,
+        total: u64,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe { crate::host_copy::copy_chunk(direction, to, from, len, total) }
+    }
+}

@@ -1,0 +1,227 @@
+//! Tells what a device image is and which devices can run it, and reads its symbols.
+
+use crate::device::Device;
+use crate::platform::Platform;
+use core::fmt;
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf};
+
+type Elf<'a> = ElfFile64<'a, LittleEndian>;
+
+const CONTAINER_MAGIC: &[u8] = b"\x10\xff\x10\xad";
+const BITCODE_MAGIC: &[u8] = b"BC\xc0\xde";
+
+/// How an image is encoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// A shared object or a cubin.
+    Elf,
+    /// NVIDIA's assembly text.
+    Ptx,
+    /// LLVM's intermediate form, still to be compiled.
+    Bitcode,
+}
+
+/// Why bytes are not an image.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ImageError {
+    /// There are none.
+    Empty,
+    /// They end before a part that their headers promise, or those headers are damaged.
+    Truncated {
+        /// How many there are.
+        len: usize,
+    },
+    /// They are in no format that we know.
+    Unknown,
+}
+
+impl fmt::Display for ImageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Empty => f.write_str("the image is empty"),
+            Self::Truncated { len } => write!(
+                f,
+                "the image is truncated or damaged: its headers describe more than its {len} bytes"
+            ),
+            Self::Unknown => f.write_str("the image is in an unknown format"),
+        }
+    }
+}
+
+impl core::error::Error for ImageError {}
+
+/// An image whose headers have been checked.
+#[derive(Clone, Debug)]
+pub struct Image<'a> {
+    /// What to load, without any container around it.
+    pub bytes: &'a [u8],
+    /// How it is encoded.
+    pub format: Format,
+    /// The driver that it is for, if we have one.
+    pub platform: Option<Platform>,
+    /// What it was built for, such as `sm_90` or `x86_64`.
+    pub architecture: String,
+}
+
+impl<'a> Image<'a> {
+    /// Reads the headers of an image, bare or in LLVM's offload container.
+    pub fn read(bytes: &'a [u8]) -> Result<Self, ImageError> {
+        let truncated = ImageError::Truncated { len: bytes.len() };
+        let bytes = if bytes.starts_with(CONTAINER_MAGIC) {
+            contents(bytes).ok_or(truncated.clone())?
+        } else {
+            bytes
+        };
+        let (format, (platform, architecture)) = match bytes {
+            [] => return Err(ImageError::Empty),
+            _ if elf::ELFMAG.starts_with(&bytes[..bytes.len().min(4)]) => {
+                (Format::Elf, elf_target(bytes).ok_or(truncated)?)
+            }
+            _ if bytes.starts_with(BITCODE_MAGIC) => {
+                (Format::Bitcode, (None, "LLVM bitcode".to_owned()))
+            }
+            _ => {
+                (Format::Ptx, (Some(Platform::Cuda), ptx_target(bytes).ok_or(ImageError::Unknown)?))
+            }
+        };
+        Ok(Self { bytes, format, platform, architecture })
+    }
+
+    /// How well it suits the device, higher being better, or `None` if it cannot run there.
+    pub fn fit(&self, device: &Device) -> Option<u32> {
+        if self.platform != Some(device.platform()) {
+            return None;
+        }
+        match device.platform() {
+            Platform::Cuda => cuda_fit(self.format, &self.architecture, device.architecture()),
+            Platform::Cpu => Some(0),
+        }
+    }
+
+    /// The names of the symbols that an ELF image defines.
+    pub fn symbols(&self) -> Vec<&'a str> {
+        let Ok(file) = Elf::parse(self.bytes) else { return Vec::new() };
+        file.symbols()
+            .filter(|symbol| !symbol.is_undefined())
+            .filter_map(|symbol| symbol.name().ok())
+            .collect()
+    }
+
+    /// The variables of an ELF image whose names end in `suffix`: the rest of each name, and the
+    /// initial bytes.
+    pub fn variables(&self, suffix: &str) -> Vec<(&'a str, &'a [u8])> {
+        let Ok(file) = Elf::parse(self.bytes) else { return Vec::new() };
+        let variables = file.symbols().filter_map(|symbol| {
+            let stem = symbol.name().ok()?.strip_suffix(suffix)?;
+            let section = file.section_by_index(symbol.section_index()?).ok()?;
+            Some((stem, section.data_range(symbol.address(), symbol.size()).ok()??))
+        });
+        variables.collect()
+    }
+}
+
+/// The image in a container: its header gives the place of an entry, which gives that of the image.
+fn contents(container: &[u8]) -> Option<&[u8]> {
+    let word =
+        |at: usize| usize::try_from(u64::from_le_bytes(*container.get(at..)?.first_chunk()?)).ok();
+    let entry = word(16)?;
+    container.get(word(entry.checked_add(24)?)?..)?.get(..word(entry.checked_add(32)?)?)
+}
+
+fn elf_target(bytes: &[u8]) -> Option<(Option<Platform>, String)> {
+    let file = Elf::parse(bytes).ok()?;
+    // Loaders trust these ranges, and crash if they are not there.
+    for segment in file.elf_program_headers() {
+        segment.data(LittleEndian, bytes).ok()?;
+    }
+    for section in file.elf_section_table().iter() {
+        section.data(LittleEndian, bytes).ok()?;
+    }
+    let header = file.elf_header();
+    let cpu =
+        |name: &str| ((name == std::env::consts::ARCH).then_some(Platform::Cpu), name.to_owned());
+    Some(match header.e_machine(LittleEndian) {
+        elf::EM_CUDA => {
+            // The number moved up a byte in version 8 of NVIDIA's ELF.
+            let flags = header.e_flags(LittleEndian).0
+                >> if header.e_ident().abi_version >= 8 { 8 } else { 0 };
+            (Some(Platform::Cuda), format!("sm_{}", flags & 0xff))
+        }
+        elf::EM_X86_64 => cpu("x86_64"),
+        elf::EM_AARCH64 => cpu("aarch64"),
+        elf::EM_PPC64 => cpu("powerpc64"),
+        elf::EM_AMDGPU => (None, "amdgcn".to_owned()),
+        other => (None, format!("ELF machine {}", other.0)),
+    })
+}
+
+fn ptx_target(bytes: &[u8]) -> Option<String> {
+    let mut lines = bytes.split(|&byte| byte == b'\n');
+    let target =
+        lines.find_map(|line| str::from_utf8(line).ok()?.trim().strip_prefix(".target"))?;
+    Some(target.split([',', '/']).next()?.trim().to_owned())
+}
+
+/// A cubin runs within its major version, and PTX on anything as new, unless a letter ties it to one.
+fn cuda_fit(format: Format, image: &str, device: &str) -> Option<u32> {
+    let number = |name: &str| {
+        name.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse::<u32>().ok()
+    };
+    let (built, found) = (number(image)?, number(device)?);
+    match format {
+        _ if built > found || image.ends_with('a') && built != found => None,
+        Format::Elf => (built / 10 == found / 10).then_some(1000 + built),
+        Format::Ptx | Format::Bitcode => Some(built),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_beginning_of_an_elf_image_is_taken_for_the_whole() {
+        let whole = std::fs::read("/proc/self/exe").unwrap();
+        assert_eq!(Image::read(&whole).unwrap().platform, Some(Platform::Cpu));
+        for len in [1, 4, 63, 64, 5000, whole.len() / 2, whole.len() - 1] {
+            assert_eq!(Image::read(&whole[..len]).unwrap_err(), ImageError::Truncated { len });
+        }
+        assert_eq!(Image::read(b"").unwrap_err(), ImageError::Empty);
+        assert_eq!(Image::read(b"hello").unwrap_err(), ImageError::Unknown);
+    }
+
+    #[test]
+    fn a_container_is_opened_and_a_short_one_refused() {
+        let ptx = b"// made by hand\n.version 7.0\n.target sm_80, debug\n";
+        let words = [0x1_ad10_ff10, 0, 32, 40, 0, 0, 0, 72, ptx.len() as u64];
+        let container = [words.map(u64::to_le_bytes).as_flattened(), ptx].concat();
+        let image = Image::read(&container).unwrap();
+        assert_eq!(
+            (image.bytes, image.format, &*image.architecture),
+            (&ptx[..], Format::Ptx, "sm_80")
+        );
+        for len in 4..container.len() {
+            assert_eq!(Image::read(&container[..len]).unwrap_err(), ImageError::Truncated { len });
+        }
+    }
+
+    #[test]
+    fn a_cubin_of_the_same_generation_beats_ptx() {
+        let fit = |format, image| cuda_fit(format, image, "sm_86");
+        assert!(
+            fit(Format::Elf, "sm_86") > fit(Format::Elf, "sm_80")
+                && fit(Format::Elf, "sm_80") > fit(Format::Ptx, "sm_86")
+        );
+        assert!(fit(Format::Ptx, "sm_50").is_some());
+        assert_eq!(
+            [
+                fit(Format::Elf, "sm_75"),
+                fit(Format::Elf, "sm_89"),
+                fit(Format::Ptx, "sm_90"),
+                fit(Format::Ptx, "sm_80a")
+            ],
+            [None; 4]
+        );
+    }
+}

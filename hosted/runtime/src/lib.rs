@@ -1,0 +1,28 @@
+//! Outboard on Linux: the core with locks, threads, settings and the drivers of this machine.
+//!
+//! It serves Outboard's own front ends and command, and has no public interface yet.
+
+mod cores;
+mod crew;
+mod device;
+mod fork;
+mod host_copy;
+mod image;
+mod lock;
+mod place;
+mod platform;
+mod report;
+mod settings;
+
+/// What the front ends are written against. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cores::available as available_cores;
+    pub use crate::device::{Device, Executor, Plan, relax};
+    pub use crate::fork::{check as check_fork, note_use};
+    pub use crate::image::{Format, Image, ImageError};
+    pub use crate::place::{Place, copy, copy_strided};
+    pub use crate::platform::Platform;
+    pub use crate::report::say;
+    pub use crate::settings::{Offload, Settings, settings};
+}

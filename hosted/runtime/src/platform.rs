@@ -1,0 +1,49 @@
+//! The drivers, and the devices that each finds.
+
+use crate::device::Device;
+use crate::settings::settings;
+use std::sync::OnceLock;
+
+/// A driver. GPUs come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Platform {
+    /// NVIDIA GPUs.
+    Cuda,
+    /// The host's processor.
+    Cpu,
+}
+
+impl Platform {
+    /// Every driver, the best first.
+    pub const ALL: [Self; 2] = [Self::Cuda, Self::Cpu];
+
+    /// What settings and messages call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Cpu => "cpu",
+        }
+    }
+
+    /// Its devices, or why it has none. The first call loads the driver, and opens no device.
+    pub fn devices(self) -> Result<&'static [Device], &'static str> {
+        static FOUND: [OnceLock<Result<Vec<Device>, String>>; Platform::ALL.len()] =
+            [const { OnceLock::new() }; _];
+        FOUND[self as usize].get_or_init(|| self.discover()).as_deref().map_err(String::as_str)
+    }
+
+    fn discover(self) -> Result<Vec<Device>, String> {
+        if settings().platforms.as_ref().is_some_and(|wanted| !wanted.contains(&self)) {
+            return Err("OUTBOARD_DRIVERS leaves it out".to_owned());
+        }
+        let found = match self {
+            Self::Cuda => outboard_cuda::discover(),
+            Self::Cpu => outboard_cpu::discover(&settings().cpu),
+        }?;
+        if self != Self::Cpu {
+            // A GPU's driver does not survive a fork once it has started.
+            crate::fork::note_use();
+        }
+        Ok(found.into_iter().map(|device| Device::new(self, device)).collect())
+    }
+}

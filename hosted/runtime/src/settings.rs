@@ -1,0 +1,248 @@
+//! Settings from the environment. `docs/settings.md` lists them.
+
+use crate::platform::Platform;
+use crate::report::say;
+use outboard_core::executor::{PinMapped, Tuning};
+use std::sync::OnceLock;
+
+/// What to do with a construct that no device can run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offload {
+    /// Run it on the host.
+    Default,
+    /// End the program.
+    Mandatory,
+    /// Run every construct on the host.
+    Disabled,
+}
+
+/// Every setting, read once.
+#[derive(Debug)]
+pub struct Settings {
+    /// `OMP_TARGET_OFFLOAD`.
+    pub offload: Offload,
+    /// `OMP_NUM_TEAMS`.
+    pub num_teams: Option<u32>,
+    /// `OMP_TEAMS_THREAD_LIMIT`.
+    pub teams_thread_limit: Option<u32>,
+    /// `LIBOMPTARGET_INFO`.
+    pub info: u32,
+    /// `LIBOMPTARGET_DEVICE_RTL_DEBUG`.
+    pub device_debug: u32,
+    /// `LIBOMPTARGET_SHARED_MEMORY_SIZE`.
+    pub shared_bytes: u32,
+    /// `OUTBOARD_ZERO_COPY`; by default it depends on the device.
+    pub zero_copy: Option<bool>,
+    pub(crate) platforms: Option<Vec<Platform>>,
+    pub(crate) cpu: outboard_cpu::Options,
+    pub(crate) largest_pooled: Option<u64>,
+    pub(crate) block_capacity: Option<u64>,
+    pub(crate) cache_cap: Option<u64>,
+    pub(crate) copy_threads: Option<u32>,
+    pub(crate) tuning: Tuning,
+}
+
+/// The settings of this process. The first call warns of each bad value.
+#[inline]
+pub fn settings() -> &'static Settings {
+    static SETTINGS: OnceLock<Settings> = OnceLock::new();
+    SETTINGS.get_or_init(|| {
+        let from_environment =
+            |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+        let (settings, warnings) = Settings::read(&from_environment);
+        warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+        settings
+    })
+}
+
+/// How to read a value, and what to call it in a warning.
+struct Kind<T>(fn(&str) -> Option<T>, &'static str);
+
+const COUNT: Kind<u32> = Kind(|text| text.parse().ok(), "a whole number");
+const POSITIVE: Kind<u32> =
+    Kind(|text| text.parse().ok().filter(|&n| n != 0), "a whole number above 0");
+const SIZE: Kind<u64> = Kind(size, "a size, such as 4096, 64K or 2GiB");
+const SMALL_SIZE: Kind<u32> = Kind(|text| size(text)?.try_into().ok(), "a size below 4GiB");
+const SWITCH: Kind<bool> = Kind(switch, "on or off");
+const MASK: Kind<u32> = Kind(mask, "a bit mask, such as 16, 0x30 or -1");
+
+fn switch(text: &str) -> Option<bool> {
+    match text {
+        "1" | "on" | "yes" | "true" => Some(true),
+        "0" | "off" | "no" | "false" => Some(false),
+        _ => None,
+    }
+}
+
+fn mask(text: &str) -> Option<u32> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok().or_else(|| text.parse::<i32>().ok().map(i32::cast_unsigned)),
+    }
+}
+
+fn size(text: &str) -> Option<u64> {
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim_start() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        _ => return None,
+    };
+    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+fn offload(text: &str) -> Option<Offload> {
+    match text {
+        "default" => Some(Offload::Default),
+        "mandatory" => Some(Offload::Mandatory),
+        "disabled" => Some(Offload::Disabled),
+        _ => None,
+    }
+}
+
+fn pin_mapped(text: &str) -> Option<PinMapped> {
+    match (text, switch(text)) {
+        ("mandatory", _) => Some(PinMapped::Always),
+        (_, on) => on.map(|on| if on { PinMapped::IfPossible } else { PinMapped::Never }),
+    }
+}
+
+fn platforms(text: &str) -> Option<Vec<Platform>> {
+    text.split(',')
+        .map(|name| Platform::ALL.into_iter().find(|platform| platform.name() == name.trim()))
+        .collect()
+}
+
+struct Reader<'a> {
+    source: &'a dyn Fn(&str) -> Option<String>,
+    warnings: Vec<String>,
+}
+
+impl Reader<'_> {
+    fn get<T>(&mut self, name: &str, Kind(parse, expected): Kind<T>) -> Option<T> {
+        let given = (self.source)(name).filter(|given| !given.trim().is_empty())?;
+        let value = parse(&given.trim().to_ascii_lowercase());
+        if value.is_none() {
+            self.warnings.push(format!("{name}={given:?} is ignored: it should be {expected}"));
+        }
+        value
+    }
+}
+
+impl Settings {
+    fn read(source: &dyn Fn(&str) -> Option<String>) -> (Self, Vec<String>) {
+        let mut reader = Reader { source, warnings: Vec::new() };
+
+        let mut cpu = outboard_cpu::Options::default();
+        let few =
+            Kind(|text| text.parse().ok().filter(|&n| n <= 1024), "a whole number up to 1024");
+        cpu.devices = reader.get("OUTBOARD_CPU_DEVICES", few).unwrap_or(cpu.devices);
+        cpu.memory = reader.get("OUTBOARD_CPU_MEMORY", SIZE);
+        cpu.prefer_staging = reader.get("OUTBOARD_CPU_STAGING", SWITCH).unwrap_or(false);
+
+        let mut tuning = Tuning::DEFAULT;
+        tuning.stack_bytes = reader.get("LIBOMPTARGET_STACK_SIZE", SIZE);
+        tuning.heap_bytes = reader.get("LIBOMPTARGET_HEAP_SIZE", SIZE);
+        tuning.initial_queues = reader.get("LIBOMPTARGET_NUM_INITIAL_STREAMS", COUNT).unwrap_or(0);
+        tuning.initial_events = reader.get("LIBOMPTARGET_NUM_INITIAL_EVENTS", COUNT).unwrap_or(0);
+        let pinning = reader
+            .get("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", Kind(pin_mapped, "on, off or mandatory"));
+        tuning.pin_mapped = pinning.unwrap_or(tuning.pin_mapped);
+        tuning.synchronous = reader.get("OUTBOARD_SYNCHRONOUS", SWITCH).unwrap_or(false);
+        if let Some(bytes) = reader.get("OUTBOARD_STAGING_CAP", SIZE) {
+            tuning.staging_buffers =
+                (bytes / u64::from(tuning.staging_bytes)).try_into().unwrap_or(u32::MAX);
+        }
+
+        let settings = Self {
+            offload: reader
+                .get("OMP_TARGET_OFFLOAD", Kind(offload, "default, mandatory or disabled"))
+                .unwrap_or(Offload::Default),
+            num_teams: reader.get("OMP_NUM_TEAMS", POSITIVE),
+            teams_thread_limit: reader.get("OMP_TEAMS_THREAD_LIMIT", POSITIVE),
+            info: reader.get("LIBOMPTARGET_INFO", MASK).unwrap_or(0),
+            device_debug: reader.get("LIBOMPTARGET_DEVICE_RTL_DEBUG", MASK).unwrap_or(0),
+            shared_bytes: reader.get("LIBOMPTARGET_SHARED_MEMORY_SIZE", SMALL_SIZE).unwrap_or(0),
+            zero_copy: reader.get("OUTBOARD_ZERO_COPY", SWITCH),
+            platforms: reader.get(
+                "OUTBOARD_DRIVERS",
+                Kind(platforms, "names from `outboard info`, separated by commas"),
+            ),
+            largest_pooled: reader.get("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD", SIZE),
+            block_capacity: reader.get("OUTBOARD_BLOCK_SIZE", SIZE),
+            cache_cap: reader.get("OUTBOARD_CACHE_CAP", SIZE),
+            copy_threads: reader.get("OUTBOARD_COPY_THREADS", POSITIVE),
+            cpu,
+            tuning,
+        };
+        (settings, reader.warnings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::RefCell;
+
+    fn read(pairs: &[(&str, &str)]) -> (Settings, Vec<String>) {
+        Settings::read(&|name| {
+            pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
+        })
+    }
+
+    #[test]
+    fn values_are_read_in_any_case_and_with_spaces_around_them() {
+        let (settings, warnings) = read(&[
+            ("OMP_TARGET_OFFLOAD", " MandaTory\r\n"),
+            ("LIBOMPTARGET_INFO", "-1"),
+            ("LIBOMPTARGET_DEVICE_RTL_DEBUG", "0X1f"),
+            ("LIBOMPTARGET_HEAP_SIZE", "\t64 MiB "),
+            ("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", "TRUE"),
+            ("OUTBOARD_DRIVERS", "CPU, cuda"),
+            ("OMP_NUM_TEAMS", " "),
+        ]);
+        assert_eq!(warnings, [""; 0]);
+        assert_eq!(
+            (settings.offload, settings.info, settings.device_debug),
+            (Offload::Mandatory, u32::MAX, 31)
+        );
+        assert_eq!(
+            (settings.tuning.heap_bytes, settings.tuning.pin_mapped),
+            (Some(64 << 20), PinMapped::IfPossible)
+        );
+        assert_eq!(
+            (settings.platforms, settings.num_teams),
+            (Some(vec![Platform::Cpu, Platform::Cuda]), None)
+        );
+    }
+
+    #[test]
+    fn a_bad_value_is_named_and_the_default_stands() {
+        for bad in ["lots", "-5", "1.5G", "99999999999G", "12 34"] {
+            let (settings, warnings) = read(&[("LIBOMPTARGET_STACK_SIZE", bad)]);
+            assert_eq!(settings.tuning, Tuning::DEFAULT);
+            assert!(
+                warnings[0].starts_with(&format!("LIBOMPTARGET_STACK_SIZE={bad:?} is ignored")),
+                "{warnings:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_every_setting() {
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md"))
+                .unwrap();
+        let missing = RefCell::new(Vec::new());
+        Settings::read(&|name| {
+            missing
+                .borrow_mut()
+                .extend((!manual.contains(&format!("`{name}`"))).then(|| name.to_owned()));
+            None
+        });
+        assert_eq!(missing.into_inner(), [""; 0]);
+    }
+}
