@@ -1,0 +1,82 @@
+//! `target data`, `enter data`, `exit data` and `update`.
+
+use super::arguments::{Arguments, Borrowed, Phase};
+use super::ffi::{ArgumentArrays, Ident, Mapper, map};
+use super::source::Location;
+use super::{devices, diagnostics, strided};
+use crate::boundary::{Result, fatal};
+
+/// Carries out a data construct, or ends the program: there is no way to report its failure.
+///
+/// With `nowait` it is called inside a task, which is what lets the program go on meanwhile.
+pub(super) fn run(phase: Phase, location: Location, device: i64, arguments: Arguments) {
+    let name = match phase {
+        Phase::Enter => "target enter data",
+        Phase::Exit => "target exit data",
+        Phase::Update => "target update",
+    };
+    if let Err(failure) = try_run(phase, name, location, device, arguments) {
+        fatal(format_args!("{name}{}: {failure}", location.at()));
+    }
+}
+
+#[inline]
+fn try_run(
+    phase: Phase,
+    name: &str,
+    location: Location,
+    device: i64,
+    arguments: Arguments,
+) -> Result<()> {
+    let Some(target) = devices::for_construct(device)? else { return Ok(()) };
+    let _shown = diagnostics::construct(target, name, location, arguments);
+    let mut workspace = Borrowed::take();
+    workspace.decode(arguments, phase)?;
+    let (executor, plan) = (target.executor(), &mut workspace.plan);
+    // SAFETY: the items are the program's own memory, as its map clauses name it.
+    let done = unsafe {
+        match phase {
+            Phase::Enter => executor.enter(plan),
+            Phase::Exit => executor.exit(plan),
+            Phase::Update => executor.update(plan),
+        }
+    };
+    done.map_err(|error| diagnostics::failed(target, workspace.explain(error)))?;
+    match phase {
+        Phase::Enter => workspace.return_addresses(arguments),
+        Phase::Exit => {}
+        Phase::Update => {
+            for argument in arguments.iter().filter(|argument| argument.is(map::STRIDED)) {
+                // SAFETY: it is marked as strided.
+                unsafe { strided::update(target, &mut workspace.plan, &argument) }?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The `nowait` forms have four more parameters, for dependences that libomp has already met.
+macro_rules! data_constructs {
+    ($($name:ident: $phase:ident,)*) => {
+        export! {$(
+            fn $name(
+                location: *const Ident, device: i64, count: i32, bases: *mut u64, begins: *const u64,
+                sizes: *const i64, kinds: *const u64, names: *const usize, mappers: *const Option<Mapper>,
+            ) {
+                let arrays = ArgumentArrays { bases, begins, sizes, kinds, names, mappers };
+                // SAFETY: these are the compiler's, and live until the call returns.
+                let (location, arguments) = unsafe { (Location::new(location), Arguments::new(count.into(), arrays)) };
+                run(Phase::$phase, location, device, arguments);
+            }
+        )*}
+    };
+}
+
+data_constructs! {
+    __tgt_target_data_begin_mapper: Enter,
+    __tgt_target_data_begin_nowait_mapper: Enter,
+    __tgt_target_data_end_mapper: Exit,
+    __tgt_target_data_end_nowait_mapper: Exit,
+    __tgt_target_data_update_mapper: Update,
+    __tgt_target_data_update_nowait_mapper: Update,
+}

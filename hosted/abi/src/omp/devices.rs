@@ -1,0 +1,307 @@
+//! OpenMP's devices: those that can run an image of the program, numbered in the order found.
+
+use super::diagnostics;
+use super::ffi::{self, DEVICE_MINUS_ONE};
+use super::kernel::Kernel;
+use super::library::{self, Library};
+use super::program::Program;
+use crate::boundary::{Failure, Result};
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use outboard::internal::{
+    Device, Executor, Offload, Platform, check_fork, note_use, say, settings,
+};
+use outboard_core::driver::Capabilities;
+use outboard_core::executor::Shell;
+use parking_lot::{Mutex, ReentrantMutex, RwLock};
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::ffi::CString;
+use std::sync::Arc;
+
+/// A device with an OpenMP number.
+pub(super) struct Target {
+    pub(super) number: usize,
+    pub(super) device: &'static Device,
+    pub(super) uid: CString,
+    /// Some library may not be loaded on it.
+    stale: AtomicBool,
+    /// Reentrant, because loading runs constructors and tools that may call us.
+    programs: ReentrantMutex<RefCell<Vec<Program>>>,
+    pub(super) kernels: RwLock<FxHashMap<u64, Arc<Kernel>>>,
+}
+
+type Targets = Vec<&'static Target>;
+
+/// Every device numbered so far, and the libraries that have been warned of. Numbers never change.
+static KNOWN: Mutex<(Targets, Vec<String>)> = Mutex::new((Vec::new(), Vec::new()));
+/// A copy of the list that is never freed, so that reading it takes no lock; null if it is outdated.
+static CURRENT: AtomicPtr<Targets> = AtomicPtr::new(core::ptr::null_mut());
+
+pub(super) fn libraries_changed() {
+    let known = KNOWN.lock();
+    CURRENT.store(core::ptr::null_mut(), Ordering::Release);
+    known.0.iter().for_each(|target| target.stale.store(true, Ordering::Release));
+}
+
+/// The devices numbered so far, without looking for more.
+pub(super) fn known() -> Targets {
+    KNOWN.lock().0.clone()
+}
+
+/// Every device. The host's number is their count.
+#[inline]
+pub(super) fn all() -> &'static [&'static Target] {
+    // SAFETY: it is null, or from `Box::leak` and never changed.
+    unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.unwrap_or_else(discover)
+}
+
+/// Why the program cannot use the device, whatever its images.
+fn unfit(device: &Device) -> Option<&'static str> {
+    if library::requires(ffi::REQUIRES_UNIFIED_SHARED_MEMORY)
+        && !device.info().has(Capabilities::PAGEABLE_ACCESS)
+    {
+        return Some(
+            "it cannot reach pageable host memory, which `requires unified_shared_memory` needs",
+        );
+    }
+    None
+}
+
+/// The drivers that a library has images for.
+fn platforms(library: &Library) -> impl Iterator<Item = Platform> {
+    Platform::ALL.into_iter().filter(|&platform| {
+        library.images.iter().flatten().any(|image| image.platform == Some(platform))
+    })
+}
+
+#[cold]
+fn discover() -> &'static Targets {
+    let enabled = settings().offload != Offload::Disabled;
+    loop {
+        // Drivers are loaded with no lock held: a library that is registering holds the loader's.
+        let libraries = library::all();
+        let mut usable = Vec::new();
+        for library in libraries.iter().filter(|_| enabled) {
+            let devices =
+                platforms(library).flat_map(|platform| platform.devices().unwrap_or_default());
+            usable.push(
+                devices
+                    .filter(|device| library.image_for(device).is_some() && unfit(device).is_none())
+                    .collect::<Vec<_>>(),
+            );
+        }
+        let mut known = KNOWN.lock();
+        if !library::all().iter().map(Arc::as_ptr).eq(libraries.iter().map(Arc::as_ptr)) {
+            continue;
+        }
+        let (targets, warned) = &mut *known;
+        for (library, devices) in libraries.iter().zip(usable) {
+            if devices.is_empty()
+                && settings().offload == Offload::Default
+                && !warned.contains(&library.path)
+            {
+                warned.push(library.path.clone());
+                say(format_args!(
+                    "warning: no device can run this code, so it runs on the host: {}",
+                    why_no_device(library)
+                ));
+            }
+            for device in devices {
+                if !targets.iter().any(|target| core::ptr::eq(target.device, device)) {
+                    targets.push(Target::new(targets.len(), device));
+                }
+            }
+        }
+        let current = Box::leak(Box::new(targets.clone()));
+        CURRENT.store(current, Ordering::Release);
+        return current;
+    }
+}
+
+pub(super) fn why_no_device(library: &Library) -> String {
+    let mut reasons = vec![library.describe_images()];
+    for platform in platforms(library) {
+        match platform.devices() {
+            Err(why) => {
+                reasons.push(format!("the {} driver has no device: {why}", platform.name()))
+            }
+            Ok(devices) => reasons.extend(devices.iter().map(|device| match unfit(device) {
+                Some(why) => format!("{} is left out: {why}", device.name()),
+                None => format!("{} is {}", device.name(), device.architecture()),
+            })),
+        }
+    }
+    if let (None, Ok([cpu, ..])) =
+        (platforms(library).find(|&platform| platform == Platform::Cpu), Platform::Cpu.devices())
+    {
+        reasons.push(format!("the CPU device is {}", cpu.architecture()));
+    }
+    reasons.dedup();
+    reasons.join("; ")
+}
+
+/// The device that a routine names, or `None` for the host.
+#[inline]
+pub(super) fn by_number(number: i64) -> Result<Option<&'static Target>> {
+    let targets = all();
+    match usize::try_from(number).ok().and_then(|number| targets.get(number)) {
+        Some(target) => check_fork().map(|()| Some(*target)).map_err(Failure::new),
+        None if number == DEVICE_MINUS_ONE || number == targets.len() as i64 => Ok(None),
+        None => fail!(
+            "there is no device {number}: there are {} devices, and the host is number {0}",
+            targets.len()
+        ),
+    }
+}
+
+/// The same, with every library loaded on it.
+#[inline]
+pub(super) fn loaded(number: i64) -> Result<Option<&'static Target>> {
+    let target = by_number(number)?;
+    if let Some(target) = target.filter(|target| target.stale.load(Ordering::Acquire)) {
+        target.load_libraries()?;
+    }
+    Ok(target)
+}
+
+/// The device that a construct runs on, or `None` for the host.
+#[inline]
+pub(super) fn for_construct(number: i64) -> Result<Option<&'static Target>> {
+    if all().is_empty() {
+        if settings().offload == Offload::Mandatory && number != 0 {
+            let reasons: Vec<_> =
+                library::all().iter().map(|library| why_no_device(library)).collect();
+            fail!(
+                "OMP_TARGET_OFFLOAD is mandatory, and there is no device: {}",
+                reasons.join("; ")
+            );
+        }
+        return Ok(None);
+    }
+    loaded(if number == DEVICE_MINUS_ONE { super::libomp::default_device() } else { number })
+}
+
+pub(super) fn unload(library: &Arc<Library>) {
+    for target in known() {
+        target.drop_programs(|program| Arc::ptr_eq(&program.library, library), true);
+    }
+}
+
+/// At exit: runs the device's destructors. Its memory goes with the process, which is faster, and
+/// safe while other threads are still at work.
+pub(super) fn finish() {
+    for target in known() {
+        target.drop_programs(|_| true, false);
+    }
+}
+
+impl Target {
+    fn new(number: usize, device: &'static Device) -> &'static Self {
+        let target = Box::leak(Box::new(Self {
+            number,
+            device,
+            uid: CString::new(device.uid()).unwrap_or_default(),
+            stale: AtomicBool::new(true),
+            programs: ReentrantMutex::default(),
+            kernels: RwLock::default(),
+        }));
+        diagnostics::watch_if_wanted(target);
+        target
+    }
+
+    #[inline]
+    pub(super) fn executor(&self) -> Executor<'static> {
+        self.device.executor()
+    }
+
+    #[cold]
+    fn load_libraries(&'static self) -> Result<()> {
+        note_use();
+        let programs = self.programs.lock();
+        let info = self.device.info();
+        let automatic = settings().zero_copy.unwrap_or(info.has(Capabilities::INTEGRATED));
+        if info.has(Capabilities::PAGEABLE_ACCESS)
+            && (automatic || library::requires(ffi::REQUIRES_UNIFIED_SHARED_MEMORY))
+        {
+            self.device.ledger().table.use_host_memory();
+        }
+        loop {
+            let is_loaded = |library: &Arc<Library>| {
+                programs.borrow().iter().any(|program| Arc::ptr_eq(&program.library, library))
+            };
+            // Under the lock that registering takes to set the flag, so that no library is missed.
+            let known = KNOWN.lock();
+            let Some(library) = library::all().into_iter().find(|library| !is_loaded(library))
+            else {
+                self.stale.store(false, Ordering::Release);
+                return Ok(());
+            };
+            drop(known);
+            // Listed first, so that a call from inside the load does not start it again.
+            programs.borrow_mut().push(Program::absent(Arc::clone(&library)));
+            let loaded = Program::load(self, Arc::clone(&library));
+            programs.borrow_mut().retain(|program| !Arc::ptr_eq(&program.library, &library));
+            let failed = |failure| {
+                Failure::new(format_args!(
+                    "loading {} on device {}: {failure}",
+                    library.path, self.number
+                ))
+            };
+            programs.borrow_mut().push(loaded.map_err(failed)?);
+            library::watch_for_exit();
+        }
+    }
+
+    /// Finishes the programs that `which` picks, newest first, and perhaps unloads them.
+    fn drop_programs(&'static self, which: impl Fn(&Program) -> bool, unloading: bool) {
+        let programs = self.programs.lock();
+        let gone: Vec<_> = programs.borrow_mut().extract_if(.., |program| which(program)).collect();
+        for program in gone.into_iter().rev() {
+            let finished = program.finish(self);
+            // At exit the driver itself may be gone, and there is nobody left to tell.
+            if let (true, Err(failure)) =
+                (unloading, if unloading { finished.and(program.unload(self)) } else { finished })
+            {
+                say(format_args!(
+                    "error: unloading {} from device {}: {failure}",
+                    program.library.path, self.number
+                ));
+            }
+        }
+    }
+
+    /// Gives back everything that it holds. The next use starts it again.
+    ///
+    /// # Safety
+    ///
+    /// No other thread is using the device, and its memory and mappings are not used afterwards.
+    pub(super) unsafe fn reset(&'static self) -> Result<()> {
+        if self.device.ledger().queues().counts().1 != 0 {
+            return Err(outboard_core::Error::InUse.into());
+        }
+        self.drop_programs(|_| true, true);
+        self.stale.store(true, Ordering::Release);
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.executor().shut_down() }?)
+    }
+
+    /// The kernel that the host knows by this address.
+    #[inline]
+    pub(super) fn kernel(&self, host: u64) -> Result<Arc<Kernel>> {
+        if let Some(kernel) = self.kernels.read().get(&host) {
+            return Ok(Arc::clone(kernel));
+        }
+        match library::all()
+            .iter()
+            .find(|library| library.entries.iter().any(|entry| entry.host == host))
+        {
+            Some(library) => fail!(
+                "{}, and device {} is {}",
+                library.describe_images(),
+                self.number,
+                self.device.architecture()
+            ),
+            None => fail!("no library has registered the region at {host:#x}"),
+        }
+    }
+}

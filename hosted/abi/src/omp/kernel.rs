@@ -1,0 +1,169 @@
+//! A region's kernel on one device, and the shape that it is launched in.
+
+use super::ffi::KernelArguments;
+use super::program::Loaded;
+use super::source;
+use crate::boundary::{Failure, Result};
+use core::fmt;
+use outboard::internal::settings;
+use outboard_core::driver::{self, Arguments, Global, Launch};
+use outboard_core::events::Lease;
+use outboard_core::launch::{self, Mode, Traits, Wish};
+use std::ffi::CString;
+use std::sync::OnceLock;
+
+/// The start of a kernel's environment, which the compiler leaves in the image.
+#[derive(Clone, Copy)]
+struct Environment {
+    /// `None` for a bare kernel, which is launched exactly as asked.
+    mode: Option<Mode>,
+    min_threads: u32,
+    max_threads: u32,
+    reduction_bytes: u32,
+    reduction_slots: u32,
+}
+
+impl Environment {
+    const BYTES: usize = 28;
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        // A negative value means that it is unknown.
+        let field =
+            |at: usize| Some(i32::from_le_bytes(*bytes.get(at..)?.first_chunk()?).max(0) as u32);
+        let mode = match bytes.get(2)? {
+            0 => None,
+            1 => Some(Mode::Generic),
+            3 => Some(Mode::TeamLoop),
+            6 => Some(Mode::NoLoop),
+            _ => Some(Mode::ThreadLoop),
+        };
+        let reduction_bytes = field(20)?;
+        let reduction_slots = if reduction_bytes == 0 { 0 } else { field(24)? };
+        Some(Self {
+            mode,
+            min_threads: field(4)?,
+            max_threads: field(8)?,
+            reduction_bytes,
+            reduction_slots,
+        })
+    }
+}
+
+pub(super) struct Kernel {
+    pub(super) program: Loaded,
+    name: CString,
+    from_image: Option<Environment>,
+    /// Found on first launch, so that the driver loads only the kernels that run.
+    found: OnceLock<(driver::Kernel, Option<Environment>)>,
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name.to_string_lossy();
+        match source::region(&name) {
+            Some((function, line)) => write!(f, "kernel {name} (line {line} of {function})"),
+            None => write!(f, "kernel {name}"),
+        }
+    }
+}
+
+impl Kernel {
+    pub(super) const ENVIRONMENT_SUFFIX: &str = "_kernel_environment";
+
+    pub(super) fn new(program: Loaded, name: CString, environment: Option<&[u8]>) -> Self {
+        Self {
+            program,
+            name,
+            from_image: environment.and_then(Environment::decode),
+            found: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    fn found(&self) -> Result<&(driver::Kernel, Option<Environment>)> {
+        match self.found.get() {
+            Some(found) => Ok(found),
+            None => self.find().map(|found| self.found.get_or_init(|| found)),
+        }
+    }
+
+    #[cold]
+    fn find(&self) -> Result<(driver::Kernel, Option<Environment>)> {
+        let (executor, id) = (self.program.target.executor(), self.program.id);
+        let kernel = executor
+            .kernel(id, &self.name)?
+            .ok_or_else(|| Failure::new("the image has no such kernel"))?;
+        if self.from_image.is_some() {
+            return Ok((kernel, self.from_image));
+        }
+        // PTX has no symbol table that we read, but the loaded module has the variable.
+        let name =
+            CString::new([self.name.as_bytes(), Self::ENVIRONMENT_SUFFIX.as_bytes()].concat())
+                .map_err(Failure::new)?;
+        let mut bytes = [0; Environment::BYTES];
+        let Some(global) = executor.global(id, &name)? else { return Ok((kernel, None)) };
+        self.program.read(global, &mut bytes).map(|()| (kernel, Environment::decode(&bytes)))
+    }
+
+    /// The launch for what the construct asks, still without its arguments.
+    #[inline]
+    pub(super) fn shape(&self, asked: &KernelArguments) -> Result<Launch<'static>> {
+        let &(kernel, environment) = self.found()?;
+        let (info, settings) = (self.program.target.device.info(), settings());
+        let given = |count: u32| (count as i32).max(0) as u32;
+        let (mut grid, mut block) =
+            (asked.teams.map(|n| given(n).max(1)), asked.threads.map(|n| given(n).max(1)));
+        let mut shared_bytes = asked.shared_bytes.max(settings.shared_bytes);
+        if info.max_grid == [1; 3] {
+            // The kernel makes its own teams and threads, with the host's OpenMP runtime.
+            (grid, block, shared_bytes) = ([1; 3], [1; 3], 0);
+        } else if let Some((environment, mode)) =
+            environment.and_then(|environment| Some((environment, environment.mode?)))
+        {
+            let limits = [
+                kernel.max_threads,
+                environment.max_threads,
+                settings.teams_thread_limit.unwrap_or(0),
+            ];
+            let max_threads = limits.into_iter().filter(|&limit| limit != 0).min().unwrap_or(1);
+            let traits = Traits {
+                mode,
+                min_threads: environment.min_threads,
+                max_threads,
+                reduction_slots: environment.reduction_slots,
+            };
+            let wish = Wish {
+                teams: given(asked.teams[0]),
+                threads: given(asked.threads[0]),
+                trips: asked.trips,
+            };
+            let (teams, threads) = launch::shape(info, &traits, &wish);
+            let most = settings
+                .num_teams
+                .filter(|_| wish.teams == 0 && mode != Mode::NoLoop)
+                .unwrap_or(teams);
+            (grid, block) = ([teams.min(most), 1, 1], [threads, 1, 1]);
+        }
+        Ok(Launch { kernel, grid, block, shared_bytes, arguments: Arguments::Words(&[]) })
+    }
+
+    /// The kernel's first argument: two counters and the address of a buffer, if teams reduce.
+    ///
+    /// The last team sets the counters back to zero, so they stay with the queue and are written once.
+    #[inline]
+    pub(super) fn launch_environment(&self, lease: &mut Lease) -> Result<u64> {
+        const HEADER: u64 = 256;
+        let Some(environment) =
+            self.found()?.1.filter(|environment| environment.reduction_slots != 0)
+        else {
+            return Ok(u64::MAX);
+        };
+        let size = HEADER
+            + u64::from(environment.reduction_bytes) * u64::from(environment.reduction_slots);
+        let (address, is_new) = self.program.target.executor().scratch(lease, size)?;
+        if is_new {
+            self.program.write(Global { address, len: HEADER }, &[0, address + HEADER])?;
+        }
+        Ok(address)
+    }
+}

@@ -1,0 +1,145 @@
+//! The host OpenMP runtime's functions, found at run time so that we link to no version of it.
+
+use core::ffi::{CStr, c_int, c_void};
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+/// Looks a function up once it is found. No lock is held, because `dlsym` takes the loader's.
+fn find(cache: &AtomicPtr<c_void>, name: &CStr) -> *mut c_void {
+    if cache.load(Relaxed).is_null() {
+        // SAFETY: plain look-ups. The second finds a libomp that was not loaded globally.
+        let found = unsafe {
+            match libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) {
+                found if !found.is_null() => found,
+                _ => {
+                    match libc::dlopen(c"libomp.so.5".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
+                    {
+                        library if library.is_null() => null_mut(),
+                        library => libc::dlsym(library, name.as_ptr()),
+                    }
+                }
+            }
+        };
+        cache.store(found, Relaxed);
+    }
+    cache.load(Relaxed)
+}
+
+/// Each function returns `None` if there is no libomp.
+macro_rules! imports {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returned:ty;)*) => {$(
+        #[inline]
+        pub(super) unsafe fn $name($($argument: $type),*) -> Option<$returned> {
+            static CACHE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+            let name = const { CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) };
+            // SAFETY: the signature is libomp's, and the caller keeps its rules.
+            unsafe {
+                let function: Option<unsafe extern "C" fn($($type),*) -> $returned> = core::mem::transmute(find(&CACHE, name.ok()?));
+                Some(function?($($argument),*))
+            }
+        }
+    )*};
+}
+
+/// One dependence of a task.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct Dependence {
+    pub(super) address: usize,
+    len: usize,
+    flags: u8,
+}
+
+/// The part of a task that compiled code sees.
+#[repr(C)]
+pub(super) struct Task {
+    pub(super) shared: *mut c_void,
+    rest: [usize; 4],
+}
+
+type TaskBody = unsafe extern "C" fn(c_int, *mut Task) -> c_int;
+
+imports! {
+    fn omp_get_default_device() -> c_int;
+    fn omp_in_parallel() -> c_int;
+    fn __kmpc_global_thread_num(location: *const c_void) -> c_int;
+    fn __kmpc_omp_has_task_team(thread: c_int) -> bool;
+    fn __kmpc_omp_get_target_async_handle_ptr(thread: c_int) -> *mut *mut c_void;
+    fn __kmpc_omp_target_task_alloc(location: *const c_void, thread: c_int, flags: c_int, size: usize, shared_size: usize, body: TaskBody, device: i64) -> *mut Task;
+    fn __kmpc_omp_task_with_deps(location: *const c_void, thread: c_int, task: *mut Task, count: c_int, list: *mut Dependence, more: c_int, more_list: *mut Dependence) -> c_int;
+    fn __kmpc_omp_taskwait(location: *const c_void, thread: c_int) -> c_int;
+}
+
+pub(super) fn default_device() -> i64 {
+    // SAFETY: it has no preconditions.
+    unsafe { omp_get_default_device() }.unwrap_or(0).into()
+}
+
+pub(super) fn in_parallel() -> bool {
+    // SAFETY: it has no preconditions.
+    unsafe { omp_in_parallel() }.is_some_and(|inside| inside != 0)
+}
+
+/// libomp's number for this thread.
+pub(super) fn thread() -> Option<c_int> {
+    // SAFETY: the location may be null.
+    unsafe { __kmpc_global_thread_num(core::ptr::null()) }
+}
+
+/// Waits for the current task's children.
+pub(super) fn wait_for_tasks() {
+    // SAFETY: the location may be null, and the number is this thread's.
+    thread().and_then(|thread| unsafe { __kmpc_omp_taskwait(core::ptr::null(), thread) });
+}
+
+/// Runs `work` as a deferred task, ordered by the depend objects.
+///
+/// # Safety
+///
+/// Each of `objects` is an initialised `omp_depend_t`.
+pub(super) unsafe fn spawn(objects: &[*const Dependence], work: impl FnOnce() + Send + 'static) {
+    type Work = Box<dyn FnOnce() + Send>;
+    unsafe extern "C" fn run(_thread: c_int, task: *mut Task) -> c_int {
+        // SAFETY: `spawn` left a `Work` there, and a task runs once.
+        crate::boundary::guard("a task", unsafe { (*task).shared.cast::<Work>().read() });
+        0
+    }
+    // SAFETY: a depend object points behind a record that holds its count, and libomp gives the
+    // task as much shared room as is asked for.
+    unsafe {
+        let listed = |&object: &*const Dependence| {
+            crate::boundary::array(
+                object,
+                object.wrapping_sub(1).as_ref().map_or(0, |count| count.address),
+            )
+        };
+        let mut list: Vec<Dependence> =
+            objects.iter().filter(|object| !object.is_null()).flat_map(listed).copied().collect();
+        let nowhere = core::ptr::null();
+        let allocate = |thread| {
+            Some((
+                thread,
+                __kmpc_omp_target_task_alloc(
+                    nowhere,
+                    thread,
+                    0,
+                    size_of::<Task>(),
+                    size_of::<Work>(),
+                    run,
+                    -1,
+                )?,
+            ))
+        };
+        let Some((thread, task)) = thread().and_then(allocate) else { return work() };
+        (*task).shared.cast::<Work>().write(Box::new(work));
+        __kmpc_omp_task_with_deps(
+            nowhere,
+            thread,
+            task,
+            list.len() as c_int,
+            list.as_mut_ptr(),
+            0,
+            null_mut(),
+        );
+    }
+}

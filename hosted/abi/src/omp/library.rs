@@ -1,0 +1,181 @@
+//! The executables and shared libraries that have registered images. Registering calls no driver.
+
+use super::devices;
+use super::ffi::{self, Descriptor, LongEntry, ShortEntry, entry};
+use crate::boundary::{array, guard};
+use core::ffi::{CStr, c_void};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use outboard::internal::{Device, Image, ImageError, check_fork};
+use parking_lot::Mutex;
+use std::ffi::CString;
+use std::sync::Arc;
+
+/// A kernel if its size is 0, else a variable.
+pub(super) struct Entry {
+    pub(super) host: u64,
+    pub(super) name: CString,
+    pub(super) size: u64,
+    pub(super) flags: u32,
+}
+
+pub(super) struct Library {
+    descriptor: usize,
+    /// The file that it was loaded from.
+    pub(super) path: String,
+    is_main: bool,
+    /// They lie in the library's own memory: read them only while it is registered.
+    pub(super) images: Vec<Result<Image<'static>, ImageError>>,
+    pub(super) entries: Vec<Entry>,
+}
+
+static LIBRARIES: Mutex<Vec<Arc<Library>>> = Mutex::new(Vec::new());
+static REQUIREMENTS: AtomicU64 = AtomicU64::new(0);
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+/// The registered libraries, oldest first.
+pub(super) fn all() -> Vec<Arc<Library>> {
+    LIBRARIES.lock().clone()
+}
+
+/// Whether any library has this `requires` clause.
+pub(super) fn requires(clause: u64) -> bool {
+    REQUIREMENTS.load(Relaxed) & clause != 0
+}
+
+impl Library {
+    unsafe fn read(descriptor: &Descriptor) -> Self {
+        let place = |address: *const c_void| {
+            // SAFETY: `dladdr` only looks the address up, and fills in the structure.
+            unsafe {
+                let mut info: libc::Dl_info = core::mem::zeroed();
+                (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null())
+                    .then(|| (info.dli_fbase, CStr::from_ptr(info.dli_fname)))
+            }
+        };
+        let own = place(core::ptr::from_ref(descriptor).cast());
+        // SAFETY: the caller gives a descriptor as clang lays it out.
+        unsafe {
+            let main = place(crate::boundary::pointer(libc::getauxval(libc::AT_PHDR)));
+            let images = array(descriptor.images, descriptor.image_count.max(0) as usize);
+            Self {
+                descriptor: core::ptr::from_ref(descriptor).addr(),
+                path: own.map_or_else(
+                    || "the program".to_owned(),
+                    |(_, path)| path.to_string_lossy().into_owned(),
+                ),
+                is_main: own.is_some() && own == main,
+                images: images
+                    .iter()
+                    .map(|image| {
+                        Image::read(array(
+                            image.start,
+                            image.end.addr().saturating_sub(image.start.addr()),
+                        ))
+                    })
+                    .collect(),
+                entries: read_entries(descriptor.entries),
+            }
+        }
+    }
+
+    /// The image that suits the device best.
+    pub(super) fn image_for(&self, device: &Device) -> Option<&Image<'static>> {
+        let fitting =
+            self.images.iter().flatten().filter_map(|image| Some((image.fit(device)?, image)));
+        fitting.max_by_key(|(fit, _)| *fit).map(|(_, image)| image)
+    }
+
+    /// What its images are, for a message on why none will do.
+    pub(super) fn describe_images(&self) -> String {
+        let describe = |image: &Result<Image<'_>, ImageError>| match image {
+            Ok(image) => format!("an image for {}", image.architecture),
+            Err(error) => format!("a bad image ({error})"),
+        };
+        match self.images.iter().map(describe).collect::<Vec<_>>().join(" and ") {
+            none if none.is_empty() => format!("{} has no image", self.path),
+            images => format!("{} has {images}", self.path),
+        }
+    }
+}
+
+unsafe fn read_entries([start, end]: [*const u8; 2]) -> Vec<Entry> {
+    let bytes = end.addr().saturating_sub(start.addr());
+    // SAFETY: the caller gives a table of one of the two forms, whose names are C strings.
+    unsafe {
+        let decode = |host, name: *const core::ffi::c_char, size, flags, data| {
+            if flags == entry::REQUIRES {
+                REQUIREMENTS.fetch_or(data, Relaxed);
+            }
+            (flags != entry::REQUIRES && host != 0 && !name.is_null()).then(|| Entry {
+                host,
+                name: CStr::from_ptr(name).to_owned(),
+                size,
+                flags,
+            })
+        };
+        // A long entry starts with a zero. So does a short one for a requirement, but its name follows.
+        let head = array(start.cast::<u64>(), (bytes / 8).min(2));
+        if matches!(head, &[0, second] if second as u16 == 1 && (second >> 16) as u16 <= 16 && second >> 32 <= 0xff)
+            && bytes % size_of::<LongEntry>() == 0
+        {
+            let entries = array(start.cast::<LongEntry>(), bytes / size_of::<LongEntry>()).iter();
+            let ours = entries.filter(|entry| entry.language == ffi::LANGUAGE_OPENMP);
+            return ours
+                .filter_map(|e| decode(e.address, e.name, e.size, e.flags, e.data))
+                .collect();
+        }
+        let entries = array(start.cast::<ShortEntry>(), bytes / size_of::<ShortEntry>()).iter();
+        entries.filter_map(|e| decode(e.address, e.name, e.size, e.flags, e.data.into())).collect()
+    }
+}
+
+/// Call after loading a library on a device. The handler then runs before that library's own, and
+/// tells an exit from a `dlclose`.
+pub(super) fn watch_for_exit() {
+    extern "C" fn exiting() {
+        EXITING.store(true, Relaxed);
+    }
+    // SAFETY: the handler only stores a flag.
+    unsafe { libc::atexit(exiting) };
+}
+
+// Runs after the destructors of everything that is linked to us, any of which may hold a region.
+#[used]
+#[unsafe(link_section = ".fini_array.00200")]
+static AT_END: extern "C" fn() = {
+    extern "C" fn finish() {
+        if check_fork().is_ok() {
+            guard("exit", devices::finish);
+        }
+    }
+    finish
+};
+
+export! {
+    fn __tgt_register_lib(descriptor: *const Descriptor) {
+        // SAFETY: clang passes its descriptor, which lives until it is unregistered.
+        let Some(library) = (unsafe { descriptor.as_ref().map(|descriptor| Library::read(descriptor)) }) else { return };
+        forget(library.descriptor, |_| true);
+        LIBRARIES.lock().push(Arc::new(library));
+        devices::libraries_changed();
+    }
+
+    fn __tgt_unregister_lib(descriptor: *const Descriptor) {
+        // At exit it stays, for the destructors that are still to come.
+        forget(descriptor.addr(), |library| !library.is_main && !EXITING.load(Relaxed));
+    }
+
+    fn __tgt_register_requires(clauses: i64) {
+        REQUIREMENTS.fetch_or(clauses as u64, Relaxed);
+    }
+}
+
+fn forget(descriptor: usize, may_go: impl Fn(&Library) -> bool) {
+    let gone = LIBRARIES
+        .lock()
+        .extract_if(.., |library| library.descriptor == descriptor && may_go(library))
+        .next();
+    if let Some(library) = gone.filter(|_| check_fork().is_ok()) {
+        devices::unload(&library);
+    }
+}

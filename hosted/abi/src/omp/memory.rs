@@ -1,0 +1,110 @@
+//! The routines that allocate, pin and associate memory.
+
+use super::devices;
+use crate::boundary::{Result, address, or_report, pointer};
+use core::ffi::{c_int, c_void};
+use core::ptr::null_mut;
+use outboard_core::executor::Shell;
+use outboard_core::heap::{Pool, Request};
+use outboard_core::mapping::Origin;
+use outboard_core::{Error, Span};
+
+pub(super) const FAILED: c_int = -1;
+
+pub(super) fn span(start: *const c_void, len: usize) -> Result<Span> {
+    Ok(Span::new(address(start), len as u64).ok_or(Error::BadSize(len as u64))?)
+}
+
+#[inline]
+fn allocate(routine: &str, pool: Pool, size: usize, device: c_int) -> *mut c_void {
+    or_report(routine, null_mut(), || match devices::by_number(device.into())? {
+        _ if size == 0 => Ok(null_mut()),
+        Some(target) => {
+            Ok(pointer(target.executor().allocate(&Request::new(pool, size as u64))?.address()))
+        }
+        // SAFETY: `malloc` has no preconditions.
+        None => Ok(unsafe { libc::malloc(size) }),
+    })
+}
+
+#[inline]
+unsafe fn free(routine: &str, pool: Pool, memory: *mut c_void, device: c_int) {
+    if memory.is_null() {
+        return;
+    }
+    // SAFETY: the program says that it has finished with the memory, which for the host is from `malloc`.
+    or_report(routine, (), || unsafe {
+        match devices::by_number(device.into())? {
+            Some(target) => target.executor().free(address(memory), pool.kind())?,
+            None => libc::free(memory),
+        }
+        Ok(())
+    });
+}
+
+macro_rules! allocators {
+    ($($allocate:ident, $free:ident: $pool:ident,)*) => {
+        export! {$(
+            fn $allocate(size: usize, device: c_int) -> *mut c_void {
+                allocate(stringify!($allocate), Pool::$pool, size, device)
+            }
+
+            fn $free(memory: *mut c_void, device: c_int) {
+                // SAFETY: the program's promise.
+                unsafe { free(stringify!($free), Pool::$pool, memory, device) }
+            }
+        )*}
+    };
+}
+
+allocators! {
+    omp_target_alloc, omp_target_free: Device,
+    llvm_omp_target_alloc_device, llvm_omp_target_free_device: Device,
+    llvm_omp_target_alloc_host, llvm_omp_target_free_host: Host,
+    llvm_omp_target_alloc_shared, llvm_omp_target_free_shared: Shared,
+}
+
+export! {
+    /// Only a GPU's own runtime has such memory to give.
+    fn llvm_omp_target_dynamic_shared_alloc() -> *mut c_void {
+        null_mut()
+    }
+
+    fn llvm_omp_target_lock_mem(host: *mut c_void, len: usize, device: c_int) -> *mut c_void {
+        or_report("llvm_omp_target_lock_mem", null_mut(), || match devices::by_number(device.into())? {
+            _ if len == 0 || host.is_null() => Ok(null_mut()),
+            // SAFETY: the program keeps the memory until it unlocks it.
+            Some(target) => Ok(pointer(unsafe { target.executor().pin(span(host, len)?) }?)),
+            None => Ok(host),
+        })
+    }
+
+    fn llvm_omp_target_unlock_mem(host: *mut c_void, device: c_int) {
+        or_report("llvm_omp_target_unlock_mem", (), || match devices::by_number(device.into())? {
+            // SAFETY: the program says that it has finished with the lock.
+            Some(target) if !host.is_null() => Ok(unsafe { target.executor().unpin(address(host)) }?),
+            _ => Ok(()),
+        });
+    }
+
+    fn omp_target_associate_ptr(host: *const c_void, memory: *const c_void, len: usize, offset: usize, device: c_int) -> c_int {
+        or_report("omp_target_associate_ptr", FAILED, || {
+            let Some(target) = devices::loaded(device.into())? else { fail!("nothing can be associated on the host") };
+            if host.is_null() || memory.is_null() {
+                fail!("a pointer is null");
+            }
+            let (host, start) = (span(host, len)?, span(memory, offset)?.end());
+            target.executor().check_range(start, host.len())?;
+            target.device.ledger().table.associate(host, start, Origin::Association, 0)?;
+            Ok(0)
+        })
+    }
+
+    fn omp_target_disassociate_ptr(host: *const c_void, device: c_int) -> c_int {
+        or_report("omp_target_disassociate_ptr", FAILED, || {
+            let Some(target) = devices::loaded(device.into())? else { fail!("nothing is associated on the host") };
+            target.device.ledger().table.dissociate(address(host), Origin::Association)?;
+            Ok(0)
+        })
+    }
+}

@@ -1,0 +1,304 @@
+//! One library's image on one device: its globals, environment, constructors and kernels.
+
+use super::devices::{self, Target};
+use super::ffi::entry;
+use super::kernel::Kernel;
+use super::library::{Entry, Library};
+use crate::boundary::{Failure, Result, address};
+use core::ffi::CStr;
+use outboard::internal::{Image, settings};
+use outboard_core::Span;
+use outboard_core::driver::{Arguments, Direction, Global, Launch};
+use outboard_core::executor::Shell;
+use outboard_core::heap::{Allocation, Pool, Request};
+use outboard_core::lifecycle::ProgramId;
+use outboard_core::mapping::Origin;
+use rustc_hash::FxHashMap;
+use std::ffi::CString;
+use std::sync::Arc;
+
+/// What LLVM's device runtime reads from `__omp_rtl_device_environment`.
+#[repr(C)]
+struct DeviceEnvironment {
+    debug: u32,
+    devices: u32,
+    number: u32,
+    shared_bytes: u32,
+    ticks_per_second: u64,
+    indirect_table: u64,
+    indirect_count: u64,
+    resident_warps: u64,
+}
+
+/// NVIDIA images list their constructors, or destructors, as variables for the host to gather, and
+/// have one kernel that calls the list.
+struct Structors {
+    kernel: &'static CStr,
+    prefix: &'static str,
+    bounds: [&'static CStr; 2],
+}
+
+const CONSTRUCTORS: Structors = Structors {
+    kernel: c"nvptx$device$init",
+    prefix: "__init_array_object_",
+    bounds: [c"__init_array_start", c"__init_array_end"],
+};
+const DESTRUCTORS: Structors = Structors {
+    kernel: c"nvptx$device$fini",
+    prefix: "__fini_array_object_",
+    bounds: [c"__fini_array_start", c"__fini_array_end"],
+};
+
+impl Structors {
+    /// Their variables, by the priority that ends each name.
+    fn listed_in(&self, symbols: &[&str]) -> Vec<CString> {
+        let mut names: Vec<&str> =
+            symbols.iter().copied().filter(|name| name.starts_with(self.prefix)).collect();
+        names.sort_by_key(|name| {
+            name.rsplit('_').next().and_then(|priority| priority.parse::<u32>().ok())
+        });
+        names.into_iter().filter_map(|name| CString::new(name).ok()).collect()
+    }
+}
+
+pub(super) struct Program {
+    pub(super) library: Arc<Library>,
+    /// `None` if the library has no image for the device.
+    id: Option<ProgramId>,
+    /// The host addresses that it mapped.
+    globals: Vec<u64>,
+    tables: Vec<Allocation>,
+    destructors: Vec<CString>,
+}
+
+/// A loaded program, for reading and writing its variables.
+#[derive(Clone, Copy)]
+pub(super) struct Loaded {
+    pub(super) target: &'static Target,
+    pub(super) id: ProgramId,
+}
+
+impl Loaded {
+    pub(super) fn global(self, name: &CStr) -> Result<Global> {
+        self.target
+            .executor()
+            .global(self.id, name)?
+            .ok_or_else(|| Failure::new(format_args!("the image has no variable {name:?}")))
+    }
+
+    /// Copies the start of a variable to the host.
+    pub(super) fn read(self, global: Global, bytes: &mut [u8]) -> Result<()> {
+        let len = global.len.min(bytes.len() as u64);
+        // SAFETY: both sides have that many bytes.
+        Ok(unsafe {
+            self.target.executor().copy(
+                Direction::ToHost,
+                address(bytes.as_mut_ptr()),
+                global.address,
+                len,
+            )
+        }?)
+    }
+
+    fn read_word(self, name: &CStr) -> Result<u64> {
+        let mut word = [0; 8];
+        self.read(self.global(name)?, &mut word).map(|()| u64::from_ne_bytes(word))
+    }
+
+    /// Copies as much of `value` as fits to a variable.
+    pub(super) fn write<T: ?Sized>(self, global: Global, value: &T) -> Result<()> {
+        let (from, len) = (
+            address(core::ptr::from_ref(value).cast::<u8>()),
+            global.len.min(size_of_val(value) as u64),
+        );
+        // SAFETY: both sides have that many bytes.
+        Ok(unsafe { self.target.executor().copy(Direction::ToDevice, global.address, from, len) }?)
+    }
+
+    fn upload(self, words: &[u64], tables: &mut Vec<Allocation>) -> Result<u64> {
+        let len = size_of_val(words) as u64;
+        let table =
+            self.target.executor().allocate(&Request::new(Pool::Device, len).for_runtime())?;
+        tables.push(table);
+        self.write(Global { address: table.address(), len }, words).map(|()| table.address())
+    }
+
+    fn run(self, structors: &Structors, names: &[CString]) -> Result<()> {
+        let executor = self.target.executor();
+        if names.is_empty() {
+            return Ok(());
+        }
+        let Some(kernel) = executor.kernel(self.id, structors.kernel)? else { return Ok(()) };
+        let functions =
+            names.iter().map(|name| self.read_word(name)).collect::<Result<Vec<_>>>()?;
+        let mut tables = Vec::new();
+        let ran = self.upload(&functions, &mut tables).and_then(|start| {
+            self.write(self.global(structors.bounds[0])?, &start)?;
+            self.write(
+                self.global(structors.bounds[1])?,
+                &(start + size_of_val(&*functions) as u64),
+            )?;
+            let launch = Launch {
+                kernel,
+                grid: [1; 3],
+                block: [1; 3],
+                shared_bytes: 0,
+                arguments: Arguments::Words(&[]),
+            };
+            // SAFETY: the compiler made the kernel to be run so.
+            Ok(executor.with_queue(|lease| unsafe { executor.launch(lease, &launch) })?)
+        });
+        ran.and(self.free(&tables))
+    }
+
+    fn free(self, tables: &[Allocation]) -> Result<()> {
+        // SAFETY: only the program's kernels use its tables, and none is running.
+        tables
+            .iter()
+            .try_for_each(|&table| Ok(unsafe { self.target.executor().free_allocation(table) }?))
+    }
+}
+
+impl Program {
+    pub(super) fn absent(library: Arc<Library>) -> Self {
+        Self { library, id: None, globals: Vec::new(), tables: Vec::new(), destructors: Vec::new() }
+    }
+
+    /// Its kernels become visible last, and nothing is left of it after a failure.
+    pub(super) fn load(target: &'static Target, library: Arc<Library>) -> Result<Self> {
+        let mut program = Self::absent(Arc::clone(&library));
+        let Some(image) = library.image_for(target.device) else { return Ok(program) };
+        let mut log = String::new();
+        // SAFETY: the image is a part of the program that is running.
+        let id = unsafe { target.executor().load(image.bytes, &mut log) };
+        let id = id.map_err(|error| {
+            Failure::new(format_args!(
+                "{error}{}{}",
+                if log.is_empty() { "" } else { ": " },
+                log.trim()
+            ))
+        })?;
+        program.id = Some(id);
+        match program.prepare(Loaded { target, id }, image) {
+            Ok(()) => Ok(program),
+            Err(failure) => Err(program.unload(target).map_or(failure.clone(), |()| failure)),
+        }
+    }
+
+    fn prepare(&mut self, loaded: Loaded, image: &Image<'_>) -> Result<()> {
+        let library = Arc::clone(&self.library);
+        let (kernels, variables): (Vec<&Entry>, Vec<_>) =
+            library.entries.iter().partition(|entry| entry.size == 0);
+        let mut indirect = Vec::new();
+        for variable in variables {
+            self.map_variable(loaded, variable, &mut indirect)?;
+        }
+        self.describe_device(loaded, indirect)?;
+        let symbols = image.symbols();
+        loaded.run(&CONSTRUCTORS, &CONSTRUCTORS.listed_in(&symbols))?;
+        self.destructors = DESTRUCTORS.listed_in(&symbols);
+
+        let environments: FxHashMap<_, _> =
+            image.variables(Kernel::ENVIRONMENT_SUFFIX).into_iter().collect();
+        let mut known = loaded.target.kernels.write();
+        for entry in kernels {
+            let environment =
+                entry.name.to_str().ok().and_then(|name| environments.get(name).copied());
+            known
+                .entry(entry.host)
+                .or_insert_with(|| Arc::new(Kernel::new(loaded, entry.name.clone(), environment)));
+        }
+        Ok(())
+    }
+
+    /// Maps a variable, or adds to `indirect` the host and device addresses of functions.
+    fn map_variable(
+        &mut self,
+        loaded: Loaded,
+        variable: &Entry,
+        indirect: &mut Vec<[u64; 2]>,
+    ) -> Result<()> {
+        let Loaded { target, id } = loaded;
+        if variable.flags & (entry::INDIRECT | entry::VTABLE) != 0 {
+            let device = loaded.read_word(&variable.name)?;
+            indirect.extend(
+                (0..variable.size).step_by(8).map(|slot| [variable.host + slot, device + slot]),
+            );
+            return Ok(());
+        }
+        // The device's linker drops a variable that is hidden and that no kernel uses.
+        let Some(global) = target.executor().global(id, &variable.name)? else { return Ok(()) };
+        if global.len != variable.size {
+            fail!(
+                "{:?} has {} bytes on the host and {} on the device",
+                variable.name,
+                variable.size,
+                global.len
+            );
+        }
+        let host = Span::new(variable.host, variable.size)
+            .ok_or(outboard_core::Error::BadSize(variable.size))?;
+        let mut ledger = target.device.ledger();
+        // An inline variable is listed by each library that has it, and the first one's copy serves.
+        if ledger.table.associate(host, global.address, Origin::Global, 0).is_ok() {
+            self.globals.push(variable.host);
+        }
+        let unified = ledger.table.uses_host_memory();
+        drop(ledger);
+        if unified {
+            // Kernels then reach the host's variable through a pointer, which is what was listed.
+            // SAFETY: both sides are that variable.
+            unsafe {
+                target.executor().copy(
+                    Direction::ToDevice,
+                    global.address,
+                    variable.host,
+                    variable.size,
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    fn describe_device(&mut self, loaded: Loaded, mut indirect: Vec<[u64; 2]>) -> Result<()> {
+        let Loaded { target, id } = loaded;
+        let Some(global) = target.executor().global(id, c"__omp_rtl_device_environment")? else {
+            return Ok(());
+        };
+        indirect.sort_unstable();
+        let info = target.device.info();
+        let environment = DeviceEnvironment {
+            debug: settings().device_debug,
+            devices: devices::known().len() as u32,
+            number: target.number as u32,
+            shared_bytes: settings().shared_bytes,
+            ticks_per_second: 1_000_000_000,
+            indirect_table: if indirect.is_empty() {
+                0
+            } else {
+                loaded.upload(indirect.as_flattened(), &mut self.tables)?
+            },
+            indirect_count: indirect.len() as u64,
+            resident_warps: u64::from(
+                info.compute_units * (info.threads_per_unit / info.warp_size.max(1)),
+            ),
+        };
+        loaded.write(global, &environment)
+    }
+
+    /// The last work on the device: its destructors.
+    pub(super) fn finish(&self, target: &'static Target) -> Result<()> {
+        self.id.map_or(Ok(()), |id| Loaded { target, id }.run(&DESTRUCTORS, &self.destructors))
+    }
+
+    pub(super) fn unload(&self, target: &'static Target) -> Result<()> {
+        let Some(id) = self.id else { return Ok(()) };
+        target.kernels.write().retain(|_, kernel| kernel.program.id != id);
+        for &global in &self.globals {
+            target.device.ledger().table.dissociate(global, Origin::Global)?;
+        }
+        let freed = Loaded { target, id }.free(&self.tables);
+        // SAFETY: its kernels and globals can no longer be found, and its library is going.
+        freed.and(unsafe { target.executor().unload(id) }.map_err(Failure::from))
+    }
+}

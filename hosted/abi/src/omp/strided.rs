@@ -1,0 +1,99 @@
+//! Decodes the sections of a strided `target update`.
+
+use super::arguments::Argument;
+use super::devices::Target;
+use super::ffi::Dimension;
+use crate::boundary::{Result, array, pointer};
+use outboard::internal::Plan;
+use outboard_core::Error;
+use outboard_core::executor::Shell;
+use outboard_core::transfer::Strided;
+
+/// The byte offset of the first element, and the shape. `room` is the mapped bytes from the array's start.
+///
+/// The compiler gives a dimension's first index in elements, and its stride in bytes with the step
+/// multiplied in. The size of one element is known for the innermost dimension. For an outer one it
+/// is the largest divisor of the stride that holds the inner section and keeps the whole in `room`.
+fn decode(dimensions: &[Dimension], room: Option<u64>) -> outboard_core::Result<(u64, Strided)> {
+    let overflow = Error::BadShape("its size overflows");
+    let Some((element, dimensions)) = dimensions.split_last() else {
+        return Ok((0, Strided::row(0)));
+    };
+    let mut shape = Strided::row(element.count.checked_mul(element.stride).ok_or(overflow)?);
+    for dimension in dimensions.iter().rev() {
+        shape.repeat(dimension.count, dimension.stride, dimension.stride)?;
+    }
+    let (mut start, mut inner_extent, mut inner_unit) = (0u64, element.stride, element.stride);
+    for (depth, &Dimension { first, count, stride }) in
+        dimensions.iter().rev().enumerate().filter(|_| !shape.is_empty())
+    {
+        let offset = |unit: u64| start.checked_add(first.checked_mul(unit)?);
+        let fits = |unit| {
+            offset(unit)
+                .and_then(|start| start.checked_add(shape.extents().0))
+                .is_some_and(|end| room.is_none_or(|room| end <= room))
+        };
+        let steps = 1..=stride / (start + inner_extent).max(1);
+        let mut units = steps
+            .filter(|step| stride % step == 0)
+            .map(|step| stride / step)
+            .filter(|unit| unit % inner_unit.max(1) == 0);
+        let unit = if depth == 0 {
+            element.stride
+        } else {
+            units.find(|&unit| first == 0 || fits(unit)).unwrap_or(stride)
+        };
+        start = offset(unit)
+            .filter(|start| start.checked_add(shape.extents().0).is_some())
+            .ok_or(overflow)?;
+        inner_extent += (count - 1) * stride;
+        // With no offset the step was not worked out, so all that is known is the element.
+        inner_unit = if first == 0 { inner_unit } else { unit };
+    }
+    Ok((start, shape))
+}
+
+/// # Safety
+///
+/// The argument is a strided one as clang makes it.
+pub(super) unsafe fn update(target: &Target, plan: &mut Plan, argument: &Argument) -> Result<()> {
+    // SAFETY: the caller's promise. The list ends with the element, whose stride is the least.
+    let dimensions =
+        unsafe { array(pointer::<Dimension>(argument.begin), argument.size.max(0) as usize) };
+    let mapping = target
+        .device
+        .ledger()
+        .table
+        .mapping_from(argument.base)
+        .filter(|mapping| mapping.host.holds(argument.base));
+    let (start, shape) =
+        decode(dimensions, mapping.map(|mapping| mapping.host.end() - argument.base))?;
+    let host = argument.base.checked_add(start).ok_or(Error::BadSize(start))?;
+    // SAFETY: the section names the program's own memory.
+    Ok(unsafe {
+        target.executor().update_strided(plan, host, &shape, argument.flags(), argument.name)
+    }?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn start(sections: &[(u64, u64, u64)], room: u64) -> u64 {
+        let dimensions = sections
+            .iter()
+            .chain(&[(0, 1, 4)])
+            .map(|&(first, count, stride)| Dimension { first, count, stride });
+        decode(&dimensions.collect::<Vec<_>>(), Some(room)).unwrap().0
+    }
+
+    #[test]
+    fn the_first_index_counts_elements_and_not_strides() {
+        // int line[100]: [5:11:7]
+        assert_eq!(start(&[(5, 11, 28)], 400), 20);
+        // int plane[7][8]: [2:4][1:5], then [1:3:2][0:8], then [3:2:3][2:2:4]
+        assert_eq!(start(&[(2, 4, 32), (1, 5, 4)], 224), 68);
+        assert_eq!(start(&[(1, 3, 64), (0, 8, 4)], 192), 32);
+        assert_eq!(start(&[(3, 2, 96), (2, 2, 16)], 224), 104);
+    }
+}

@@ -1,0 +1,70 @@
+//! The `outboard` command.
+
+mod demo;
+mod info;
+mod library;
+mod run;
+
+use clap::{Parser, Subcommand};
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+/// A GPU offload runtime for unchanged OpenMP programs.
+#[derive(Parser)]
+#[command(name = "outboard", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program on Outboard in place of libomptarget
+    Run {
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+        command: Vec<OsString>,
+    },
+    /// Print a folder that puts programs on Outboard when it is first in LD_LIBRARY_PATH
+    LibDir,
+    /// List the devices, and say why a driver found none
+    Info {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run a heat stencil on the best device, and check it against the host
+    Demo,
+}
+
+fn main() -> ExitCode {
+    let output = match Cli::parse().command {
+        Command::Run { command } => return run::run(&command),
+        Command::LibDir => library::link_folder().map(|folder| format!("{}\n", folder.display())),
+        Command::Info { json } => Ok(if json { info::json() } else { info::text() }),
+        Command::Demo => demo::run(),
+    };
+    let printed = output.and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    });
+    printed.map_or_else(|error| complain(&error, 1), |()| ExitCode::SUCCESS)
+}
+
+fn complain(error: &anyhow::Error, status: u8) -> ExitCode {
+    outboard::internal::say(format_args!("error: {error:#}"));
+    ExitCode::from(status)
+}
+
+/// A byte count in the unit that suits it.
+fn size(bytes: u64) -> String {
+    match bytes.checked_ilog2().unwrap_or(0) / 10 {
+        0 => format!("{bytes} B"),
+        power => format!(
+            "{:.1} {}iB",
+            bytes as f64 / (1u64 << (10 * power)) as f64,
+            &"KMGTPE"[power as usize - 1..][..1]
+        ),
+    }
+}

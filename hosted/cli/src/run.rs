@@ -1,0 +1,78 @@
+//! `outboard run`: becomes the program, so that its streams, signals and exit status are its own.
+
+use crate::library::{LIBRARY, link_folder};
+use anyhow::{Result, anyhow, bail};
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+// As `env` and the shells have them.
+const OUR_FAILURE: u8 = 125;
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+pub(crate) fn run(command: &[OsString]) -> ExitCode {
+    let error = match prepare(command) {
+        Ok(mut prepared) => prepared.exec(),
+        Err(error) => return crate::complain(&error, OUR_FAILURE),
+    };
+    let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
+    crate::complain(&anyhow!("cannot run {}: {error}", command[0].display()), status)
+}
+
+fn prepare(command: &[OsString]) -> Result<Command> {
+    if locate(&command[0]).is_some_and(|program| gains_privileges(&program)) {
+        bail!(
+            "{} is set-user-ID or set-group-ID, so the loader would ignore Outboard and use the stock runtime",
+            command[0].display()
+        );
+    }
+    let folder = link_folder()?;
+    let has = |separators: &[u8]| {
+        folder.as_os_str().as_bytes().iter().any(|byte| separators.contains(byte))
+    };
+    if has(b":;$") {
+        bail!("the loader cannot search {}, because of a `:`, `;` or `$` in it", folder.display());
+    }
+    // The search path serves programs on machines with no stock runtime. An RPATH is searched before
+    // it, so the library is preloaded too: its symbols then win even if the stock one is loaded.
+    let preload = if has(b" ") { PathBuf::from(LIBRARY) } else { folder.join(LIBRARY) };
+    let mut prepared = Command::new(&command[0]);
+    prepared.args(&command[1..]);
+    prepared
+        .env("LD_LIBRARY_PATH", joined([Some(folder.into()), std::env::var_os("LD_LIBRARY_PATH")]));
+    // Last, because sanitizers and tools that wrap the runtime must come first.
+    prepared.env("LD_PRELOAD", joined([std::env::var_os("LD_PRELOAD"), Some(preload.into())]));
+    Ok(prepared)
+}
+
+fn joined(parts: [Option<OsString>; 2]) -> OsString {
+    parts
+        .into_iter()
+        .flatten()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(OsStr::new(":"))
+}
+
+fn locate(program: &OsStr) -> Option<PathBuf> {
+    if program.as_bytes().contains(&b'/') {
+        return Some(program.into());
+    }
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
+fn gains_privileges(program: &Path) -> bool {
+    // SAFETY: these have no preconditions.
+    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
+    program.metadata().is_ok_and(|file| {
+        file.mode() & libc::S_ISUID != 0 && file.uid() != user
+            || file.mode() & libc::S_ISGID != 0 && file.gid() != group
+    })
+}
