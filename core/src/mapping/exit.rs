@@ -65,11 +65,14 @@ impl<S: Storage> Table<S> {
         plan.downloads
             .reserve(may_return.map(|item| 1 + self.attachments_in(item.mapped)).sum())?;
 
-        let mut undisturbed = true;
+        // Judged before this exit leaves its own visits.
+        for item in plan.items.iter_mut() {
+            let entry = self.entries.get(item.entry);
+            item.disturbed = entry.is_some_and(|entry| entry.value.visitor != entered);
+        }
         for item in plan.items.iter_mut().filter(|item| found(item)) {
             let span = self.entries.get(item.entry).ok_or(Full)?.span;
             let entry = self.entries.value_mut(item.entry).ok_or(Full)?;
-            let only_ours = entry.visitor == entered || entry.visitor == ticket;
             let structured = item.has(MapFlags::HOLD);
             let first = entry.visit(ticket, structured);
             let count = &mut entry.counts[usize::from(structured)];
@@ -78,7 +81,6 @@ impl<S: Storage> Table<S> {
             item.counted = false;
             if entry.is_unreferenced() && entry.state != State::Draining {
                 (entry.state, entry.ticket) = (State::Draining, ticket);
-                undisturbed &= only_ours;
                 let (device, label, pinned) = (entry.device, entry.label, entry.pinned);
                 plan.leaving.push(Leaving {
                     entry: item.entry,
@@ -89,6 +91,7 @@ impl<S: Storage> Table<S> {
                 })?;
             }
         }
+        let mut undisturbed = true;
         for item in plan.items.iter_mut().filter(|item| found(item) && item.has(MapFlags::FROM)) {
             let leaves = self
                 .entries
@@ -96,6 +99,7 @@ impl<S: Storage> Table<S> {
                 .is_some_and(|entry| entry.value.state == State::Draining);
             if (leaves || item.has(MapFlags::ALWAYS)) && !item.mapped.is_empty() {
                 item.copied = true;
+                undisturbed &= !item.disturbed;
                 self.list_download(item, &mut plan.downloads)?;
                 if !region {
                     self.hold(item.entry, &mut plan.held);

@@ -63,6 +63,8 @@ pub struct Item {
     pub(crate) mapped: Span,
     /// It raised its entry's count.
     pub(super) counted: bool,
+    /// Another construct named its entry while its region ran.
+    pub(super) disturbed: bool,
     /// The latest plan copies it.
     pub(crate) copied: bool,
 }
@@ -84,6 +86,7 @@ impl Item {
             allocation: 0,
             mapped: host,
             counted: false,
+            disturbed: false,
             copied: false,
         }
     }
