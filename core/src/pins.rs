@@ -11,17 +11,15 @@ use crate::{Error, Result};
 
 struct Pin {
     references: u32,
-    /// Added to a host address, wrapping, it gives the device's.
-    offset: u64,
-    /// Locked by someone else, who also unlocks it.
-    foreign: bool,
-    /// Its last release failed half way, so it can only be released again.
-    torn: bool,
+    /// If someone else locked it, who also unlocks it: their [`Run::offset`].
+    foreign: Option<u64>,
+    /// Some are missing while it is being made, and after a release that failed half way.
     runs: [Id; 3],
 }
 
 struct Run {
     pins: u32,
+    /// Added to a host address, wrapping, it gives the device's.
     offset: u64,
 }
 
@@ -80,28 +78,25 @@ impl<S: Storage> Pins<S> {
         let foreign = locked.filter(|_| self.runs.at(span.start()).is_none());
         let foreign = foreign
             .and_then(|at| Some((Span::new(at.host, at.len)?, at.device.wrapping_sub(at.host))));
-        if let Some((id, pin)) = self.pins.at(span.start()) {
-            if pin.value.foreign && foreign.is_none_or(|(now, _)| now != pin.span) {
-                // Its owner released it without notice.
-                self.pins.remove(id);
-            } else if pin.span.covers(span) && !pin.value.torn {
-                let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
-                pin.references = pin.references.checked_add(1).ok_or(Error::Full)?;
-                return Ok(());
-            }
-        }
-        let (whole, offset) = foreign.unwrap_or((span, 0));
+        let (whole, offset) = foreign.map_or((span, None), |(whole, offset)| (whole, Some(offset)));
         if !whole.covers(span) {
             return Err(Error::PinOverlap { range: span, pinned: whole });
         }
-        let pin = Pin {
-            references: 1,
-            offset,
-            foreign: foreign.is_some(),
-            torn: false,
-            runs: [Id::NONE; 3],
-        };
-        match self.pins.insert(whole, pin) {
+        // Foreign pins that the driver's answer contradicts were released without notice.
+        let mut known =
+            if offset.is_some() { whole } else { Span::between(span.start(), span.start() + 1) };
+        while let Some((id, pin)) = self.pins.first_in(known) {
+            known = Span::between(pin.span.end(), known.end());
+            if pin.value.foreign.is_some() && (pin.span, pin.value.foreign) != (whole, offset) {
+                self.pins.remove(id);
+            }
+        }
+        if let Some((id, _)) = self.pins.at(span.start()).filter(|(_, pin)| pin.span.covers(span)) {
+            let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
+            pin.references = pin.references.checked_add(1).ok_or(Error::Full)?;
+            return Ok(());
+        }
+        match self.pins.insert(whole, Pin { references: 1, foreign: offset, runs: [Id::NONE; 3] }) {
             Ok(_) => Ok(()),
             Err(Rejected::Overlaps(pinned)) => Err(Error::PinOverlap { range: span, pinned }),
             Err(Rejected::Full | Rejected::Empty) => Err(Error::Full),
@@ -113,24 +108,21 @@ impl<S: Storage> Pins<S> {
         let (id, pin) = self.pins.at(address).ok_or(Error::NotPinned(address))?;
         let wanted = pages(pin.span, page).ok_or(Error::BadSize(pin.span.len()))?;
         let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
-        for (part, wanted) in wanted.into_iter().enumerate() {
-            if pin.foreign || wanted.is_empty() || pin.runs.get(part) != Some(&Id::NONE) {
-                continue;
-            }
-            let Some((run_id, _)) =
-                self.runs.at(wanted.start()).filter(|(_, run)| run.span == wanted)
-            else {
+        if let Some(offset) = pin.foreign {
+            return Ok(Pinning::Done(address.wrapping_add(offset)));
+        }
+        let mut offset = None;
+        for (held, wanted) in pin.runs.iter_mut().zip(wanted).filter(|part| !part.1.is_empty()) {
+            let Some((id, _)) = self.runs.at(wanted.start()) else {
                 return Ok(Pinning::Lock(wanted));
             };
-            let run = self.runs.value_mut(run_id).ok_or(Error::Full)?;
-            let scattered = pin.runs != [Id::NONE; 3] && pin.offset != run.offset;
-            run.pins += 1;
-            (pin.runs[part % 3], pin.offset) = (run_id, run.offset);
-            if scattered {
+            let run = self.runs.value_mut(id).ok_or(Error::Full)?;
+            run.pins += u32::from(core::mem::replace(held, id) != id);
+            if *offset.get_or_insert(run.offset) != run.offset {
                 return Err(Error::Unsupported("pinning a range that is not made of whole pages"));
             }
         }
-        Ok(Pinning::Done(address.wrapping_add(pin.offset)))
+        Ok(Pinning::Done(address.wrapping_add(offset.unwrap_or(0))))
     }
 
     /// Notes pages that the driver has locked. After an error, unlock them.
@@ -171,7 +163,6 @@ impl<S: Storage> Pins<S> {
         };
         self.runs.remove(run);
         if let Some(pin) = self.pins.value_mut(pin) {
-            pin.torn = true;
             pin.runs = pin.runs.map(|held| if held == run { Id::NONE } else { held });
         }
     }
