@@ -3,7 +3,7 @@
 //! Each queue numbers the points in its work. A [`Ticket`] names one, and has passed once the
 //! queue is known to have completed everything before it.
 
-use crate::driver::{Event, Queue};
+use crate::driver::{DriverError, Event, Queue};
 use crate::heap::Allocation;
 use crate::storage::{Arena, FewArena, Full, Id, List, ManyArena, Storage};
 
@@ -76,6 +76,9 @@ struct Slot {
     next_idle: Id,
     oldest_deferred: Id,
     newest_deferred: Id,
+    /// Other threads that are waiting for it, and a failure that one of them was told of.
+    guests: u32,
+    failure: Option<DriverError>,
 }
 
 struct Deferred {
@@ -134,6 +137,8 @@ impl<S: Storage> Queues<S> {
             next_idle: Id::NONE,
             oldest_deferred: Id::NONE,
             newest_deferred: Id::NONE,
+            guests: 0,
+            failure: None,
         })?;
         self.lend(id).ok_or(Full)
     }
@@ -231,7 +236,7 @@ impl<S: Storage> Queues<S> {
             Some(newest) => newest.next = id,
             None => slot.oldest_deferred = id,
         }
-        lease.has_deferred = true;
+        (lease.has_deferred, lease.busy) = (true, true);
         Ok(())
     }
 
@@ -247,12 +252,31 @@ impl<S: Storage> Queues<S> {
         Some(due.allocation)
     }
 
-    /// A queue on which frees are deferred, and the point of the last.
-    pub(crate) fn any_deferred(&self) -> Option<(Queue, Ticket)> {
-        self.slots.iter().find_map(|(id, slot)| {
-            let newest = self.deferred.get(slot.newest_deferred)?;
-            Some((slot.queue, Ticket(u64::from(id.0) << SEQUENCE_BITS | newest.sequence)))
-        })
+    /// A queue on which frees are deferred, and the point of the last. The caller waits for it as a
+    /// guest, and then calls [`Queues::leave`].
+    pub(crate) fn visit_deferred(&mut self) -> Option<(Queue, Ticket)> {
+        let (id, sequence) = self
+            .slots
+            .iter()
+            .find_map(|(id, slot)| Some((id, self.deferred.get(slot.newest_deferred)?.sequence)))?;
+        let slot = self.slots.get_mut(id)?;
+        slot.guests += 1;
+        Some((slot.queue, Ticket(u64::from(id.0) << SEQUENCE_BITS | sequence)))
+    }
+
+    /// A driver reports a failure once, so one that a guest met is kept for the lease's holder.
+    pub(crate) fn leave(&mut self, ticket: Ticket, failure: Option<DriverError>) {
+        if let Some(slot) = self.slots.get_mut(ticket.slot()) {
+            (slot.guests, slot.failure) = (slot.guests - 1, slot.failure.or(failure));
+        }
+    }
+
+    /// What guests saw of the queue's work, once they have all left.
+    pub(crate) fn take_report(&mut self, ticket: Ticket) -> Option<Result<(), DriverError>> {
+        match self.slots.get_mut(ticket.slot()) {
+            Some(slot) if slot.guests != 0 => None,
+            slot => Some(slot.and_then(|slot| slot.failure.take()).map_or(Ok(()), Err)),
+        }
     }
 }
 

@@ -84,7 +84,7 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(allocation);
         }
         defmt_or_log::debug!("out of memory for {} bytes; releasing what is cached", request.size);
-        self.finish_deferred()?;
+        self.finish_deferred();
         if let Ok(allocation) = self.with(|ledger| ledger.heap.allocate(request)) {
             return Ok(allocation);
         }

@@ -136,21 +136,40 @@ impl<H: Shell> Executor<'_, H> {
         if !core::mem::take(&mut lease.has_deferred) {
             return Ok(());
         }
-        self.with(|ledger| ledger.pass(lease.last_ticket()));
-        self.release_surplus()
+        self.release_deferred(lease.last_ticket())
+    }
+
+    fn release_deferred(&self, ticket: Ticket) -> Result<()> {
+        let mut attempt = 0u32;
+        loop {
+            let report = self.with(|ledger| {
+                ledger.pass(ticket);
+                ledger.queues.take_report(ticket)
+            });
+            if let Some(report) = report {
+                return report.map_err(Error::Driver).and(self.release_surplus());
+            }
+            self.shell.relax(attempt);
+            attempt = attempt.saturating_add(1);
+        }
     }
 
     /// Waits for every queue on which frees are deferred.
-    pub(super) fn finish_deferred(&self) -> Result<()> {
+    pub(super) fn finish_deferred(&self) {
         // Bounded, because other threads may defer more all the while.
         for _ in 0..self.with(|ledger| ledger.queues.counts().0) {
-            let Some((queue, ticket)) = self.with(|ledger| ledger.queues.any_deferred()) else {
+            let Some((queue, ticket)) = self.with(|ledger| ledger.queues.visit_deferred()) else {
                 break;
             };
-            self.wait_queue(queue)?;
-            self.with(|ledger| ledger.pass(ticket));
+            let failure = match self.wait_queue(queue) {
+                Err(Error::Driver(error)) => Some(error),
+                _ => None,
+            };
+            self.with(|ledger| {
+                ledger.pass(ticket);
+                ledger.queues.leave(ticket, failure);
+            });
         }
-        Ok(())
     }
 
     /// Waits until another construct's ticket has passed. If its owner recorded an event for it, the
