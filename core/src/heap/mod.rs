@@ -233,6 +233,11 @@ impl<S: Storage> Heap<S> {
         &mut self.pools[pool as usize]
     }
 
+    /// How many blocks, segments and slabs there are: what fixed storage must have room for.
+    pub fn counts(&self) -> (usize, usize, usize) {
+        (self.blocks.len(), self.segments.len(), self.slabs.len())
+    }
+
     /// A pool's settings.
     pub fn settings(&self, pool: Pool) -> PoolSettings {
         self.pool(pool).settings
@@ -342,6 +347,3 @@ impl<S: Storage> Heap<S> {
         Some(())
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,0 +1,145 @@
+//! What the heap must do in particular cases.
+
+use crate::heap::Shadowed;
+use outboard_core::driver::{Capabilities, DeviceInfo, MemoryKind};
+use outboard_core::heap::{Owner, Pool, PoolSettings, Refusal, Request};
+use outboard_core::storage::Growable;
+
+type Checked = Shadowed<Growable>;
+const MIB: u64 = 1 << 20;
+
+fn device(size: u64) -> Request {
+    Request::new(Pool::Device, size)
+}
+
+#[test]
+fn alignment_rounds_up_only_when_needed() {
+    let cases = [(64, 64, 64), (65, 64, 128), (65, 1, 80), (4096, 4096, 4096), (8192, 4096, 8192)];
+    for (size, align, taken) in cases.into_iter().chain([(4097, 256, 4352), (5000, 1 << 20, 5120)])
+    {
+        let mut checked = Checked::new();
+        checked.allocate(device(size).aligned(align)).unwrap();
+        assert_eq!(checked.heap.stats(Pool::Device).in_use, taken, "{size} at {align}");
+    }
+    let natural = [1, 31, 32, 100, 255, 256, 5000].map(|size| device(size).align);
+    assert_eq!(natural, [16, 16, 32, 64, 128, 256, 256]);
+}
+
+#[test]
+fn a_wrong_free_is_refused_with_its_reason() {
+    let mut checked = Checked::new();
+    for size in [65, 5000, 3 * MIB] {
+        let at = checked.allocate(device(size).aligned(64)).unwrap();
+        let claim = |address, kind, owner| {
+            checked.heap.claim(address, kind, owner).map(|found| found.span.len())
+        };
+        assert_eq!(claim(at + 1, MemoryKind::Device, Owner::User), Err(Refusal::Interior));
+        assert_eq!(claim(at + size, MemoryKind::Device, Owner::User), Err(Refusal::NotAllocated));
+        assert_eq!(claim(at, MemoryKind::Host, Owner::User), Err(Refusal::WrongKind));
+        assert_eq!(claim(at, MemoryKind::Device, Owner::Runtime), Err(Refusal::WrongOwner));
+        assert_eq!(claim(at, MemoryKind::Device, Owner::User), Ok(size));
+    }
+}
+
+#[test]
+fn a_stale_handle_frees_nothing_that_took_over_its_record() {
+    for size in [100, 5000] {
+        let mut checked = Checked::new();
+        let old = checked.allocate(device(size)).unwrap();
+        let stale = checked.heap.find(old).unwrap().allocation;
+        checked.free(old);
+        checked.trim(Pool::Device);
+        let new = checked.allocate(device(size)).unwrap();
+        assert_eq!(checked.heap.free(stale), Err(Refusal::NotAllocated));
+        assert_eq!(checked.heap.retire(stale), Err(Refusal::NotAllocated));
+        checked.free(new);
+    }
+}
+
+#[test]
+fn an_impossible_request_is_refused_and_the_heap_still_works() {
+    let mut checked = Checked::new();
+    for size in [0, 1 << 60, u64::MAX - 4096, u64::MAX] {
+        assert_eq!(checked.allocate(device(size)), Err(Refusal::BadSize));
+    }
+    assert_eq!(checked.allocate(device(8).aligned(1 << 63)), Err(Refusal::BadSize));
+    for (size, align) in [(8, 0), (8, 3), (8, 48), (9000, 48)] {
+        assert_eq!(checked.allocate(device(size).aligned(align)), Err(Refusal::BadAlignment));
+    }
+    assert!(checked.allocate(device(5 << 30)).is_ok() && checked.allocate(device(1)).is_ok());
+}
+
+#[test]
+fn a_block_holds_as_much_as_fits_and_is_whole_again_afterwards() {
+    for size in [16, 256, 4096, 8192, 128 << 10, MIB] {
+        let mut checked = Checked::new();
+        let mut all: Vec<_> =
+            (0..2 * MIB / size).map(|_| checked.allocate(device(size)).unwrap()).collect();
+        fastrand::Rng::with_seed(size).shuffle(&mut all);
+        all.into_iter().for_each(|address| checked.free(address));
+        // One empty slab may stay, somewhere.
+        checked.allocate(device(MIB / 2)).unwrap();
+        let stats = checked.heap.stats(Pool::Device);
+        assert_eq!((stats.misses, stats.reserved), (1, 2 * MIB), "{size}");
+    }
+}
+
+#[test]
+fn what_was_just_freed_serves_the_same_request_again() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut checked = Checked::new();
+    for _ in 0..3000 {
+        let (most, align) = (1 << random.u32(..27), 1 << random.u32(..22));
+        let request = device(random.u64(1..=most)).aligned(align);
+        let first = checked.allocate(request).unwrap();
+        checked.free(first);
+        let misses = checked.heap.stats(Pool::Device).misses;
+        let second = checked.allocate(request).unwrap();
+        assert_eq!(checked.heap.stats(Pool::Device).misses, misses, "{request:?}");
+        checked.free(second);
+    }
+}
+
+#[test]
+fn the_cache_gives_up_its_oldest_block_and_no_more_than_it_must() {
+    let mut checked = Checked::new();
+    checked.configure(Pool::Device, |settings| settings.cache_cap = 8 * MIB);
+    let blocks = [0; 3].map(|_| checked.allocate(device(4 * MIB)).unwrap());
+    blocks.into_iter().for_each(|address| checked.free(address));
+    assert_eq!(blocks.map(|address| checked.heap.manages(address)), [false, true, true]);
+}
+
+#[test]
+fn statistics_tell_buckets_and_pooled_from_direct() {
+    let mut checked = Checked::new();
+    checked.configure(Pool::Device, |settings| settings.largest_pooled = MIB);
+    let [small, ..] = [100, 110, 5000, MIB + 1].map(|size| checked.allocate(device(size)).unwrap());
+    checked.free(small);
+    let used = checked.heap.buckets(Pool::Device).filter(|(_, bucket)| bucket.allocations != 0);
+    let used: Vec<_> = used
+        .map(|(slot, it)| (slot, it.requested, it.in_use, it.peak, it.allocations, it.misses))
+        .collect();
+    let direct = (None, MIB + 1, MIB + 1, MIB + 1, 1, 1);
+    assert_eq!(used, [(Some(128), 110, 128, 256, 2, 1), (None, 5000, 5120, 5120, 1, 0), direct]);
+    let stats = checked.heap.stats(Pool::Device);
+    assert_eq!((stats.pooled, stats.direct, stats.hit_rate()), (3, 1, 0.5));
+}
+
+#[test]
+fn a_device_decides_its_pools_settings() {
+    let mut info = DeviceInfo::MINIMAL;
+    (info.memory, info.page_size, info.shared_page_size) = (64 << 30, 2 * MIB, 64 << 10);
+    info.alignment = 512;
+    let summary = |info: &DeviceInfo, pool| {
+        let it = PoolSettings::for_device(pool, info);
+        assert_eq!((it.block_alignment, it.largest_pooled), (512, u64::MAX));
+        (it.page_size, it.block_capacity, it.isolation, it.cache_cap)
+    };
+    assert_eq!(summary(&info, Pool::Device), (2 * MIB, 2 * MIB, 1, 4096 * MIB));
+    assert_eq!(summary(&info, Pool::Scratch), (2 * MIB, 2 * MIB, 1, 256 * MIB));
+    assert_eq!(summary(&info, Pool::Host), (4096, 2 * MIB, 1, 64 * MIB));
+    assert_eq!(summary(&info, Pool::Shared), (64 << 10, 2 * MIB, 64 << 10, 256 * MIB));
+    (info.capabilities, info.memory, info.page_size) = (Capabilities::INTEGRATED, 16 * MIB, 4096);
+    assert_eq!(summary(&info, Pool::Shared).2, 1);
+    assert_eq!(summary(&info, Pool::Device), (4096, 256 << 10, 1, MIB));
+}

@@ -1,0 +1,406 @@
+//! A device that is as lazy as the contract allows, and panics when its caller breaks it.
+//!
+//! Work runs only inside a query or wait, one piece for each query. The host cannot read device
+//! memory, and new memory is not zero.
+
+use outboard_core::driver::*;
+use std::alloc::Layout;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ffi::CStr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+const PAGE: u64 = 4096;
+/// Set in the addresses of device memory, which makes them invalid on the host.
+const DEVICE_BIT: u64 = 1 << 58;
+
+enum Work {
+    Copy { to: u64, from: u64, len: u64 },
+    Fill { to: u64, pattern: Vec<u8>, len: u64 },
+    Add { to: u64, len: u64, amount: u8 },
+    Mark(Event),
+    Fail(DriverError),
+}
+
+#[derive(Default)]
+struct Lane {
+    work: VecDeque<Work>,
+    failure: Option<DriverError>,
+}
+
+#[derive(Default)]
+struct State {
+    open: bool,
+    handles: u64,
+    blocks: BTreeMap<u64, (MemoryKind, u64)>,
+    queues: BTreeMap<u64, Lane>,
+    events: BTreeSet<u64>,
+    modules: BTreeSet<u64>,
+    locks: BTreeMap<u64, u64>,
+    advised: Vec<(u64, u64)>,
+}
+
+fn bytes<'a>(address: u64, len: u64) -> &'a mut [u8] {
+    let start = std::ptr::with_exposed_provenance_mut((address & !DEVICE_BIT) as usize);
+    // SAFETY: device ranges were checked when the work was queued, and cannot be freed before it has
+    // run; the caller of the driver vouches for host ranges.
+    unsafe { std::slice::from_raw_parts_mut(start, len as usize) }
+}
+
+fn layout(size: u64) -> Layout {
+    Layout::from_size_align(size as usize, 256).expect("within the device's memory")
+}
+
+impl State {
+    fn handle(&mut self) -> u64 {
+        self.handles += 1;
+        self.handles
+    }
+
+    fn block_around(&self, address: u64) -> Option<(u64, MemoryKind, u64)> {
+        let (&start, &(kind, len)) = self.blocks.range(..=address).next_back()?;
+        (address - start < len).then_some((start, kind, len))
+    }
+
+    fn check_device(&self, address: u64, len: u64) {
+        let (start, _, size) = self.block_around(address).expect("not device memory");
+        assert!(len != 0 && address + len <= start + size, "empty, or leaves its allocation");
+    }
+
+    fn check_unused(&self, start: u64, size: u64) {
+        let hit = |at: u64, len: u64| at < start + size && start < at + len;
+        for work in self.queues.values().flat_map(|lane| &lane.work) {
+            let used = match *work {
+                Work::Copy { to, from, len } => hit(to, len) || hit(from, len),
+                Work::Fill { to, len, .. } | Work::Add { to, len, .. } => hit(to, len),
+                Work::Mark(_) | Work::Fail(_) => false,
+            };
+            assert!(!used, "released memory that queued work uses");
+        }
+    }
+
+    fn lane(&mut self, queue: Queue) -> &mut Lane {
+        self.queues.get_mut(&queue.0).expect("not a live queue")
+    }
+
+    fn queue_copy(&mut self, queue: Queue, direction: Direction, to: u64, from: u64, len: u64) {
+        for (address, on_host) in [(to, Direction::ToHost), (from, Direction::ToDevice)] {
+            match direction == on_host {
+                true => assert_eq!(address & DEVICE_BIT, 0, "not host memory"),
+                false => self.check_device(address, len),
+            }
+        }
+        assert!(to + len <= from || from + len <= to, "the ranges of a copy overlap");
+        self.lane(queue).work.push_back(Work::Copy { to, from, len });
+    }
+
+    /// Runs one piece of work, and returns whether there was none.
+    fn step(&mut self, queue: Queue) -> bool {
+        let lane = self.lane(queue);
+        match lane.work.pop_front() {
+            None => return true,
+            Some(Work::Copy { to, from, len }) => bytes(to, len).copy_from_slice(bytes(from, len)),
+            Some(Work::Fill { to, pattern, len }) => {
+                bytes(to, len).iter_mut().zip(pattern.iter().cycle()).for_each(|(to, b)| *to = *b);
+            }
+            Some(Work::Add { to, len, amount }) => {
+                bytes(to, len).iter_mut().for_each(|byte| *byte = byte.wrapping_add(amount));
+            }
+            Some(Work::Mark(_)) => {}
+            Some(Work::Fail(error)) => lane.failure = Some(error),
+        }
+        false
+    }
+
+    fn queue_awaiting(&self, event: Event) -> Option<Queue> {
+        assert!(self.events.contains(&event.0), "not a live event");
+        let marks = |work: &Work| matches!(work, Work::Mark(marked) if *marked == event);
+        self.queues.iter().find(|(_, lane)| lane.work.iter().any(marks)).map(|(&id, _)| Queue(id))
+    }
+
+    fn used(&self, kind: MemoryKind) -> u64 {
+        self.blocks.values().filter(|block| block.0 == kind).map(|block| block.1).sum()
+    }
+}
+
+/// A strict simulated device with [`Simulated::MEMORY`] bytes of each kind of memory.
+///
+/// Any image but `b"bad"` loads, and has two kernels. `add` takes words in threes (address, length,
+/// amount) and adds the amount to each byte; `fail` fails when it runs.
+pub struct Simulated {
+    info: DeviceInfo,
+    state: Mutex<State>,
+}
+
+impl Simulated {
+    /// Every capability that it can have.
+    pub const EVERYTHING: Capabilities = Capabilities::HOST_MEMORY
+        .union(Capabilities::SHARED_MEMORY)
+        .union(Capabilities::EVENTS)
+        .union(Capabilities::RECT_COPY)
+        .union(Capabilities::FILL)
+        .union(Capabilities::PINNING);
+    /// The size of each of its memories.
+    pub const MEMORY: u64 = 4 << 20;
+    /// What kernels see of locked pages is this far above their host address.
+    pub const LOCK_OFFSET: u64 = 1 << 57;
+    /// What the kernel `fail` fails with.
+    pub const KERNEL_FAILURE: DriverError =
+        DriverError { failure: Failure::Other, code: 700, call: "kernel", text: "it tripped" };
+
+    /// A closed device.
+    pub fn new(capabilities: Capabilities) -> Self {
+        let mut info = DeviceInfo::MINIMAL;
+        (info.capabilities, info.memory) = (capabilities, Self::MEMORY);
+        Self { info, state: Mutex::default() }
+    }
+
+    fn any_state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn state(&self, needs: Capabilities) -> MutexGuard<'_, State> {
+        let state = self.any_state();
+        assert!(state.open && self.info.has(needs), "closed, or lacks {needs:?}");
+        state
+    }
+
+    fn plain(&self) -> MutexGuard<'_, State> {
+        self.state(Capabilities::empty())
+    }
+
+    /// What its memory holds now, whatever is queued.
+    pub fn peek(&self, address: u64, len: u64) -> Vec<u8> {
+        let state = self.plain();
+        state.check_device(address, len);
+        bytes(address, len).to_vec()
+    }
+
+    /// The start and size of the driver's allocation that holds `address`.
+    pub fn block_around(&self, address: u64) -> Option<(u64, u64)> {
+        self.plain().block_around(address).map(|(start, _, len)| (start, len))
+    }
+
+    /// The ranges that have been given advice.
+    pub fn advised(&self) -> Vec<(u64, u64)> {
+        self.plain().advised.clone()
+    }
+
+    /// How many pieces of work have been queued and not run.
+    pub fn pending(&self) -> usize {
+        self.plain().queues.values().map(|lane| lane.work.len()).sum()
+    }
+
+    /// How many bytes are locked.
+    pub fn locked_bytes(&self) -> u64 {
+        self.any_state().locks.values().sum()
+    }
+}
+
+// SAFETY: memory comes from the global allocator, and work runs only under the device's lock.
+unsafe impl Driver for Simulated {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn open(&self) -> DriverResult<()> {
+        assert!(!std::mem::replace(&mut self.any_state().open, true), "opened twice");
+        Ok(())
+    }
+
+    unsafe fn close(&self) -> DriverResult<()> {
+        self.plain().open = false;
+        Ok(())
+    }
+
+    fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
+        let (needs, tag) = match kind {
+            MemoryKind::Device => (Capabilities::empty(), DEVICE_BIT),
+            MemoryKind::Host => (Capabilities::HOST_MEMORY, 0),
+            MemoryKind::Shared => (Capabilities::SHARED_MEMORY, 0),
+        };
+        let mut state = self.state(needs);
+        assert_ne!(size, 0);
+        if size > Self::MEMORY - state.used(kind) {
+            return Err(DriverError::new(Failure::OutOfMemory, "allocate", "no room"));
+        }
+        // SAFETY: the size is not zero.
+        let start = unsafe { std::alloc::alloc(layout(size)) };
+        assert!(!start.is_null());
+        // SAFETY: just allocated.
+        unsafe { start.write_bytes(0xa5, size as usize) };
+        let address = start.expose_provenance() as u64 | tag;
+        state.blocks.insert(address, (kind, size));
+        Ok(address)
+    }
+
+    unsafe fn free(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
+        let mut state = self.plain();
+        let (actual, size) = state.blocks.remove(&address).expect("not a live allocation");
+        assert_eq!(actual, kind);
+        state.check_unused(address, size);
+        // SAFETY: `allocate` made it with this layout.
+        unsafe { std::alloc::dealloc(bytes(address, size).as_mut_ptr(), layout(size)) };
+        Ok(())
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        Some(Self::MEMORY - self.plain().used(MemoryKind::Device))
+    }
+
+    fn create_queue(&self) -> DriverResult<Queue> {
+        let mut state = self.plain();
+        let handle = state.handle();
+        state.queues.insert(handle, Lane::default());
+        Ok(Queue(handle))
+    }
+
+    unsafe fn destroy_queue(&self, queue: Queue) -> DriverResult<()> {
+        let lane = self.plain().queues.remove(&queue.0).expect("not a live queue");
+        assert!(lane.work.is_empty(), "destroyed a busy queue");
+        Ok(())
+    }
+
+    unsafe fn copy(
+        &self,
+        queue: Queue,
+        direction: Direction,
+        to: u64,
+        from: u64,
+        len: u64,
+    ) -> DriverResult<()> {
+        self.plain().queue_copy(queue, direction, to, from, len);
+        Ok(())
+    }
+
+    unsafe fn copy_rect(
+        &self,
+        queue: Queue,
+        direction: Direction,
+        rect: &Rect,
+    ) -> DriverResult<()> {
+        let mut state = self.state(Capabilities::RECT_COPY);
+        for (z, y) in (0..rect.depth).flat_map(|z| (0..rect.height).map(move |y| (z, y))) {
+            let row = |side: Pitched| side.address + z * side.slice_pitch + y * side.row_pitch;
+            state.queue_copy(queue, direction, row(rect.to), row(rect.from), rect.width);
+        }
+        Ok(())
+    }
+
+    unsafe fn fill(&self, queue: Queue, to: u64, pattern: &[u8], len: u64) -> DriverResult<()> {
+        let mut state = self.state(Capabilities::FILL);
+        state.check_device(to, len);
+        state.lane(queue).work.push_back(Work::Fill { to, pattern: pattern.to_vec(), len });
+        Ok(())
+    }
+
+    unsafe fn query(&self, queue: Queue) -> DriverResult<bool> {
+        let mut state = self.plain();
+        let idle = state.step(queue);
+        state.lane(queue).failure.take().map_or(Ok(idle), Err)
+    }
+
+    unsafe fn wait(&self, queue: Queue) -> DriverResult<()> {
+        let mut state = self.plain();
+        while !state.step(queue) {}
+        state.lane(queue).failure.take().map_or(Ok(()), Err)
+    }
+
+    fn create_event(&self, _timed: bool) -> DriverResult<Event> {
+        let mut state = self.state(Capabilities::EVENTS);
+        let handle = state.handle();
+        state.events.insert(handle);
+        Ok(Event(handle))
+    }
+
+    unsafe fn destroy_event(&self, event: Event) -> DriverResult<()> {
+        let mut state = self.plain();
+        assert_eq!(state.queue_awaiting(event), None, "destroyed an event that is queued");
+        state.events.remove(&event.0);
+        Ok(())
+    }
+
+    unsafe fn record(&self, queue: Queue, event: Event) -> DriverResult<()> {
+        let mut state = self.plain();
+        assert!(state.events.contains(&event.0), "not a live event");
+        state.lane(queue).work.push_back(Work::Mark(event));
+        Ok(())
+    }
+
+    unsafe fn query_event(&self, event: Event) -> DriverResult<bool> {
+        let mut state = self.plain();
+        Ok(state.queue_awaiting(event).is_none_or(|queue| state.step(queue)))
+    }
+
+    unsafe fn lock_pages(&self, host: u64, len: u64) -> DriverResult<u64> {
+        let mut state = self.state(Capabilities::PINNING);
+        assert!(len != 0 && (host | len).is_multiple_of(PAGE), "not whole pages");
+        if state.locks.range(..host + len).next_back().is_some_and(|(at, len)| at + len > host) {
+            return Err(DriverError::new(Failure::Other, "lock_pages", "already locked"));
+        }
+        state.locks.insert(host, len);
+        Ok(host + Self::LOCK_OFFSET)
+    }
+
+    unsafe fn unlock_pages(&self, host: u64, len: u64) -> DriverResult<()> {
+        let mut state = self.plain();
+        assert_eq!(state.locks.remove(&host), Some(len), "not one whole lock");
+        state.check_unused(host, len);
+        Ok(())
+    }
+
+    fn locked(&self, address: u64) -> Option<Locked> {
+        let state = self.plain();
+        if let Some((host, MemoryKind::Host, len)) = state.block_around(address) {
+            return Some(Locked { host, len, device: host });
+        }
+        let (&host, &len) = state.locks.range(..=address).next_back()?;
+        (address - host < len).then_some(Locked { host, len, device: host + Self::LOCK_OFFSET })
+    }
+
+    unsafe fn advise(&self, address: u64, len: u64, _advice: Advice) -> DriverResult<()> {
+        self.plain().advised.push((address, len));
+        Ok(())
+    }
+
+    unsafe fn load(&self, image: &[u8], log: &mut dyn std::fmt::Write) -> DriverResult<Module> {
+        let mut state = self.plain();
+        assert!(!image.is_empty());
+        if image == b"bad" {
+            let _ = log.write_str("line 1: bad");
+            return Err(DriverError::new(Failure::Other, "load", "not an image"));
+        }
+        let handle = state.handle();
+        state.modules.insert(handle);
+        Ok(Module(handle))
+    }
+
+    unsafe fn unload(&self, module: Module) -> DriverResult<()> {
+        assert!(self.plain().modules.remove(&module.0), "not a live module");
+        Ok(())
+    }
+
+    unsafe fn kernel(&self, module: Module, name: &CStr) -> DriverResult<Kernel> {
+        assert!(self.plain().modules.contains(&module.0), "not a live module");
+        let missing = DriverError::new(Failure::NotFound, "kernel", "no such kernel");
+        let handle = [c"add", c"fail"].iter().position(|&known| known == name).ok_or(missing)?;
+        Ok(Kernel {
+            handle: handle as u64,
+            max_threads: 1,
+            static_shared_bytes: 0,
+            parameters: None,
+        })
+    }
+
+    unsafe fn launch(&self, queue: Queue, launch: &Launch<'_>) -> DriverResult<()> {
+        let mut state = self.plain();
+        let Arguments::Words(words) = launch.arguments else { panic!("packed arguments") };
+        if launch.kernel.handle == 1 {
+            state.lane(queue).work.push_back(Work::Fail(Self::KERNEL_FAILURE));
+        }
+        for &[to, len, amount] in words.as_chunks().0 {
+            state.check_device(to, len);
+            state.lane(queue).work.push_back(Work::Add { to, len, amount: amount as u8 });
+        }
+        Ok(())
+    }
+}
