@@ -1,0 +1,89 @@
+//! What the link checks share: a device whose driver the optimiser cannot see, and a panic handler
+//! that cannot be linked.
+#![no_std]
+
+use core::ops::DerefMut;
+use outboard_core::Result;
+use outboard_core::driver::Driver;
+use outboard_core::executor::{Executor, Ledger, Shell, Tuning};
+use outboard_core::observe::Observer;
+use outboard_core::storage::Fixed;
+use spin::mutex::SpinMutex;
+
+/// The storage that sizes are given for.
+pub type Records = Fixed<256, 32>;
+
+/// The executor under test.
+pub type Subject = Executor<'static, Device>;
+
+/// A shell of which nothing is known at compile time, so that no path is optimised away.
+pub struct Device {
+    ledger: SpinMutex<Ledger<Records>>,
+    driver: &'static dyn Driver,
+    observer: Option<&'static dyn Observer>,
+    tuning: Tuning,
+    threads: usize,
+    polling: bool,
+    in_callback: bool,
+}
+
+// SAFETY: it owns its ledger behind a lock.
+unsafe impl Shell for Device {
+    type Storage = Records;
+
+    fn driver(&self) -> &dyn Driver {
+        self.driver
+    }
+
+    fn ledger(&self) -> impl DerefMut<Target = Ledger<Records>> {
+        self.ledger.lock()
+    }
+
+    fn tuning(&self) -> &Tuning {
+        &self.tuning
+    }
+
+    fn progress(&self) -> bool {
+        self.polling
+    }
+
+    fn observer(&self) -> Option<&dyn Observer> {
+        self.observer
+    }
+
+    fn in_callback(&self) -> bool {
+        self.in_callback
+    }
+
+    fn threads(&self) -> usize {
+        self.threads
+    }
+
+    fn fan_out(&self, _: usize, work: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
+        work()
+    }
+}
+
+/// The address of a function.
+pub struct Operation(pub *const ());
+
+// SAFETY: nothing reads through it.
+unsafe impl Sync for Operation {}
+
+/// Makes the linker keep these functions, whole, as if they could be called with any arguments.
+#[macro_export]
+macro_rules! keep {
+    ($($function:expr),* $(,)?) => {
+        #[unsafe(no_mangle)]
+        static OPERATIONS: &[$crate::Operation] = &[$($crate::Operation($function as *const ())),*];
+    };
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    unsafe extern "C" {
+        safe fn outboard_can_panic() -> !;
+    }
+    // Defined nowhere: a program links only if no path leads here.
+    outboard_can_panic()
+}
