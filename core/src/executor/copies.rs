@@ -1,11 +1,13 @@
 //! Copies and fills of memory that the user names by its device address.
 
-use super::{Executor, Shell};
+use super::{Executor, Shell, pointer};
 use crate::driver::{Capabilities, Direction, Native};
 use crate::events::Lease;
 use crate::observe::Happening;
 use crate::transfer::{Move, Strided};
 use crate::{Error, Result};
+
+const WIDE_ROW: u64 = 512;
 
 impl<H: Shell> Executor<'_, H> {
     /// Lets [`Direction::OnDevice`] copies name the peer's memory, and returns whether they can.
@@ -133,9 +135,8 @@ impl<H: Shell> Executor<'_, H> {
         let (host, host_len) =
             if direction == Direction::ToHost { (to, to_len) } else { (from, from_len) };
         // A driver's copy that starts in a locked range must end in it.
-        let leaves_lock = direction != Direction::OnDevice
-            && driver.locked(host).is_some_and(|at| at.host + at.len < host + host_len);
-        if leaves_lock {
+        let locked = (direction != Direction::OnDevice).then(|| driver.locked(host)).flatten();
+        if locked.is_some_and(|at| at.host + at.len < host + host_len) {
             return shape.rows(|to_offset, from_offset| {
                 // SAFETY: one row of the caller's copy. The wait frees the staging buffer for the next.
                 unsafe {
@@ -150,6 +151,66 @@ impl<H: Shell> Executor<'_, H> {
                 self.drain(lease)
             });
         }
+        // Packing the rows ourselves saves the driver's own staging and its wait, except that it
+        // uploads wide rows as fast as we could.
+        let packs = direction == Direction::ToHost
+            || direction == Direction::ToDevice && shape.row_len() < WIDE_ROW;
+        if packs && locked.is_none() && !info.has(Capabilities::FAST_PAGEABLE_COPY) {
+            let stage = self.stage(lease, direction)?;
+            if shape.volume() <= stage.room {
+                // SAFETY: the caller's promise, and the rows fit in the stage.
+                return unsafe {
+                    self.copy_rows_through(stage.address, lease, direction, to, from, shape)
+                };
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_rects(lease, direction, to, from, shape) }
+    }
+
+    unsafe fn copy_rows_through(
+        &self,
+        stage: u64,
+        lease: &mut Lease,
+        direction: Direction,
+        to: u64,
+        from: u64,
+        shape: &Strided,
+    ) -> Result<()> {
+        let on_host = |to: u64, from: u64, shape: &Strided| {
+            shape.rows(|to_offset, from_offset| {
+                // SAFETY: one side is a row of the caller's memory, the other its place in the idle stage.
+                unsafe {
+                    pointer(to + to_offset).copy_from_nonoverlapping(
+                        pointer(from + from_offset),
+                        shape.row_len() as usize,
+                    )
+                };
+                Ok::<_, Error>(())
+            })
+        };
+        let (gathered, scattered) = (shape.dense_destination(), shape.dense_source());
+        // SAFETY: the caller's promise; the stage stays with the queue.
+        unsafe {
+            if direction == Direction::ToDevice {
+                on_host(stage, from, &gathered)?;
+                return self.copy_rects(lease, direction, to, stage, &scattered);
+            }
+            self.copy_rects(lease, direction, stage, from, &gathered)?;
+        }
+        self.drain(lease)?;
+        on_host(to, stage, &scattered)
+    }
+
+    unsafe fn copy_rects(
+        &self,
+        lease: &mut Lease,
+        direction: Direction,
+        to: u64,
+        from: u64,
+        shape: &Strided,
+    ) -> Result<()> {
+        let (info, driver) = (self.info(), self.driver());
         let max_pitch = if info.has(Capabilities::RECT_COPY) { info.max_pitch } else { 0 };
         shape.rects(to, from, max_pitch, |rect| {
             // SAFETY: a part of the caller's copy.

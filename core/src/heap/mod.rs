@@ -319,6 +319,12 @@ impl<S: Storage> Heap<S> {
         }
     }
 
+    /// The start of the block that holds `address`.
+    #[inline]
+    pub(crate) fn block_start(&self, address: u64) -> Option<u64> {
+        self.blocks.at(address).map(|(_, block)| block.span.start())
+    }
+
     /// Whether `address` is in one of the heap's blocks, allocated or not.
     pub fn manages(&self, address: u64) -> bool {
         self.blocks.at(address).is_some()

@@ -1,23 +1,25 @@
 //! Attached pointers: making them, and cutting copies so that each side keeps its own value.
 
-use super::plan::Role;
-use super::{Item, MapFlags, Outcome, Plan, State, Table};
-use crate::ranges::{Rejected, Span};
-use crate::storage::{Full, List, Storage};
+use super::{Entry, Item, MapFlags, Outcome, Plan, Planned, Pointer, State, Table};
+use crate::events::{Queues, Ticket};
+use crate::ranges::Span;
+use crate::storage::{Full, Id, List, Storage};
 use crate::transfer::Move;
 
 /// The address at the start of a pointer or descriptor.
 const POINTER: u64 = 8;
 
+#[inline]
 fn piece(item: &Item, host: Span) -> Move {
-    let fresh = item.outcome == Outcome::New;
+    let fresh = if item.outcome == Outcome::New { item.storage.extent } else { Id::NONE };
     Move {
-        allocation: item.allocation,
+        block: item.storage.block,
         fresh,
         ..Move::plain(host.start(), item.device_address(host.start()), host.len())
     }
 }
 
+#[inline]
 fn push(moves: &mut impl List<Move>, item: &Item, host: Span) -> Result<(), Full> {
     if host.is_empty() { Ok(()) } else { moves.push(piece(item, host)) }
 }
@@ -38,80 +40,97 @@ fn push_patched(
     Ok(Span::between(pointer.end().max(rest.start()), rest.end()))
 }
 
-/// Lists the upload of a private item, with the pointers that later items attach.
+/// Lists the upload of the private item of that index, with the pointers in it.
 pub(super) fn list_private(
-    items: &[Item],
+    item: &Item,
     index: usize,
+    pointers: &[Pointer],
     moves: &mut impl List<Move>,
 ) -> Result<(), Full> {
-    let Some((item, later)) = items.get(index..).and_then(<[_]>::split_first) else {
-        return Ok(());
-    };
-    let inside = |other: &&Item| matches!(other.role, Role::Attach { within: Some(at), .. } if at as usize == index);
     let mut rest = item.host;
-    while let Some(pointer) = later
-        .iter()
-        .filter(inside)
-        .filter(|at| rest.covers(at.host))
-        .min_by_key(|at| at.host.start())
+    let inside = || pointers.iter().filter(|pointer| pointer.within == Some(index));
+    while let Some(pointer) =
+        inside().filter(|at| rest.covers(at.host)).min_by_key(|at| at.host.start())
     {
-        rest = push_patched(moves, item, rest, pointer.host.start(), pointer.device_base())?;
+        rest = push_patched(moves, item, rest, pointer.host.start(), pointer.target)?;
     }
     push(moves, item, rest)
 }
 
 impl<S: Storage> Table<S> {
-    pub(super) fn attach(&mut self, plan: &mut Plan<S>) -> Result<(), Full> {
-        // Decide everything first: attaching marks entries as `Filling`, after which they look new.
-        for item in plan.items.iter_mut() {
-            let Role::Attach { pointee, within } = item.role else { continue };
-            let is_new =
-                |entry: &super::Entry| entry.state == State::Filling && entry.ticket == plan.ticket;
-            let pointee = self.pointed_at(pointee).filter(|(_, entry)| entry.value.is_visible());
-            item.offset =
-                pointee.map_or(0, |(_, entry)| entry.value.device.wrapping_sub(entry.span.start()));
-            let holder = self.entries.at(item.host.start());
-            let holder = holder
-                .filter(|(_, entry)| entry.span.covers(item.host) && entry.value.is_visible());
-            let Some((id, holder)) =
-                holder.filter(|_| within.is_none() && item.host.len() >= POINTER)
-            else {
-                continue;
-            };
-            if item.has(MapFlags::ALWAYS)
-                || pointee.is_some_and(|(_, entry)| is_new(&entry.value) || is_new(&holder.value))
-            {
-                item.entry = id;
-                item.outcome = if is_new(&holder.value) { Outcome::New } else { Outcome::Present };
+    /// Notes whether any pointer can be attached, and stops if another construct is in the way.
+    #[inline]
+    pub(super) fn screen_pointers(&self, plan: &mut Plan<S>, queues: &Queues<S>) -> Planned<()> {
+        // Most are local variables that nobody maps, and one search around them all tells so.
+        let around = plan.pointers.iter().map(|pointer| pointer.host).reduce(Span::hull);
+        plan.attaches = around.is_some_and(|around| self.entries.first_in(around).is_some())
+            || plan.pointers.iter().any(|pointer| pointer.within.is_some());
+        for pointer in plan.pointers.iter().filter(|_| plan.attaches) {
+            let holder = self.entries.at(pointer.host.start());
+            if holder.is_some() || pointer.within.is_some() {
+                for (_, entry) in [holder, self.pointed_at(pointer.pointee)].into_iter().flatten() {
+                    entry.value.check_idle(plan.ticket, queues)?;
+                }
             }
         }
-        plan.held.reserve(plan.items.iter().filter(|item| !item.is_data()).count())?;
-        for item in plan.items.iter().filter(|item| {
-            matches!(item.role, Role::Attach { .. }) && item.outcome != Outcome::Absent
-        }) {
-            let value = item.device_base();
-            let before = self
-                .attachments
-                .first_in(item.host)
-                .map(|(id, attachment)| (id, attachment.span, attachment.value));
-            // A descriptor's bounds may have changed even if its address has not.
-            if before.is_some_and(|(_, span, old)| {
-                span == item.host && old == value && span.len() == POINTER
-            }) {
+        Ok(())
+    }
+
+    pub(super) fn attach(&mut self, plan: &mut Plan<S>) -> Result<(), Full> {
+        // Another construct may have planned while this one was being placed.
+        if self.latest != plan.ticket {
+            self.latest = Ticket::NONE;
+        }
+        // Decide everything first: attaching marks entries as `Filling`, after which they look new.
+        let is_new = |entry: &Entry| entry.state == State::Filling && entry.ticket == plan.ticket;
+        for pointer in plan.pointers.iter_mut() {
+            pointer.holder = None;
+            let holder = self.entries.at(pointer.host.start()).filter(|(_, entry)| {
+                entry.span.covers(pointer.host)
+                    && entry.value.is_visible()
+                    && pointer.host.len() >= POINTER
+            });
+            if holder.is_none() && pointer.within.is_none() {
                 continue;
             }
-            plan.attached.push((item.host.start(), before.map(|(_, _, old)| old)))?;
-            while let Some((id, _)) = self.attachments.first_in(item.host) {
+            let pointee =
+                self.pointed_at(pointer.pointee).filter(|(_, entry)| entry.value.is_visible());
+            let offset =
+                pointee.map_or(0, |(_, entry)| entry.value.device.wrapping_sub(entry.span.start()));
+            pointer.target = pointer.value.wrapping_add(offset);
+            let Some((id, holder)) = holder.filter(|_| pointer.within.is_none()) else { continue };
+            if pointer.always
+                || pointee.is_some_and(|(_, entry)| is_new(&entry.value) || is_new(&holder.value))
+            {
+                pointer.holder =
+                    Some((id, if is_new(&holder.value) { Outcome::New } else { Outcome::Present }));
+            }
+        }
+        plan.held.reserve(plan.pointers.len())?;
+        for &Pointer { host, target: value, holder, .. } in plan.pointers.iter() {
+            let Some((holder, outcome)) = holder else { continue };
+            let before = self
+                .attachments
+                .first_in(host)
+                .map(|(id, attachment)| (id, attachment.span, attachment.value));
+            // A descriptor's bounds may have changed even if its address has not.
+            if before
+                .is_some_and(|(_, span, old)| span == host && old == value && span.len() == POINTER)
+            {
+                continue;
+            }
+            plan.attached.push((host.start(), before.map(|(_, _, old)| old)))?;
+            while let Some((id, _)) = self.attachments.first_in(host) {
                 self.attachments.remove(id);
             }
-            self.attachments.insert(item.host, value).map_err(|_: Rejected| Full)?;
+            self.attachments.insert(host, value).map_err(|_| Full)?;
 
-            let mut pointer = *item;
-            self.bind(&mut pointer, item.entry, item.outcome);
+            let mut pointer = Item::data(host.start(), host, MapFlags::TO);
+            self.bind(&mut pointer, holder, outcome);
             self.list_upload(&pointer, &mut plan.uploads)?;
-            self.hold(item.entry, &mut plan.held);
+            self.hold(holder, &mut plan.held);
             // Whoever finds the pointer attached must not run before its new value has arrived.
-            let holder = self.entries.value_mut(item.entry).ok_or(Full)?;
+            let holder = self.entries.value_mut(holder).ok_or(Full)?;
             (holder.state, holder.ticket, plan.fills) = (State::Filling, plan.ticket, true);
         }
         Ok(())
@@ -142,12 +161,18 @@ impl<S: Storage> Table<S> {
     /// Lists the copy of an item to the host, but for its attached pointers and descriptors.
     #[inline]
     pub(super) fn list_download(&self, item: &Item, moves: &mut S::Few<Move>) -> Result<(), Full> {
-        let item = &Item { outcome: Outcome::Present, ..*item };
+        let mut push = |host: Span| {
+            if host.is_empty() {
+                Ok(())
+            } else {
+                moves.push(Move { fresh: Id::NONE, ..piece(item, host) })
+            }
+        };
         let mut rest = item.mapped;
         while let Some((_, attachment)) = self.attachments.first_in(rest) {
-            push(moves, item, Span::between(rest.start(), attachment.span.start()))?;
+            push(Span::between(rest.start(), attachment.span.start()))?;
             rest = Span::between(attachment.span.end(), rest.end());
         }
-        push(moves, item, rest)
+        push(rest)
     }
 }

@@ -1,6 +1,6 @@
 //! Entering a construct: reserve its entries, then (after `place`) commit to its uploads.
 
-use super::plan::{Fresh, Leaving, Role};
+use super::plan::{Fresh, Leaving};
 use super::{Entry, Item, MapFlags, Origin, Outcome, Plan, Planned, State, Stop, Table};
 use crate::Error;
 use crate::events::{Queues, Ticket};
@@ -35,6 +35,7 @@ impl<S: Storage> Table<S> {
         queues: &Queues<S>,
     ) -> Planned<()> {
         plan.restart(ticket);
+        self.latest = ticket;
         let resolved = self.resolve(plan, queues);
         if resolved.is_err() {
             for fresh in plan.fresh.iter() {
@@ -55,53 +56,43 @@ impl<S: Storage> Table<S> {
 
     fn resolve(&mut self, plan: &mut Plan<S>, queues: &Queues<S>) -> Planned<()> {
         plan.held.reserve(plan.items.len())?;
-        let mut merged = false;
+        let (mut merged, mut looks_up) = (false, false);
         for (index, item) in plan.items.iter_mut().enumerate() {
             (item.outcome, item.entry, item.offset) = (Outcome::Absent, Id::NONE, 0);
             (item.counted, item.copied) = (false, false);
-            match item.role {
-                _ if item.host.is_empty() => {}
-                Role::Data => {
-                    merged |=
-                        self.find_or_make(item, index, plan.ticket, &mut plan.fresh, queues)?
-                }
-                Role::Private => plan.fresh.push(fresh_for(item, index))?,
-                Role::Attach { .. } => {}
+            if item.host.is_empty() {
+                looks_up = true;
+            } else if item.is_data() {
+                merged |= self.find_or_make(item, index, plan.ticket, &mut plan.fresh, queues)?;
+            } else {
+                plan.fresh.push(fresh_for(item, index))?;
             }
         }
-        // Pointers are looked up last, so that they find what any other item maps.
-        for (index, item) in plan.items.iter_mut().enumerate() {
-            match item.role {
-                Role::Data if item.host.is_empty() || merged && item.outcome == Outcome::New => {
-                    match self.entry_for(item) {
-                        Some((id, entry)) => {
-                            entry.value.check_idle(plan.ticket, queues)?;
-                            self.bind(item, id, outcome_of(&entry.value));
-                        }
-                        None if item.has(MapFlags::PRESENT) && !self.unified => {
-                            return Err(Stop::Failed(Error::NotPresent {
-                                item: index,
-                                range: item.host,
-                            }));
-                        }
-                        None => {}
-                    }
-                }
-                Role::Attach { pointee, .. } => {
-                    for (_, entry) in [self.entries.at(item.host.start()), self.pointed_at(pointee)]
-                        .into_iter()
-                        .flatten()
-                    {
-                        entry.value.check_idle(plan.ticket, queues)?;
-                    }
-                }
-                _ => {}
+        if looks_up || merged {
+            self.resolve_rest(plan, queues, merged)?;
+        }
+        self.screen_pointers(plan, queues)
+    }
+
+    /// Empty items are looked up last, so that they find what any other item maps.
+    fn resolve_rest(&self, plan: &mut Plan<S>, queues: &Queues<S>, merged: bool) -> Planned<()> {
+        let unresolved = |item: &Item| {
+            item.is_data() && (item.host.is_empty() || merged && item.outcome == Outcome::New)
+        };
+        for (index, item) in plan.items.iter_mut().enumerate().filter(|(_, item)| unresolved(item))
+        {
+            if let Some((id, entry)) = self.entry_for(item) {
+                entry.value.check_idle(plan.ticket, queues)?;
+                self.bind(item, id, outcome_of(&entry.value));
+            } else if item.has(MapFlags::PRESENT) && !self.unified {
+                return Err(Stop::Failed(Error::NotPresent { item: index, range: item.host }));
             }
         }
         Ok(())
     }
 
     /// Returns whether it replaced entries that earlier items had made.
+    #[inline]
     fn find_or_make(
         &mut self,
         item: &mut Item,
@@ -154,34 +145,26 @@ impl<S: Storage> Table<S> {
     /// Once everything is placed: gives each item its address, attaches pointers and lists the
     /// uploads. For a `region` it also foresees the downloads. After an error, abandon the plan.
     pub(crate) fn commit(&mut self, plan: &mut Plan<S>, region: bool) -> Result<(), Full> {
-        let mut attaches = false;
-        for item in plan.items.iter_mut() {
-            attaches |= matches!(item.role, Role::Attach { .. });
-            if item.is_data() && item.outcome == Outcome::New {
-                plan.fills = true;
-                self.bind(item, item.entry, Outcome::New);
-            }
-        }
-        if attaches {
+        if plan.attaches {
             self.attach(plan)?;
         }
-        for index in 0..plan.items.len() {
-            let Some(&item) = plan.items.get(index) else { break };
-            let moves = item.outcome == Outcome::New
-                || item.outcome == Outcome::Present && item.has(MapFlags::ALWAYS);
-            let uploaded = moves && item.has(MapFlags::TO) && !item.mapped.is_empty();
-            match item.role {
-                Role::Data if uploaded => self.list_upload(&item, &mut plan.uploads)?,
-                Role::Private if uploaded => {
-                    super::attach::list_private(&plan.items, index, &mut plan.uploads)?
-                }
-                _ => {}
+        for (index, item) in plan.items.iter_mut().enumerate() {
+            if item.outcome == Outcome::New && item.is_data() {
+                plan.fills = true;
+                self.bind(item, item.entry, Outcome::New);
+            } else if item.outcome == Outcome::Absent
+                || item.outcome == Outcome::Present && !item.has(MapFlags::ALWAYS)
+            {
+                continue;
             }
-            if region && moves && item.is_data() && item.has(MapFlags::FROM) {
-                self.list_download(&item, &mut plan.foreseen)?;
+            item.copied = item.has(MapFlags::TO) && !item.mapped.is_empty();
+            if item.copied && item.is_data() {
+                self.list_upload(item, &mut plan.uploads)?;
+            } else if item.copied {
+                super::attach::list_private(item, index, &plan.pointers, &mut plan.uploads)?;
             }
-            if let Some(item) = plan.items.get_mut(index) {
-                item.copied = uploaded;
+            if region && item.has(MapFlags::FROM) {
+                self.list_download(item, &mut plan.foreseen)?;
             }
         }
         transfer::arrange(&mut plan.uploads);
@@ -191,6 +174,7 @@ impl<S: Storage> Table<S> {
 
     /// Undoes `reserve`, `place` and `commit`, once no work of theirs is in flight.
     pub(crate) fn abandon(&mut self, plan: &mut Plan<S>, heap: &mut Heap<S>) {
+        self.latest = Ticket::NONE;
         self.detach(plan);
         plan.leaving.clear();
         for item in plan.items.iter_mut().filter(|item| item.counted) {

@@ -1,6 +1,6 @@
 //! Constructs that make no entry: exits and updates.
 
-use super::plan::Leaving;
+use super::plan::{Fresh, Leaving};
 use super::{Item, MapFlags, Outcome, Plan, Planned, State, Stop, Table};
 use crate::Error;
 use crate::events::{Queues, Ticket};
@@ -53,6 +53,9 @@ impl<S: Storage> Table<S> {
         region: bool,
     ) -> Planned<bool> {
         let entered = plan.ticket;
+        if core::mem::replace(&mut self.latest, ticket) == entered && region && !plan.deletes {
+            return Ok(self.exit_as_entered(plan, ticket).map(|()| true)?);
+        }
         if !region {
             plan.restart(ticket);
         }
@@ -110,6 +113,29 @@ impl<S: Storage> Table<S> {
         Ok(undisturbed && *plan.downloads == *plan.foreseen)
     }
 
+    /// The exit of a region that no other construct has planned beside, which only undoes its entry.
+    fn exit_as_entered(&mut self, plan: &mut Plan<S>, ticket: Ticket) -> Result<(), Full> {
+        plan.leaving.reserve(plan.fresh.len())?;
+        core::mem::swap(&mut plan.downloads, &mut plan.foreseen);
+        for item in plan.items.iter_mut() {
+            let returns = item.outcome == Outcome::New
+                || item.outcome == Outcome::Present && item.has(MapFlags::ALWAYS);
+            item.copied = returns && item.has(MapFlags::FROM) && !item.mapped.is_empty();
+            if let Some(entry) =
+                self.entries.value_mut(item.entry).filter(|_| core::mem::take(&mut item.counted))
+            {
+                let count = &mut entry.counts[usize::from(item.has(MapFlags::HOLD))];
+                *count = count.saturating_sub(1);
+            }
+        }
+        for &Fresh { entry: id, host, device, label, .. } in plan.fresh.iter() {
+            let Some(entry) = self.entries.value_mut(id) else { continue };
+            (entry.state, entry.ticket) = (State::Draining, ticket);
+            plan.leaving.push(Leaving { entry: id, host, device, label, pinned: entry.pinned })?;
+        }
+        Ok(())
+    }
+
     /// Lists the copies of an update and holds their memory. Absent items are skipped.
     pub(crate) fn update(
         &mut self,
@@ -118,6 +144,7 @@ impl<S: Storage> Table<S> {
         queues: &Queues<S>,
     ) -> Planned<()> {
         plan.restart(ticket);
+        self.latest = ticket;
         self.find_all(plan, ticket, queues, false)?;
         plan.held.reserve(plan.items.len())?;
         for item in

@@ -11,7 +11,7 @@ mod exit;
 mod place;
 mod plan;
 
-pub use plan::{Item, MapFlags, Plan};
+pub use plan::{Item, MapFlags, Plan, Pointer};
 
 pub(crate) use plan::Outcome;
 
@@ -125,6 +125,8 @@ impl Entry {
 /// One allocation, which the entries in it and the constructs working on them keep alive.
 struct Extent {
     allocation: Allocation,
+    /// The start of the driver's allocation around it.
+    block: u64,
     users: u32,
 }
 
@@ -153,6 +155,8 @@ pub struct Table<S: Storage> {
     /// Attached pointers by host address, with their values on the device.
     attachments: ManyRanges<u64, S>,
     unified: bool,
+    /// The last construct to plan anything, if nothing else has changed the table since.
+    latest: Ticket,
 }
 
 impl<S: Storage> Default for Table<S> {
@@ -169,6 +173,7 @@ impl<S: Storage> Table<S> {
             extents: Arena::new(),
             attachments: RangeMap::new(),
             unified: false,
+            latest: Ticket::NONE,
         }
     }
 
@@ -277,7 +282,8 @@ impl<S: Storage> Table<S> {
         item.offset = entry.value.device.wrapping_sub(entry.span.start());
         item.mapped = item.host.intersection(entry.span);
         let extent = self.extents.get(entry.value.extent);
-        item.allocation = extent.map_or(entry.value.device, |extent| extent.allocation.address());
+        let block = extent.map_or(entry.value.device, |extent| extent.block);
+        item.storage = plan::Placement { block, extent: entry.value.extent };
         Some(())
     }
 
@@ -293,6 +299,7 @@ impl<S: Storage> Table<S> {
         Some(())
     }
 
+    #[inline]
     fn leave_extent(&mut self, id: Id, heap: &mut Heap<S>) -> Option<()> {
         let extent = self.extents.get_mut(id)?;
         extent.users -= 1;
@@ -303,7 +310,9 @@ impl<S: Storage> Table<S> {
     }
 
     /// Takes an entry out, with the attachments in it, and returns its extent.
+    #[inline]
     fn unlink(&mut self, id: Id) -> Option<Id> {
+        self.latest = Ticket::NONE;
         let entry = self.entries.remove(id)?;
         while let Some((attachment, _)) = self.attachments.first_in(entry.span) {
             self.attachments.remove(attachment);
@@ -311,6 +320,7 @@ impl<S: Storage> Table<S> {
         Some(entry.value.extent)
     }
 
+    #[inline]
     fn remove(&mut self, id: Id, heap: &mut Heap<S>) -> Option<()> {
         let extent = self.unlink(id)?;
         self.leave_extent(extent, heap)
@@ -318,7 +328,8 @@ impl<S: Storage> Table<S> {
 
     /// Ends a construct whose work has completed: removes what it drained and drops its holds.
     pub(crate) fn retire(&mut self, plan: &mut Plan<S>, heap: &mut Heap<S>) {
-        for leaving in plan.leaving.iter() {
+        // Backwards, since arrays tend to be named in rising order and the index is cheapest at its end.
+        for leaving in plan.leaving.iter().rev() {
             self.remove(leaving.entry, heap);
         }
         while let Some(extent) = plan.held.pop() {

@@ -1,7 +1,7 @@
 //! Gives device memory to a construct's new entries. Small ones share an extent, so that one copy
 //! moves them all.
 
-use super::plan::Fresh;
+use super::plan::{Fresh, Placement};
 use super::{Extent, Outcome, Plan, Table};
 use crate::heap::{Allocation, Heap, Pool, Refusal, Request};
 use crate::storage::{Full, List, Storage};
@@ -64,10 +64,11 @@ impl<S: Storage> Table<S> {
                     }
                 }
             };
+            let block = heap.block_start(allocation.address()).unwrap_or(allocation.address());
             let recorded = plan
                 .held
                 .reserve(1)
-                .and_then(|()| self.extents.insert(Extent { allocation, users: 1 }));
+                .and_then(|()| self.extents.insert(Extent { allocation, block, users: 1 }));
             let Ok(extent) = recorded else {
                 let _ = heap.free(allocation);
                 return Err(Full);
@@ -81,7 +82,7 @@ impl<S: Storage> Table<S> {
                     entries += 1;
                 } else if let Some(item) = plan.items.get_mut(fresh.item) {
                     item.offset = fresh.device.wrapping_sub(fresh.host.start());
-                    (item.outcome, item.allocation) = (Outcome::New, allocation.address());
+                    (item.outcome, item.storage) = (Outcome::New, Placement { block, extent });
                 }
             });
             self.extents.get_mut(extent).ok_or(Full)?.users += entries;

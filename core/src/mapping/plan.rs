@@ -29,27 +29,24 @@ bitflags::bitflags! {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    Data,
-    Private,
-    /// `host` is the pointer, `base` its value. `within` is the private item that holds it.
-    Attach {
-        pointee: u64,
-        within: Option<u32>,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Absent,
     Present,
     New,
 }
 
+/// Where a device copy lies.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Placement {
+    /// The driver's allocation, which no copy may leave.
+    pub(super) block: u64,
+    pub(super) extent: Id,
+}
+
 /// One thing that a construct names.
 #[derive(Clone, Copy, Debug)]
 pub struct Item {
-    pub(super) role: Role,
+    private: bool,
     pub(super) base: u64,
     pub(crate) host: Span,
     pub(super) flags: MapFlags,
@@ -58,7 +55,7 @@ pub struct Item {
     pub(super) entry: Id,
     /// Added to a host address, wrapping, it gives the device's.
     pub(super) offset: u64,
-    pub(super) allocation: u64,
+    pub(super) storage: Placement,
     /// The part of it that its entry holds.
     pub(crate) mapped: Span,
     /// It raised its entry's count.
@@ -75,7 +72,7 @@ impl Item {
     #[inline]
     pub const fn data(base: u64, host: Span, flags: MapFlags) -> Self {
         Self {
-            role: Role::Data,
+            private: false,
             base,
             host,
             flags,
@@ -83,7 +80,7 @@ impl Item {
             outcome: Outcome::Absent,
             entry: Id::NONE,
             offset: 0,
-            allocation: 0,
+            storage: Placement { block: 0, extent: Id::NONE },
             mapped: host,
             counted: false,
             disturbed: false,
@@ -94,24 +91,7 @@ impl Item {
     /// Storage for one region only, which starts as a copy of `host` if it is `initialised`.
     pub const fn private(base: u64, host: Span, initialised: bool) -> Self {
         let flags = if initialised { MapFlags::TO } else { MapFlags::empty() };
-        Self { role: Role::Private, ..Self::data(base, host, flags) }
-    }
-
-    /// Aims the device copy of a pointer, whose host value is `value`, at the device copy of the
-    /// array that holds `pointee`. `pointer` is longer than 8 bytes for a Fortran descriptor.
-    ///
-    /// That happens if the construct maps either of them anew. With [`MapFlags::ALWAYS`] it happens
-    /// anyway, and the pointer keeps its value if the pointee is not mapped.
-    pub const fn attach(pointer: Span, value: u64, pointee: u64, flags: MapFlags) -> Self {
-        Self { role: Role::Attach { pointee, within: None }, ..Self::data(value, pointer, flags) }
-    }
-
-    /// The same for a pointer inside the earlier private item of index `private`.
-    pub const fn attach_private(pointer: Span, value: u64, pointee: u64, private: u32) -> Self {
-        Self {
-            role: Role::Attach { pointee, within: Some(private) },
-            ..Self::data(value, pointer, MapFlags::ALWAYS)
-        }
+        Self { private: true, ..Self::data(base, host, flags) }
     }
 
     /// The same item, with a word that the table keeps and hands to observers, such as a name.
@@ -135,13 +115,46 @@ impl Item {
         host.wrapping_add(self.offset)
     }
 
+    #[inline]
     pub(crate) fn is_data(&self) -> bool {
-        self.role == Role::Data
+        !self.private
     }
 
     #[inline]
     pub(crate) const fn has(&self, flags: MapFlags) -> bool {
         self.flags.contains(flags)
+    }
+}
+
+/// A pointer whose device copy is to be aimed at the device copy of its target.
+#[derive(Clone, Copy, Debug)]
+pub struct Pointer {
+    pub(super) host: Span,
+    pub(super) value: u64,
+    pub(super) pointee: u64,
+    pub(super) always: bool,
+    /// The private item that holds it.
+    pub(super) within: Option<usize>,
+    /// The entry that holds it, if it is to be attached there, and whether that is new.
+    pub(super) holder: Option<(Id, Outcome)>,
+    /// What it becomes on the device.
+    pub(super) target: u64,
+}
+
+impl Pointer {
+    /// The pointer at `host`, which has `value` and leads to the array that holds `pointee`. `host` is
+    /// longer than 8 bytes for a Fortran descriptor.
+    ///
+    /// It is attached if the construct maps either of them anew. With `always` it is attached
+    /// anyway, and keeps its value if the pointee is not mapped.
+    #[inline]
+    pub const fn new(host: Span, value: u64, pointee: u64, always: bool) -> Self {
+        Self { host, value, pointee, always, within: None, holder: None, target: value }
+    }
+
+    /// The same pointer, inside the private item of that index.
+    pub const fn within(self, private: usize) -> Self {
+        Self { within: Some(private), ..self }
     }
 }
 
@@ -179,6 +192,7 @@ pub(crate) struct Leaving {
 /// One construct. Keep it and [`clear`](Plan::clear) it for the next, so that its room is reused.
 pub struct Plan<S: Storage> {
     pub(crate) items: S::Few<Item>,
+    pub(super) pointers: S::Few<Pointer>,
     pub(super) ticket: Ticket,
     pub(crate) fresh: S::Few<Fresh>,
     /// How many of `fresh` are known to be placed.
@@ -194,6 +208,10 @@ pub struct Plan<S: Storage> {
     pub(crate) foreseen: S::Few<Move>,
     /// Other threads may have to wait for its uploads.
     pub(crate) fills: bool,
+    /// Some pointer may lie in a mapping or a private item.
+    pub(super) attaches: bool,
+    /// Some item is [`MapFlags::DELETE`].
+    pub(super) deletes: bool,
 }
 
 impl<S: Storage> Default for Plan<S> {
@@ -207,6 +225,7 @@ impl<S: Storage> Plan<S> {
     pub const fn new() -> Self {
         Self {
             items: List::EMPTY,
+            pointers: List::EMPTY,
             ticket: Ticket::NONE,
             fresh: List::EMPTY,
             placed: 0,
@@ -217,19 +236,30 @@ impl<S: Storage> Plan<S> {
             downloads: List::EMPTY,
             foreseen: List::EMPTY,
             fills: false,
+            attaches: false,
+            deletes: false,
         }
     }
 
-    /// Drops the items.
+    /// Drops the items and pointers.
     pub fn clear(&mut self) {
+        self.pointers.clear();
+        self.deletes = false;
         self.items.clear();
     }
 
     /// Adds an item and returns its index.
     #[inline]
     pub fn push(&mut self, item: Item) -> Result<usize, Full> {
+        self.deletes |= item.has(MapFlags::DELETE);
         self.items.push(item)?;
         Ok(self.items.len() - 1)
+    }
+
+    /// Adds a pointer to attach on entering.
+    #[inline]
+    pub fn attach(&mut self, pointer: Pointer) -> Result<(), Full> {
+        self.pointers.push(pointer)
     }
 
     /// The items.

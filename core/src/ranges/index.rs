@@ -38,17 +38,19 @@ impl Node {
         (self.keys[at % WIDTH], self.ids[at % WIDTH]) = (key, id);
     }
 
+    #[inline]
     fn insert(&mut self, at: usize, entry: (u64, Id)) {
-        for from in (at..self.len).rev() {
+        for from in (at..self.len.min(WIDTH - 1)).rev() {
             self.put(from + 1, self.entry(from));
         }
         self.put(at, entry);
         self.len += 1;
     }
 
+    #[inline]
     fn remove(&mut self, at: usize) -> (u64, Id) {
         let entry = self.entry(at);
-        for from in at + 1..self.len {
+        for from in at + 1..self.len.min(WIDTH) {
             self.put(from - 1, self.entry(from));
         }
         self.len -= 1;
@@ -88,12 +90,23 @@ impl<S: Storage> Index<S> {
     /// The id under the greatest key that is not above `key`.
     #[inline]
     pub(super) fn floor(&self, key: u64) -> Option<Id> {
-        let mut id = self.root;
-        for _ in 0..self.height.max(1) {
+        let (_, leaf, at) = self.leaf(key)?;
+        Some(leaf.entry(at).1)
+    }
+
+    /// The leaf that holds the greatest key not above `key`, and that key's place in it.
+    #[inline]
+    fn leaf(&self, key: u64) -> Option<(Id, &Node, usize)> {
+        let (mut id, mut below) = (self.root, self.height);
+        loop {
             let node = self.nodes.get(id)?;
-            id = node.entry(node.rank(key).checked_sub(1)?).1;
+            let at = node.rank(key).checked_sub(1)?;
+            below -= 1;
+            if below == 0 {
+                return Some((id, node, at));
+            }
+            id = node.entry(at).1;
         }
-        Some(id)
     }
 
     /// The id under the least key above `key`.
@@ -117,7 +130,16 @@ impl<S: Storage> Index<S> {
     }
 
     /// Adds a key that is not yet there. A refusal changes nothing.
+    #[inline]
     pub(super) fn insert(&mut self, key: u64, id: Id) -> Result<(), Full> {
+        // Usually only a leaf changes.
+        let Some((leaf, _, at)) = self.leaf(key).filter(|(_, leaf, _)| leaf.len < WIDTH) else {
+            return self.insert_and_split(key, id);
+        };
+        self.nodes.get_mut(leaf).map(|leaf| leaf.insert(at + 1, (key, id))).ok_or(Full)
+    }
+
+    fn insert_and_split(&mut self, key: u64, id: Id) -> Result<(), Full> {
         if self.height == 0 {
             (self.root, self.height) = (self.nodes.insert(Node::EMPTY)?, 1);
         }
@@ -164,7 +186,16 @@ impl<S: Storage> Index<S> {
     }
 
     /// Removes a key that is there.
+    #[inline]
     pub(super) fn remove(&mut self, key: u64) -> Option<()> {
+        let (id, leaf, at) = self.leaf(key)?;
+        if self.height > 1 && (at == 0 || leaf.len <= LEAST) {
+            return self.remove_and_merge(key);
+        }
+        self.nodes.get_mut(id).map(|leaf| _ = leaf.remove(at))
+    }
+
+    fn remove_and_merge(&mut self, key: u64) -> Option<()> {
         let path = self.path(key)?;
         let (mut child, rank) = path[0];
         self.nodes.get_mut(child)?.remove(rank.checked_sub(1)?);

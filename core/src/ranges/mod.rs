@@ -15,6 +15,7 @@ pub struct Span {
 
 impl Span {
     /// The `len` bytes at `start`, unless they pass the end of the address space.
+    #[inline]
     pub const fn new(start: u64, len: u64) -> Option<Self> {
         match start.checked_add(len) {
             Some(end) => Some(Self { start, end }),
@@ -23,44 +24,53 @@ impl Span {
     }
 
     /// From `start` up to `end`; empty if `end` is not above `start`.
+    #[inline]
     pub(crate) fn between(start: u64, end: u64) -> Self {
         Self { start, end: end.max(start) }
     }
 
     /// The first address.
+    #[inline]
     pub const fn start(self) -> u64 {
         self.start
     }
 
     /// The address after the last.
+    #[inline]
     pub const fn end(self) -> u64 {
         self.end
     }
 
     /// The number of bytes.
+    #[inline]
     pub const fn len(self) -> u64 {
         self.end - self.start
     }
 
     /// Whether there are no bytes.
+    #[inline]
     pub const fn is_empty(self) -> bool {
         self.start == self.end
     }
 
     /// Whether `address` is one of the bytes.
+    #[inline]
     pub const fn holds(self, address: u64) -> bool {
         self.start <= address && address < self.end
     }
 
     /// Whether `other` lies wholly inside.
+    #[inline]
     pub const fn covers(self, other: Self) -> bool {
         self.start <= other.start && other.end <= self.end
     }
 
+    #[inline]
     pub(crate) fn hull(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }
     }
 
+    #[inline]
     pub(crate) fn intersection(self, other: Self) -> Self {
         Self::between(self.start.max(other.start), self.end.min(other.end))
     }
@@ -136,8 +146,12 @@ where
     /// The first range that shares a byte with `span`.
     #[inline]
     pub(crate) fn first_in(&self, span: Span) -> Option<(Id, &Ranged<T>)> {
+        if self.len() == 0 || span.is_empty() { None } else { self.search(span) }
+    }
+
+    fn search(&self, span: Span) -> Option<(Id, &Ranged<T>)> {
         // One descent settles the usual cases: nothing there, or one range around the start.
-        let id = self.starts.floor(span.end.checked_sub(1).filter(|_| !span.is_empty())?)?;
+        let id = self.starts.floor(span.end - 1)?;
         let last = self.get(id).filter(|last| span.start < last.span.end)?;
         if last.span.start <= span.start { Some((id, last)) } else { self.at_or_above(span.start) }
     }

@@ -1,7 +1,7 @@
 //! Joins small copies into runs, each of which travels through the staging buffer as one.
 
 use crate::driver::Direction;
-use crate::storage::List;
+use crate::storage::{Id, List};
 
 /// Moving this many needless bytes is cheaper than another driver call.
 const LARGEST_GAP: u64 = 8 << 10;
@@ -13,19 +13,21 @@ pub(crate) struct Move {
     pub(crate) host: u64,
     pub(crate) device: u64,
     pub(crate) len: u64,
-    /// The same for moves in one device allocation, and only for them.
-    pub(crate) allocation: u64,
-    /// The whole allocation is new, so no byte of it needs keeping.
-    pub(crate) fresh: bool,
+    /// The same for moves in one of the driver's allocations, and only for them.
+    pub(crate) block: u64,
+    /// The extent that it is in, if all of that is new, so that no byte of it needs keeping.
+    pub(crate) fresh: Id,
     /// Writes a device pointer where the host has a host pointer.
     pub(crate) patch: bool,
 }
 
 impl Move {
+    #[inline]
     pub(crate) fn plain(host: u64, device: u64, len: u64) -> Self {
-        Self { host, device, len, allocation: device, fresh: false, patch: false }
+        Self { host, device, len, block: device, fresh: Id::NONE, patch: false }
     }
 
+    #[inline]
     fn end(&self) -> u64 {
         self.device + self.len
     }
@@ -34,6 +36,12 @@ impl Move {
 /// Orders moves by device address, drops what is named twice, and joins what is contiguous on
 /// both sides.
 pub(crate) fn arrange(moves: &mut impl List<Move>) {
+    let apart = |[one, next]: &[Move; 2]| {
+        one.end() <= next.device && one.host.wrapping_add(one.len) != next.host
+    };
+    if moves.array_windows().all(apart) {
+        return;
+    }
     if !moves.is_sorted_by_key(|one| one.device) {
         heap_sort(moves);
     }
@@ -49,7 +57,8 @@ pub(crate) fn arrange(moves: &mut impl List<Move>) {
                 (next.host, next.device, next.len) =
                     (next.host + repeated, next.device + repeated, next.len - repeated);
             }
-            let plain = !last.patch && !next.patch && last.allocation == next.allocation;
+            let plain =
+                !last.patch && !next.patch && last.block == next.block && last.fresh == next.fresh;
             if plain && last.end() == next.device && last.host + last.len == next.host {
                 last.len += next.len;
                 continue;
@@ -112,16 +121,19 @@ impl<'a> Run<'a> {
         let start = moves.iter().position(|one| one.len <= largest)?;
         let rest = moves.get(start..)?;
         let first = rest.first()?;
-        let mut end = first.end();
+        let (mut end, mut extent) = (first.end(), first.fresh);
         let joins = |next: &&Move| {
             // An upload overwrites its gaps; a download only reads them.
-            let may_skip = direction == Direction::ToHost || first.fresh && next.fresh;
+            let may_skip =
+                direction == Direction::ToHost || next.fresh != Id::NONE && next.fresh == extent;
             let gap = next.device.saturating_sub(end);
-            let joins = next.allocation == first.allocation
+            let joins = next.block == first.block
                 && next.len <= largest
                 && gap <= if may_skip { LARGEST_GAP } else { 0 }
                 && next.end() - first.device <= room;
-            end = if joins { end.max(next.end()) } else { end };
+            if joins {
+                (end, extent) = (end.max(next.end()), next.fresh);
+            }
             joins
         };
         let count = 1 + rest.iter().skip(1).take_while(joins).count();
@@ -140,37 +152,37 @@ mod tests {
     const SIZE: u64 = 60_000;
 
     proptest! {
-        #[test]
-        fn runs_carry_each_byte_once_and_uploads_spare_live_neighbours(
-            pieces in prop::collection::vec((0..SIZE, 1..1500u64), 0..60),
-            upload in any::<bool>(),
-        ) {
-            // Three allocations back to back, of which only the first is fresh.
-            let allocation = |at: u64| at / (SIZE / 3);
-            let mut moves: Vec<_> = pieces.iter().map(|&(at, len)| Move {
-                allocation: allocation(at),
-                fresh: allocation(at) == 0,
-                ..Move::plain(at + 7, at, len.min((allocation(at) + 1) * (SIZE / 3) - at))
-            }).collect();
-            let mut wanted = vec![0; SIZE as usize];
-            moves.iter().for_each(|one| wanted[one.device as usize..one.end() as usize].fill(1));
+            #[test]
+            fn runs_carry_each_byte_once_and_uploads_spare_live_neighbours(
+                pieces in prop::collection::vec((0..SIZE, 1..1500u64), 0..60),
+                upload in any::<bool>(),
+            ) {
+                // Three allocations back to back, of which only the first is fresh.
+                let allocation = |at: u64| at / (SIZE / 3);
+                let mut moves: Vec<_> = pieces.iter().map(|&(at, len)| Move {
+                    block: allocation(at),
+    fresh: if allocation(at) == 0 { Id(0) } else { Id::NONE },
+                    ..Move::plain(at + 7, at, len.min((allocation(at) + 1) * (SIZE / 3) - at))
+                }).collect();
+                let mut wanted = vec![0; SIZE as usize];
+                moves.iter().for_each(|one| wanted[one.device as usize..one.end() as usize].fill(1));
 
-            arrange(&mut moves);
-            let mut carried = vec![0; SIZE as usize];
-            let mut carry = |one: &Move| (one.device..one.end()).for_each(|at| carried[at as usize] += 1);
-            let alone: Vec<_> = moves.iter().filter(|one| one.len > 2000).collect();
-            alone.iter().copied().for_each(&mut carry);
-            let direction = if upload { Direction::ToDevice } else { Direction::ToHost };
-            let mut rest = &moves[..];
-            while let Some(run) = Run::take(&mut rest, direction, 2000, 5000) {
-                prop_assert!(run.len <= 5000 && allocation(run.device) == allocation(run.device + run.len - 1));
-                prop_assert!(alone.iter().all(|one| one.end() <= run.device || run.device + run.len <= one.device));
-                let exact = run.moves.iter().map(|one| one.len).sum::<u64>() == run.len;
-                prop_assert!(exact || !upload || allocation(run.device) == 0);
-                run.moves.iter().for_each(&mut carry);
+                arrange(&mut moves);
+                let mut carried = vec![0; SIZE as usize];
+                let mut carry = |one: &Move| (one.device..one.end()).for_each(|at| carried[at as usize] += 1);
+                let alone: Vec<_> = moves.iter().filter(|one| one.len > 2000).collect();
+                alone.iter().copied().for_each(&mut carry);
+                let direction = if upload { Direction::ToDevice } else { Direction::ToHost };
+                let mut rest = &moves[..];
+                while let Some(run) = Run::take(&mut rest, direction, 2000, 5000) {
+                    prop_assert!(run.len <= 5000 && allocation(run.device) == allocation(run.device + run.len - 1));
+                    prop_assert!(alone.iter().all(|one| one.end() <= run.device || run.device + run.len <= one.device));
+                    let exact = run.moves.iter().map(|one| one.len).sum::<u64>() == run.len;
+                    prop_assert!(exact || !upload || allocation(run.device) == 0);
+                    run.moves.iter().for_each(&mut carry);
+                }
+                prop_assert!(moves.iter().all(|one| one.host == one.device + 7));
+                prop_assert_eq!(carried, wanted);
             }
-            prop_assert!(moves.iter().all(|one| one.host == one.device + 7));
-            prop_assert_eq!(carried, wanted);
         }
-    }
 }

@@ -1,7 +1,7 @@
 //! In-order queues and their events.
 //!
-//! A queue that is flushed or queried runs on a thread of its own. A thread that waits for a queue
-//! runs the jobs itself instead, so that a synchronous region costs no thread switch.
+//! Jobs that are flushed or queried run on the queue's own thread. A thread that waits for any others
+//! runs them itself, so that a synchronous region costs no thread switch.
 
 use core::ffi::c_void;
 use libffi::low;
@@ -165,9 +165,9 @@ impl Lane {
     fn work(&self) {
         let mut state = self.state.lock();
         while !state.stopped {
-            match state.flushed {
-                job if job > state.completed => self.run_through(&mut state, job),
-                _ => self.wanted.wait(&mut state),
+            match state.completed < state.flushed {
+                true => self.run_next(&mut state),
+                false => self.wanted.wait(&mut state),
             }
         }
     }
@@ -176,24 +176,27 @@ impl Lane {
     pub(crate) fn finish(&self, job: Option<u64>) {
         let mut state = self.state.lock();
         let job = job.unwrap_or(state.submitted);
-        self.run_through(&mut state, job);
+        while state.completed < job {
+            match state.completed < state.flushed {
+                true => self.progressed.wait(&mut state),
+                false => self.run_next(&mut state),
+            }
+        }
     }
 
-    fn run_through(&self, state: &mut MutexGuard<'_, State>, last: u64) {
-        while state.completed < last {
-            let Some(mut job) = (!state.running).then(|| state.jobs.pop_front()).flatten() else {
-                self.progressed.wait(state);
-                continue;
-            };
-            state.running = true;
-            // SAFETY: whoever pushed the job vouched for it.
-            MutexGuard::unlocked(state, || unsafe { job.run() });
-            (state.running, state.completed) = (false, state.completed + 1);
-            if let Job::Call { words, .. } = job {
-                state.spare.push(words);
-            }
-            self.progressed.notify_all();
+    /// Runs the next job, or waits for the one that another thread is running.
+    fn run_next(&self, state: &mut MutexGuard<'_, State>) {
+        let Some(mut job) = (!state.running).then(|| state.jobs.pop_front()).flatten() else {
+            return self.progressed.wait(state);
+        };
+        state.running = true;
+        // SAFETY: whoever pushed the job vouched for it.
+        MutexGuard::unlocked(state, || unsafe { job.run() });
+        (state.running, state.completed) = (false, state.completed + 1);
+        if let Job::Call { words, .. } = job {
+            state.spare.push(words);
         }
+        self.progressed.notify_all();
     }
 
     pub(crate) fn stop(&self) {

@@ -4,7 +4,7 @@ use crate::{HostBuffer, Program, Rig, Scenario};
 use outboard_core::driver::{Advice, Arguments, Capabilities, Direction, Launch};
 use outboard_core::executor::{PinMapped, Shell, Tuning};
 use outboard_core::heap::{Pool, Request};
-use outboard_core::mapping::{Item, MapFlags, Plan};
+use outboard_core::mapping::{Item, MapFlags, Plan, Pointer};
 use outboard_core::storage::Growable;
 use outboard_core::transfer::Strided;
 use outboard_core::{Result, Span};
@@ -188,8 +188,9 @@ fn variables(data: &mut HostBuffer) -> [Span; 3] {
 
 fn mapping(spans: [Span; 3], flags: MapFlags) -> Plan<Growable> {
     let (pointer, array) = (Span::new(spans[0].start(), 8).expect("mapped"), spans[1].start());
-    let attach = Item::attach(pointer, array, array, MapFlags::empty());
-    plan_of(spans.into_iter().map(|span| Item::data(span.start(), span, flags)).chain([attach]))
+    let mut plan = plan_of(spans.into_iter().map(|span| Item::data(span.start(), span, flags)));
+    plan.attach(Pointer::new(pointer, array, array, false)).expect("it can grow");
+    plan
 }
 
 fn data_constructs(rig: &Rig<'_>, _: Option<Program<'_>>) -> Result<()> {

@@ -2,12 +2,12 @@
 
 use super::ffi::{ArgumentArrays, Mapper, map};
 use super::source;
-use crate::boundary::{Failure, Result, array, pointer};
+use crate::boundary::{Failure, Result, pointer};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::ops::{Deref, DerefMut};
 use outboard::internal::Plan;
-use outboard_core::mapping::{Item, MapFlags};
+use outboard_core::mapping::{Item, MapFlags, Pointer};
 use outboard_core::{Error, Span};
 
 /// One entry of the arrays, or one component that a mapper pushed.
@@ -29,17 +29,15 @@ impl Argument {
 
     #[inline]
     pub(super) fn flags(&self) -> MapFlags {
-        let pairs = [
-            (map::TO, MapFlags::TO),
-            (map::FROM, MapFlags::FROM),
-            (map::ALWAYS, MapFlags::ALWAYS),
-            (map::DELETE, MapFlags::DELETE),
-            (map::PRESENT, MapFlags::PRESENT),
-            (map::HOLD, MapFlags::HOLD),
-            (map::IMPLICIT, MapFlags::IMPLICIT),
-            (map::CLOSE, MapFlags::CLOSE),
-        ];
-        pairs.into_iter().filter(|&(bit, _)| self.is(bit)).map(|(_, flag)| flag).collect()
+        let flag = |bit, flag| if self.is(bit) { flag } else { MapFlags::empty() };
+        flag(map::TO, MapFlags::TO)
+            | flag(map::FROM, MapFlags::FROM)
+            | flag(map::ALWAYS, MapFlags::ALWAYS)
+            | flag(map::DELETE, MapFlags::DELETE)
+            | flag(map::PRESENT, MapFlags::PRESENT)
+            | flag(map::HOLD, MapFlags::HOLD)
+            | flag(map::IMPLICIT, MapFlags::IMPLICIT)
+            | flag(map::CLOSE, MapFlags::CLOSE)
     }
 
     /// The argument that this is a member of.
@@ -51,11 +49,8 @@ impl Argument {
     #[inline]
     fn span(&self, start: u64) -> Result<Span> {
         let len = u64::try_from(self.size).ok().map(|len| if start == 0 { 0 } else { len });
-        let name =
-            || source::variable(self.name).unwrap_or_else(|| format!("the range at {start:#x}"));
-        len.and_then(|len| Span::new(start, len)).ok_or_else(|| {
-            Failure::new(format_args!("{} has the impossible size {}", name(), self.size))
-        })
+        len.and_then(|len| Span::new(start, len))
+            .ok_or_else(|| impossible(self.name, start, self.size))
     }
 
     /// The pointer whose address is the base.
@@ -67,6 +62,12 @@ impl Argument {
         // SAFETY: the caller knows the base to be null or the address of a live pointer.
         if self.base == 0 { 0 } else { unsafe { pointer::<u64>(self.base).read_unaligned() } }
     }
+}
+
+#[cold]
+fn impossible(name: usize, start: u64, size: i64) -> Failure {
+    let name = source::variable(name).unwrap_or_else(|| format!("the range at {start:#x}"));
+    Failure::new(format_args!("{name} has the impossible size {size}"))
 }
 
 /// A construct's arguments.
@@ -86,18 +87,24 @@ impl Arguments {
 
     #[inline]
     pub(super) fn iter(self) -> impl Iterator<Item = Argument> {
+        (0..self.count).map(move |at| self.get(at))
+    }
+
+    #[inline(always)]
+    fn get(&self, at: usize) -> Argument {
+        assert!(at < self.count);
         let ArgumentArrays { bases, begins, sizes, kinds, names, mappers } = self.arrays;
         // SAFETY: the promise made to `new`.
-        (0..self.count).map(move |at| unsafe {
+        unsafe {
             Argument {
                 base: *bases.add(at),
                 begin: *begins.add(at),
                 size: *sizes.add(at),
                 kind: *kinds.add(at),
-                name: array(names, self.count).get(at).copied().unwrap_or(0),
-                mapper: array(mappers, self.count).get(at).copied().flatten(),
+                name: if names.is_null() { 0 } else { *names.add(at) },
+                mapper: if mappers.is_null() { None } else { *mappers.add(at) },
             }
-        })
+        }
     }
 }
 
@@ -114,8 +121,8 @@ pub(super) enum Phase {
 #[derive(Default)]
 pub(super) struct Workspace {
     pub(super) plan: Plan,
-    /// For each argument, the item that gives its device address.
-    item_of: Vec<Option<usize>>,
+    /// The arguments whose device value is wanted, by index, each with the item that gives it.
+    answers: Vec<(usize, Option<usize>)>,
     components: Vec<Argument>,
     pub(super) words: Vec<u64>,
 }
@@ -160,31 +167,37 @@ impl Workspace {
     #[inline]
     pub(super) fn decode(&mut self, arguments: Arguments, phase: Phase) -> Result<()> {
         self.plan.clear();
-        self.item_of.clear();
-        for argument in arguments.iter() {
+        self.answers.clear();
+        for index in 0..arguments.count {
+            let argument = arguments.get(index);
             // SAFETY: the promise made to `Arguments::new`.
             let item = unsafe {
                 match argument.mapper {
+                    None if argument.kind & (map::STRIDED | map::LITERAL | map::PRIVATE) == 0 => {
+                        self.mapped(&argument, phase)?
+                    }
                     _ if argument.is(map::STRIDED) => None,
                     _ if argument.is(map::LITERAL) => {
                         self.capture(&argument, arguments, phase).map(|()| None)?
                     }
                     _ if argument.is(map::PRIVATE) => self.private(&argument, phase)?,
                     Some(mapper) => self.expand(&argument, mapper, phase)?,
-                    None => self.mapped(&argument, phase)?,
+                    None => None,
                 }
             };
-            self.item_of.push(item);
+            if argument.kind & (map::PARAMETER | map::RETURNED) != 0 {
+                self.answers.push((index, item));
+            }
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, item: Item, argument: &Argument) -> Result<usize> {
         Ok(self.plan.push(item.labelled(argument.name))?)
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn mapped(&mut self, argument: &Argument, phase: Phase) -> Result<Option<usize>> {
         let flags = argument.flags();
         let entering = phase == Phase::Enter;
@@ -197,10 +210,12 @@ impl Workspace {
         let value = if entering { unsafe { argument.pointer_value() } } else { argument.begin };
         if argument.is(map::ATTACH) {
             if entering {
-                self.push(
-                    Item::attach(argument.span(argument.base)?, value, argument.begin, flags),
-                    argument,
-                )?;
+                self.plan.attach(Pointer::new(
+                    argument.span(argument.base)?,
+                    value,
+                    argument.begin,
+                    argument.is(map::ALWAYS),
+                ))?;
             }
             return Ok(None);
         }
@@ -218,10 +233,7 @@ impl Workspace {
         let object =
             self.push(Item::data(value, argument.span(argument.begin)?, flags), argument)?;
         if entering {
-            self.push(
-                Item::attach(argument.pointer()?, value, argument.begin, MapFlags::ALWAYS),
-                argument,
-            )?;
+            self.plan.attach(Pointer::new(argument.pointer()?, value, argument.begin, true))?;
         }
         Ok(Some(object))
     }
@@ -247,25 +259,30 @@ impl Workspace {
         let copy = self.push(Item::private(argument.base, pointer, true), argument)?;
         // SAFETY: the caller's promise.
         let value = unsafe { argument.pointer_value() };
-        self.push(Item::attach_private(pointer, value, argument.begin, copy as u32), argument)?;
+        self.plan.attach(Pointer::new(pointer, value, argument.begin, true).within(copy))?;
         Ok(Some(copy))
     }
 
     /// A literal is passed as it is, unless it says that a lambda has captured an address.
     #[inline]
-    fn capture(&mut self, argument: &Argument, arguments: Arguments, phase: Phase) -> Result<()> {
+    unsafe fn capture(
+        &mut self,
+        argument: &Argument,
+        arguments: Arguments,
+        phase: Phase,
+    ) -> Result<()> {
         if !argument.is(map::POINTER_AND_OBJECT | map::IMPLICIT) || phase != Phase::Enter {
             return Ok(());
         }
-        let private_lambda = argument
-            .parent()
-            .filter(|&at| arguments.iter().nth(at).is_some_and(|lambda| lambda.is(map::PRIVATE)));
-        let (pointer, captured) = (argument.pointer()?, argument.begin);
-        let item = match private_lambda.and_then(|at| *self.item_of.get(at)?) {
-            Some(copy) => Item::attach_private(pointer, captured, captured, copy as u32),
-            None => Item::attach(pointer, captured, captured, MapFlags::ALWAYS),
-        };
-        self.push(item, argument).map(drop)
+        let lambda = self.answers.iter().rfind(|(index, _)| Some(*index) == argument.parent());
+        let private = lambda
+            .filter(|(index, _)| arguments.get(*index).is(map::PRIVATE))
+            .and_then(|(_, item)| *item);
+        // Read from the lambda itself: for `this`, clang gives the member's address in place of its value.
+        // SAFETY: the caller's promise.
+        let captured = unsafe { argument.pointer_value() };
+        let pointer = Pointer::new(argument.pointer()?, captured, captured, true);
+        Ok(self.plan.attach(private.map_or(pointer, |copy| pointer.within(copy)))?)
     }
 
     unsafe fn expand(
@@ -310,28 +327,34 @@ impl Workspace {
         self.push(Item::data(base, start, argument.flags() & MapFlags::HOLD), argument).map(Some)
     }
 
+    /// After entering: the index and device value of each argument of that kind.
     #[inline]
-    fn device_value(&self, index: usize, argument: &Argument) -> u64 {
-        self.item_of[index].map_or(argument.base, |item| self.plan.items()[item].device_base())
+    fn answers<'a>(
+        answers: &'a [(usize, Option<usize>)],
+        plan: &'a Plan,
+        arguments: Arguments,
+        kind: u64,
+    ) -> impl Iterator<Item = (usize, u64)> + 'a {
+        answers.iter().filter_map(move |&(index, item)| {
+            let argument = arguments.get(index);
+            argument.is(kind).then(|| {
+                (index, item.map_or(argument.base, |item| plan.items()[item].device_base()))
+            })
+        })
     }
 
     /// After entering: adds the kernel's arguments to `words`.
     #[inline]
     pub(super) fn list_parameters(&mut self, arguments: Arguments) {
-        for (index, argument) in
-            arguments.iter().enumerate().filter(|(_, argument)| argument.is(map::PARAMETER))
-        {
-            self.words.push(self.device_value(index, &argument));
-        }
+        Self::answers(&self.answers, &self.plan, arguments, map::PARAMETER)
+            .for_each(|(_, value)| self.words.push(value));
     }
 
     /// After entering: answers `use_device_ptr` and `use_device_addr`.
     pub(super) fn return_addresses(&self, arguments: Arguments) {
-        for (index, argument) in
-            arguments.iter().enumerate().filter(|(_, argument)| argument.is(map::RETURNED))
-        {
+        for (index, value) in Self::answers(&self.answers, &self.plan, arguments, map::RETURNED) {
             // SAFETY: the promise made to `Arguments::new`; the compiler reads the answer from there.
-            unsafe { arguments.arrays.bases.add(index).write(self.device_value(index, &argument)) };
+            unsafe { arguments.arrays.bases.add(index).write(value) };
         }
     }
 

@@ -8,6 +8,7 @@ use super::source::Location;
 use super::{diagnostics, libomp, nowait};
 use crate::boundary::{Failure, Result, fatal};
 use core::ffi::c_int;
+use outboard::internal::Platform;
 use outboard_core::driver::{self, Launch};
 use outboard_core::executor::Region;
 use std::sync::Arc;
@@ -64,6 +65,10 @@ impl Running {
         let launch = Launch { arguments: driver::Arguments::Words(&workspace.words), ..shape };
         // SAFETY: the compiler made the kernel for these arguments. A failure ends the program.
         unsafe { executor.run_region(&mut region, &workspace.plan, &launch) }?;
+        if target.device.platform() == Platform::Cpu && concurrent() {
+            // Hands the kernel to the queue's thread: libomp cannot start teams inside a parallel region.
+            executor.poll(region.lease())?;
+        }
         Ok(Self { target, kernel: Arc::clone(kernel), location, region, workspace, _shown })
     }
 

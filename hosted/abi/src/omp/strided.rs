@@ -53,13 +53,48 @@ fn decode(dimensions: &[Dimension], room: Option<u64>) -> outboard_core::Result<
     Ok((start, shape))
 }
 
+/// The argument's list of dimensions.
+///
+/// Its size is their number only if the section's length is a constant. Otherwise clang leaves the
+/// section's bytes there, and the list must be read up to the element that ends it.
+unsafe fn dimensions<'a>(argument: &Argument) -> Result<&'a [Dimension]> {
+    const MOST: usize = Strided::MAX_AXES + 1;
+    const LARGEST_SCALAR: u64 = 16;
+    let list = pointer::<Dimension>(argument.begin);
+    // SAFETY: the list is in the caller's stack frame, and only integers a little past it are read.
+    let at = |index: usize| unsafe { list.add(index).read_volatile() };
+    let is_single = |index| at(index).first == 0 && at(index).count == 1 && at(index).stride != 0;
+    let nests = |index: usize| {
+        let (outer, inner) = (at(index - 1), at(index));
+        inner
+            .stride
+            .checked_mul(inner.count.saturating_sub(1))
+            .is_some_and(|reach| (1..=outer.stride).contains(&inner.stride) && reach < outer.stride)
+    };
+    let ends = |len: usize| {
+        (1..len).all(nests) && is_single(len - 1) && at(0).stride % at(len - 1).stride == 0
+    };
+    let stated =
+        usize::try_from(argument.size).ok().filter(|len| (2..=MOST).contains(len) && ends(*len));
+    // A row of which one element is named looks like the end, but has more behind it.
+    let scanned = || {
+        (2..=MOST).find(|&len| {
+            ends(len) && (at(len - 1).stride <= LARGEST_SCALAR || !(len + 1..=MOST).any(ends))
+        })
+    };
+    match stated.or_else(scanned) {
+        // SAFETY: that many were just read.
+        Some(len) => Ok(unsafe { array(list, len) }),
+        None => fail!("the compiler's description of a strided section makes no sense"),
+    }
+}
+
 /// # Safety
 ///
 /// The argument is a strided one as clang makes it.
 pub(super) unsafe fn update(target: &Target, plan: &mut Plan, argument: &Argument) -> Result<()> {
-    // SAFETY: the caller's promise. The list ends with the element, whose stride is the least.
-    let dimensions =
-        unsafe { array(pointer::<Dimension>(argument.begin), argument.size.max(0) as usize) };
+    // SAFETY: the caller's promise.
+    let dimensions = unsafe { dimensions(argument) }?;
     let mapping = target
         .device
         .ledger()

@@ -10,7 +10,7 @@ use model::{Byte, Clause, Model, Pointer, Refused, UNKNOWN, common};
 use outboard_core::driver::{Arguments, Capabilities, Driver, Kernel, Launch};
 use outboard_core::executor::{Ledger, PinMapped, Shell};
 use outboard_core::heap::Pool;
-use outboard_core::mapping::{Item, MapFlags, Plan};
+use outboard_core::mapping::{self, Item, MapFlags, Plan};
 use outboard_core::storage::{Fixed, Growable, Storage};
 use outboard_core::transfer::Strided;
 use outboard_core::{Error, Result, Span};
@@ -103,13 +103,13 @@ where
         if let Some((range, pointer)) = &construct.private {
             let index = plan.push(Item::private(self.at(range.start), self.span(range), true))?;
             if let Some((pointer, value)) = pointer.as_ref().map(|pointer| self.aim(pointer)) {
-                plan.push(Item::attach_private(pointer, value, value, index as u32))?;
+                plan.attach(mapping::Pointer::new(pointer, value, value, true).within(index))?;
             }
         }
         for pointer in &construct.pointers {
-            let flags = if pointer.always { MapFlags::ALWAYS } else { MapFlags::empty() };
+            let always = pointer.always;
             let (pointer, value) = self.aim(pointer);
-            plan.push(Item::attach(pointer, value, value, flags))?;
+            plan.attach(mapping::Pointer::new(pointer, value, value, always))?;
         }
         Ok(plan)
     }
