@@ -1,0 +1,144 @@
+//! The event pool, and the loss of a device.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use outboard_core::driver::{Failure, MemoryKind};
+use outboard_level_zero::discover;
+use outboard_level_zero_sys::*;
+
+use crate::control::{self, calls};
+use crate::gpu::{DISCRETE, Gpu, INTEGRATED};
+
+checks!(
+    events_come_in_batches,
+    a_queue_that_is_never_waited_for_recycles_events,
+    a_batch_may_fail_in_part_or_whole,
+    a_queue_follows_another_devices_event,
+    callbacks_work_where_appends_block.on("blocking"),
+    an_event_without_a_time_is_refused,
+    a_lost_device_says_so_and_opens_again,
+    a_wait_that_keeps_failing_loses_the_device,
+    a_loader_that_has_shut_down_loses_the_device,
+);
+
+static CALLED: AtomicU32 = AtomicU32::new(0);
+
+fn record_new(gpu: &Gpu, timed: bool) -> Result<(), Failure> {
+    // SAFETY: the queue and the event are live.
+    unsafe { gpu.record(gpu.queue, gpu.event(timed).unwrap()) }.map_err(|error| error.failure)
+}
+
+fn events_come_in_batches() {
+    let gpu = Gpu::open(DISCRETE);
+    for (count, timed, batches) in [(64, false, 1), (1, false, 1), (63, false, 0), (1, true, 1)] {
+        (0..count).for_each(|_| record_new(&gpu, timed).unwrap());
+        assert_eq!(calls("zeEventPoolCreate").len(), batches);
+    }
+}
+
+fn a_queue_that_is_never_waited_for_recycles_events() {
+    let gpu = Gpu::open(DISCRETE);
+    let event = gpu.event(false).unwrap();
+    for _ in 0..1000 {
+        gpu.count(gpu.queue, &CALLED).unwrap();
+        // SAFETY: the queue and the event are live.
+        unsafe { gpu.record(gpu.queue, event).and(gpu.wait_event(event)) }.unwrap();
+    }
+    assert_eq!((CALLED.load(SeqCst), calls("zeEventPoolCreate").len()), (1000, 1));
+}
+
+fn a_batch_may_fail_in_part_or_whole() {
+    let gpu = Gpu::open(DISCRETE);
+    let before = control::live_objects();
+    for call in [c"zeEventPoolCreate", c"zeEventCreate"] {
+        control::fail(call, 0, 1, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+        assert_eq!(record_new(&gpu, false), Err(Failure::OutOfMemory));
+        assert_eq!(control::live_objects(), before);
+    }
+    control::fail(c"zeEventCreate", 3, u64::MAX, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+    let recorded = [(); 4].map(|()| record_new(&gpu, false));
+    assert_eq!(recorded, [Ok(()), Ok(()), Ok(()), Err(Failure::OutOfMemory)]);
+    control::recover();
+    record_new(&gpu, false).unwrap();
+}
+
+fn a_queue_follows_another_devices_event() {
+    let found = discover().unwrap();
+    let [leader, follower] = [0, 1].map(|index| Gpu::try_open(&*found[index].driver).unwrap());
+    let event = leader.event(false).unwrap();
+    (0..100).for_each(|_| leader.count(leader.queue, &CALLED).unwrap());
+    // SAFETY: the queues and the event are live.
+    unsafe { leader.record(leader.queue, event).and(follower.follow(follower.queue, event)) }
+        .unwrap();
+    follower.finish().unwrap();
+    assert_eq!(CALLED.load(SeqCst), 100);
+}
+
+fn callbacks_work_where_appends_block() {
+    let gpu = Gpu::open(DISCRETE);
+    gpu.count(gpu.queue, &CALLED).unwrap();
+    assert_eq!(CALLED.load(SeqCst), 1);
+}
+
+fn an_event_without_a_time_is_refused() {
+    let gpu = Gpu::open(DISCRETE);
+    let [timed, untimed, unrecorded] = [true, false, true].map(|timed| gpu.event(timed).unwrap());
+    // SAFETY: the queue and the events are live.
+    unsafe {
+        gpu.record(gpu.queue, timed).and(gpu.record(gpu.queue, untimed)).and(gpu.finish()).unwrap();
+        assert_eq!(gpu.elapsed(timed, timed), Ok(0));
+        assert!(gpu.elapsed(timed, untimed).is_err() && gpu.elapsed(unrecorded, timed).is_err());
+    }
+}
+
+fn a_lost_device_says_so_and_opens_again() {
+    let found = discover().unwrap();
+    let [gpu, other] = [DISCRETE, INTEGRATED].map(|it| Gpu::try_open(&*found[it].driver).unwrap());
+    let (event, kept) = (gpu.event(false).unwrap(), other.upload(&[7]).unwrap());
+    control::hang_next_command();
+    // The device may be lost before the rest is queued.
+    // SAFETY: the queue and the event are live.
+    let _ = gpu.count(gpu.queue, &CALLED).and(unsafe { gpu.record(gpu.queue, event) });
+    let lost = Some(Failure::DeviceLost);
+    assert_eq!(gpu.finish().err().map(|it| it.failure), lost);
+    // SAFETY: as above.
+    let later = unsafe {
+        [
+            gpu.query(gpu.queue).err(),
+            gpu.query_event(event).err(),
+            gpu.memory(MemoryKind::Host, 1).err(),
+        ]
+    };
+    assert_eq!(later.map(|it| it.map(|error| error.failure)), [lost; 3]);
+    drop(gpu);
+    assert_eq!(CALLED.load(SeqCst), 0, "a callback ran behind work that failed");
+
+    let driver = &*found[DISCRETE].driver;
+    assert_eq!(driver.open().err().map(|it| it.failure), lost);
+    control::recover();
+    let gpu = Gpu::try_open(driver).unwrap();
+    assert_ne!(gpu.native().context, other.native().context, "the invalid context is used again");
+    // SAFETY: the other device is open.
+    assert_eq!(unsafe { gpu.reach_peer(other.native()) }, Ok(false));
+    assert_eq!(gpu.download(gpu.upload(&[8]).unwrap(), 1).unwrap(), [8]);
+    assert_eq!(other.download(kept, 1).unwrap(), [7]);
+}
+
+fn a_wait_that_keeps_failing_loses_the_device() {
+    let gpu = Gpu::open(DISCRETE);
+    control::fail(c"zeCommandListHostSynchronize", 0, 3, ZE_RESULT_ERROR_UNKNOWN);
+    gpu.count(gpu.queue, &CALLED).unwrap();
+    assert_eq!(gpu.finish().unwrap_err().failure, Failure::Other);
+    assert_eq!(CALLED.load(SeqCst), 1, "the failed wait did not drain the queue");
+    gpu.finish().unwrap();
+
+    control::fail(c"zeCommandListHostSynchronize", 0, u64::MAX, ZE_RESULT_ERROR_UNKNOWN);
+    assert_eq!(gpu.finish().unwrap_err().failure, Failure::DeviceLost);
+}
+
+fn a_loader_that_has_shut_down_loses_the_device() {
+    let gpu = Gpu::open(DISCRETE);
+    control::fail(c"others", 0, u64::MAX, ZE_RESULT_ERROR_UNINITIALIZED);
+    assert_eq!(gpu.finish().unwrap_err().failure, Failure::DeviceLost);
+    assert_eq!(calls("zeCommandListHostSynchronize").len(), 1);
+}
