@@ -50,7 +50,8 @@ impl Status {
             // SAFETY: the caller of `call_host` vouches for both until the queue has passed them.
             unsafe { (call.function)(call.argument) };
             drop(calling);
-            self.note(returned.raise());
+            // Either the signal gets through in the end, or the device counts as lost.
+            let _ = returned.raise();
         }
     }
 }

@@ -29,8 +29,8 @@ pub const FAILURES: [(ze_result_t, Failure); 3] = [
     (ZE_RESULT_ERROR_DEVICE_LOST, Failure::DeviceLost),
 ];
 
-/// Calls whose failure costs a log or the rest of a batch, and is not an error.
-const OPTIONAL: [&str; 2] = ["zeModuleBuildLog", "zeEventCreate"];
+/// Calls whose failure costs a log, the rest of a batch or a second attempt, and is not an error.
+const OPTIONAL: [&str; 3] = ["zeModuleBuildLog", "zeEventCreate", "zeEventHostSignal"];
 
 /// Returns the number of calls that it failed.
 fn sweep(

@@ -1,6 +1,9 @@
 //! The event pool, and the loss of a device.
 
+use std::ffi::c_void;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
 
 use outboard_core::driver::{Failure, MemoryKind};
 use outboard_level_zero::discover;
@@ -12,11 +15,13 @@ use crate::gpu::{DISCRETE, Gpu, INTEGRATED};
 checks!(
     events_come_in_batches,
     a_queue_that_is_never_waited_for_recycles_events,
+    a_wait_frees_no_event_of_later_work,
     a_batch_may_fail_in_part_or_whole,
     a_queue_follows_another_devices_event,
     callbacks_work_where_appends_block.on("blocking"),
     an_event_without_a_time_is_refused,
     a_lost_device_says_so_and_opens_again,
+    a_failed_wait_outlasts_a_running_callback,
     a_wait_that_keeps_failing_loses_the_device,
     a_loader_that_has_shut_down_loses_the_device,
 );
@@ -45,6 +50,68 @@ fn a_queue_that_is_never_waited_for_recycles_events() {
         unsafe { gpu.record(gpu.queue, event).and(gpu.wait_event(event)) }.unwrap();
     }
     assert_eq!((CALLED.load(SeqCst), calls("zeEventPoolCreate").len()), (1000, 1));
+}
+
+fn pause() {
+    thread::sleep(Duration::from_millis(15));
+}
+
+/// Queues a callback that counts, and then returns only once `CALLED` is twice `turn`.
+fn hold(gpu: &Gpu, turn: usize) {
+    extern "C" fn stay(turn: *mut c_void) {
+        CALLED.fetch_add(1, SeqCst);
+        while (CALLED.load(SeqCst) as usize) < 2 * turn.addr() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+    // SAFETY: the queue is live, and the argument is only a number.
+    unsafe { gpu.call_host(gpu.queue, stay, turn as _) }.unwrap();
+}
+
+fn await_calls(count: u32) {
+    while CALLED.load(SeqCst) < count {
+        pause();
+    }
+}
+
+fn a_wait_frees_no_event_of_later_work() {
+    let gpu = Gpu::open(DISCRETE);
+    let (driver, queue, other) = (&*gpu, gpu.queue, gpu.new_queue().unwrap());
+    hold(&gpu, 1);
+    thread::scope(|scope| {
+        // SAFETY: the queue is live.
+        scope.spawn(|| unsafe { driver.wait(queue) }.unwrap());
+        await_calls(1);
+        pause();
+        hold(&gpu, 2);
+        // Only the queue now holds the first recording.
+        let event = gpu.event(false).unwrap();
+        // SAFETY: the queue and the event are live.
+        unsafe { gpu.record(queue, event).and(gpu.record(queue, event)) }.unwrap();
+        CALLED.store(2, SeqCst);
+        await_calls(3);
+        pause();
+        // This resets every free event, and the test driver aborts if the held queue names one.
+        for _ in 0..64 {
+            // SAFETY: the queue and the event are live.
+            unsafe { gpu.record(other, gpu.event(false).unwrap()) }.unwrap();
+        }
+        CALLED.store(4, SeqCst);
+    });
+    gpu.finish().unwrap();
+}
+
+fn a_failed_wait_outlasts_a_running_callback() {
+    let gpu = Gpu::open(DISCRETE);
+    hold(&gpu, 1);
+    await_calls(1);
+    control::fail(c"zeCommandListHostSynchronize", 0, 1, ZE_RESULT_ERROR_DEVICE_LOST);
+    thread::spawn(|| {
+        (0..10).for_each(|_| pause());
+        CALLED.store(2, SeqCst);
+    });
+    assert_eq!(gpu.finish().unwrap_err().failure, Failure::DeviceLost);
+    assert_eq!(CALLED.load(SeqCst), 2);
 }
 
 fn a_batch_may_fail_in_part_or_whole() {

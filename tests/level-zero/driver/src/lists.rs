@@ -105,7 +105,7 @@ impl State {
     }
 
     fn next_command(&mut self, handle: Handle) -> Option<Command> {
-        let list = self.lists.0.get_mut(&handle)?;
+        let list = self.lists.0.get_mut(&handle).filter(|it| !self.lost[it.device])?;
         let signalled = |event: &Handle| self.events.0[event].phase == Phase::Signalled;
         let command = list.pending.pop_front_if(|it| it.waits.iter().all(signalled))?;
         list.running = true;
@@ -115,11 +115,10 @@ impl State {
 
 /// Stops a device: its lists drop their work and name nothing any more.
 pub(crate) fn lose(state: &mut Locked, device: usize) {
-    state.lists.0.values_mut().filter(|it| it.device == device).for_each(|it| it.pending.clear());
+    state.lost[device] = true;
     while state.lists.any(|it| it.device == device && it.running) {
         CHANGED.wait(state);
     }
-    state.lost[device] = true;
     state.contexts.0.values_mut().for_each(|it| it.invalid = true);
     let mut ends = Vec::new();
     for (&handle, list) in state.lists.0.iter_mut().filter(|it| it.1.device == device) {
