@@ -325,7 +325,7 @@ pub struct Native {
 #[allow(clippy::missing_safety_doc, reason = "stated once, above")]
 #[allow(unused_variables, reason = "default methods name their parameters")]
 pub unsafe trait Driver: Send + Sync {
-    /// Facts that never change.
+    /// Facts that never change, except that the page sizes may be estimates until the first `open`.
     fn info(&self) -> &DeviceInfo;
 
     /// Allocates `size` bytes, aligned to [`DeviceInfo::alignment`], at an address other than 0.

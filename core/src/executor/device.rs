@@ -59,7 +59,13 @@ impl<'a, H: Shell> Executor<'a, H> {
 
     fn open_driver(&self) -> Result<()> {
         let (driver, tuning) = (self.driver(), self.shell.tuning());
+        let page_sizes = || (self.info().page_size, self.info().shared_page_size);
+        let estimates = page_sizes();
         driver.open()?;
+        if page_sizes() != estimates {
+            let info = self.info();
+            self.with(|ledger| ledger.take_page_sizes(info));
+        }
         for (limit, bytes) in [(Limit::Stack, tuning.stack_bytes), (Limit::Heap, tuning.heap_bytes)]
         {
             if let Some(Err(error)) = bytes.map(|bytes| driver.set_limit(limit, bytes)) {

@@ -75,6 +75,15 @@ impl<S: Storage> Ledger<S> {
         }
     }
 
+    /// Changes only the settings that follow from the device's page sizes.
+    fn take_page_sizes(&mut self, info: &DeviceInfo) {
+        for pool in Pool::ALL {
+            let PoolSettings { page_size, isolation, .. } = PoolSettings::for_device(pool, info);
+            let settings = PoolSettings { page_size, isolation, ..self.heap.settings(pool) };
+            self.heap.configure(pool, settings);
+        }
+    }
+
     /// Where the device is in its life.
     pub fn state(&self) -> DeviceState {
         self.state
