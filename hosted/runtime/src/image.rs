@@ -10,16 +10,21 @@ type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
 const CONTAINER_MAGIC: &[u8] = b"\x10\xff\x10\xad";
 const BITCODE_MAGIC: &[u8] = b"BC\xc0\xde";
+const SPIRV_MAGIC: &[u8] = b"\x03\x02\x23\x07";
+/// Both Intel's native binaries and clang's wrapping of SPIR-V are for this machine.
+const EM_INTELGT: elf::Machine = elf::Machine(205);
 
 /// How an image is encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// A shared object or a cubin.
+    /// A shared object, a cubin, or an image for Intel GPUs.
     Elf,
     /// NVIDIA's assembly text.
     Ptx,
     /// LLVM's intermediate form, still to be compiled.
     Bitcode,
+    /// Khronos's intermediate form, which the driver compiles.
+    Spirv,
 }
 
 /// Why bytes are not an image.
@@ -81,6 +86,7 @@ impl<'a> Image<'a> {
             _ if bytes.starts_with(BITCODE_MAGIC) => {
                 (Format::Bitcode, (None, "LLVM bitcode".to_owned()))
             }
+            _ if bytes.starts_with(SPIRV_MAGIC) => (Format::Spirv, intel_target()),
             _ => {
                 (Format::Ptx, (Some(Platform::Cuda), ptx_target(bytes).ok_or(ImageError::Unknown)?))
             }
@@ -95,7 +101,7 @@ impl<'a> Image<'a> {
         }
         match device.platform() {
             Platform::Cuda => cuda_fit(self.format, &self.architecture, device.architecture()),
-            Platform::Cpu => Some(0),
+            Platform::LevelZero | Platform::Cpu => Some(0),
         }
     }
 
@@ -148,12 +154,17 @@ fn elf_target(bytes: &[u8]) -> Option<(Option<Platform>, String)> {
                 >> if header.e_ident().abi_version >= 8 { 8 } else { 0 };
             (Some(Platform::Cuda), format!("sm_{}", flags & 0xff))
         }
+        EM_INTELGT => intel_target(),
         elf::EM_X86_64 => cpu("x86_64"),
         elf::EM_AARCH64 => cpu("aarch64"),
         elf::EM_PPC64 => cpu("powerpc64"),
         elf::EM_AMDGPU => (None, "amdgcn".to_owned()),
         other => (None, format!("ELF machine {}", other.0)),
     })
+}
+
+fn intel_target() -> (Option<Platform>, String) {
+    (Some(Platform::LevelZero), "spirv64-intel".to_owned())
 }
 
 fn ptx_target(bytes: &[u8]) -> Option<String> {
@@ -173,6 +184,7 @@ fn cuda_fit(format: Format, image: &str, device: &str) -> Option<u32> {
         _ if built > found || image.ends_with('a') && built != found => None,
         Format::Elf => (built / 10 == found / 10).then_some(1000 + built),
         Format::Ptx | Format::Bitcode => Some(built),
+        Format::Spirv => None,
     }
 }
 
@@ -203,6 +215,17 @@ mod tests {
         );
         for len in 4..container.len() {
             assert_eq!(Image::read(&container[..len]).unwrap_err(), ImageError::Truncated { len });
+        }
+    }
+
+    #[test]
+    fn spirv_goes_to_level_zero_bare_or_wrapped() {
+        let mut wrapped = std::fs::read("/proc/self/exe").unwrap();
+        wrapped[18..20].copy_from_slice(&205u16.to_le_bytes());
+        let bare = 0x0723_0203u32.to_le_bytes();
+        for (bytes, format) in [(&bare[..], Format::Spirv), (&wrapped, Format::Elf)] {
+            let image = Image::read(bytes).unwrap();
+            assert_eq!((image.format, image.platform), (format, Some(Platform::LevelZero)));
         }
     }
 

@@ -9,18 +9,21 @@ use std::sync::OnceLock;
 pub enum Platform {
     /// NVIDIA GPUs.
     Cuda,
+    /// Intel GPUs.
+    LevelZero,
     /// The host's processor.
     Cpu,
 }
 
 impl Platform {
     /// Every driver, the best first.
-    pub const ALL: [Self; 2] = [Self::Cuda, Self::Cpu];
+    pub const ALL: [Self; 3] = [Self::Cuda, Self::LevelZero, Self::Cpu];
 
     /// What settings and messages call it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Cuda => "cuda",
+            Self::LevelZero => "level-zero",
             Self::Cpu => "cpu",
         }
     }
@@ -38,6 +41,7 @@ impl Platform {
         }
         let found = match self {
             Self::Cuda => outboard_cuda::discover(),
+            Self::LevelZero => outboard_level_zero::discover(),
             Self::Cpu => outboard_cpu::discover(&settings().cpu),
         }?;
         if self != Self::Cpu {
