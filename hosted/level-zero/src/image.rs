@@ -3,6 +3,8 @@
 //! The container, which compilers write for `spirv64-intel`, is an ELF file. A note describes each
 //! alternative in it, and sections named after the alternative hold its parts.
 
+use std::borrow::Cow;
+
 use object::read::elf::{ElfFile64, SectionHeader};
 use object::{Endianness, Object, ObjectSection};
 use outboard_core::driver::{DriverError, DriverResult, Failure};
@@ -16,12 +18,11 @@ const NOTE_ALTERNATIVE: u32 = 3;
 const SECTION_PREFIX: &str = "__openmp_offload_spirv_";
 
 /// One way to build an image.
-#[derive(Debug, PartialEq)]
 pub(crate) struct Alternative<'a> {
     pub native: bool,
     pub options: String,
     /// Each becomes a module.
-    pub parts: Vec<&'a [u8]>,
+    pub parts: Vec<Cow<'a, [u8]>>,
 }
 
 /// The ways to build the image, best first: at least one.
@@ -31,7 +32,7 @@ pub(crate) fn alternatives(image: &[u8]) -> DriverResult<Vec<Alternative<'_>>> {
     let notes = elf.as_ref().map(notes).unwrap_or_default();
     let (Some(elf), false) = (elf, notes.is_empty()) else {
         let native = !spirv::is_spirv(image);
-        return Ok(vec![Alternative { native, options: String::new(), parts: vec![image] }]);
+        return Ok(vec![Alternative { native, options: String::new(), parts: vec![image.into()] }]);
     };
     if notes.iter().any(|&(kind, text)| kind == NOTE_VERSION && !text.starts_with(b"1.")) {
         return refuse("the OpenMP image is in a container of an unknown version");
@@ -63,8 +64,14 @@ fn alternative<'a>(elf: &ElfFile64<'a, Endianness>, note: &[u8]) -> Option<Alter
         name.strip_prefix(SECTION_PREFIX).and_then(|it| it.split('_').next()) == Some(index)
     };
     let sections = elf.sections().filter(|section| section.name().is_ok_and(is_part));
-    let parts = sections.map(|it| it.data().ok().filter(|data| !data.is_empty()));
-    let parts = parts.collect::<Option<Vec<_>>>().filter(|parts| !parts.is_empty())?;
+    let parts = sections.map(|it| it.data().ok().filter(|data| !data.is_empty()).map(Cow::from));
+    let mut parts = parts.collect::<Option<Vec<_>>>().filter(|parts| !parts.is_empty())?;
+    if let [whole] = &mut parts[..]
+        && spirv::is_spirv(whole)
+        && let Some(patched) = spirv::with_variables_exported(whole)
+    {
+        *whole = patched.into();
+    }
     let options = fields.filter(|it| !it.is_empty()).collect::<Vec<_>>().join(" ");
     Some(Alternative { native, options, parts })
 }

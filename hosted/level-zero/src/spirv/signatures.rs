@@ -4,8 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-const MAGIC: u32 = 0x0723_0203;
-const HEADER_WORDS: usize = 5;
+use super::{DECORATE, instructions, text, words};
 
 const ENTRY_POINT: u32 = 15;
 const TYPE_INT: u32 = 21;
@@ -18,7 +17,6 @@ const TYPE_FORWARD_POINTER: u32 = 39;
 const CONSTANT: u32 = 43;
 const FUNCTION: u32 = 54;
 const FUNCTION_PARAMETER: u32 = 55;
-const DECORATE: u32 = 71;
 
 const DECORATION_PACKED: u32 = 10;
 const DECORATION_ALIGNMENT: u32 = 44;
@@ -54,20 +52,9 @@ impl Parameter {
 /// Parameters by kernel name. A kernel that takes something unknown, such as an image, is left out.
 pub(crate) type Signatures = HashMap<Vec<u8>, Vec<Parameter>>;
 
-pub(crate) fn is_spirv(image: &[u8]) -> bool {
-    image.starts_with(&MAGIC.to_le_bytes())
-}
-
-/// Reads as far as the module is well formed: the driver's compiler reports the rest.
 pub(crate) fn signatures(module: &[u8]) -> Signatures {
-    let words: Vec<u32> = module.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it)).collect();
-    let (mut rest, mut reader) = (words.get(HEADER_WORDS..).unwrap_or_default(), Reader::default());
-    while let Some(first) = rest.first()
-        && let Some(([_, operands @ ..], later)) = rest.split_at_checked(*first as usize >> 16)
-    {
-        reader.read(first & 0xFFFF, operands);
-        rest = later;
-    }
+    let mut reader = Reader::default();
+    instructions(&words(module)).for_each(|(opcode, operands)| reader.read(opcode, operands));
     let Reader { kernels, parameters, .. } = reader;
     let complete = |function| parameters.get(&function)?.iter().copied().collect::<Option<_>>();
     kernels.into_iter().filter_map(|(name, function)| Some((name, complete(function)?))).collect()
@@ -91,8 +78,7 @@ impl Reader {
     fn read(&mut self, opcode: u32, operands: &[u32]) {
         match (opcode, operands) {
             (ENTRY_POINT, &[_, function, ref name @ ..]) => {
-                let name = name.iter().flat_map(|word| word.to_le_bytes());
-                self.kernels.push((name.take_while(|&byte| byte != 0).collect(), function));
+                self.kernels.push((text(name), function));
             }
             (DECORATE, &[id, DECORATION_PACKED]) => _ = self.packed.insert(id),
             (DECORATE, &[id, DECORATION_ALIGNMENT, bytes]) => {
@@ -172,15 +158,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    fn module<'a>(instructions: impl IntoIterator<Item = (u32, &'a [u32])>) -> Vec<u8> {
-        let mut words = vec![MAGIC, 0x10000, 0, 100, 0];
-        for (opcode, operands) in instructions {
-            words.push((operands.len() as u32 + 1) << 16 | opcode);
-            words.extend(operands);
-        }
-        words.into_iter().flat_map(u32::to_le_bytes).collect()
-    }
+    use crate::spirv::assemble as module;
 
     fn sample(last_parameter: u32) -> Vec<u8> {
         module([
