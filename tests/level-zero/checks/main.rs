@@ -19,8 +19,10 @@ macro_rules! checks {
 mod discovery;
 mod faults;
 mod gpu;
+mod heap;
 mod kernels;
 mod memory;
+mod product;
 mod queues;
 mod strictness;
 
@@ -105,6 +107,8 @@ fn main() -> ExitCode {
         queues::checks,
         kernels::checks,
         faults::checks,
+        heap::checks,
+        product::checks,
         strictness::checks,
     ];
     let mut checks = subjects.into_iter().flat_map(|list| list());
