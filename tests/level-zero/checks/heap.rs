@@ -25,8 +25,8 @@ fn each_call_may_fail(index: usize, program: Option<Program<'_>>) {
 }
 
 fn each_call_may_fail_on_the_discrete_gpu() {
-    let image = images::spirv("suite").unwrap();
-    each_call_may_fail(DISCRETE, Some(Program { image: &image, kernel: c"suite_bump" }));
+    let image = images::spirv("features").unwrap();
+    each_call_may_fail(DISCRETE, Some(Program { image: &image, kernel: c"nothing" }));
 }
 
 fn each_call_may_fail_on_the_integrated_gpu() {

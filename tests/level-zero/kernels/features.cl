@@ -1,5 +1,7 @@
 // Kernels for what the shared suite leaves out.
 
+kernel void nothing(void) {}
+
 struct Mixed {
     char small;
     double wide;

@@ -1,6 +1,7 @@
 //! Modules and their logs. A native binary is an ELF file whose section `.text.test` is SPIR-V.
 
-use std::collections::HashMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::{CStr, c_char};
 use std::process::Command;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::{env, fs};
 
 use object::{Object, ObjectSection};
 use outboard_level_zero_sys::*;
+use parking_lot::Mutex;
 
 use crate::pocl::{Argument, Program};
 use crate::spirv::{LOCATOR, Spirv};
@@ -34,7 +36,19 @@ impl Module {
     }
 }
 
+/// A module without variables has no state, so one build of it serves every load.
 fn build(spirv: Spirv) -> Result<Arc<Built>, String> {
+    static STATELESS: Mutex<BTreeMap<Vec<u8>, Arc<Built>>> = Mutex::new(BTreeMap::new());
+    if spirv.has_state() {
+        return compile(spirv);
+    }
+    Ok(Arc::clone(match STATELESS.lock().entry(spirv.bytes()) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(new) => new.insert(compile(spirv)?),
+    }))
+}
+
+fn compile(spirv: Spirv) -> Result<Arc<Built>, String> {
     let names: Vec<_> = spirv.variables().into_iter().map(|it| it.name).collect();
     let program = Program::build(&spirv.with_locator().bytes())?;
     let mut places = vec![[0; 2]; names.len()];

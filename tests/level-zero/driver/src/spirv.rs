@@ -91,6 +91,10 @@ impl Spirv {
         self.all(ENTRY_POINT).any(|it| text(&it[2..]) == name)
     }
 
+    pub(crate) fn has_state(&self) -> bool {
+        self.all(VARIABLE).any(|it| it[2] == CROSS_WORKGROUP)
+    }
+
     pub(crate) fn has_imports(&self) -> bool {
         self.linked().any(|(_, name, kind)| kind == IMPORT && !name.starts_with("__spirv_"))
     }
