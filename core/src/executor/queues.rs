@@ -89,7 +89,12 @@ impl<H: Shell> Executor<'_, H> {
     ) -> Result<()> {
         lease.busy = true;
         self.checked(call(lease.queue()))?;
-        if self.shell.tuning().synchronous { self.wait(lease) } else { Ok(()) }
+        if !self.shell.tuning().synchronous {
+            return Ok(());
+        }
+        // Started first, so that it runs where it would have without the wait.
+        let started = self.poll(lease);
+        started.and(self.wait(lease))
     }
 
     /// Waits, unless the executor has given the queue nothing since the last wait.
