@@ -1,0 +1,38 @@
+//! Prints tables of the heap's speed beside its peers, and of its use of memory. See `./run`.
+
+mod churn;
+mod device;
+mod ours;
+mod peers;
+mod speed;
+mod traces;
+mod umf;
+
+use std::process::ExitCode;
+
+const TABLES: [(&str, fn()); 4] = [
+    ("speed", speed::speed),
+    ("scale", speed::scale),
+    ("instructions", speed::instructions),
+    ("memory", traces::memory),
+];
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    if let [verb, contender, workload] = &arguments[..]
+        && verb == "--counted"
+    {
+        speed::counted(contender, workload);
+        return ExitCode::SUCCESS;
+    }
+    if let Some(unknown) = arguments.iter().find(|name| TABLES.iter().all(|it| it.0 != *name)) {
+        eprintln!("there is no table `{unknown}`: choose from {:?}", TABLES.map(|it| it.0));
+        return ExitCode::FAILURE;
+    }
+    for (name, print) in TABLES {
+        if arguments.is_empty() || arguments.iter().any(|wanted| wanted == name) {
+            print();
+        }
+    }
+    ExitCode::SUCCESS
+}
