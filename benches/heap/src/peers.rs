@@ -2,7 +2,6 @@
 
 use crate::churn::{Contender, Workload};
 use std::alloc::Layout;
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 /// The two that deal in offsets count in units of this, so that they need not align anything.
@@ -57,16 +56,18 @@ impl Contender for Xalloc {
 /// manage a GPU's.
 pub struct Rlsf {
     tlsf: rlsf::Tlsf<'static, u32, u16, 30, 16>,
-    _arena: Box<[MaybeUninit<u8>]>,
+    _arena: Box<[u8]>,
 }
 
 impl Contender for Rlsf {
     type Handle = NonNull<u8>;
 
     fn new(workload: &Workload) -> Option<Self> {
-        let mut arena = Box::new_uninit_slice(workload.arena_bytes() as usize);
+        // Written once, so that no page fault is timed.
+        let mut arena = vec![1; workload.arena_bytes() as usize].into_boxed_slice();
         let mut tlsf = rlsf::Tlsf::new();
-        let bytes = NonNull::slice_from_raw_parts(NonNull::new(arena.as_mut_ptr())?.cast(), arena.len());
+        let bytes =
+            NonNull::slice_from_raw_parts(NonNull::new(arena.as_mut_ptr())?.cast(), arena.len());
         // SAFETY: the arena lives as long as the allocator, and nothing else touches it.
         unsafe { tlsf.insert_free_block_ptr(bytes) }?;
         Some(Self { tlsf, _arena: arena })

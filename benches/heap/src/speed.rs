@@ -23,7 +23,7 @@ const fn workload(name: &'static str, live: usize, least: u32, most: u32) -> Wor
 const SPEED: [Workload; 7] = [
     workload("small: 16 B to 4 KiB, 4096 live", 4096, 16, 4 << 10),
     workload("mixed: 16 B to 4 MiB, 4096 live", 4096, 16, 4 << 20),
-    workload("large: 8 KiB to 16 MiB, 1024 live", 1024, 8 << 10, 16 << 20),
+    workload("large: 8 KiB to 16 MiB, 256 live", 256, 8 << 10, 16 << 20),
     workload("one block of 256 B", 1, 256, 256),
     workload("one block of 64 KiB", 1, 64 << 10, 64 << 10),
     workload("one block of 4 MiB", 1, 4 << 20, 4 << 20),
@@ -42,7 +42,11 @@ const SCALE: [Workload; 5] = [
 const STEPS: usize = 20_000;
 const ROUNDS: u64 = 101;
 
-fn table<'w>(title: &str, workloads: impl IntoIterator<Item = &'w Workload>, row: fn(&Workload) -> [Option<String>; 6]) {
+fn table<'w>(
+    title: &str,
+    workloads: impl IntoIterator<Item = &'w Workload>,
+    row: fn(&Workload) -> [Option<String>; 6],
+) {
     println!("\n| {title} | {} |", CONTENDERS.map(|contender| contender.0).join(" | "));
     println!("|---{}|", "|---:".repeat(CONTENDERS.len()));
     for workload in workloads {
@@ -63,7 +67,9 @@ fn medians(workload: &Workload) -> [Option<String>; 6] {
     for round in 1..=ROUNDS {
         let steps = workload.steps(round, 2 * STEPS);
         for turn in 0..runs.len() {
-            let Some((run, times)) = &mut runs[(turn + round as usize) % CONTENDERS.len()] else { continue };
+            let Some((run, times)) = &mut runs[(turn + round as usize) % CONTENDERS.len()] else {
+                continue;
+            };
             // The others have just had the caches.
             run(&steps[..STEPS]);
             let start = Instant::now();
@@ -94,13 +100,18 @@ pub fn instructions() {
 
 fn count(contender: &str, workload: &Workload) -> Option<String> {
     let output = Command::new("valgrind")
-        .args(["--tool=callgrind", "--toggle-collect=*counted_steps*", "--callgrind-out-file=/dev/null"])
+        .args([
+            "--tool=callgrind",
+            "--toggle-collect=*counted_steps*",
+            "--callgrind-out-file=/dev/null",
+        ])
         .arg(std::env::current_exe().ok()?)
         .args(["--counted", contender, workload.name])
         .output()
         .ok()?;
     let report = String::from_utf8(output.stderr).ok()?;
-    let total = report.split_once("Collected :")?.1.split_whitespace().next()?.parse::<usize>().ok()?;
+    let total =
+        report.split_once("Collected :")?.1.split_whitespace().next()?.parse::<usize>().ok()?;
     (output.status.success() && total != 0).then(|| (total / STEPS).to_string())
 }
 

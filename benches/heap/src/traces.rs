@@ -19,8 +19,7 @@ fn replay(device: &Device, trace: &str) -> u64 {
     let (mut made, mut live, mut peak) = (Vec::new(), 0, 0);
     for line in trace.lines() {
         if let Some(size) = line.strip_prefix('+').map(|size| size.parse().unwrap()) {
-            // PyTorch aligns to 512 bytes.
-            let request = Request::new(Pool::Device, size).aligned(512);
+            let request = Request::new(Pool::Device, size);
             made.push(Some((executor.allocate(&request).unwrap().address(), size)));
             live += size;
             peak = peak.max(live);
@@ -35,7 +34,9 @@ fn replay(device: &Device, trace: &str) -> u64 {
 }
 
 pub fn memory() {
-    println!("\n| Trace | Peak live | PyTorch reserved | Outboard reserved | Driver allocations | Replays until none | Reserved by then |");
+    println!(
+        "\n| Trace | Peak live | PyTorch reserved | Outboard reserved | Driver allocations | Replays until none | Reserved by then |"
+    );
     println!("|---|---:|---:|---:|---:|---:|---:|");
     for (name, trace) in TRACES {
         let theirs = trace.lines().find_map(|line| line.strip_prefix("# reserved ")?.parse().ok());

@@ -4,6 +4,7 @@ use super::{Executor, Ledger, Shell};
 use crate::driver::{Advice, Capabilities, Failure, MemoryKind};
 use crate::events::Lease;
 use crate::heap::{Allocation, Found, Heap, Owner, Pool, Refusal, Request};
+use crate::lifecycle::DeviceState;
 use crate::observe::Happening;
 use crate::ranges::Span;
 use crate::storage::Storage;
@@ -17,40 +18,58 @@ fn refused_request(refusal: Refusal, request: &Request) -> Error {
     }
 }
 
-/// The allocation that the user may free by this address.
-#[inline]
-fn claim<S: Storage>(heap: &Heap<S>, address: u64, asked: MemoryKind) -> Result<Found> {
-    heap.claim(address, asked, Owner::User).map_err(|refusal| match (refusal, heap.find(address)) {
-        (Refusal::Interior, Some(found)) if found.owner == Owner::User => {
-            Error::Interior { address, allocation: found.span }
+#[cold]
+fn refused_free<S: Storage>(heap: &Heap<S>, address: u64, asked: MemoryKind) -> Error {
+    match heap.find(address) {
+        None => Error::NotAllocated(address),
+        Some(found) if found.owner != Owner::User => Error::NotYours(address),
+        Some(Found { span: allocation, .. }) if allocation.start() != address => {
+            Error::Interior { address, allocation }
         }
-        (Refusal::WrongKind, Some(found)) => {
-            Error::WrongKind { address, actual: found.pool.kind(), asked }
-        }
-        (_, Some(_)) => Error::NotYours(address),
-        (_, None) => Error::NotAllocated(address),
-    })
+        Some(found) => Error::WrongKind { address, actual: found.pool.kind(), asked },
+    }
 }
 
 impl<H: Shell> Executor<'_, H> {
     /// Allocates memory. That from [`Pool::Zeroed`] is all zeros.
     #[inline]
     pub fn allocate(&self, request: &Request) -> Result<Allocation> {
-        let first_try = self.ready()?.heap.allocate(request);
+        let mut ledger = self.shell.ledger();
+        let is_plain = matches!(ledger.state, DeviceState::Ready) && request.pool != Pool::Zeroed;
+        let at_hand = if is_plain { ledger.heap.allocate_at_hand(request) } else { None };
+        let Some(allocation) = at_hand else {
+            drop(ledger);
+            return self.allocate_slowly(*request);
+        };
+        ledger.heap.remember(allocation);
+        drop(ledger);
+        self.tell_allocated(request, allocation);
+        Ok(allocation)
+    }
+
+    #[inline]
+    fn tell_allocated(&self, request: &Request, allocation: Allocation) {
+        let address = allocation.address();
+        if request.owner == Owner::User {
+            let span = || Span::between(address, address + request.size);
+            self.tell(|| Happening::Allocated { pool: request.pool, span: span() });
+        }
+    }
+
+    #[cold]
+    fn allocate_slowly(&self, request: Request) -> Result<Allocation> {
+        let first_try = self.ready()?.heap.allocate(&request);
         let allocation = match first_try {
             Ok(allocation) => allocation,
-            Err(Refusal::NeedBlock) => self.allocate_with_block(request)?,
-            Err(refusal) => return Err(refused_request(refusal, request)),
+            Err(Refusal::NeedBlock) => self.allocate_with_block(&request)?,
+            Err(refusal) => return Err(refused_request(refusal, &request)),
         };
         if request.pool == Pool::Zeroed {
             // SAFETY: the memory was just allocated, and nobody else knows of it.
             let zeroed = unsafe { self.fill(allocation.address(), &[0], request.size) };
             self.or_free(zeroed, allocation)?;
         }
-        if request.owner == Owner::User {
-            let span = Span::between(allocation.address(), allocation.address() + request.size);
-            self.tell(|| Happening::Allocated { pool: request.pool, span });
-        }
+        self.tell_allocated(&request, allocation);
         Ok(allocation)
     }
 
@@ -113,6 +132,7 @@ impl<H: Shell> Executor<'_, H> {
         let kind = request.pool.kind();
         let spec = self.with(|ledger| ledger.heap.block_for(request, exact));
         let spec = spec.map_err(|refusal| refused_request(refusal, request))?;
+        self.release_surplus()?;
         let address = match self.driver().allocate(kind, spec.size()) {
             Err(error) if error.failure == Failure::OutOfMemory => return Ok(None),
             other => self.checked(other)?,
@@ -134,11 +154,13 @@ impl<H: Shell> Executor<'_, H> {
     #[inline]
     pub unsafe fn free(&self, address: u64, kind: MemoryKind) -> Result<()> {
         let mut ledger = self.shell.ledger();
-        let found = claim(&ledger.heap, address, kind)?;
-        ledger.heap.free(found.allocation).map_err(|_| Error::NotAllocated(address))?;
+        let heap = &mut ledger.heap;
+        let recalled =
+            heap.recall(address, kind).filter(|&(allocation, ..)| heap.free(allocation).is_ok());
+        let Some((_, pool, size)) = recalled else { return Err(refused_free(heap, address, kind)) };
         let surplus = ledger.heap.may_have_surplus();
         drop(ledger);
-        self.tell(|| Happening::Freed { pool: found.pool, span: found.span });
+        self.tell(|| Happening::Freed { pool, span: Span::between(address, address + size) });
         if surplus { self.release_surplus() } else { Ok(()) }
     }
 
@@ -164,12 +186,15 @@ impl<H: Shell> Executor<'_, H> {
         address: u64,
         kind: MemoryKind,
     ) -> Result<()> {
-        let found = self.with(|Ledger { heap, queues, .. }| {
-            let found = claim(heap, address, kind)?;
-            queues.defer(lease, found.allocation)?;
-            heap.retire(found.allocation).map(|()| found).map_err(|_| Error::NotAllocated(address))
-        })?;
-        self.tell(|| Happening::Freed { pool: found.pool, span: found.span });
+        let mut ledger = self.shell.ledger();
+        let Some((allocation, pool, size)) = ledger.heap.recall(address, kind) else {
+            return Err(refused_free(&ledger.heap, address, kind));
+        };
+        ledger.queues.defer(lease, allocation)?;
+        // It was just found live, so this cannot be refused.
+        let _ = ledger.heap.retire(allocation);
+        drop(ledger);
+        self.tell(|| Happening::Freed { pool, span: Span::between(address, address + size) });
         Ok(())
     }
 

@@ -1,87 +1,46 @@
 //! Blocks from the driver: which to get, taking them in, caching empty ones and giving them back.
 
-use super::segments::{GRANULE, Need, Segment, Use};
+use super::hints::Hints;
+use super::records::{Link, Record, usually};
+use super::segments::{GRANULE, Need, Segment, Sort, State};
 use super::stats::{DIRECT_BUCKET, LARGE_BUCKET};
-use super::{Allocation, Heap, Pool, Refusal, Request, slabs};
+use super::{Allocation, Heap, Pool, PoolState, Refusal, Request};
 use crate::ranges::Span;
 use crate::storage::{Id, Storage};
 
-const CELLS: usize = 64;
-
-/// Finds a block's segments by address at no cost in the number of them: the block is cut into
-/// equal cells, and each knows the lowest segment that starts in it.
-pub(super) struct Landmarks {
-    start: u64,
-    cell_shift: u32,
-    present: u64,
-    lowest: [Id; CELLS],
-}
-
-impl Landmarks {
-    fn new(span: Span) -> Self {
-        let cell_shift = (64 - span.len().leading_zeros()).saturating_sub(CELLS.ilog2());
-        // A power of two fits cells of half that size.
-        let cell_shift = cell_shift.saturating_sub(span.len().is_power_of_two().into());
-        Self { start: span.start(), cell_shift, present: 1, lowest: [Id::NONE; CELLS] }
-    }
-
-    #[inline]
-    fn cell(&self, address: u64) -> usize {
-        ((address - self.start) >> self.cell_shift) as usize % CELLS
-    }
-
-    /// Notes the segment `id`, whose lower neighbour starts at `below`.
-    #[inline]
-    pub(super) fn add(&mut self, below: u64, address: u64, id: Id) {
-        let cell = self.cell(address);
-        if cell != self.cell(below) {
-            self.lowest[cell] = id;
-            self.present |= 1 << cell;
-        }
-    }
-
-    /// Forgets the segment `id`, whose upper neighbour `above` starts at `end`.
-    #[inline]
-    pub(super) fn remove(&mut self, address: u64, id: Id, end: u64, above: Id) {
-        let cell = self.cell(address);
-        if self.lowest[cell] == id {
-            let heir = if self.cell(end) == cell { above } else { Id::NONE };
-            self.lowest[cell] = heir;
-            self.present &= !(u64::from(heir == Id::NONE) << cell);
-        }
-    }
-
-    /// A segment at most one cell's worth of neighbours away from `address`.
-    #[inline]
-    pub(super) fn near(&self, address: u64) -> Id {
-        let cell = self.cell(address);
-        let back = (self.present << (CELLS - 1 - cell)).leading_zeros() as usize;
-        self.lowest[cell.wrapping_sub(back) % CELLS]
-    }
-}
-
+#[repr(C)]
 pub(super) struct Block {
-    pool: Pool,
-    /// Made for one allocation, and given back with it.
-    pub(super) direct: bool,
-    /// Whether it is in its pool's [`Cache`] list.
-    listed: bool,
-    next: Id,
+    len: u64,
     /// Allocations and non-empty slabs in it.
     tenants: u32,
-    pub(super) landmarks: Landmarks,
+    /// The segment at its start.
+    pub(super) first: Link,
+    next: Id,
+    pool: Pool,
+    sort: Sort,
+    /// Whether it is in one of its pool's [`Line`]s.
+    listed: bool,
+    pub(super) hints: Hints,
 }
 
-/// A pool's empty blocks, oldest first. A block that is used again stays listed until its turn
+impl Block {
+    #[inline]
+    pub(super) fn occupy(&mut self, pool: &mut PoolState) {
+        pool.cached -= if self.tenants == 0 { self.len } else { 0 };
+        self.tenants += 1;
+    }
+}
+
+/// Empty blocks of one sort, oldest first. A block that is used again stays listed until its turn
 /// comes, which keeps list work out of the allocation path.
-pub(super) struct Cache {
-    pub(super) bytes: u64,
+#[derive(Clone, Copy)]
+pub(super) struct Line {
     oldest: Id,
     newest: Id,
 }
 
-impl Cache {
-    pub(super) const EMPTY: Self = Self { bytes: 0, oldest: Id::NONE, newest: Id::NONE };
+impl Line {
+    pub(super) const EMPTY: Self = Self { oldest: Id::NONE, newest: Id::NONE };
 }
 
 /// A block to get from the driver.
@@ -99,31 +58,63 @@ impl BlockSpec {
 }
 
 impl<S: Storage> Heap<S> {
-    fn pooled_need(&self, request: &Request) -> Result<(Need, Option<usize>), Refusal> {
-        match self.pool(request.pool).settings.slab_class(request) {
-            Some(class) => Ok((self.slab_need(request.pool, class), Some(class))),
-            None => Ok((self.segment_need(request)?, None)),
-        }
+    /// What a request takes, and its bucket.
+    pub(super) fn need(&self, request: &Request, direct: bool) -> Result<(Need, usize), Refusal> {
+        let (need, settings) = (
+            self.segment_need(request.pool, request.size, request.align)?,
+            &self.pool(request.pool).settings,
+        );
+        Ok(match settings.slab_class(request) {
+            _ if direct => {
+                let size = ((request.size - 1) | (settings.isolation - 1)) + 1;
+                (Need { size, sort: Sort::Direct, ..need }, DIRECT_BUCKET)
+            }
+            Some(class) => (self.slab_need(request.pool, class), class),
+            None => (need, LARGE_BUCKET),
+        })
     }
 
     /// The block that answers a [`Refusal::NeedBlock`]. An `exact` one is the least that will do,
-    /// for when memory is short.
-    pub fn block_for(&self, request: &Request, exact: bool) -> Result<BlockSpec, Refusal> {
-        let settings = &self.pool(request.pool).settings;
-        let slack = |need: &Need| need.align.saturating_sub(settings.block_alignment);
-        if !exact && settings.pools(request) {
-            let (need, _) = self.pooled_need(request)?;
-            let least = need.size + slack(&need).next_multiple_of(GRANULE);
-            let paged = (least + settings.page_size - 1) & !(settings.page_size - 1);
-            let size = if need.large { paged } else { paged.max(settings.block_capacity) };
-            // A large block that could never be cached would only be pinned by its leftovers.
-            if !need.large || size <= settings.cache_cap {
-                return Ok(BlockSpec { size, direct: false });
-            }
+    /// for when memory is short. Give back the [surplus](Heap::take_surplus) before getting it.
+    ///
+    /// A large request that no empty block can hold trades the oldest of them for one that is as
+    /// large as they are together. So the heap grows only by what they lack, and a program that
+    /// repeats itself soon has blocks that suit it.
+    pub fn block_for(&mut self, request: &Request, exact: bool) -> Result<BlockSpec, Refusal> {
+        let settings = self.pool(request.pool).settings;
+        let mut direct = exact || !settings.pools(request);
+        loop {
+            let (need, _) = self.need(request, direct)?;
+            let least = need.size + need.align.saturating_sub(settings.block_alignment);
+            let in_pages = |size: u64| ((size - 1) | (settings.page_size - 1) | (GRANULE - 1)) + 1;
+            let size = match need.sort {
+                Sort::Direct => least,
+                Sort::Shared => in_pages(least).max(settings.block_capacity),
+                Sort::Large if in_pages(least) <= settings.cache_cap => {
+                    // Sizes recur. Where rounding to pages wastes much, two can share the waste.
+                    let wasteful = in_pages(least) - least > least / 16;
+                    let pair = wasteful && in_pages(2 * least) <= settings.cache_cap;
+                    self.trade(request.pool, in_pages(least << u32::from(pair)))
+                }
+                // A block that could never be cached would only be pinned by its leftovers.
+                Sort::Large => {
+                    direct = true;
+                    continue;
+                }
+            };
+            return Ok(BlockSpec { size, direct });
         }
-        let need = self.segment_need(request)?;
-        let size = if settings.isolation == 1 { request.size } else { need.size };
-        Ok(BlockSpec { size: size + slack(&need), direct: true })
+    }
+
+    fn trade(&mut self, pool: Pool, wanted: u64) -> u64 {
+        let mut traded = 0;
+        while traded < wanted
+            && let Some((id, len)) = self.take_empty(pool, Sort::Large)
+        {
+            self.doom(id, pool);
+            traded += len;
+        }
+        traded.max(wanted)
     }
 
     /// Takes in the block at `address` and serves `request` from it. After a refusal the block is
@@ -135,30 +126,21 @@ impl<S: Storage> Heap<S> {
         request: &Request,
     ) -> Result<Allocation, Refusal> {
         let span = Span::new(address, spec.size).ok_or(Refusal::BadSize)?;
-        let (need, class) = match spec.direct {
-            true => (Need { size: request.size, ..self.segment_need(request)? }, None),
-            false => self.pooled_need(request)?,
-        };
-        let mut segment = Segment::whole_block(address, spec.size, Id::NONE, &need);
+        let (need, bucket) = self.need(request, spec.direct)?;
+        let Need { pool, sort, .. } = need;
+        let mut segment = Segment { address, size: spec.size, pool, sort, ..Segment::BLANK };
         let padding = segment.padding_for(&need).ok_or(Refusal::BadAlignment)?;
-        self.segments.reserve(if spec.direct { 1 } else { 3 })?;
-        self.slabs.reserve(class.is_some().into())?;
-        let block = Block {
-            pool: request.pool,
-            direct: spec.direct,
-            listed: false,
-            next: Id::NONE,
-            tenants: 0,
-            landmarks: Landmarks::new(span),
-        };
-        segment.block = self.blocks.insert(span, block).map_err(|_| Refusal::Full)?;
+        self.reserve(if spec.direct { 1 } else { 3 }, bucket)?;
+        let (len, first, hints) = (spec.size, Link::NONE, Hints::new(span));
+        let block =
+            Block { len, tenants: 0, first, next: Id::NONE, pool, sort, listed: false, hints };
+        segment.block = self.blocks.insert(span, block).or(Err(Refusal::Full))?;
         if spec.direct {
-            (segment.address, segment.size) = (address + padding, spec.size - padding);
+            (segment.address, segment.size) = (address + padding, len - padding);
         }
-        let pool = self.pool_mut(request.pool);
-        pool.cache.bytes += spec.size;
-        let bucket = if spec.direct { DIRECT_BUCKET } else { class.unwrap_or(LARGE_BUCKET) };
-        pool.counters.grew(bucket, spec.size);
+        let state = self.pool_mut(pool);
+        state.cached += len;
+        state.counters.grew(bucket, len);
         self.first_tenant(segment, &need, bucket, request).ok_or(Refusal::Full)
     }
 
@@ -169,50 +151,82 @@ impl<S: Storage> Heap<S> {
         bucket: usize,
         request: &Request,
     ) -> Option<Allocation> {
-        let mut id = self.segments.insert(segment).ok()?;
-        self.blocks.value_mut(segment.block)?.landmarks.lowest[0] = id;
-        if bucket != DIRECT_BUCKET {
-            self.bin(id)?;
-            if bucket < slabs::CLASSES {
-                return self.start_slab(id, need, request, bucket);
-            }
-            id = self.carve(id, need)?;
+        let link = self.segments.insert(segment)?;
+        self.blocks.value_mut(segment.block)?.first = link;
+        if bucket == DIRECT_BUCKET {
+            return self.settle(link, request.size, request.owner);
         }
-        self.settle(id, request, bucket)
+        self.pools[need.pool as usize].bins(need.sort).add(&mut self.segments, link)?;
+        self.serve(link, need, bucket, request)
     }
 
     #[inline]
-    pub(super) fn occupy_block(&mut self, id: Id) -> Option<()> {
-        let size = self.blocks.get(id)?.span.len();
-        let block = self.blocks.value_mut(id)?;
-        if block.tenants == 0 {
-            self.pools[block.pool as usize].cache.bytes -= size;
-        }
-        block.tenants += 1;
-        Some(())
-    }
-
-    #[inline]
-    pub(super) fn vacate_block(&mut self, id: Id) -> Option<()> {
-        let size = self.blocks.get(id)?.span.len();
-        let block = self.blocks.value_mut(id)?;
+    pub(super) fn vacate_block(&mut self, id: Id, pool: Pool) -> Option<()> {
+        let (block, state) = (usually(self.blocks.value_mut(id))?, &mut self.pools[pool as usize]);
         block.tenants -= 1;
         if block.tenants != 0 {
             return Some(());
         }
-        let pool = &mut self.pools[block.pool as usize];
-        pool.cache.bytes += size;
-        self.may_have_surplus |= block.direct || pool.cache.bytes > pool.settings.cache_cap;
-        if block.direct {
-            block.next = core::mem::replace(&mut self.doomed, id);
-        } else if !block.listed {
-            (block.listed, block.next) = (true, Id::NONE);
-            match self.blocks.value_mut(core::mem::replace(&mut pool.cache.newest, id)) {
-                Some(newest) => newest.next = id,
-                None => pool.cache.oldest = id,
-            }
+        state.cached += block.len;
+        self.may_have_surplus |= state.cached > state.settings.cache_cap;
+        if block.listed { Some(()) } else { self.list_empty(id) }
+    }
+
+    #[cold]
+    fn list_empty(&mut self, id: Id) -> Option<()> {
+        let block = self.blocks.value_mut(id)?;
+        let pool = block.pool;
+        let Some(line) = self.pools[pool as usize].lines.get_mut(block.sort as usize) else {
+            return self.doom(id, pool);
+        };
+        (block.listed, block.next) = (true, Id::NONE);
+        match self.blocks.value_mut(core::mem::replace(&mut line.newest, id)) {
+            Some(newest) => newest.next = id,
+            None => line.oldest = id,
         }
         Some(())
+    }
+
+    /// Takes the oldest empty block of this sort out of its line, and returns it with its size.
+    fn take_empty(&mut self, pool: Pool, sort: Sort) -> Option<(Id, u64)> {
+        let line = self.pools[pool as usize].lines.get_mut(sort as usize)?;
+        loop {
+            let id = line.oldest;
+            let block = self.blocks.value_mut(id)?;
+            (block.listed, line.oldest) = (false, block.next);
+            if line.oldest == Id::NONE {
+                line.newest = Id::NONE;
+            }
+            if block.tenants == 0 {
+                return Some((id, block.len));
+            }
+        }
+    }
+
+    /// Takes an empty block that is in no line out of use, and queues it to be given back.
+    fn doom(&mut self, id: Id, pool: Pool) -> Option<()> {
+        self.unpark()?;
+        let block = self.blocks.value_mut(id)?;
+        block.next = core::mem::replace(&mut self.doomed, id);
+        self.may_have_surplus = true;
+        let (first, sort) = (core::mem::replace(&mut block.first, Link::NONE), block.sort);
+        while let Some(slab) = self.first_slab_from(first) {
+            self.dissolve_slab(slab)?;
+        }
+        if sort != Sort::Direct {
+            self.pools[pool as usize].bins(sort).remove(&mut self.segments, first)?;
+        }
+        self.segments.get_mut(first)?.state = State::Vacant;
+        self.segments.remove(first)
+    }
+
+    fn first_slab_from(&self, mut link: Link) -> Option<Link> {
+        loop {
+            match self.segments.get(link).filter(|_| link != Link::NONE)? {
+                segment if segment.state == State::Slab => return Some(segment.next),
+                segment => link = segment.above,
+            }
+        }
     }
 
     /// Whether [`Heap::take_surplus`] is worth calling.
@@ -224,56 +238,25 @@ impl<S: Storage> Heap<S> {
     /// An empty block that the caller must give back to the driver. Call it after freeing, until
     /// it returns `None`: only then is every cache within its cap.
     pub fn take_surplus(&mut self) -> Option<(Pool, Span)> {
-        if let Some(block) = self.blocks.get(self.doomed) {
-            let id = core::mem::replace(&mut self.doomed, block.value.next);
-            return self.remove_block(id);
-        }
-        let over = |&pool: &Pool| self.pool(pool).cache.bytes > self.pool(pool).settings.cache_cap;
-        let pool = Pool::ALL.into_iter().find(over);
-        self.may_have_surplus = pool.is_some();
-        self.take_cached(pool?)
-    }
-
-    /// The pool's oldest empty block, which the caller must give back to the driver.
-    pub fn take_cached(&mut self, pool: Pool) -> Option<(Pool, Span)> {
-        loop {
-            let cache = &mut self.pools[pool as usize].cache;
-            let id = cache.oldest;
-            let block = self.blocks.value_mut(id)?;
-            (block.listed, cache.oldest) = (false, block.next);
-            if cache.oldest == Id::NONE {
-                cache.newest = Id::NONE;
-            }
-            if block.tenants == 0 {
-                return self.remove_block(id);
-            }
-        }
-    }
-
-    fn remove_block(&mut self, id: Id) -> Option<(Pool, Span)> {
-        let block = &self.blocks.get(id)?.value;
-        let first = block.landmarks.lowest[0];
-        if !block.direct {
-            while let Some(slab) = self.first_slab_from(first) {
-                self.dissolve_slab(slab)?;
-            }
-            self.unbin(first)?;
-        }
-        self.segments.remove(first)?;
-        let block = self.blocks.remove(id)?;
+        let Some(block) = self.blocks.remove(self.doomed) else {
+            let over = |&pool: &Pool| self.pool(pool).cached > self.pool(pool).settings.cache_cap;
+            let pool = Pool::ALL.into_iter().find(over);
+            self.may_have_surplus = pool.is_some();
+            return self.take_cached(pool?);
+        };
+        self.doomed = block.value.next;
         let pool = self.pool_mut(block.value.pool);
-        pool.cache.bytes -= block.span.len();
-        pool.counters.shrank(block.span.len());
+        pool.cached -= block.value.len;
+        pool.counters.shrank(block.value.len);
         Some((block.value.pool, block.span))
     }
 
-    fn first_slab_from(&self, mut id: Id) -> Option<Id> {
-        loop {
-            match self.segments.get(id)? {
-                Segment { used: Use::Slab(slab), .. } => return Some(*slab),
-                segment => id = segment.above,
-            }
-        }
+    /// The pool's oldest empty block, large ones first, which the caller must give back to the driver.
+    pub fn take_cached(&mut self, pool: Pool) -> Option<(Pool, Span)> {
+        let large = self.take_empty(pool, Sort::Large);
+        let (id, _) = large.or_else(|| self.take_empty(pool, Sort::Shared))?;
+        self.doom(id, pool)?;
+        self.take_surplus()
     }
 
     /// Teardown: any block, whatever lives in it. Call it until it returns `None`, and nothing else
@@ -284,12 +267,9 @@ impl<S: Storage> Heap<S> {
         }
         self.segments.clear();
         self.slabs.clear();
-        self.doomed = Id::NONE;
+        (self.doomed, self.parked) = (Id::NONE, Link::NONE);
         for pool in &mut self.pools {
-            pool.open_slabs = [Id::NONE; slabs::CLASSES];
-            pool.bins = [super::Bins::EMPTY; 2];
-            pool.cache = Cache::EMPTY;
-            pool.counters = super::Counters::ZERO;
+            *pool = PoolState::new(pool.settings);
         }
         None
     }

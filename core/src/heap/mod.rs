@@ -5,7 +5,10 @@
 //! memory itself cannot be read. The heap calls no driver: it answers [`Refusal::NeedBlock`], and
 //! hands back blocks through [`Heap::take_surplus`].
 
+mod bins;
 mod blocks;
+mod hints;
+mod records;
 mod segments;
 mod settings;
 mod slabs;
@@ -17,9 +20,13 @@ pub use stats::{BucketStats, PoolStats};
 
 use crate::driver::MemoryKind;
 use crate::ranges::{FewRanges, RangeMap, Span};
-use crate::storage::{Arena, FewArena, Full, Id, ManyArena, Storage};
-use blocks::{Block, Cache};
-use segments::{Bins, Segment, Use};
+use crate::storage::{Full, Id, Storage};
+use bins::Bins;
+use blocks::{Block, Line};
+use core::num::NonZeroU64;
+use hints::Recent;
+use records::{Link, Records, usually};
+use segments::{Need, Segment, Sort, State};
 use slabs::{CLASSES, Slab};
 use stats::Counters;
 
@@ -109,18 +116,34 @@ impl Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allocation {
     address: u64,
-    /// A slab, or a segment if `slot` is [`WHOLE_SEGMENT`].
-    record: Id,
-    slot: u32,
+    /// The record above the slot: as one word, a handle travels in two registers.
+    place: NonZeroU64,
 }
 
+/// The slot of an allocation whose record is a segment, and not a slab.
 const WHOLE_SEGMENT: u32 = u32::MAX;
 
 impl Allocation {
+    #[inline]
+    fn new(address: u64, record: Link, slot: u32) -> Option<Self> {
+        let place = NonZeroU64::new(u64::from(record.0) << 32 | u64::from(slot));
+        Some(Self { address, place: usually(place)? })
+    }
+
     /// Its first byte.
     #[inline]
     pub const fn address(&self) -> u64 {
         self.address
+    }
+
+    #[inline]
+    fn record(self) -> Link {
+        Link((self.place.get() >> 32) as u32)
+    }
+
+    #[inline]
+    fn slot(self) -> u32 {
+        self.place.get() as u32
     }
 }
 
@@ -166,32 +189,58 @@ impl From<Full> for Refusal {
     }
 }
 
-/// What is recorded of one allocation.
+/// What is recorded of a live allocation.
 #[derive(Clone, Copy)]
 struct Tenant {
     size: u64,
+    pool: Pool,
     owner: Owner,
-    /// Freed by its owner, but still in use by a queue.
-    retiring: bool,
 }
 
 struct PoolState {
     settings: PoolSettings,
-    /// Slabs with a free slot, by size class.
-    open_slabs: [Id; CLASSES],
-    /// Free segments of blocks that many share, and of blocks made for one large request.
+    /// Bytes in blocks that hold no allocation.
+    cached: u64,
+    /// Slabs with a free slot, by size class. A power of two of them needs no bounds check.
+    open_slabs: [Link; CLASSES.next_power_of_two()],
+    /// Free segments and empty blocks, of the shared and the large sort.
     bins: [Bins; 2],
-    cache: Cache,
+    lines: [Line; 2],
     counters: Counters,
+}
+
+impl PoolState {
+    const fn new(settings: PoolSettings) -> Self {
+        Self {
+            settings,
+            cached: 0,
+            open_slabs: [Link::NONE; _],
+            bins: Bins::EMPTY,
+            lines: [Line::EMPTY; 2],
+            counters: Counters::ZERO,
+        }
+    }
+
+    #[inline]
+    fn open_slab(&mut self, class: usize) -> &mut Link {
+        &mut self.open_slabs[class % CLASSES.next_power_of_two()]
+    }
+
+    #[inline]
+    fn bins(&mut self, sort: Sort) -> &mut Bins {
+        &mut self.bins[sort as usize % 2]
+    }
 }
 
 /// The allocator for one device.
 pub struct Heap<S: Storage> {
     pools: [PoolState; Pool::ALL.len()],
     blocks: FewRanges<Block, S>,
-    segments: ManyArena<Segment, S>,
-    slabs: FewArena<Slab, S>,
-    /// Empty blocks that are not to be cached.
+    segments: Records<S::Many<Segment>>,
+    slabs: Records<S::Few<Slab>>,
+    recent: Recent,
+    parked: Link,
+    /// Empty blocks that are out of use, and wait to be given back.
     doomed: Id,
     /// False only if [`Heap::take_surplus`] has nothing to give.
     may_have_surplus: bool,
@@ -206,18 +255,13 @@ impl<S: Storage> Default for Heap<S> {
 impl<S: Storage> Heap<S> {
     /// An empty heap with [`PoolSettings::DEFAULT`] for every pool.
     pub const fn new() -> Self {
-        const POOL: PoolState = PoolState {
-            settings: PoolSettings::DEFAULT,
-            open_slabs: [Id::NONE; CLASSES],
-            bins: [Bins::EMPTY; 2],
-            cache: Cache::EMPTY,
-            counters: Counters::ZERO,
-        };
         Self {
-            pools: [POOL; Pool::ALL.len()],
+            pools: [const { PoolState::new(PoolSettings::DEFAULT) }; _],
             blocks: RangeMap::new(),
-            segments: Arena::new(),
-            slabs: Arena::new(),
+            segments: Records::new(),
+            slabs: Records::new(),
+            recent: Recent::EMPTY,
+            parked: Link::NONE,
             doomed: Id::NONE,
             may_have_surplus: false,
         }
@@ -252,11 +296,51 @@ impl<S: Storage> Heap<S> {
     /// Allocates from the blocks that the heap has.
     #[inline]
     pub fn allocate(&mut self, request: &Request) -> Result<Allocation, Refusal> {
-        let settings = &self.pool(request.pool).settings;
-        match settings.slab_class(request) {
-            Some(class) => self.allocate_slot(request, class),
-            None => self.allocate_segment(request),
+        self.allocate_at_hand(request).map_or_else(|| self.allocate_with_effort(*request), Ok)
+    }
+
+    /// Serves the usual request: one that an open slab or the first segment looked at can hold.
+    #[inline]
+    pub(crate) fn allocate_at_hand(&mut self, request: &Request) -> Option<Allocation> {
+        let &Request { pool, size, align, owner, .. } = request;
+        let settings = &self.pool(pool).settings;
+        usually(settings.pools(request).then_some(()))?;
+        usually(match settings.slab_class(request) {
+            Some(class) => self.take_slot(pool, class, size, owner),
+            None => self.take_likely_segment(pool, size, align, owner),
+        })
+    }
+
+    #[cold]
+    fn allocate_with_effort(&mut self, request: Request) -> Result<Allocation, Refusal> {
+        let (need, bucket) = self.need(&request, false)?;
+        self.unpark();
+        let pool = &mut self.pools[request.pool as usize];
+        let source = pool.bins(need.sort).search(&self.segments, &need);
+        let source = source.filter(|_| pool.settings.pools(&request)).ok_or(Refusal::NeedBlock)?;
+        self.reserve(2, bucket)?;
+        self.serve(source, &need, bucket, &request).ok_or(Refusal::Full)
+    }
+
+    fn reserve(&mut self, segments: u32, bucket: usize) -> Result<(), Full> {
+        self.segments.reserve(segments).and(self.slabs.reserve((bucket < CLASSES).into()))
+    }
+
+    /// Serves a request from a free segment that its need fits in. Records must be reserved.
+    fn serve(
+        &mut self,
+        source: Link,
+        need: &Need,
+        bucket: usize,
+        request: &Request,
+    ) -> Option<Allocation> {
+        let aligned = self.skip_padding(source, need)?;
+        self.carve(aligned, need.size)?;
+        if bucket >= CLASSES {
+            return self.settle(aligned, request.size, request.owner);
         }
+        self.start_slab(aligned, bucket)?;
+        self.take_slot(request.pool, bucket, request.size, request.owner)
     }
 
     /// Frees an allocation that no queue uses.
@@ -267,12 +351,12 @@ impl<S: Storage> Heap<S> {
 
     /// Marks an allocation as freed, but keeps its memory from reuse until [`Heap::reclaim`].
     pub fn retire(&mut self, allocation: Allocation) -> Result<(), Refusal> {
-        let (_, tenant) = self.tenant(allocation).ok_or(Refusal::NotAllocated)?;
-        if tenant.retiring {
-            return Err(Refusal::NotAllocated);
-        }
-        self.set_tenant(allocation, Tenant { retiring: true, ..tenant })
-            .ok_or(Refusal::NotAllocated)
+        let (record, slot) = (allocation.record(), allocation.slot());
+        let retired = self.tenant(allocation).and_then(|_| match slot {
+            WHOLE_SEGMENT => self.segments.get_mut(record).map(|it| it.state = State::Retiring),
+            _ => self.slabs.get_mut(record).map(|slab| slab.retire(slot)),
+        });
+        retired.ok_or(Refusal::NotAllocated)
     }
 
     /// Makes the memory of a retired allocation available again.
@@ -282,29 +366,48 @@ impl<S: Storage> Heap<S> {
 
     #[inline]
     fn release(&mut self, allocation: Allocation, retiring: bool) -> Result<(), Refusal> {
-        let released = match allocation.slot {
+        let released = match allocation.slot() {
             WHOLE_SEGMENT => self.free_segment(allocation, retiring),
             _ => self.free_slot(allocation, retiring),
         };
         released.ok_or(Refusal::NotAllocated)
     }
 
+    /// Makes it quick to free this allocation by its address, for a while.
+    #[inline]
+    pub(crate) fn remember(&mut self, allocation: Allocation) {
+        self.recent.note(allocation);
+    }
+
+    /// Like [`Heap::claim`] for the user, and quicker: the handle, pool and size.
+    #[inline]
+    pub(crate) fn recall(&self, address: u64, kind: MemoryKind) -> Option<(Allocation, Pool, u64)> {
+        let live = |allocation| Some((allocation, self.tenant(allocation)?));
+        let recent = self.recent.at(address).and_then(live);
+        let (allocation, Tenant { size, pool, owner }) =
+            usually(recent.or_else(|| live(self.search(address)?)))?;
+        let is_right = allocation.address == address && owner == Owner::User && pool.kind() == kind;
+        usually(is_right.then_some((allocation, pool, size)))
+    }
+
     /// The live allocation that holds `address`.
     #[inline]
     pub fn find(&self, address: u64) -> Option<Found> {
-        let (id, segment) = self.segment_at(address)?;
-        let allocation = match segment.used {
-            Use::Slab(slab) => self.slabs.get(slab)?.slot_at(slab, address),
-            _ => Allocation { address: segment.address, record: id, slot: WHOLE_SEGMENT },
-        };
-        let (pool, tenant) = self.tenant(allocation)?;
-        let span = Span::new(allocation.address, tenant.size)?;
-        (span.holds(address) && !tenant.retiring).then_some(Found {
-            allocation,
-            span,
-            pool,
-            owner: tenant.owner,
-        })
+        let allocation = self.search(address)?;
+        let Tenant { size, pool, owner } = self.tenant(allocation)?;
+        let span = Span::between(allocation.address, allocation.address + size);
+        span.holds(address).then_some(Found { allocation, span, pool, owner })
+    }
+
+    /// The handle that an allocation around `address` would have.
+    #[inline(never)]
+    fn search(&self, address: u64) -> Option<Allocation> {
+        match self.segment_at(address)? {
+            (_, &Segment { state: State::Slab, next, .. }) => {
+                self.slabs.get(next)?.slot_at(next, address)
+            }
+            (record, segment) => Allocation::new(segment.address, record, WHOLE_SEGMENT),
+        }
     }
 
     /// The allocation that `owner` may free as `kind` by this address.
@@ -331,25 +434,17 @@ impl<S: Storage> Heap<S> {
     }
 
     #[inline]
-    fn tenant(&self, allocation: Allocation) -> Option<(Pool, Tenant)> {
-        if allocation.slot != WHOLE_SEGMENT {
-            let slab = self.slabs.get(allocation.record)?;
-            return Some((slab.pool, slab.tenant(allocation)?));
+    fn tenant(&self, allocation: Allocation) -> Option<Tenant> {
+        if allocation.slot() != WHOLE_SEGMENT {
+            return self.slabs.get(allocation.record())?.tenant(allocation);
         }
-        let segment = self.segments.get(allocation.record)?;
-        match segment.used {
-            Use::Whole(tenant) if segment.address == allocation.address => {
-                Some((segment.pool, tenant))
+        match *self.segments.get(allocation.record())? {
+            Segment { state: State::Live(owner), address, requested: size, pool, .. }
+                if address == allocation.address =>
+            {
+                Some(Tenant { size, pool, owner })
             }
             _ => None,
         }
-    }
-
-    fn set_tenant(&mut self, allocation: Allocation, tenant: Tenant) -> Option<()> {
-        match allocation.slot {
-            WHOLE_SEGMENT => self.segments.get_mut(allocation.record)?.used = Use::Whole(tenant),
-            slot => self.slabs.get_mut(allocation.record)?.set_tenant(slot, tenant),
-        }
-        Some(())
     }
 }

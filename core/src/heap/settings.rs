@@ -40,7 +40,7 @@ impl PoolSettings {
         let integrated = info.has(Capabilities::INTEGRATED);
         let mut settings = Self { block_alignment: info.alignment, ..Self::DEFAULT };
         match pool {
-            Pool::Host => settings.cache_cap = 64 * MIB,
+            Pool::Host => {}
             Pool::Shared => {
                 settings.page_size = info.shared_page_size;
                 // Neighbours on one page would drag it back and forth.
@@ -49,8 +49,7 @@ impl PoolSettings {
             Pool::Device | Pool::Scratch | Pool::Zeroed => {
                 settings.page_size = info.page_size;
                 // Other libraries and processes need the device's memory too.
-                let share = if pool == Pool::Device { info.memory / 16 } else { info.memory / 256 };
-                settings.cache_cap = share.min(4096 * MIB);
+                settings.cache_cap = info.memory >> if pool == Pool::Device { 3 } else { 8 };
             }
         }
         settings.block_capacity =
@@ -83,6 +82,6 @@ impl PoolSettings {
         let mask = request.align.wrapping_sub(1);
         let last = request.size.wrapping_sub(1) | mask;
         let fits = last < slabs::LARGEST_SLOT && request.align & mask == 0;
-        (fits && self.isolation == 1 && self.pools(request)).then(|| slabs::class_of(last as u32))
+        (fits && self.isolation == 1).then(|| slabs::class_of(last as u32))
     }
 }

@@ -1,8 +1,10 @@
 //! Small allocations: slabs of up to 64 equal slots, in four size classes for each doubling.
 
-use super::segments::{Need, Use};
-use super::{Allocation, Heap, Owner, Pool, Refusal, Request, Tenant};
+use super::records::{Link, Record, usually};
+use super::segments::{GRANULE, Need, Sort, State};
+use super::{Allocation, Heap, Owner, Pool, Tenant};
 use crate::storage::{Id, Storage};
+use core::hint::select_unpredictable;
 
 pub(super) const LARGEST_SLOT: u64 = 4096;
 pub(super) const CLASSES: usize = 28;
@@ -12,7 +14,7 @@ const SLOTS: usize = 64;
 /// A size that is a multiple of a power of two gets slots that are too.
 #[inline]
 pub(super) const fn class_of(last: u32) -> usize {
-    let shift = 29 - (last | 64).leading_zeros();
+    let shift = (last | 64).ilog2() - 2;
     ((last >> shift) + 4 * (shift - 4)) as usize
 }
 
@@ -22,199 +24,174 @@ pub(super) const fn slot_size(class: usize) -> u32 {
     if class < 4 { 16 * (class + 1) } else { (class % 4 + 5) << (class / 4 + 3) }
 }
 
-/// A slot's record is its requested size, with these flags above it. 0 is a free slot.
-const RUNTIME: u16 = 1 << 14;
+/// A slot's record is 0 if it is free. Otherwise it is the requested size, with these above it.
+const RUNTIME: u16 = 1 << 13;
+const LIVE: u16 = 1 << 14;
 const RETIRING: u16 = 1 << 15;
+const SIZE: u16 = RUNTIME - 1;
 
+#[derive(Clone, Copy)]
+#[repr(C)]
 pub(super) struct Slab {
     address: u64,
     /// One bit for each free slot, and what that would be for an empty slab.
     free: u64,
     all: u64,
+    /// Neighbours among the slabs of this class that have a free slot. The first has no `previous`,
+    /// whatever it says.
+    previous: Link,
+    next: Link,
+    segment: Link,
+    block: Id,
     slot_size: u32,
     class: u8,
-    pub(super) pool: Pool,
-    segment: Id,
-    block: Id,
-    /// Neighbours among the slabs of this class that have a free slot.
-    previous: Id,
-    next: Id,
+    pool: Pool,
     slots: [u16; SLOTS],
+}
+
+impl Record for Slab {
+    const BLANK: Self = Self {
+        address: 0,
+        free: 0,
+        all: 0,
+        previous: Link::NONE,
+        next: Link::NONE,
+        segment: Link::NONE,
+        block: Id(0),
+        slot_size: 0,
+        class: 0,
+        pool: Pool::Device,
+        slots: [0; SLOTS],
+    };
+
+    fn next(&mut self) -> &mut Link {
+        &mut self.next
+    }
 }
 
 impl Slab {
     #[inline]
     fn address_of(&self, slot: u32) -> u64 {
-        self.address + u64::from(slot) * u64::from(self.slot_size)
+        self.address + u64::from(slot * self.slot_size)
     }
 
     #[inline]
-    pub(super) fn slot_at(&self, id: Id, address: u64) -> Allocation {
+    pub(super) fn slot_at(&self, link: Link, address: u64) -> Option<Allocation> {
         let slot = ((address - self.address) as u32).checked_div(self.slot_size).unwrap_or(0);
-        Allocation { address: self.address_of(slot), record: id, slot }
+        Allocation::new(self.address_of(slot), link, slot)
+    }
+
+    /// The record of a slot that is where the handle says, and has `flag`.
+    #[inline]
+    fn record(&self, allocation: Allocation, flag: u16) -> Option<u16> {
+        let record = *self.slots.get(allocation.slot() as usize)?;
+        (record & flag != 0 && self.address_of(allocation.slot()) == allocation.address)
+            .then_some(record)
     }
 
     #[inline]
     pub(super) fn tenant(&self, allocation: Allocation) -> Option<Tenant> {
-        let record = *self.slots.get(allocation.slot as usize)?;
-        (record != 0 && self.address_of(allocation.slot) == allocation.address).then_some(Tenant {
-            size: u64::from(record & !(RUNTIME | RETIRING)),
-            owner: if record & RUNTIME == 0 { Owner::User } else { Owner::Runtime },
-            retiring: record & RETIRING != 0,
-        })
+        let record = self.record(allocation, LIVE)?;
+        let owner = if record & RUNTIME == 0 { Owner::User } else { Owner::Runtime };
+        Some(Tenant { size: (record & SIZE).into(), pool: self.pool, owner })
     }
 
-    #[inline]
-    pub(super) fn set_tenant(&mut self, slot: u32, tenant: Tenant) {
-        let owner = if tenant.owner == Owner::Runtime { RUNTIME } else { 0 };
-        let retiring = if tenant.retiring { RETIRING } else { 0 };
-        self.slots[slot as usize % SLOTS] = tenant.size as u16 | owner | retiring;
+    pub(super) fn retire(&mut self, slot: u32) {
+        self.slots[slot as usize % SLOTS] ^= LIVE | RETIRING;
     }
 }
 
 impl<S: Storage> Heap<S> {
     /// The segment that a new slab of this class takes.
     pub(super) fn slab_need(&self, pool: Pool, class: usize) -> Need {
-        let settings = &self.pool(pool).settings;
         let size = slot_size(class);
-        let most = (settings.block_capacity / 8).min(u64::from(u32::MAX)) as u32;
+        let most = (self.pool(pool).settings.block_capacity / 8).min(u32::MAX.into()) as u32;
         let slots = most.checked_div(size).unwrap_or(1).clamp(1, SLOTS as u32);
-        Need::new(pool, u64::from(slots * size), 1 << size.trailing_zeros(), false)
+        let (size, align) = (u64::from(slots * size), (size & size.wrapping_neg()).into());
+        Need { size: size.next_multiple_of(GRANULE), align, pool, sort: Sort::Shared }
+    }
+
+    /// Makes an empty slab of a segment, as the first open one of its class.
+    pub(super) fn start_slab(&mut self, link: Link, class: usize) -> Option<()> {
+        let (segment, slot_size) = (self.segments.get_mut(link)?, slot_size(class));
+        (segment.state, segment.next) = (State::Slab, self.slabs.insert(Slab::BLANK)?);
+        let slab = self.slabs.get_mut(segment.next)?;
+        let slots = (segment.size as u32).checked_div(slot_size)?.clamp(1, SLOTS as u32);
+        [slab.free, slab.all] = [u64::MAX >> (SLOTS as u32 - slots); 2];
+        (slab.address, slab.segment, slab.block) = (segment.address, link, segment.block);
+        (slab.slot_size, slab.class, slab.pool) = (slot_size, class as u8, segment.pool);
+        let first = self.pools[segment.pool as usize].open_slab(class);
+        let next = core::mem::replace(first, segment.next);
+        slab.next = next;
+        self.slabs.get_mut(next)?.previous = segment.next;
+        self.blocks.value_mut(segment.block)?.hints.note(segment.address, link);
+        Some(())
     }
 
     #[inline]
-    pub(super) fn allocate_slot(
+    pub(super) fn take_slot(
         &mut self,
-        request: &Request,
+        pool: Pool,
         class: usize,
-    ) -> Result<Allocation, Refusal> {
-        let head = self.pool(request.pool).open_slabs.get(class).copied().unwrap_or(Id::NONE);
-        match self.take_slot(head, request) {
-            Some(allocation) => Ok(allocation),
-            None => self.allocate_from_new_slab(request, class),
-        }
-    }
-
-    #[cold]
-    fn allocate_from_new_slab(
-        &mut self,
-        request: &Request,
-        class: usize,
-    ) -> Result<Allocation, Refusal> {
-        let need = self.slab_need(request.pool, class);
-        let source = self.find_free(&need).ok_or(Refusal::NeedBlock)?;
-        self.slabs.reserve(1)?;
-        self.segments.reserve(2)?;
-        self.start_slab(source, &need, request, class).ok_or(Refusal::Full)
-    }
-
-    /// Makes a slab from the free segment `source` and takes its first slot.
-    pub(super) fn start_slab(
-        &mut self,
-        source: Id,
-        need: &Need,
-        request: &Request,
-        class: usize,
+        size: u64,
+        owner: Owner,
     ) -> Option<Allocation> {
-        let segment = self.carve(source, need)?;
-        let record = self.segments.get_mut(segment)?;
-        let slot_size = slot_size(class);
-        let slots = (need.size as u32).checked_div(slot_size)?.clamp(1, SLOTS as u32);
-        let all = u64::MAX >> (SLOTS as u32 - slots);
-        let slab = Slab {
-            address: record.address,
-            free: all,
-            all,
-            slot_size,
-            class: class as u8,
-            pool: request.pool,
-            segment,
-            block: record.block,
-            previous: Id::NONE,
-            next: Id::NONE,
-            slots: [0; SLOTS],
-        };
-        let id = self.slabs.insert(slab).ok()?;
-        record.used = Use::Slab(id);
-        self.open_slab(id)?;
-        self.take_slot(id, request)
-    }
-
-    #[inline]
-    pub(super) fn take_slot(&mut self, id: Id, request: &Request) -> Option<Allocation> {
-        let slab = self.slabs.get_mut(id)?;
-        let was_empty = slab.free == slab.all;
+        let pool = &mut self.pools[pool as usize];
+        let link = *pool.open_slab(class);
+        let slab = usually(self.slabs.get_mut(link).filter(|slab| slab.free != 0))?;
+        if slab.free == slab.all {
+            usually(self.blocks.value_mut(slab.block))?.occupy(pool);
+        }
         let slot = slab.free.trailing_zeros();
         slab.free &= slab.free.wrapping_sub(1);
-        slab.set_tenant(slot, Tenant { size: request.size, owner: request.owner, retiring: false });
-        let allocation = Allocation { address: slab.address_of(slot), record: id, slot };
-        let (block, is_full) = (slab.block, slab.free == 0);
-        let counters = &mut self.pools[request.pool as usize].counters;
-        counters.allocated(slab.class.into(), request.size, slab.slot_size.into());
-        if was_empty {
-            self.occupy_block(block);
-        }
-        if is_full {
-            self.close_slab(id);
-        }
-        Some(allocation)
+        let owner = if owner == Owner::Runtime { RUNTIME } else { 0 };
+        slab.slots[slot as usize % SLOTS] = size as u16 | owner | LIVE;
+        *pool.open_slab(class) = select_unpredictable(slab.free == 0, slab.next, link);
+        pool.counters.allocated(class, size, slab.slot_size.into());
+        Allocation::new(slab.address_of(slot), link, slot)
     }
 
     #[inline]
     pub(super) fn free_slot(&mut self, allocation: Allocation, retiring: bool) -> Option<()> {
-        let id = allocation.record;
-        let slab = self.slabs.get_mut(id)?;
-        let tenant = slab.tenant(allocation).filter(|tenant| tenant.retiring == retiring)?;
+        let link = allocation.record();
+        let slab = self.slabs.get_mut(link)?;
+        let record = usually(slab.record(allocation, if retiring { RETIRING } else { LIVE }))?;
         let was_full = slab.free == 0;
-        slab.slots[allocation.slot as usize % SLOTS] = 0;
-        slab.free |= 1 << (allocation.slot as usize % SLOTS);
-        let (block, is_empty) = (slab.block, slab.free == slab.all);
-        let counters = &mut self.pools[slab.pool as usize].counters;
-        counters.freed(slab.class.into(), tenant.size, slab.slot_size.into());
-        if was_full {
-            self.open_slab(id);
-        }
+        slab.slots[allocation.slot() as usize % SLOTS] = 0;
+        slab.free |= 1 << (allocation.slot() as usize % SLOTS);
+        let is_empty = slab.free == slab.all;
+        let (pool, class) = (&mut self.pools[slab.pool as usize], usize::from(slab.class));
+        pool.counters.freed(class, (record & SIZE).into(), slab.slot_size.into());
+
+        // A slab that was full becomes the first open one.
+        let open = pool.open_slab(class);
+        let first = *open;
+        *open = select_unpredictable(was_full, link, first);
+        slab.next = select_unpredictable(was_full, first, slab.next);
+        let is_only = *open == link && slab.next == Link::NONE;
+        let (block, pool) = (slab.block, slab.pool);
+        self.slabs.get_mut(select_unpredictable(was_full, first, Link::NONE))?.previous = link;
         if is_empty {
             // The last open slab of a class stays, or one allocation in a loop would make one each time.
-            let slab = self.slabs.get(id)?;
-            if slab.previous != Id::NONE || slab.next != Id::NONE {
-                self.dissolve_slab(id);
+            if !is_only {
+                self.dissolve_slab(link)?;
             }
-            self.vacate_block(block);
+            self.vacate_block(block, pool)?;
         }
         Some(())
     }
 
     /// Turns an empty slab back into a free segment.
-    pub(super) fn dissolve_slab(&mut self, id: Id) -> Option<()> {
-        self.close_slab(id)?;
-        let slab = self.slabs.remove(id)?;
-        self.return_segment(slab.segment)
-    }
-
-    #[inline]
-    fn open_slab(&mut self, id: Id) -> Option<()> {
-        let slab = self.slabs.get_mut(id)?;
-        let head = self.pools[slab.pool as usize].open_slabs.get_mut(usize::from(slab.class))?;
-        let next = core::mem::replace(head, id);
-        (slab.previous, slab.next) = (Id::NONE, next);
-        if let Some(next) = self.slabs.get_mut(next) {
-            next.previous = id;
+    #[cold]
+    pub(super) fn dissolve_slab(&mut self, link: Link) -> Option<()> {
+        let &Slab { previous, next, segment, pool, class, .. } = self.slabs.get(link)?;
+        match self.pools[pool as usize].open_slab(class.into()) {
+            first if *first == link => *first = next,
+            _ => self.slabs.get_mut(previous)?.next = next,
         }
-        Some(())
-    }
-
-    #[inline]
-    fn close_slab(&mut self, id: Id) -> Option<()> {
-        let &Slab { previous, next, pool, class, .. } = self.slabs.get(id)?;
-        match self.slabs.get_mut(previous) {
-            Some(previous) => previous.next = next,
-            None => *self.pool_mut(pool).open_slabs.get_mut(usize::from(class))? = next,
-        }
-        if let Some(next) = self.slabs.get_mut(next) {
-            next.previous = previous;
-        }
-        Some(())
+        self.slabs.get_mut(next)?.previous = previous;
+        self.slabs.remove(link)?;
+        self.return_segment(segment)
     }
 }
 

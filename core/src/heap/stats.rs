@@ -122,7 +122,7 @@ impl<S: Storage> Heap<S> {
             peak,
             reserved,
             peak_reserved,
-            cached: pool.cache.bytes,
+            cached: pool.cached,
             pooled: sum(|bucket| bucket.allocations) - direct,
             direct,
             misses: sum(|bucket| bucket.misses),

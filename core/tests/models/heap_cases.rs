@@ -110,6 +110,79 @@ fn the_cache_gives_up_its_oldest_block_and_no_more_than_it_must() {
 }
 
 #[test]
+fn empty_blocks_that_are_too_small_are_traded_for_one_oldest_first() {
+    let mut checked = Checked::new();
+    let blocks = [3, 4, 5].map(|size| checked.allocate(device(size * MIB)).unwrap());
+    blocks.into_iter().for_each(|address| checked.free(address));
+    checked.allocate(device(6 * MIB)).unwrap();
+    assert_eq!(blocks.map(|address| checked.heap.manages(address)), [false, false, true]);
+    assert_eq!(checked.heap.stats(Pool::Device).reserved, 12 * MIB);
+    checked.allocate(device(8 * MIB)).unwrap();
+    assert_eq!(checked.heap.stats(Pool::Device).peak_reserved, 15 * MIB);
+}
+
+#[test]
+fn a_large_block_is_whole_pages_and_holds_two_if_one_would_waste_much() {
+    let cases = [(9 * MIB, 99, 18), (9 * MIB, 17, 10), (10 * MIB, 99, 10), (33 * MIB, 99, 34)];
+    for (size, cap, reserved) in cases.into_iter().chain([(9 * MIB, 10, 10), (9 * MIB, 9, 9)]) {
+        let mut checked = Checked::new();
+        checked.configure(Pool::Device, |it| (it.page_size, it.cache_cap) = (2 * MIB, cap * MIB));
+        checked.allocate(device(size)).unwrap();
+        assert_eq!(checked.heap.stats(Pool::Device).reserved, reserved * MIB, "{size} {cap}");
+    }
+}
+
+#[test]
+fn a_segment_that_fits_is_found_behind_others_that_do_not() {
+    for (ample, align) in [(false, 256), (true, 256), (false, 4096), (true, 4096)] {
+        let mut checked = Checked::new();
+        checked.configure(Pool::Device, |settings| settings.block_capacity = MIB);
+        // Holes of one bin, kept apart; only the first is long enough. Then the rest of the block.
+        let sizes = (0..20).map(|n| if n == 0 { 36 << 10 } else { 32 << 10 });
+        let holes: Vec<_> = sizes
+            .map(|size| [size, 8192].map(|size| checked.allocate(device(size)).unwrap())[0])
+            .collect();
+        if !ample {
+            let rest = MIB - checked.heap.stats(Pool::Device).in_use;
+            checked.allocate(device(rest)).unwrap();
+        }
+        holes.iter().for_each(|&hole| checked.free(hole));
+        let found = checked.allocate(device(33 << 10).aligned(align)).unwrap();
+        assert_eq!((checked.heap.stats(Pool::Device).misses, found == holes[0]), (1, !ample));
+    }
+}
+
+#[test]
+fn any_loop_that_fits_the_cache_settles_to_getting_no_block() {
+    let mut slowest = 0;
+    crate::seeds::for_seeds(150, 200, |mut random, steps| {
+        let mut checked = Checked::new();
+        let page = 1 << random.u32(12..22);
+        checked.configure(Pool::Device, |it| (it.cache_cap, it.page_size) = (u64::MAX, page));
+        // Each step replaces what a variable holds, so some allocations outlive a round.
+        let (mut variables, bits) = (vec![None; random.usize(1..60)], random.u32(8..30));
+        let mut step = || {
+            let most = 1 << random.u32(bits - 8..=bits);
+            let request = device(random.u64(1..=most)).aligned(1 << random.u32(4..10));
+            (random.usize(..variables.len()), random.bool().then_some(request))
+        };
+        let pattern: Vec<_> = (0..steps).map(|_| step()).collect();
+        let mut quiet = 0;
+        let rounds = (0..400).find(|_| {
+            let before = checked.heap.stats(Pool::Device).misses;
+            for &(variable, request) in &pattern {
+                let new = request.map(|request| checked.allocate(request).unwrap());
+                std::mem::replace(&mut variables[variable], new).inspect(|&old| checked.free(old));
+            }
+            quiet = if checked.heap.stats(Pool::Device).misses == before { quiet + 1 } else { 0 };
+            quiet == 20
+        });
+        slowest = slowest.max(rounds.expect("it never settled") - 19);
+    });
+    println!("the slowest settled after {slowest} rounds");
+}
+
+#[test]
 fn statistics_tell_buckets_and_pooled_from_direct() {
     let mut checked = Checked::new();
     checked.configure(Pool::Device, |settings| settings.largest_pooled = MIB);
@@ -135,11 +208,11 @@ fn a_device_decides_its_pools_settings() {
         assert_eq!((it.block_alignment, it.largest_pooled), (512, u64::MAX));
         (it.page_size, it.block_capacity, it.isolation, it.cache_cap)
     };
-    assert_eq!(summary(&info, Pool::Device), (2 * MIB, 2 * MIB, 1, 4096 * MIB));
+    assert_eq!(summary(&info, Pool::Device), (2 * MIB, 2 * MIB, 1, 8192 * MIB));
     assert_eq!(summary(&info, Pool::Scratch), (2 * MIB, 2 * MIB, 1, 256 * MIB));
-    assert_eq!(summary(&info, Pool::Host), (4096, 2 * MIB, 1, 64 * MIB));
+    assert_eq!(summary(&info, Pool::Host), (4096, 2 * MIB, 1, 256 * MIB));
     assert_eq!(summary(&info, Pool::Shared), (64 << 10, 2 * MIB, 64 << 10, 256 * MIB));
     (info.capabilities, info.memory, info.page_size) = (Capabilities::INTEGRATED, 16 * MIB, 4096);
     assert_eq!(summary(&info, Pool::Shared).2, 1);
-    assert_eq!(summary(&info, Pool::Device), (4096, 256 << 10, 1, MIB));
+    assert_eq!(summary(&info, Pool::Device), (4096, 256 << 10, 1, 2 * MIB));
 }

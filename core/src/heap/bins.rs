@@ -1,0 +1,105 @@
+//! Lists of free segments by size, four for each doubling, with a bit for each that is not empty.
+
+use super::records::{Link, Records};
+use super::segments::{Need, Segment, State};
+use crate::storage::List;
+use core::hint::select_unpredictable;
+use core::ops::DerefMut;
+
+const BINS: usize = 64;
+/// How many segments a thorough search looks at before it lets the heap grow.
+const PATIENCE: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(super) struct Bins {
+    filled: u64,
+    /// The bins span 17 doublings from this power of two.
+    unit_shift: u32,
+    heads: [Link; BINS],
+}
+
+impl Bins {
+    /// For the shared sort, from 256 bytes, and for the large one, from 128 KiB.
+    pub(super) const EMPTY: [Self; 2] = [Self::new(8), Self::new(17)];
+
+    const fn new(unit_shift: u32) -> Self {
+        Self { filled: 0, unit_shift, heads: [Link::NONE; BINS] }
+    }
+
+    #[inline]
+    fn bin_of(&self, size: u64) -> u8 {
+        let units = (size >> (self.unit_shift % 64)).min((1 << 17) - 1) as u32;
+        let shift = (units | 4).ilog2() - 2;
+        ((units >> shift) + 4 * shift) as u8
+    }
+
+    /// Marks a segment as free, and lists it.
+    #[inline]
+    pub(super) fn add<L>(&mut self, segments: &mut Records<L>, link: Link) -> Option<()>
+    where
+        L: List<Segment> + DerefMut<Target = [Segment]>,
+    {
+        let segment = segments.get_mut(link)?;
+        let bin = self.bin_of(segment.size);
+        let next = core::mem::replace(&mut self.heads[usize::from(bin) % BINS], link);
+        self.filled |= 1 << (usize::from(bin) % BINS);
+        (segment.state, segment.bin) = (State::Free, bin);
+        (segment.previous, segment.next) = (Link::NONE, next);
+        segments.get_mut(next)?.previous = link;
+        Some(())
+    }
+
+    #[inline]
+    pub(super) fn remove<L>(&mut self, segments: &mut Records<L>, link: Link) -> Option<()>
+    where
+        L: List<Segment> + DerefMut<Target = [Segment]>,
+    {
+        let &Segment { previous, next, bin, .. } = segments.get(link)?;
+        segments.get_mut(previous)?.next = next;
+        segments.get_mut(next)?.previous = previous;
+        let head = &mut self.heads[usize::from(bin) % BINS];
+        *head = select_unpredictable(*head == link, next, *head);
+        self.filled ^= u64::from(*head == Link::NONE) << (usize::from(bin) % BINS);
+        Some(())
+    }
+
+    /// The first segment of the first bin from `bin` on that has any.
+    #[inline]
+    fn first_from(&self, bin: u32) -> Link {
+        let later = self.filled.unbounded_shr(bin);
+        let head = self.heads.get((bin + later.trailing_zeros()) as usize);
+        head.copied().unwrap_or(Link::NONE)
+    }
+
+    /// The segment to try first. Its own bin comes first: what was just freed serves the same size again.
+    #[inline]
+    pub(super) fn likely<L>(&self, segments: &Records<L>, need: &Need) -> Option<Link>
+    where
+        L: List<Segment> + DerefMut<Target = [Segment]>,
+    {
+        let bin = self.bin_of(need.size);
+        let is_short = segments.get(self.heads[usize::from(bin) % BINS])?.size < need.size;
+        Some(self.first_from(u32::from(bin) + u32::from(is_short)))
+    }
+
+    /// A free segment that `need` fits in: the first, from its own bin upwards.
+    pub(super) fn search<L>(&self, segments: &Records<L>, need: &Need) -> Option<Link>
+    where
+        L: List<Segment> + DerefMut<Target = [Segment]>,
+    {
+        let mut link = self.first_from(self.bin_of(need.size).into());
+        // Any segment from here on fits, however it is aligned.
+        let ample = self.first_from(u32::from(self.bin_of(need.size + need.align)) + 1);
+        for _ in 0..if ample == Link::NONE { PATIENCE } else { 4 } {
+            let segment = segments.get(link).filter(|_| link != Link::NONE)?;
+            if segment.padding_for(need).is_some() {
+                return Some(link);
+            }
+            link = match segment.next {
+                Link::NONE => self.first_from(u32::from(segment.bin) + 1),
+                next => next,
+            };
+        }
+        Some(ample).filter(|&ample| ample != Link::NONE)
+    }
+}

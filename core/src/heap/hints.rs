@@ -1,0 +1,74 @@
+//! Guesses that make finding an allocation by its address quick. Each is checked before it is used,
+//! so freeing need not keep them up to date.
+
+use super::Allocation;
+use super::records::Link;
+use crate::ranges::Span;
+
+const CELLS: usize = 64;
+
+/// A block is cut into equal cells, and each knows the segment last handed out that starts in it.
+pub(super) struct Hints {
+    start: u64,
+    cell_shift: u32,
+    noted: u64,
+    segments: [Link; CELLS],
+}
+
+impl Hints {
+    pub(super) fn new(block: Span) -> Self {
+        let cell_shift = 64 - ((block.len() - 1) / CELLS as u64).leading_zeros();
+        Self { start: block.start(), cell_shift, noted: 0, segments: [Link::NONE; CELLS] }
+    }
+
+    #[inline]
+    fn cell(&self, address: u64) -> usize {
+        ((address - self.start) >> self.cell_shift) as usize % CELLS
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, address: u64, segment: Link) {
+        let cell = self.cell(address);
+        self.segments[cell] = segment;
+        self.noted |= 1 << cell;
+    }
+
+    /// A segment that starts in the cell of `address`, or in the nearest below that knows one.
+    /// `placed` gives the address of a segment if it is still one of this block's.
+    #[inline]
+    pub(super) fn near(&self, address: u64, placed: impl Fn(Link) -> Option<u64>) -> Option<Link> {
+        let mut cells = self.noted & (u64::MAX >> (CELLS - 1 - self.cell(address)));
+        loop {
+            let cell = cells.checked_ilog2()? as usize;
+            let segment = self.segments[cell % CELLS];
+            if placed(segment).is_some_and(|start| self.cell(start) == cell) {
+                return Some(segment);
+            }
+            cells ^= 1 << cell;
+        }
+    }
+}
+
+const RECENT: usize = 32;
+
+/// Allocations that were made lately, by a hash of their address.
+pub(super) struct Recent([Option<Allocation>; RECENT]);
+
+impl Recent {
+    pub(super) const EMPTY: Self = Self([None; RECENT]);
+
+    #[inline]
+    fn place(address: u64) -> usize {
+        (((address >> 4) as u32).wrapping_mul(0x9e37_79b1) >> (32 - RECENT.ilog2())) as usize
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, allocation: Allocation) {
+        self.0[Self::place(allocation.address)] = Some(allocation);
+    }
+
+    #[inline]
+    pub(super) fn at(&self, address: u64) -> Option<Allocation> {
+        self.0[Self::place(address)].filter(|recent| recent.address == address)
+    }
+}

@@ -1,0 +1,99 @@
+//! The heap's own arena. Record 0 is a blank that nobody reads, so a list can be relinked with no
+//! branch on whether a neighbour exists: those branches are what a processor cannot predict.
+
+use crate::storage::{Full, List};
+use core::ops::DerefMut;
+
+/// The index of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Link(pub(super) u32);
+
+impl Link {
+    /// The blank record: the end of a list.
+    pub(super) const NONE: Self = Self(0);
+}
+
+/// Tells the optimiser that `None` is rare. Without that it takes whatever follows a few `?` for
+/// cold, and will not inline it.
+#[inline(always)]
+pub(super) fn usually<T>(value: Option<T>) -> Option<T> {
+    if value.is_none() {
+        core::hint::cold_path();
+    }
+    value
+}
+
+pub(super) trait Record: Copy {
+    /// A record that no handle matches.
+    const BLANK: Self;
+
+    /// Where it names the next vacant record while it is vacant itself.
+    fn next(&mut self) -> &mut Link;
+}
+
+pub(super) struct Records<L> {
+    list: L,
+    vacant: Link,
+    spare: u32,
+}
+
+impl<T: Record, L: List<T> + DerefMut<Target = [T]>> Records<L> {
+    pub(super) const fn new() -> Self {
+        Self { list: L::EMPTY, vacant: Link::NONE, spare: 0 }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.list.len().saturating_sub(1) - self.spare as usize
+    }
+
+    /// Whether the next insertion succeeds.
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.vacant != Link::NONE
+    }
+
+    /// Makes sure that the next `more` insertions succeed.
+    pub(super) fn reserve(&mut self, more: u32) -> Result<(), Full> {
+        while self.spare < more {
+            let link = Link(self.list.len().try_into().or(Err(Full))?);
+            self.list.push(T::BLANK)?;
+            if link != Link::NONE {
+                self.remove(link);
+            }
+        }
+        Ok(())
+    }
+
+    /// Room must be reserved.
+    #[inline]
+    pub(super) fn insert(&mut self, record: T) -> Option<Link> {
+        let link = self.vacant;
+        let place = usually(self.list.get_mut(link.0 as usize))?;
+        (self.vacant, self.spare) = (*place.next(), self.spare - 1);
+        *place = record;
+        Some(link)
+    }
+
+    /// The caller has left the record so that no handle matches it.
+    #[inline]
+    pub(super) fn remove(&mut self, link: Link) -> Option<()> {
+        *usually(self.list.get_mut(link.0 as usize))?.next() = self.vacant;
+        (self.vacant, self.spare) = (link, self.spare + 1);
+        Some(())
+    }
+
+    #[inline]
+    pub(super) fn get(&self, link: Link) -> Option<&T> {
+        usually(self.list.get(link.0 as usize))
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, link: Link) -> Option<&mut T> {
+        usually(self.list.get_mut(link.0 as usize))
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.list.clear();
+        (self.vacant, self.spare) = (Link::NONE, 0);
+    }
+}
