@@ -114,8 +114,10 @@ impl<S: Storage> Table<S> {
                 .first_in(host)
                 .map(|(id, attachment)| (id, attachment.span, attachment.value));
             // A descriptor's bounds may have changed even if its address has not.
-            if before
-                .is_some_and(|(_, span, old)| span == host && old == value && span.len() == POINTER)
+            if !self.attachments_in_doubt
+                && before.is_some_and(|(_, span, old)| {
+                    span == host && old == value && span.len() == POINTER
+                })
             {
                 continue;
             }
@@ -136,8 +138,12 @@ impl<S: Storage> Table<S> {
         Ok(())
     }
 
-    /// Undoes `attach`.
+    /// Undoes `attach`, unless the device may have the new values: those must never be copied back.
     pub(super) fn detach(&mut self, plan: &mut Plan<S>) {
+        if plan.committed {
+            self.attachments_in_doubt |= !plan.attached.is_empty();
+            plan.attached.clear();
+        }
         while let Some((pointer, before)) = plan.attached.pop() {
             let Some((id, _)) = self.attachments.at(pointer) else { continue };
             match (before, self.attachments.value_mut(id)) {

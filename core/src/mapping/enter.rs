@@ -169,6 +169,7 @@ impl<S: Storage> Table<S> {
         }
         transfer::arrange(&mut plan.uploads);
         transfer::arrange(&mut plan.foreseen);
+        plan.committed = true;
         Ok(())
     }
 

@@ -154,6 +154,8 @@ pub struct Table<S: Storage> {
     extents: ManyArena<Extent, S>,
     /// Attached pointers by host address, with their values on the device.
     attachments: ManyRanges<u64, S>,
+    /// A construct failed while attaching, so the device may not have those values.
+    attachments_in_doubt: bool,
     unified: bool,
     /// The last construct to plan anything, if nothing else has changed the table since.
     latest: Ticket,
@@ -172,6 +174,7 @@ impl<S: Storage> Table<S> {
             entries: RangeMap::new(),
             extents: Arena::new(),
             attachments: RangeMap::new(),
+            attachments_in_doubt: false,
             unified: false,
             latest: Ticket::NONE,
         }

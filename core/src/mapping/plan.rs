@@ -208,6 +208,8 @@ pub struct Plan<S: Storage> {
     pub(crate) foreseen: S::Few<Move>,
     /// Other threads may have to wait for its uploads.
     pub(crate) fills: bool,
+    /// Its uploads are listed, so some may have reached the device.
+    pub(super) committed: bool,
     /// Some pointer may lie in a mapping or a private item.
     pub(super) attaches: bool,
     /// Some item is [`MapFlags::DELETE`].
@@ -236,6 +238,7 @@ impl<S: Storage> Plan<S> {
             downloads: List::EMPTY,
             foreseen: List::EMPTY,
             fills: false,
+            committed: false,
             attaches: false,
             deletes: false,
         }
@@ -269,7 +272,7 @@ impl<S: Storage> Plan<S> {
 
     /// Forgets what was planned for an earlier construct or attempt.
     pub(super) fn restart(&mut self, ticket: Ticket) {
-        (self.ticket, self.placed, self.fills) = (ticket, 0, false);
+        (self.ticket, self.placed, self.fills, self.committed) = (ticket, 0, false, false);
         self.fresh.clear();
         self.held.clear();
         self.attached.clear();

@@ -4,7 +4,7 @@ use outboard_core::driver::{Direction, Driver, Failure, MemoryKind};
 use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, Request};
 use outboard_core::lifecycle::DeviceState;
-use outboard_core::mapping::{Item, MapFlags, Plan};
+use outboard_core::mapping::{Item, MapFlags, Plan, Pointer};
 use outboard_faults::{HostBuffer, Simulated};
 
 const TRIPPED: Error = Error::Driver(Simulated::KERNEL_FAILURE);
@@ -163,4 +163,30 @@ fn a_warm_region_of_many_small_arrays_is_two_copies_a_launch_and_a_wait() {
         });
         assert_eq!(warm, [("copy", 2), ("launch", 1), ("wait", 1)].into());
     });
+}
+
+#[test]
+fn a_failed_attachment_neither_changes_the_host_pointer_nor_passes_for_done() {
+    for failing_call in ["copy", "wait"] {
+        let mut host = HostBuffer::new(4096, 0);
+        let (pointer, array) = (host.span(0, 8), host.span(64, 8));
+        host[..8].copy_from_slice(&array.start().to_ne_bytes());
+        on_device(|rig, device| {
+            let (executor, mut data, mut attach) = (rig.executor(), Plan::new(), Plan::new());
+            for span in [pointer, array] {
+                data.push(Item::data(span.start(), span, MapFlags::FROM)).unwrap();
+            }
+            attach.attach(Pointer::new(pointer, array.start(), array.start(), true)).unwrap();
+            unsafe { executor.enter(&mut data) }.unwrap();
+            rig.faults.fail_named(failing_call, 0, Failure::Other);
+            assert!(unsafe { executor.enter(&mut attach) }.is_err());
+            unsafe { executor.update(&mut data) }.unwrap();
+            assert_eq!(host[..8], array.start().to_ne_bytes());
+
+            unsafe { executor.enter(&mut attach) }.unwrap();
+            let [pointer, array] =
+                [pointer, array].map(|span| rig.ledger().table.translate(span.start()).unwrap());
+            assert_eq!(device.peek(pointer, 8), array.to_ne_bytes());
+        });
+    }
 }
