@@ -10,7 +10,8 @@ A program passes by exiting 0, and is skipped by exiting 77. Comment lines can a
     // says: REGEX            its output must match
     // never: REGEX           its output must not match
 
-NAME.lib.c is built as a shared library, whose path is NAME's first argument.
+NAME.lib.c is built as a shared library, whose path is NAME's first argument. Fortran programs are
+for toolchains with `flang` in their name, and the others are not.
 """
 
 import argparse
@@ -46,6 +47,8 @@ class Program:
 
     def suits(self, toolchain: str) -> bool:
         words = toolchain.split("-")
+        if ("flang" in words) != (self.source.suffix == ".F90"):
+            return False
         return all((need.lstrip("-") in words) != need.startswith("-") for need in self.needs)
 
 
@@ -127,7 +130,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8))
     options = parser.parse_args()
 
-    sources = sorted(path for path in SOURCES.glob("*.c*") if not path.name.endswith(".lib.c"))
+    sources = sorted(path for path in SOURCES.iterdir() if path.suffixes[0] not in (".h", ".lib"))
     wanted = options.names or [""]
     programs = [read(path) for path in sources if any(name in path.stem for name in wanted)]
 
