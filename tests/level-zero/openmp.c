@@ -11,7 +11,8 @@ int __kmpc_target_init(void *kernel, void *launch) {
 }
 void __kmpc_target_deinit(void) {}
 #pragma omp end declare target
-#define ON_SPIRV 1
+// The block is larger than one thread only if the runtime has read the kernel's environment.
+#define ON_SPIRV (__builtin_spirv_workgroup_size(0) > 1)
 #else
 #define ON_SPIRV 0
 #endif

@@ -11,6 +11,9 @@ const TYPE_INT: u32 = 21;
 const TYPE_POINTER: u32 = 32;
 const TYPE_FUNCTION: u32 = 33;
 const CONSTANT: u32 = 43;
+const COMPOSITES: [u32; 2] = [44, 51];
+const CONSTANT_NULL: u32 = 46;
+const SPEC_CONSTANT_OP: u32 = 52;
 const FUNCTION: u32 = 54;
 const FUNCTION_PARAMETER: u32 = 55;
 const FUNCTION_END: u32 = 56;
@@ -22,6 +25,7 @@ const CONVERT_PTR_TO_U: u32 = 117;
 const LABEL: u32 = 248;
 const RETURN: u32 = 253;
 
+const IS_CONSTANT: u32 = 22;
 const LINKAGE: u32 = 41;
 const IMPORT: u32 = 1;
 const CROSS_WORKGROUP: u32 = 5;
@@ -135,10 +139,30 @@ impl Spirv {
         id
     }
 
+    /// PoCL 7.1 leaves a structure uninitialised if its initialiser holds an address, as that of an
+    /// OpenMP kernel's environment does. With null there, the other members are right.
+    fn clear_addresses_in_initialisers(&mut self) {
+        let pointers: Vec<_> = self.all(TYPE_POINTER).map(|it| it[0]).collect();
+        let addresses = self.all(SPEC_CONSTANT_OP).filter(|it| pointers.contains(&it[0]));
+        for (of_type, address) in addresses.map(|it| (it[0], it[1])).collect::<Vec<_>>() {
+            let null = self.fresh_id();
+            let is_cast = |it: &Vec<u32>| it.starts_with(&[SPEC_CONSTANT_OP, of_type, address]);
+            let at = self.instructions.iter().position(is_cast).unwrap();
+            self.instructions.insert(at, vec![CONSTANT_NULL, of_type, null]);
+            for composite in self.instructions.iter_mut().filter(|it| COMPOSITES.contains(&it[0])) {
+                composite[3..].iter_mut().filter(|it| **it == address).for_each(|it| *it = null);
+            }
+        }
+    }
+
     pub(crate) fn with_locator(mut self) -> Self {
         const INT64: u32 = 11;
         const KERNEL: u32 = 6;
         let variables = self.variables();
+        self.clear_addresses_in_initialisers();
+        // PoCL may give each kernel its own copy of a constant, but a variable has one address.
+        self.instructions
+            .retain(|it| !variables.iter().any(|v| *it == [DECORATE, v.id, IS_CONSTANT]));
         self.instructions.insert(0, vec![CAPABILITY, INT64]);
         let (void, word) = (self.declare(TYPE_VOID, &[]), self.declare(TYPE_INT, &[64, 0]));
         let pointer = self.declare(TYPE_POINTER, &[CROSS_WORKGROUP, word]);
