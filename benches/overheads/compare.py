@@ -37,6 +37,7 @@ FLOORS = {
     r"(memset.*|start.*|pinned.*|threads8_per_region|nowait_per_region)": [r"\1"],
 }
 
+Samples = dict[str, dict[str, list[float]]]
 Figures = dict[str, dict[str, float]]
 
 
@@ -75,6 +76,13 @@ def measure(command: list[str], group: str) -> dict[str, float]:
     scale = {"us": 1, "ms": 1e3}
     rows = (line.split() for line in done.stdout.splitlines())
     return {name: float(value) * scale[unit] for name, value, unit in rows if unit in scale}
+
+
+def medians(samples: Samples) -> Figures:
+    return {
+        name: {row: statistics.median(values) for row, values in rows.items()}
+        for name, rows in samples.items()
+    }
 
 
 def floor_for(row: str, floor: dict[str, float]) -> float | None:
@@ -126,7 +134,7 @@ def main() -> None:
 
     absent = options.without + ["floor"] * options.cpu
     contenders = [name for name in CONTENDERS if name not in absent]
-    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    samples: Samples = defaultdict(lambda: defaultdict(list))
     for turn in range(options.rounds):
         for group in options.groups or GROUPS:
             print(f"round {turn + 1} of {options.rounds}: {group}", file=sys.stderr)
@@ -136,12 +144,8 @@ def main() -> None:
                         samples[contender][row].append(value)
             if options.json:
                 options.json.write_text(json.dumps(samples))
-    figures = {
-        name: {row: statistics.median(values) for row, values in rows.items()}
-        for name, rows in samples.items()
-    }
-    if figures:
-        print(table(figures))
+    if samples:
+        print(table(medians(samples)))
 
 
 if __name__ == "__main__":
