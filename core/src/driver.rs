@@ -26,6 +26,8 @@ pub type DriverResult<T> = Result<T, DriverError>;
 /// How a driver call failed, as far as the core acts on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// A whole word leaves no padding in errors, and small processors copy them in far less code.
+#[repr(u32)]
 pub enum Failure {
     /// Memory ran out; releasing some may help.
     OutOfMemory,

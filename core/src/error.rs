@@ -12,6 +12,8 @@ pub type Result<T> = core::result::Result<T, Error>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the message of each variant explains its fields")]
+// A small tag of its own keeps the test for success short on 32-bit processors.
+#[repr(u32)]
 pub enum Error {
     /// A driver call failed.
     Driver(DriverError),

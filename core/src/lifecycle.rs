@@ -6,6 +6,8 @@ use crate::storage::{Arena, FewArena, Full, Id, Storage};
 /// Where a device is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// As for `Error`: a tag of its own is tested in less code.
+#[repr(u32)]
 pub enum DeviceState {
     /// Not opened yet, or shut down. The next use opens it.
     Closed,
@@ -37,6 +39,8 @@ pub enum DeviceStep {
 
 impl DeviceState {
     /// Takes the step if it is legal, and returns whether it was.
+    // The step is known at each call, which leaves one comparison.
+    #[inline(always)]
     pub fn step(&mut self, step: DeviceStep) -> bool {
         *self = match (*self, step) {
             (Self::Closed, DeviceStep::Open) => Self::Opening,
@@ -123,8 +127,13 @@ impl<S: Storage> Programs<S> {
         module
     }
 
-    /// Any program.
-    pub(crate) fn any(&self) -> Option<ProgramId> {
-        self.records.iter().next().map(|(record, &(serial, _))| ProgramId { serial, record })
+    /// Teardown: forgets any loaded program and returns its module. `None` leaves no program at all.
+    pub(crate) fn take_any(&mut self) -> Option<Module> {
+        loop {
+            let (record, _) = self.records.iter().next()?;
+            if let (_, ProgramState::Loaded(module)) = self.records.remove(record)? {
+                return Some(module);
+            }
+        }
     }
 }

@@ -9,18 +9,15 @@ use crate::ranges::{FewRanges, RangeMap, Rejected, Span};
 use crate::storage::{Id, Storage};
 use crate::{Error, Result};
 
-struct Pin {
-    references: u32,
-    /// If someone else locked it, who also unlocks it: their [`Run::offset`].
-    foreign: Option<u64>,
-    /// Some are missing while it is being made, and after a release that failed half way.
+/// A pin or a run. They are one type so that firmware has one copy of the map's code.
+struct Held {
+    /// A pin's references, or the pins that hold a run.
+    count: u32,
+    /// Added to a host address, wrapping, it gives the device's. A pin has one only if someone else
+    /// locked it, who also unlocks it.
+    offset: Option<u64>,
+    /// A pin's runs. Some are missing while it is being made, and after a release that failed half way.
     runs: [Id; 3],
-}
-
-struct Run {
-    pins: u32,
-    /// Added to a host address, wrapping, it gives the device's.
-    offset: u64,
 }
 
 /// What to do next for a pin that is being made.
@@ -35,16 +32,26 @@ pub enum Pinning {
 /// The pinned ranges of one device. Its driver calls are slow, so changes take several steps, and
 /// the caller lets one change finish before the next starts.
 pub struct Pins<S: Storage> {
-    pins: FewRanges<Pin, S>,
-    runs: FewRanges<Run, S>,
+    pins: FewRanges<Held, S>,
+    runs: FewRanges<Held, S>,
 }
 
-/// The first partial page, the whole pages and the last partial page; any may be empty.
-fn pages(span: Span, page: u64) -> Option<[Span; 3]> {
+/// The bounds of the first partial page, the whole pages and the last partial page; any may be empty.
+fn page_edges(span: Span, page: u64) -> Option<[u64; 4]> {
     let mask = page.checked_sub(1)?;
     let (low, high) = (span.start() & !mask, span.end().checked_add(mask)? & !mask);
-    let body = Span::between((span.start() + mask) & !mask, span.end() & !mask);
-    Some([Span::between(low, body.start()), body, Span::between(body.end(), high)])
+    let body = (span.start() + mask) & !mask;
+    Some([low, body, body.max(span.end() & !mask), high])
+}
+
+#[inline(never)]
+fn add<S: Storage>(
+    map: &mut FewRanges<Held, S>,
+    span: Span,
+    count: u32,
+    offset: Option<u64>,
+) -> core::result::Result<(), Rejected> {
+    map.insert(span, Held { count, offset, runs: [Id::NONE; 3] }).map(drop)
 }
 
 impl<S: Storage> Default for Pins<S> {
@@ -66,7 +73,7 @@ impl<S: Storage> Pins<S> {
 
     /// The references to the pin that holds `address`.
     pub fn references(&self, address: u64) -> u32 {
-        self.pins.at(address).map_or(0, |(_, pin)| pin.value.references)
+        self.pins.at(address).map_or(0, |(_, pin)| pin.value.count)
     }
 
     /// Takes a reference to `span`, making a pin if none contains it. `locked` is what the driver
@@ -87,38 +94,41 @@ impl<S: Storage> Pins<S> {
             if offset.is_some() { whole } else { Span::between(span.start(), span.start() + 1) };
         while let Some((id, pin)) = self.pins.first_in(known) {
             known = Span::between(pin.span.end(), known.end());
-            if pin.value.foreign.is_some() && (pin.span, pin.value.foreign) != (whole, offset) {
+            if pin.value.offset.is_some() && (pin.span, pin.value.offset) != (whole, offset) {
                 self.pins.remove(id);
             }
         }
         if let Some((id, _)) = self.pins.at(span.start()).filter(|(_, pin)| pin.span.covers(span)) {
             let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
-            pin.references = pin.references.checked_add(1).ok_or(Error::Full)?;
+            pin.count = pin.count.checked_add(1).ok_or(Error::Full)?;
             return Ok(());
         }
-        match self.pins.insert(whole, Pin { references: 1, foreign: offset, runs: [Id::NONE; 3] }) {
-            Ok(_) => Ok(()),
-            Err(Rejected::Overlaps(pinned)) => Err(Error::PinOverlap { range: span, pinned }),
-            Err(Rejected::Full | Rejected::Empty) => Err(Error::Full),
-        }
+        add(&mut self.pins, whole, 1, offset).map_err(|rejected| match rejected {
+            Rejected::Overlaps(pinned) => Error::PinOverlap { range: span, pinned },
+            Rejected::Full | Rejected::Empty => Error::Full,
+        })
     }
 
     /// Joins the runs that the pin around `address` needs, as far as they exist.
     pub fn next_step(&mut self, address: u64, page: u64) -> Result<Pinning> {
         let (id, pin) = self.pins.at(address).ok_or(Error::NotPinned(address))?;
-        let wanted = pages(pin.span, page).ok_or(Error::BadSize(pin.span.len()))?;
+        let edges = page_edges(pin.span, page).ok_or(Error::BadSize(pin.span.len()))?;
         let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
-        if let Some(offset) = pin.foreign {
+        if let Some(offset) = pin.offset {
             return Ok(Pinning::Done(address.wrapping_add(offset)));
         }
         let mut offset = None;
-        for (held, wanted) in pin.runs.iter_mut().zip(wanted).filter(|part| !part.1.is_empty()) {
-            let Some((id, _)) = self.runs.at(wanted.start()) else {
-                return Ok(Pinning::Lock(wanted));
+        for (held, &[start, end]) in pin.runs.iter_mut().zip(edges.array_windows()) {
+            if start == end {
+                continue;
+            }
+            let Some((id, _)) = self.runs.at(start) else {
+                return Ok(Pinning::Lock(Span::between(start, end)));
             };
             let run = self.runs.value_mut(id).ok_or(Error::Full)?;
-            run.pins += u32::from(core::mem::replace(held, id) != id);
-            if *offset.get_or_insert(run.offset) != run.offset {
+            run.count += u32::from(core::mem::replace(held, id) != id);
+            offset = offset.or(run.offset);
+            if offset != run.offset {
                 return Err(Error::Unsupported("pinning a range that is not made of whole pages"));
             }
         }
@@ -127,8 +137,7 @@ impl<S: Storage> Pins<S> {
 
     /// Notes pages that the driver has locked. After an error, unlock them.
     pub fn locked(&mut self, pages: Span, device: u64) -> Result<()> {
-        let run = Run { pins: 0, offset: device.wrapping_sub(pages.start()) };
-        self.runs.insert(pages, run).map(drop).map_err(|_| Error::Full)
+        add(&mut self.runs, pages, 0, Some(device.wrapping_sub(pages.start()))).or(Err(Error::Full))
     }
 
     /// Drops a reference to the pin that holds `address`. If that needs pages unlocked, it names
@@ -136,19 +145,19 @@ impl<S: Storage> Pins<S> {
     pub fn release(&mut self, address: u64) -> Result<Option<Span>> {
         let (id, _) = self.pins.at(address).ok_or(Error::NotPinned(address))?;
         let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
-        if pin.references > 1 {
-            pin.references -= 1;
+        if pin.count > 1 {
+            pin.count -= 1;
             return Ok(None);
         }
         let runs = pin.runs;
         if let Some(run) =
-            runs.iter().filter_map(|&run| self.runs.get(run)).find(|run| run.value.pins == 1)
+            runs.iter().filter_map(|&run| self.runs.get(run)).find(|run| run.value.count == 1)
         {
             return Ok(Some(run.span));
         }
         for run in runs {
             if let Some(run) = self.runs.value_mut(run) {
-                run.pins -= 1;
+                run.count -= 1;
             }
         }
         self.pins.remove(id);

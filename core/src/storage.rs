@@ -98,6 +98,8 @@ impl Id {
     pub(crate) const NONE: Self = Self(u32::MAX);
 }
 
+// A tag of its own is quicker to test than one that hides in a 64-bit field.
+#[repr(u8)]
 pub(crate) enum Slot<T> {
     Used(T),
     Vacant { next: Id },
@@ -134,17 +136,18 @@ impl<T, L: List<Slot<T>> + DerefMut<Target = [Slot<T>]>> Arena<L> {
 
     #[inline]
     pub(crate) fn insert(&mut self, value: T) -> Result<Id, Full> {
-        let mut id = self.vacant;
-        if let Some(slot) = self.slots.get_mut(id.0 as usize) {
-            if let Slot::Vacant { next } = *slot {
-                self.vacant = next;
-            }
-            *slot = Slot::Used(value);
-        } else {
-            self.reserve(1)?;
-            id = Id(self.slots.len() as u32);
-            self.slots.push(Slot::Used(value))?;
+        if self.vacant == Id::NONE {
+            let last = u32::try_from(self.slots.len()).ok().filter(|&last| Id(last) != Id::NONE);
+            let last = Id(last.ok_or(Full)?);
+            self.slots.push(Slot::Vacant { next: Id::NONE })?;
+            self.vacant = last;
         }
+        let id = self.vacant;
+        let slot = self.slots.get_mut(id.0 as usize).ok_or(Full)?;
+        if let Slot::Vacant { next } = *slot {
+            self.vacant = next;
+        }
+        *slot = Slot::Used(value);
         self.used += 1;
         Ok(id)
     }

@@ -245,23 +245,34 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(());
         }
         self.check_range(address, len)?;
-        let driver = self.driver();
-        if self.info().has(Capabilities::FILL) {
-            // SAFETY: the caller's promise.
-            let fill = |queue| unsafe { driver.fill(queue, address, pattern, len) };
-            return self.with_queue(|lease| self.submit(lease, fill));
-        }
         let mut seed = [0; 64];
         seed.iter_mut().zip(pattern.iter().cycle()).for_each(|(byte, from)| *byte = *from);
+        // SAFETY: the caller's promise.
+        unsafe { self.fill_from(&seed, pattern, address, len) }
+    }
+
+    /// Fills a range that is known to be good. `seed` is the pattern over and over.
+    #[inline(never)]
+    pub(super) unsafe fn fill_from(
+        &self,
+        seed: &[u8; 64],
+        pattern: &[u8],
+        address: u64,
+        len: u64,
+    ) -> Result<()> {
+        let (driver, can_fill) = (self.driver(), self.info().has(Capabilities::FILL));
         self.with_queue(|lease| {
-            // Upload a little, then double it on the device.
+            // If the driver cannot fill, upload a little and then double it on the device.
             let (mut direction, mut from, mut done) =
                 (Direction::ToDevice, seed.as_ptr().expose_provenance() as u64, 0);
             while done < len {
-                let part = done.max(seed.len() as u64).min(len - done);
+                let part = if can_fill { len } else { done.max(seed.len() as u64).min(len - done) };
                 // SAFETY: within the caller's range; `seed` outlives the wait.
                 self.submit(lease, |queue| unsafe {
-                    driver.copy(queue, direction, address + done, from, part)
+                    match can_fill {
+                        true => driver.fill(queue, address, pattern, len),
+                        false => driver.copy(queue, direction, address + done, from, part),
+                    }
                 })?;
                 (direction, from, done) = (Direction::OnDevice, address, done + part);
             }

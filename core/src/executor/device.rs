@@ -1,11 +1,18 @@
 //! Opening a device and shutting it down.
 
 use super::{Executor, Ledger, Shell};
-use crate::driver::{Capabilities, Limit};
+use crate::driver::{Capabilities, DriverResult, Limit};
 use crate::lifecycle::{DeviceState, DeviceStep};
 use crate::observe::Happening;
 use crate::{Error, Result};
 use core::ops::DerefMut;
+
+#[inline(never)]
+fn keep_first_failure(outcome: &mut DriverResult<()>, result: &DriverResult<()>) {
+    if outcome.is_ok() {
+        *outcome = *result;
+    }
+}
 
 impl<'a, H: Shell> Executor<'a, H> {
     /// Takes the lock of a device that is ready, opening it first if need be.
@@ -98,17 +105,17 @@ impl<'a, H: Shell> Executor<'a, H> {
 
         let driver = self.driver();
         let mut outcome = Ok(());
-        let mut note = |result| outcome = outcome.and(result);
+        let mut note = |result| keep_first_failure(&mut outcome, &result);
         // SAFETY: each handle is taken out of the ledger before it is destroyed, and no queue is
         // leased, so no work is in flight.
         unsafe {
-            while let Some(module) =
-                self.with(|ledger| ledger.programs.any().map(|id| ledger.programs.remove(id)))
-            {
-                note(module.map_or(Ok(()), |module| driver.unload(module)));
+            while let Some(module) = self.with(|ledger| ledger.programs.take_any()) {
+                note(driver.unload(module));
             }
             while let Some((queue, kit)) = self.with(|ledger| ledger.queues.take_idle()) {
-                kit.events.into_iter().flatten().for_each(|event| self.give_event(false, event));
+                for &event in kit.events.iter().flatten() {
+                    self.give_event(false, event);
+                }
                 note(driver.destroy_queue(queue));
             }
             while let Some(event) =

@@ -10,12 +10,12 @@ use crate::ranges::Span;
 use crate::storage::Storage;
 use crate::{Error, Result};
 
-fn refused_request(refusal: Refusal, request: &Request) -> Error {
-    match refusal {
-        Refusal::BadAlignment => Error::BadAlignment(request.align),
-        Refusal::BadSize => Error::BadSize(request.size),
-        _ => Error::Full,
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Remedy {
+    None,
+    FinishDeferred,
+    Trim,
+    ExactSize,
 }
 
 #[cold]
@@ -58,15 +58,13 @@ impl<H: Shell> Executor<'_, H> {
 
     #[cold]
     fn allocate_slowly(&self, request: Request) -> Result<Allocation> {
-        let first_try = self.ready()?.heap.allocate(&request);
-        let allocation = match first_try {
-            Ok(allocation) => allocation,
-            Err(Refusal::NeedBlock) => self.allocate_with_block(&request)?,
-            Err(refusal) => return Err(refused_request(refusal, &request)),
-        };
+        let allocation = self.allocate_by_any_means(&request)?;
         if request.pool == Pool::Zeroed {
+            // A variable and not a constant, which firmware keeps in flash that DMA may not reach.
+            let zeros = [0; _];
             // SAFETY: the memory was just allocated, and nobody else knows of it.
-            let zeroed = unsafe { self.fill(allocation.address(), &[0], request.size) };
+            let zeroed =
+                unsafe { self.fill_from(&zeros, &[0], allocation.address(), request.size) };
             self.or_free(zeroed, allocation)?;
         }
         self.tell_allocated(&request, allocation);
@@ -87,63 +85,71 @@ impl<H: Shell> Executor<'_, H> {
         result.inspect_err(|_| _ = unsafe { self.free_allocation(allocation) })
     }
 
-    #[cold]
-    fn allocate_with_block(&self, request: &Request) -> Result<Allocation> {
+    /// When memory or records run short, tries each remedy in turn.
+    fn allocate_by_any_means(&self, request: &Request) -> Result<Allocation> {
+        let mut last = Refusal::NeedBlock;
+        for remedy in [Remedy::None, Remedy::FinishDeferred, Remedy::Trim, Remedy::ExactSize] {
+            match remedy {
+                Remedy::FinishDeferred => self.finish_deferred(),
+                Remedy::Trim => self.trim()?,
+                Remedy::None | Remedy::ExactSize => {}
+            }
+            let mut tried = self.ready()?.heap.allocate(request);
+            if matches!(tried, Err(Refusal::NeedBlock))
+                || remedy == Remedy::ExactSize && tried.is_err()
+            {
+                tried = self.try_block(request, remedy == Remedy::ExactSize)?;
+            }
+            match tried {
+                Ok(allocation) => return Ok(allocation),
+                Err(Refusal::BadAlignment) => return Err(Error::BadAlignment(request.align)),
+                Err(Refusal::BadSize) => return Err(Error::BadSize(request.size)),
+                Err(refusal) => last = refusal,
+            }
+            defmt_or_log::debug!("no room for {} bytes yet", request.size);
+        }
+        if last == Refusal::Full {
+            return Err(Error::Full);
+        }
         let kind = request.pool.kind();
-        match kind {
-            MemoryKind::Host if !self.info().has(Capabilities::HOST_MEMORY) => {
-                return Err(Error::Unsupported("pinned host memory"));
-            }
-            MemoryKind::Shared if !self.info().has(Capabilities::SHARED_MEMORY) => {
-                return Err(Error::Unsupported("shared memory"));
-            }
-            _ => {}
-        }
-        if let Some(allocation) = self.try_block(request, false)? {
-            return Ok(allocation);
-        }
-        defmt_or_log::debug!("out of memory for {} bytes; releasing what is cached", request.size);
-        self.finish_deferred();
-        if let Ok(allocation) = self.with(|ledger| ledger.heap.allocate(request)) {
-            return Ok(allocation);
-        }
-        self.trim()?;
-        for exact in [false, true] {
-            if let Some(allocation) = self.try_block(request, exact)? {
-                return Ok(allocation);
-            }
-        }
-        let (mut in_use, mut cached) = (0, 0);
-        for pool in Pool::ALL.into_iter().filter(|pool| pool.kind() == kind) {
-            let stats = self.with(|ledger| ledger.heap.stats(pool));
-            (in_use, cached) = (in_use + stats.in_use, cached + stats.reserved - stats.in_use);
-        }
-        Err(Error::OutOfMemory {
-            kind,
-            requested: request.size,
-            in_use,
-            cached,
-            free: self.driver().free_memory(),
-        })
+        let (in_use, cached) = self.with(|ledger| ledger.heap.held(kind));
+        let free = self.driver().free_memory();
+        Err(Error::OutOfMemory { kind, requested: request.size, in_use, cached, free })
     }
 
-    /// `None` if the driver is out of memory.
-    fn try_block(&self, request: &Request, exact: bool) -> Result<Option<Allocation>> {
+    /// The heap still needs a block if the driver is out of memory.
+    #[inline(never)]
+    fn try_block(
+        &self,
+        request: &Request,
+        exact: bool,
+    ) -> Result<core::result::Result<Allocation, Refusal>> {
         let kind = request.pool.kind();
-        let spec = self.with(|ledger| ledger.heap.block_for(request, exact));
-        let spec = spec.map_err(|refusal| refused_request(refusal, request))?;
+        let (needs, name) = match kind {
+            MemoryKind::Device => (Capabilities::empty(), ""),
+            MemoryKind::Host => (Capabilities::HOST_MEMORY, "pinned host memory"),
+            MemoryKind::Shared => (Capabilities::SHARED_MEMORY, "shared memory"),
+        };
+        if !self.info().has(needs) {
+            return Err(Error::Unsupported(name));
+        }
+        let spec = match self.with(|ledger| ledger.heap.block_for(request, exact)) {
+            Ok(spec) => spec,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         self.release_surplus()?;
         let address = match self.driver().allocate(kind, spec.size()) {
-            Err(error) if error.failure == Failure::OutOfMemory => return Ok(None),
+            Err(error) if error.failure == Failure::OutOfMemory => {
+                return Ok(Err(Refusal::NeedBlock));
+            }
             other => self.checked(other)?,
         };
-        self.with(|ledger| ledger.heap.allocate_in(spec, address, request)).map(Some).map_err(
-            |refusal| {
-                // SAFETY: the heap did not take the block, so nothing uses it.
-                let _ = self.checked(unsafe { self.driver().free(kind, address) });
-                refused_request(refusal, request)
-            },
-        )
+        let served = self.with(|ledger| ledger.heap.allocate_in(spec, address, request));
+        if served.is_err() {
+            // SAFETY: the heap did not take the block, so nothing uses it.
+            self.checked(unsafe { self.driver().free(kind, address) })?;
+        }
+        Ok(served)
     }
 
     /// Frees the user's allocation that starts at `address`. Anything else is refused.
@@ -202,19 +208,23 @@ impl<H: Shell> Executor<'_, H> {
     /// free, or the next end of a lease.
     #[cold]
     pub(super) fn release_surplus(&self) -> Result<()> {
-        if self.shell.in_callback() { Ok(()) } else { self.release_blocks(Heap::take_surplus) }
+        if self.shell.in_callback() { Ok(()) } else { self.release_blocks(false) }
     }
 
-    /// One failure does not keep the rest.
-    fn release_blocks(
-        &self,
-        take: impl Fn(&mut Heap<H::Storage>) -> Option<(Pool, Span)>,
-    ) -> Result<()> {
+    /// Gives back the surplus, or `all` empty blocks. One failure does not keep the rest.
+    fn release_blocks(&self, all: bool) -> Result<()> {
+        let take = |Ledger { heap, .. }: &mut Ledger<_>| {
+            let cached =
+                |heap: &mut Heap<_>| Pool::ALL.into_iter().find_map(|pool| heap.take_cached(pool));
+            heap.take_surplus().or_else(|| if all { cached(heap) } else { None })
+        };
         let mut outcome = Ok(());
-        while let Some((pool, block)) = self.with(|ledger| take(&mut ledger.heap)) {
+        while let Some((pool, block)) = self.with(take) {
             // SAFETY: the heap gave the block up, which it does only when nothing lives in it.
-            outcome = outcome
-                .and(self.checked(unsafe { self.driver().free(pool.kind(), block.start()) }));
+            let freed = self.checked(unsafe { self.driver().free(pool.kind(), block.start()) });
+            if outcome.is_ok() {
+                outcome = freed;
+            }
         }
         outcome
     }
@@ -226,10 +236,7 @@ impl<H: Shell> Executor<'_, H> {
                 _ = kit.scratch.take().map(|(allocation, _)| heap.free(allocation))
             });
         });
-        self.release_blocks(|heap| {
-            heap.take_surplus()
-                .or_else(|| Pool::ALL.into_iter().find_map(|pool| heap.take_cached(pool)))
-        })
+        self.release_blocks(true)
     }
 
     /// Refuses a range that starts in our memory and is not inside one live allocation. Memory from

@@ -15,7 +15,7 @@ mod staging;
 
 pub use constructs::Region;
 
-use crate::driver::{DeviceInfo, Direction, Driver, DriverResult, Failure};
+use crate::driver::{DeviceInfo, Direction, Driver, DriverError, DriverResult, Failure};
 use crate::events::{Events, Queues};
 use crate::heap::{Heap, Pool, PoolSettings};
 use crate::lifecycle::{DeviceState, DeviceStep, Programs};
@@ -266,13 +266,18 @@ impl<'a, H: Shell> Executor<'a, H> {
     #[inline]
     fn checked<T>(&self, result: DriverResult<T>) -> Result<T> {
         result.map_err(|error| {
-            if error.failure == Failure::DeviceLost
-                && self.shell.ledger().state.step(DeviceStep::Lose(error))
-            {
-                defmt_or_log::error!("device lost: {}: {}", error.call, error.text);
-            }
+            self.note_failure(&error);
             Error::Driver(error)
         })
+    }
+
+    #[cold]
+    fn note_failure(&self, error: &DriverError) {
+        if error.failure == Failure::DeviceLost
+            && self.shell.ledger().state.step(DeviceStep::Lose(*error))
+        {
+            defmt_or_log::error!("device lost: {}: {}", error.call, error.text);
+        }
     }
 }
 

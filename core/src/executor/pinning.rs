@@ -26,6 +26,7 @@ impl<H: Shell> Executor<'_, H> {
         })
     }
 
+    #[inline(never)]
     unsafe fn lock_missing(&self, address: u64) -> Result<u64> {
         loop {
             let pages =

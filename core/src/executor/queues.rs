@@ -25,10 +25,12 @@ impl<S: Storage> Ledger<S> {
         self.pass(lease.last_ticket());
         if let Some(Kit { staging, events, scratch }) = self.queues.give_back(lease) {
             self.staging_buffers -= u32::from(staging.is_some());
-            for allocation in [staging, scratch.map(|scratch| scratch.0)].into_iter().flatten() {
+            for &allocation in [staging, scratch.map(|scratch| scratch.0)].iter().flatten() {
                 let _ = self.heap.free(allocation);
             }
-            events.into_iter().flatten().for_each(|event| self.events[0].give_back(event));
+            for &event in events.iter().flatten() {
+                self.events[0].give_back(event);
+            }
         }
         self.heap.may_have_surplus()
     }
@@ -112,11 +114,11 @@ impl<H: Shell> Executor<'_, H> {
 
     fn wait_queue(&self, queue: Queue) -> Result<()> {
         let mut polled = Ok(false);
-        while polled == Ok(false) && self.shell.progress() {
+        while matches!(polled, Ok(false)) && self.shell.progress() {
             // SAFETY: pooled queues are destroyed only by a shutdown, which nobody runs beside us.
             polled = unsafe { self.driver().query(queue) };
         }
-        if polled == Ok(true) {
+        if matches!(polled, Ok(true)) {
             return Ok(());
         }
         // SAFETY: as above. After a failed query this drains the queue.

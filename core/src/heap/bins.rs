@@ -26,6 +26,10 @@ impl Bins {
         Self { filled: 0, unit_shift, heads: [Link::NONE; BINS] }
     }
 
+    pub(super) fn clear(&mut self) {
+        (self.filled, self.heads) = (0, [Link::NONE; BINS]);
+    }
+
     #[inline]
     fn bin_of(&self, size: u64) -> u8 {
         let units = (size >> (self.unit_shift % 64)).min((1 << 17) - 1) as u32;

@@ -2,7 +2,7 @@
 
 use super::hints::Hints;
 use super::records::{Link, Record, usually};
-use super::segments::{GRANULE, Need, Segment, Sort, State};
+use super::segments::{Need, Segment, Sort, State};
 use super::stats::{DIRECT_BUCKET, LARGE_BUCKET};
 use super::{Allocation, Heap, Pool, PoolState, Refusal, Request};
 use crate::ranges::Span;
@@ -80,30 +80,35 @@ impl<S: Storage> Heap<S> {
     /// A large request that no empty block can hold trades the oldest of them for one that is as
     /// large as they are together. So the heap grows only by what they lack, and a program that
     /// repeats itself soon has blocks that suit it.
+    #[inline(never)]
     pub fn block_for(&mut self, request: &Request, exact: bool) -> Result<BlockSpec, Refusal> {
         let settings = self.pool(request.pool).settings;
-        let mut direct = exact || !settings.pools(request);
-        loop {
-            let (need, _) = self.need(request, direct)?;
-            let least = need.size + need.align.saturating_sub(settings.block_alignment);
-            let in_pages = |size: u64| ((size - 1) | (settings.page_size - 1) | (GRANULE - 1)) + 1;
-            let size = match need.sort {
-                Sort::Direct => least,
-                Sort::Shared => in_pages(least).max(settings.block_capacity),
-                Sort::Large if in_pages(least) <= settings.cache_cap => {
-                    // Sizes recur. Where rounding to pages wastes much, two can share the waste.
-                    let wasteful = in_pages(least) - least > least / 16;
-                    let pair = wasteful && in_pages(2 * least) <= settings.cache_cap;
-                    self.trade(request.pool, in_pages(least << u32::from(pair)))
+        let in_pages = |size: u64| ((size - 1) | (settings.page_size - 1)) + 1;
+        let (least, sort) = self.least_block(request, exact || !settings.pools(request))?;
+        let mut size = in_pages(least);
+        match sort {
+            Sort::Shared => size = size.max(settings.block_capacity),
+            Sort::Large if size <= settings.cache_cap => {
+                // Sizes recur. Where rounding to pages wastes much, two can share the waste.
+                if size - least > least / 16 && in_pages(2 * least) <= settings.cache_cap {
+                    size = in_pages(2 * least);
                 }
-                // A block that could never be cached would only be pinned by its leftovers.
-                Sort::Large => {
-                    direct = true;
-                    continue;
-                }
-            };
-            return Ok(BlockSpec { size, direct });
+                size = self.trade(request.pool, size);
+            }
+            // A large block that could never be cached would only be pinned by its leftovers.
+            Sort::Large | Sort::Direct => {
+                return Ok(BlockSpec { size: self.least_block(request, true)?.0, direct: true });
+            }
         }
+        Ok(BlockSpec { size, direct: false })
+    }
+
+    /// The bytes that hold a request wherever the driver puts them.
+    #[inline(always)]
+    fn least_block(&self, request: &Request, direct: bool) -> Result<(u64, Sort), Refusal> {
+        let (need, _) = self.need(request, direct)?;
+        let slack = need.align.saturating_sub(self.pool(request.pool).settings.block_alignment);
+        Ok((need.size + slack, need.sort))
     }
 
     fn trade(&mut self, pool: Pool, wanted: u64) -> u64 {
@@ -117,8 +122,8 @@ impl<S: Storage> Heap<S> {
         traded.max(wanted)
     }
 
-    /// Takes in the block at `address` and serves `request` from it. After a refusal the block is
-    /// still the caller's.
+    /// Takes in the block at `address`, which overlaps no other, and serves `request` from it. After
+    /// a refusal the block is still the caller's.
     pub fn allocate_in(
         &mut self,
         spec: BlockSpec,
@@ -134,7 +139,7 @@ impl<S: Storage> Heap<S> {
         let (len, first, hints) = (spec.size, Link::NONE, Hints::new(span));
         let block =
             Block { len, tenants: 0, first, next: Id::NONE, pool, sort, listed: false, hints };
-        segment.block = self.blocks.insert(span, block).or(Err(Refusal::Full))?;
+        segment.block = self.blocks.insert_vacant(span, block)?;
         if spec.direct {
             (segment.address, segment.size) = (address + padding, len - padding);
         }
@@ -269,7 +274,7 @@ impl<S: Storage> Heap<S> {
         self.slabs.clear();
         (self.doomed, self.parked) = (Id::NONE, Link::NONE);
         for pool in &mut self.pools {
-            *pool = PoolState::new(pool.settings);
+            pool.clear();
         }
         None
     }

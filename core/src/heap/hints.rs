@@ -8,6 +8,8 @@ use crate::ranges::Span;
 const CELLS: usize = 64;
 
 /// A block is cut into equal cells, and each knows the segment last handed out that starts in it.
+// In this order its zeros are whole words, which spares firmware a routine for odd bytes.
+#[repr(C)]
 pub(super) struct Hints {
     start: u64,
     cell_shift: u32,

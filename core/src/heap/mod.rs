@@ -164,6 +164,8 @@ pub struct Found {
 /// Why the heap did nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// A whole word leaves no padding to copy in a result.
+#[repr(u32)]
 pub enum Refusal {
     /// Get the block that [`Heap::block_for`] describes, and pass it to [`Heap::allocate_in`].
     NeedBlock,
@@ -197,6 +199,8 @@ struct Tenant {
     owner: Owner,
 }
 
+// In this order, what is read most is within the reach of short instructions.
+#[repr(C)]
 struct PoolState {
     settings: PoolSettings,
     /// Bytes in blocks that hold no allocation.
@@ -219,6 +223,14 @@ impl PoolState {
             lines: [Line::EMPTY; 2],
             counters: Counters::ZERO,
         }
+    }
+
+    /// Field by field, so that firmware needs no image of an empty pool.
+    fn clear(&mut self) {
+        self.bins.iter_mut().for_each(Bins::clear);
+        (self.cached, self.lines) = (0, [Line::EMPTY; 2]);
+        self.open_slabs = [Link::NONE; _];
+        self.counters = Counters::ZERO;
     }
 
     #[inline]

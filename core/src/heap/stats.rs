@@ -2,6 +2,7 @@
 
 use super::slabs::{CLASSES, slot_size};
 use super::{Heap, Pool};
+use crate::driver::MemoryKind;
 use crate::storage::Storage;
 
 /// The buckets are the slab classes, then pooled segments, then blocks of one allocation.
@@ -114,19 +115,33 @@ impl<S: Storage> Heap<S> {
     pub fn stats(&self, pool: Pool) -> PoolStats {
         let pool = self.pool(pool);
         let Counters { ref buckets, in_use, peak, reserved, peak_reserved } = pool.counters;
-        let sum = |of: fn(&BucketStats) -> u64| buckets.iter().map(of).sum::<u64>();
-        let direct = buckets[DIRECT_BUCKET].allocations;
+        let (direct, cached) = (buckets[DIRECT_BUCKET].allocations, pool.cached);
+        let (mut requested, mut all, mut misses) = (0, 0, 0);
+        for bucket in buckets {
+            requested += bucket.requested;
+            all += bucket.allocations;
+            misses += bucket.misses;
+        }
+        let pooled = all - direct;
         PoolStats {
-            requested: sum(|bucket| bucket.requested),
+            requested,
             in_use,
             peak,
             reserved,
             peak_reserved,
-            cached: pool.cached,
-            pooled: sum(|bucket| bucket.allocations) - direct,
+            cached,
+            pooled,
             direct,
-            misses: sum(|bucket| bucket.misses),
+            misses,
         }
+    }
+
+    /// The bytes of this kind of memory that are in use, and those that are held besides.
+    pub(crate) fn held(&self, kind: MemoryKind) -> (u64, u64) {
+        let pools = Pool::ALL.into_iter().filter(|pool| pool.kind() == kind);
+        pools.map(|pool| &self.pool(pool).counters).fold((0, 0), |(in_use, spare), counters| {
+            (in_use + counters.in_use, spare + counters.reserved - counters.in_use)
+        })
     }
 
     /// A pool's buckets: the slab classes with their slot sizes, then larger pooled allocations,

@@ -71,10 +71,12 @@ impl Node {
 /// The nodes from a leaf (level 0) up to the root, each with the rank of the key sought.
 type Path = [(Id, usize); MAX_HEIGHT];
 
+// Small fields first: with fixed storage, later ones are beyond the reach of short instructions.
+#[repr(C)]
 pub(super) struct Index<S: Storage> {
-    nodes: FewArena<Node, S>,
     root: Id,
     height: usize,
+    nodes: FewArena<Node, S>,
 }
 
 impl<S: Storage> Index<S> {

@@ -13,10 +13,30 @@ use spin::mutex::SpinMutex;
 /// The storage that sizes are given for.
 pub type Records = Fixed<256, 32>;
 
-/// The executor under test.
-pub type Subject = Executor<'static, Device>;
+/// The executor over a shell of which nothing is known at compile time, so that no path is
+/// optimised away.
+pub type Opaque = Executor<'static, Device>;
 
-/// A shell of which nothing is known at compile time, so that no path is optimised away.
+/// The executor over a shell with only the required methods, as firmware has.
+pub type Plain = Executor<'static, PlainDevice>;
+
+/// See [`Plain`].
+pub struct PlainDevice(Device);
+
+// SAFETY: it owns its ledger behind a lock.
+unsafe impl Shell for PlainDevice {
+    type Storage = Records;
+
+    fn driver(&self) -> &dyn Driver {
+        self.0.driver
+    }
+
+    fn ledger(&self) -> impl DerefMut<Target = Ledger<Records>> {
+        self.0.ledger()
+    }
+}
+
+/// See [`Opaque`].
 pub struct Device {
     ledger: SpinMutex<Ledger<Records>>,
     driver: &'static dyn Driver,

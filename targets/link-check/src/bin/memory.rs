@@ -4,23 +4,23 @@
 
 use outboard_core::executor::Ledger;
 use outboard_core::heap::Heap;
-use outboard_link_check::{Records, Subject};
+use outboard_link_check::{Plain, Records};
 
 outboard_link_check::keep![
     Ledger::<Records>::configure_for,
     Heap::<Records>::find,
     Heap::<Records>::stats,
-    Subject::allocate,
-    Subject::free,
-    Subject::free_after,
-    Subject::trim,
-    Subject::pin,
-    Subject::unpin,
-    Subject::lease,
-    Subject::poll,
-    Subject::wait,
-    Subject::release,
-    Subject::take_event,
-    Subject::give_event,
-    Subject::shut_down,
+    Plain::allocate,
+    Plain::free,
+    Plain::free_after,
+    Plain::trim,
+    Plain::pin,
+    Plain::unpin,
+    Plain::lease,
+    Plain::poll,
+    Plain::wait,
+    Plain::release,
+    Plain::take_event,
+    Plain::give_event,
+    Plain::shut_down,
 ];

@@ -3,6 +3,7 @@ use outboard_core::Error;
 use outboard_core::driver::{Advice, Capabilities, Driver, Failure, MemoryKind};
 use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, PoolSettings, Request};
+use outboard_core::storage::Fixed;
 use outboard_faults::{Rig, Simulated};
 
 const MEMORY: u64 = Simulated::MEMORY;
@@ -172,4 +173,17 @@ fn teardown_frees_everything_it_can_and_then_reports_the_failure() {
         assert!(matches!(rig.shut_down(), Err(Error::Driver(error)) if error.call == "free"));
         assert_eq!(rig.faults.count("free"), 5);
     });
+}
+
+#[test]
+fn cached_blocks_give_up_their_records_when_fixed_storage_is_full() {
+    let device = Simulated::new(Capabilities::empty());
+    let rig = Rig::<Fixed<32, 3>>::new(&device);
+    let allocate = |request| rig.executor().allocate(&request);
+    let cached = [0; 3].map(|_| allocate(Request::new(Pool::Device, 50_000)).unwrap());
+    let other = Request::new(Pool::Scratch, 8);
+    assert_eq!(allocate(other), Err(Error::Full));
+    cached.into_iter().for_each(|it| unsafe { rig.executor().free_allocation(it) }.unwrap());
+    assert!(allocate(other).is_ok());
+    rig.shut_down().unwrap();
 }
