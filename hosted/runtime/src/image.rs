@@ -84,7 +84,7 @@ impl<'a> Image<'a> {
                 (Format::Elf, elf_target(bytes).ok_or(truncated)?)
             }
             _ if bytes.starts_with(BITCODE_MAGIC) => {
-                (Format::Bitcode, (None, "LLVM bitcode".to_owned()))
+                (Format::Bitcode, bitcode_target(bytes).ok_or(truncated)?)
             }
             _ if bytes.starts_with(SPIRV_MAGIC) => (Format::Spirv, intel_target()),
             _ => {
@@ -100,18 +100,48 @@ impl<'a> Image<'a> {
             return None;
         }
         match device.platform() {
+            // Bitcode is compiled for whichever device there is, and is the last choice.
+            _ if self.format == Format::Bitcode => Some(0),
             Platform::Cuda => cuda_fit(self.format, &self.architecture, device.architecture()),
-            Platform::LevelZero | Platform::Cpu => Some(0),
+            Platform::LevelZero | Platform::Cpu => Some(1),
         }
     }
 
-    /// The names of the symbols that an ELF image defines.
+    /// The names of the symbols that an ELF image defines, or of the variables in PTX.
     pub fn symbols(&self) -> Vec<&'a str> {
+        if self.format == Format::Ptx {
+            return ptx_lines(self.bytes).filter_map(ptx_variable).collect();
+        }
         let Ok(file) = Elf::parse(self.bytes) else { return Vec::new() };
         file.symbols()
             .filter(|symbol| !symbol.is_undefined())
             .filter_map(|symbol| symbol.name().ok())
             .collect()
+    }
+
+    /// Whether the image may use a variable of its own, and not merely define it.
+    pub fn uses(&self, name: &str) -> bool {
+        if self.format == Format::Ptx {
+            return ptx_lines(self.bytes)
+                .any(|line| line.contains(name) && ptx_variable(line) != Some(name));
+        }
+        let Ok(file) = Elf::parse(self.bytes) else { return false };
+        if self.platform != Some(Platform::Cuda) {
+            return file.dynamic_symbols().any(|symbol| symbol.name() == Ok(name));
+        }
+        // The driver places a cubin's variables, so each use of one has a relocation.
+        let Some(symbol) = file.symbol_by_name(name) else { return false };
+        file.elf_section_table().iter().any(|section| {
+            let size = match section.sh_type(LittleEndian) {
+                elf::SHT_REL => 16,
+                elf::SHT_RELA => 24,
+                _ => return false,
+            };
+            let relocations = section.data(LittleEndian, self.bytes).unwrap_or_default();
+            relocations
+                .chunks_exact(size)
+                .any(|relocation| relocation[12..16] == (symbol.index().0 as u32).to_le_bytes())
+        })
     }
 
     /// The variables of an ELF image whose names end in `suffix`: the rest of each name, and the
@@ -165,6 +195,31 @@ fn elf_target(bytes: &[u8]) -> Option<(Option<Platform>, String)> {
 
 fn intel_target() -> (Option<Platform>, String) {
     (Some(Platform::LevelZero), "spirv64-intel".to_owned())
+}
+
+fn bitcode_target(bytes: &[u8]) -> Option<(Option<Platform>, String)> {
+    let triple = crate::bitcode::triple(bytes)?;
+    let machine = triple.split('-').next().filter(|name| !name.is_empty()).unwrap_or("unknown");
+    let platform = match machine {
+        "nvptx64" => Some(Platform::Cuda),
+        _ => (machine.trim_end_matches("le") == std::env::consts::ARCH).then_some(Platform::Cpu),
+    };
+    Some((platform, format!("{machine} (as LLVM bitcode)")))
+}
+
+/// The lines of PTX, without their comments.
+fn ptx_lines(bytes: &[u8]) -> impl Iterator<Item = &str> {
+    bytes
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| str::from_utf8(line).ok()?.split("//").next())
+}
+
+/// The name in a line such as `.visible .global .align 8 .b8 name[16] = {...};`.
+fn ptx_variable(line: &str) -> Option<&str> {
+    let words = line.split(['[', '=', ';']).next()?.split_whitespace();
+    let declares = line.trim_start().starts_with('.')
+        && words.clone().any(|word| matches!(word, ".global" | ".const"));
+    words.last().filter(|_| declares)
 }
 
 fn ptx_target(bytes: &[u8]) -> Option<String> {
@@ -227,6 +282,15 @@ mod tests {
             let image = Image::read(bytes).unwrap();
             assert_eq!((image.format, image.platform), (format, Some(Platform::LevelZero)));
         }
+    }
+
+    #[test]
+    fn a_ptx_variable_is_used_only_if_something_else_names_it() {
+        let ptx = b".target sm_80\n.weak .global .align 8 .b8 idle[552]; // idle\n\
+            .visible .const .u64 busy = 7;\n\tld.const.u64 %rd1, [busy];\n";
+        let image = Image::read(ptx).unwrap();
+        assert_eq!(image.symbols(), ["idle", "busy"]);
+        assert!(image.uses("busy") && !image.uses("idle"));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! It serves Outboard's own front ends and command, and has no public interface yet.
 
+mod bitcode;
 mod cores;
 mod crew;
 mod device;

@@ -3,6 +3,7 @@
 use crate::platform::Platform;
 use crate::report::say;
 use outboard_core::executor::{PinMapped, Tuning};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 /// What to do with a construct that no device can run.
@@ -33,6 +34,14 @@ pub struct Settings {
     pub shared_bytes: u32,
     /// `OUTBOARD_ZERO_COPY`; by default it depends on the device.
     pub zero_copy: Option<bool>,
+    /// `OUTBOARD_LLVM`.
+    pub llvm: Option<PathBuf>,
+    /// `OUTBOARD_JIT_CACHE`.
+    pub jit_cache: Option<PathBuf>,
+    /// `LIBOMPTARGET_RECORD`.
+    pub record: bool,
+    /// `LIBOMPTARGET_RR_SAVE_OUTPUT`.
+    pub save_output: bool,
     pub(crate) platforms: Option<Vec<Platform>>,
     pub(crate) cpu: outboard_cpu::Options,
     pub(crate) largest_pooled: Option<u64>,
@@ -122,6 +131,12 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        (self.source)(name)
+            .filter(|given| !given.trim().is_empty())
+            .map(|given| given.trim().into())
+    }
+
     fn get<T>(&mut self, name: &str, Kind(parse, expected): Kind<T>) -> Option<T> {
         let given = (self.source)(name).filter(|given| !given.trim().is_empty())?;
         let value = parse(&given.trim().to_ascii_lowercase());
@@ -167,6 +182,10 @@ impl Settings {
             device_debug: reader.get("LIBOMPTARGET_DEVICE_RTL_DEBUG", MASK).unwrap_or(0),
             shared_bytes: reader.get("LIBOMPTARGET_SHARED_MEMORY_SIZE", SMALL_SIZE).unwrap_or(0),
             zero_copy: reader.get("OUTBOARD_ZERO_COPY", SWITCH),
+            llvm: reader.path("OUTBOARD_LLVM"),
+            jit_cache: reader.path("OUTBOARD_JIT_CACHE"),
+            record: reader.get("LIBOMPTARGET_RECORD", SWITCH).unwrap_or(false),
+            save_output: reader.get("LIBOMPTARGET_RR_SAVE_OUTPUT", SWITCH).unwrap_or(false),
             platforms: reader.get(
                 "OUTBOARD_DRIVERS",
                 Kind(platforms, "names from `outboard info`, separated by commas"),

@@ -29,6 +29,7 @@ fn try_run(
     arguments: Arguments,
 ) -> Result<()> {
     let Some(target) = devices::for_construct(device)? else { return Ok(()) };
+    let _told = super::tool::data_construct(target, phase);
     let _shown = diagnostics::construct(target, name, location, arguments);
     let mut workspace = Borrowed::take();
     workspace.decode(arguments, phase)?;

@@ -206,6 +206,7 @@ impl Target {
             kernels: RwLock::default(),
         }));
         diagnostics::watch_if_wanted(target);
+        super::replay::record_if_wanted(target);
         target
     }
 

@@ -39,15 +39,17 @@ fn named(label: usize) -> String {
     source::variable(label).map_or_else(String::new, |name| format!(" ({name})"))
 }
 
-/// Makes the target its device's observer if anything is to be printed.
+/// Makes the target its device's observer if anything is to be printed, or told to a tool.
 pub(super) fn watch_if_wanted(target: &'static Target) {
-    if wanted(ALREADY_MAPPED | MAPPING_CHANGES | TRANSFERS | UNMATCHED) {
+    if wanted(ALREADY_MAPPED | MAPPING_CHANGES | TRANSFERS | UNMATCHED) || super::tool::is_active()
+    {
         target.device.watch(target);
     }
 }
 
 impl Observer for Target {
     fn observe(&self, happening: &Happening<'_>) {
+        super::tool::observe(self, happening);
         match *happening {
             Happening::Mapped { host, device, label } if wanted(MAPPING_CHANGES) => {
                 inform(self, format_args!("mapped {host} to {device:#x}{}", named(label)));

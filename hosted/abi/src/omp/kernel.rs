@@ -51,7 +51,7 @@ impl Environment {
 
 pub(super) struct Kernel {
     pub(super) program: Loaded,
-    name: CString,
+    pub(super) name: CString,
     from_image: Option<Environment>,
     /// Found on first launch, so that the driver loads only the kernels that run.
     found: OnceLock<(driver::Kernel, Option<Environment>)>,

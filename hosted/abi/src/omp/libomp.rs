@@ -68,6 +68,8 @@ imports! {
     fn __kmpc_omp_target_task_alloc(location: *const c_void, thread: c_int, flags: c_int, size: usize, shared_size: usize, body: TaskBody, device: i64) -> *mut Task;
     fn __kmpc_omp_task_with_deps(location: *const c_void, thread: c_int, task: *mut Task, count: c_int, list: *mut Dependence, more: c_int, more_list: *mut Dependence) -> c_int;
     fn __kmpc_omp_taskwait(location: *const c_void, thread: c_int) -> c_int;
+    fn __kmpc_omp_wait_deps(location: *const c_void, thread: c_int, count: c_int, list: *mut Dependence, more: c_int, more_list: *mut Dependence) -> ();
+    fn ompt_libomp_connect(client: *const c_void) -> ();
 }
 
 pub(super) fn default_device() -> i64 {

@@ -22,7 +22,7 @@ pub(super) struct Library {
     descriptor: usize,
     /// The file that it was loaded from.
     pub(super) path: String,
-    is_main: bool,
+    pub(super) is_main: bool,
     /// They lie in the library's own memory: read them only while it is registered.
     pub(super) images: Vec<Result<Image<'static>, ImageError>>,
     pub(super) entries: Vec<Entry>,
@@ -124,6 +124,11 @@ unsafe fn read_entries([start, end]: [*const u8; 2]) -> Vec<Entry> {
                 .filter_map(|e| decode(e.address, e.name, e.size, e.flags, e.data))
                 .collect();
         }
+        // `llvm-omp-kernel-replay` registers one long entry, with neither version nor language.
+        if head == [u32::MAX.into(), 0] && bytes == size_of::<LongEntry>() {
+            let e = &*start.cast::<LongEntry>();
+            return Vec::from_iter(decode(e.address, e.name, e.size, e.flags, e.data));
+        }
         let entries = array(start.cast::<ShortEntry>(), bytes / size_of::<ShortEntry>()).iter();
         entries.filter_map(|e| decode(e.address, e.name, e.size, e.flags, e.data.into())).collect()
     }
@@ -158,6 +163,7 @@ export! {
         forget(library.descriptor, |_| true);
         LIBRARIES.lock().push(Arc::new(library));
         devices::libraries_changed();
+        super::tool::connect();
     }
 
     fn __tgt_unregister_lib(descriptor: *const Descriptor) {

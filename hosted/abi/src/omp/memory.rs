@@ -96,6 +96,7 @@ export! {
             let (host, start) = (span(host, len)?, span(memory, offset)?.end());
             target.executor().check_range(start, host.len())?;
             target.device.ledger().table.associate(host, start, Origin::Association, 0)?;
+            super::tool::associated(target, host, start);
             Ok(0)
         })
     }
@@ -104,6 +105,7 @@ export! {
         or_report("omp_target_disassociate_ptr", FAILED, || {
             let Some(target) = devices::loaded(device.into())? else { fail!("nothing is associated on the host") };
             target.device.ledger().table.dissociate(address(host), Origin::Association)?;
+            super::tool::disassociated(target, address(host));
             Ok(0)
         })
     }

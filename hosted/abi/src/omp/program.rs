@@ -4,6 +4,8 @@ use super::devices::{self, Target};
 use super::ffi::entry;
 use super::kernel::Kernel;
 use super::library::{Entry, Library};
+use super::profile::Profile;
+use super::{jit, rpc, tool};
 use crate::boundary::{Failure, Result, address};
 use core::ffi::CStr;
 use outboard::internal::{Image, settings};
@@ -69,6 +71,7 @@ pub(super) struct Program {
     globals: Vec<u64>,
     tables: Vec<Allocation>,
     destructors: Vec<CString>,
+    profile: Option<Profile>,
 }
 
 /// A loaded program, for reading and writing its variables.
@@ -90,14 +93,14 @@ impl Loaded {
     pub(super) fn read(self, global: Global, bytes: &mut [u8]) -> Result<()> {
         let len = global.len.min(bytes.len() as u64);
         // SAFETY: both sides have that many bytes.
-        Ok(unsafe {
+        Ok(tool::quietly(|| unsafe {
             self.target.executor().copy(
                 Direction::ToHost,
                 address(bytes.as_mut_ptr()),
                 global.address,
                 len,
             )
-        }?)
+        })?)
     }
 
     fn read_word(self, name: &CStr) -> Result<u64> {
@@ -112,7 +115,9 @@ impl Loaded {
             global.len.min(size_of_val(value) as u64),
         );
         // SAFETY: both sides have that many bytes.
-        Ok(unsafe { self.target.executor().copy(Direction::ToDevice, global.address, from, len) }?)
+        Ok(tool::quietly(|| unsafe {
+            self.target.executor().copy(Direction::ToDevice, global.address, from, len)
+        })?)
     }
 
     fn upload(self, words: &[u64], tables: &mut Vec<Allocation>) -> Result<u64> {
@@ -161,13 +166,23 @@ impl Loaded {
 
 impl Program {
     pub(super) fn absent(library: Arc<Library>) -> Self {
-        Self { library, id: None, globals: Vec::new(), tables: Vec::new(), destructors: Vec::new() }
+        Self {
+            library,
+            id: None,
+            globals: Vec::new(),
+            tables: Vec::new(),
+            destructors: Vec::new(),
+            profile: None,
+        }
     }
 
     /// Its kernels become visible last, and nothing is left of it after a failure.
     pub(super) fn load(target: &'static Target, library: Arc<Library>) -> Result<Self> {
         let mut program = Self::absent(Arc::clone(&library));
         let Some(image) = library.image_for(target.device) else { return Ok(program) };
+        let compiled = jit::compile(image, target.device)?;
+        let compiled = compiled.as_deref().map(Image::read).transpose().map_err(Failure::new)?;
+        let image = compiled.as_ref().unwrap_or(image);
         let mut log = String::new();
         // SAFETY: the image is a part of the program that is running.
         let id = unsafe { target.executor().load(image.bytes, &mut log) };
@@ -194,6 +209,8 @@ impl Program {
             self.map_variable(loaded, variable, &mut indirect)?;
         }
         self.describe_device(loaded, indirect)?;
+        rpc::start(loaded, image)?;
+        self.profile = Profile::find(loaded, &library, image)?;
         let symbols = image.symbols();
         loaded.run(&CONSTRUCTORS, &CONSTRUCTORS.listed_in(&symbols))?;
         self.destructors = DESTRUCTORS.listed_in(&symbols);
@@ -286,13 +303,16 @@ impl Program {
         loaded.write(global, &environment)
     }
 
-    /// The last work on the device: its destructors.
+    /// The last work on the device: its destructors, and then reading its profile.
     pub(super) fn finish(&self, target: &'static Target) -> Result<()> {
-        self.id.map_or(Ok(()), |id| Loaded { target, id }.run(&DESTRUCTORS, &self.destructors))
+        let Some(loaded) = self.id.map(|id| Loaded { target, id }) else { return Ok(()) };
+        loaded.run(&DESTRUCTORS, &self.destructors)?;
+        self.profile.as_ref().map_or(Ok(()), |profile| profile.write(loaded))
     }
 
     pub(super) fn unload(&self, target: &'static Target) -> Result<()> {
         let Some(id) = self.id else { return Ok(()) };
+        rpc::stop(Loaded { target, id });
         target.kernels.write().retain(|_, kernel| kernel.program.id != id);
         for &global in &self.globals {
             target.device.ledger().table.dissociate(global, Origin::Global)?;

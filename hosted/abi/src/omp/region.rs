@@ -5,7 +5,7 @@ use super::devices::{self, Target};
 use super::ffi::{self, Ident, KernelArguments};
 use super::kernel::Kernel;
 use super::source::Location;
-use super::{diagnostics, libomp, nowait};
+use super::{diagnostics, libomp, nowait, replay, tool};
 use crate::boundary::{Failure, Result, fatal};
 use core::ffi::c_int;
 use outboard::internal::Platform;
@@ -64,7 +64,13 @@ impl Running {
         diagnostics::launching(target, kernel, &shape);
         let launch = Launch { arguments: driver::Arguments::Words(&workspace.words), ..shape };
         // SAFETY: the compiler made the kernel for these arguments. A failure ends the program.
-        unsafe { executor.run_region(&mut region, &workspace.plan, &launch) }?;
+        unsafe {
+            if replay::may_record() {
+                replay::run_region(kernel, asked, &mut region, &workspace.plan, &launch)?;
+            } else {
+                executor.run_region(&mut region, &workspace.plan, &launch)?;
+            }
+        }
         if target.device.platform() == Platform::Cpu && concurrent() {
             // Hands the kernel to the queue's thread: libomp cannot start teams inside a parallel region.
             executor.poll(region.lease())?;
@@ -107,10 +113,12 @@ pub(super) unsafe fn run(
     else {
         return RUN_ON_HOST;
     };
+    let told = tool::region(kernel.program.target, asked.teams[0]);
     // SAFETY: the caller's promise.
     let running = unsafe { Running::start(&kernel, location, asked) }
         .unwrap_or_else(|failure| blame(&kernel, location, failure));
-    if asked.flags & ffi::KERNEL_NOWAIT != 0 {
+    // A tool hears of a region's start and end on one thread, so it is not parked then.
+    if asked.flags & ffi::KERNEL_NOWAIT != 0 && told.is_none() {
         nowait::finish_soon(running)
     } else {
         running.finish()

@@ -1,0 +1,72 @@
+//! Compiled images on disk. They are code that we run, so only a folder that is the user's alone
+//! is used, and an entry counts only if it is whole.
+
+use outboard::internal::{say, settings};
+use sha2::{Digest, Sha256};
+use std::fs::DirBuilder;
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+/// A file that holds a digest and then the image that has it.
+pub(super) struct Entry {
+    folder: PathBuf,
+    name: String,
+}
+
+fn folder() -> Option<PathBuf> {
+    let set = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    match &settings().jit_cache {
+        Some(off) if off.as_os_str().eq_ignore_ascii_case("off") => None,
+        Some(chosen) => Some(chosen.clone()),
+        None => Some(
+            set("XDG_CACHE_HOME")
+                .or_else(|| Some(set("HOME")?.join(".cache")))?
+                .join("outboard/jit"),
+        ),
+    }
+}
+
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let found = folder.metadata()?;
+    // SAFETY: it has no preconditions.
+    if found.uid() != unsafe { libc::geteuid() } || found.mode() & 0o022 != 0 {
+        return Err(io::Error::other("another user can write to it"));
+    }
+    Ok(())
+}
+
+fn warn(folder: &Path, error: &io::Error) {
+    say(format_args!("warning: compiled bitcode is not cached in {}: {error}", folder.display()));
+}
+
+impl Entry {
+    /// Where this bitcode, compiled for this architecture, belongs. `None` if there is no cache.
+    pub(super) fn find(bitcode: &[u8], architecture: &str) -> Option<Self> {
+        let folder = folder()?;
+        make_private(&folder).inspect_err(|error| warn(&folder, error)).ok()?;
+        let digest =
+            Sha256::new().chain_update(env!("CARGO_PKG_VERSION")).chain_update(bitcode).finalize();
+        let digits: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+        Some(Self { folder, name: format!("{digits}.{architecture}") })
+    }
+
+    pub(super) fn read(&self) -> Option<Vec<u8>> {
+        let bytes = std::fs::read(self.folder.join(&self.name)).ok()?;
+        let (digest, image) = bytes.split_at_checked(Sha256::output_size())?;
+        (Sha256::digest(image)[..] == *digest).then(|| image.to_vec())
+    }
+
+    /// The entry appears whole or not at all, however many processes write it.
+    pub(super) fn write(&self, image: &[u8]) {
+        let written = tempfile::NamedTempFile::new_in(&self.folder).and_then(|mut file| {
+            file.write_all(&Sha256::digest(image))?;
+            file.write_all(image)?;
+            Ok(file.persist(self.folder.join(&self.name))?)
+        });
+        if let Err(error) = written {
+            warn(&self.folder, &error);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Bitcode images, from `-fopenmp-target-jit`: compiled on first use with the machine's LLVM.
+
+mod cache;
+mod llvm;
+
+use crate::boundary::{Failure, Result};
+use outboard::internal::{Device, Format, Image, Platform};
+use std::io::ErrorKind;
+use std::process::{Command, Stdio};
+
+/// What the device's driver can load in place of a bitcode image; `None` for any other image.
+pub(super) fn compile(image: &Image<'_>, device: &Device) -> Result<Option<Vec<u8>>> {
+    if image.format != Format::Bitcode {
+        return Ok(None);
+    }
+    let entry = cache::Entry::find(image.bytes, device.architecture());
+    if let Some(cached) = entry.as_ref().and_then(cache::Entry::read) {
+        return Ok(Some(cached));
+    }
+    let compiled = if device.platform() == Platform::Cuda {
+        llvm::to_ptx(image.bytes, device.architecture())?
+    } else {
+        link(&llvm::to_object(image.bytes)?)?
+    };
+    entry.inspect(|entry| entry.write(&compiled));
+    Ok(Some(compiled))
+}
+
+/// Makes a shared object, whose undefined symbols are found in the program when it is loaded.
+fn link(object: &[u8]) -> Result<Vec<u8>> {
+    let failed = |error| Failure::new(format_args!("linking its compiled bitcode: {error}"));
+    let folder = tempfile::tempdir().map_err(failed)?;
+    let (input, output) = (folder.path().join("image.o"), folder.path().join("image.so"));
+    std::fs::write(&input, object).map_err(failed)?;
+    for linker in ["cc", "clang", "gcc"] {
+        let mut command = Command::new(linker);
+        command.args(["-shared", "-Wl,-Bsymbolic", "-o"]).args([&output, &input]).arg("-lm");
+        match command.env_remove("LD_PRELOAD").stdin(Stdio::null()).output() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(failed(error)),
+            Ok(done) if done.status.success() => return std::fs::read(&output).map_err(failed),
+            Ok(done) => fail!(
+                "{linker} could not link its compiled bitcode: {}",
+                String::from_utf8_lossy(&done.stderr).trim()
+            ),
+        }
+    }
+    fail!(
+        "its image is LLVM bitcode, and no `cc` is on PATH to link it; install one (on Debian, `apt install gcc`)"
+    )
+}

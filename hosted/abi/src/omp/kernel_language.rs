@@ -1,0 +1,102 @@
+//! `kernel<<<grid, block>>>(...)` in programs built with `-foffload-via-llvm`.
+
+use super::ffi::{ArgumentArrays, KernelArguments};
+use super::{devices, diagnostics, tool};
+use crate::boundary::{Failure, Result, address, array, or_report};
+use core::cell::RefCell;
+use core::ffi::{c_uint, c_void};
+use core::ptr::{null, null_mut};
+use outboard::internal::Platform;
+use outboard_core::driver::{Arguments, Launch, Queue};
+
+const FAILED: c_uint = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Extent([u32; 3]);
+
+#[derive(Clone, Copy)]
+struct Configuration {
+    grid: Extent,
+    block: Extent,
+    shared_bytes: usize,
+    stream: *mut c_void,
+}
+
+/// A kernel's parameters, laid out as a structure.
+#[repr(C)]
+pub(crate) struct Parameters {
+    len: usize,
+    bytes: *const u8,
+}
+
+thread_local! {
+    /// A stack, because working out one launch's arguments may make another launch.
+    static PUSHED: RefCell<Vec<Configuration>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Runs a kernel on device 0 and waits: the language has no call yet to wait with.
+unsafe fn launch(host: u64, configuration: Configuration, parameters: &[u8]) -> Result<()> {
+    let Configuration { grid: Extent(grid), block: Extent(block), shared_bytes, stream } =
+        configuration;
+    // clang's own `dim3` leaves the dimensions that are not given at 0.
+    let [grid, block] = [grid, block].map(|[x, y, z]| [x, y.max(1), z.max(1)]);
+    let Some(target) = devices::for_construct(0)? else {
+        fail!("there is no device to run the kernel")
+    };
+    let (kernel, executor) = (target.kernel(host)?, target.executor());
+    if target.device.platform() != Platform::Cuda {
+        fail!("{kernel} is on {}, which has no grids of threads", target.device.name());
+    }
+    let Ok(shared_bytes) = shared_bytes.try_into() else {
+        fail!("{kernel} asks for {shared_bytes} bytes of shared memory")
+    };
+    let arrays = ArgumentArrays {
+        bases: null_mut(),
+        begins: null(),
+        sizes: null(),
+        kinds: null(),
+        names: null(),
+        mappers: null(),
+    };
+    let shape = kernel.shape(&KernelArguments::version_1(0, arrays, 0, 1, 1))?;
+    let launch =
+        Launch { grid, block, shared_bytes, arguments: Arguments::Packed(parameters), ..shape };
+    let _told = tool::region(target, grid.into_iter().fold(1, u32::saturating_mul));
+    diagnostics::launching(target, &kernel, &launch);
+    // SAFETY: the program vouches for its stream and for the kernel's arguments.
+    let ran = unsafe {
+        let mut lease = if stream.is_null() {
+            executor.lease()
+        } else {
+            executor.adopt(Queue(address(stream)))
+        }?;
+        executor.launch(&mut lease, &launch).and(executor.release(lease))
+    };
+    ran.map_err(|error| Failure::new(format_args!("{kernel}: {error}")))
+}
+
+export! {
+    fn __llvmPushCallConfiguration(grid: Extent, block: Extent, shared_bytes: usize, stream: *mut c_void) -> c_uint {
+        let pushed = PUSHED.try_with(|stack| stack.borrow_mut().push(Configuration { grid, block, shared_bytes, stream }));
+        or_report("__llvmPushCallConfiguration", FAILED, || pushed.map(|()| 0).map_err(|_| Failure::new("the thread is ending")))
+    }
+
+    fn __llvmPopCallConfiguration(grid: *mut Extent, block: *mut Extent, shared_bytes: *mut usize, stream: *mut *mut c_void) -> c_uint {
+        let popped = PUSHED.try_with(|stack| stack.borrow_mut().pop()).ok().flatten();
+        // Compiled code launches whatever we return, and an empty grid is then refused.
+        let empty = Configuration { grid: Extent([0; 3]), block: Extent([0; 3]), shared_bytes: 0, stream: null_mut() };
+        let given = popped.unwrap_or(empty);
+        // SAFETY: the compiler gives room for each.
+        unsafe { (*grid, *block, *shared_bytes, *stream) = (given.grid, given.block, given.shared_bytes, given.stream) };
+        if popped.is_some() { 0 } else { FAILED }
+    }
+
+    fn llvmLaunchKernel(host: u64, grid: Extent, block: Extent, parameters: *const Parameters, shared_bytes: usize, stream: *mut c_void) -> c_uint {
+        // SAFETY: these are the compiler's, and live until the call returns.
+        or_report("llvmLaunchKernel", FAILED, || unsafe {
+            let parameters = parameters.as_ref().map_or(&[][..], |given| array(given.bytes, given.len));
+            launch(host, Configuration { grid, block, shared_bytes, stream }, parameters).map(|()| 0)
+        })
+    }
+}

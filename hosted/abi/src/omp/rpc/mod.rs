@@ -1,0 +1,125 @@
+//! Serves the calls that kernels make to the host through LLVM's RPC client.
+//!
+//! There is no server thread: whoever waits for the device answers meanwhile.
+
+mod calls;
+mod port;
+mod printf;
+
+use super::devices::Target;
+use super::program::Loaded;
+use crate::boundary::{Result, fatal, pointer};
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicBool, Ordering};
+use outboard::internal::{Image, relax};
+use outboard_core::heap::{Allocation, Pool, Request};
+use outboard_core::lifecycle::ProgramId;
+use parking_lot::RwLock;
+use port::{Layout, PORTS};
+use std::sync::Arc;
+
+const CLIENT: &CStr = c"__llvm_rpc_client";
+
+/// Each image has its own ports, because the locks that share them out are in the image.
+struct Server {
+    target: &'static Target,
+    program: ProgramId,
+    memory: Allocation,
+    layout: Layout,
+    /// Which ports a host thread is serving.
+    claimed: [AtomicBool; PORTS],
+}
+
+static SERVERS: RwLock<Vec<Arc<Server>>> = RwLock::new(Vec::new());
+
+/// Connects the image's client, if it has one that it uses. Every GPU image from clang 22 has the
+/// variable, and waits must not poll for the many that never touch it.
+pub(super) fn start(loaded: Loaded, image: &Image<'_>) -> Result<()> {
+    let Loaded { target, id } = loaded;
+    if !image.uses(&CLIENT.to_string_lossy()) {
+        return Ok(());
+    }
+    let Some(global) = target.executor().global(id, CLIENT)? else { return Ok(()) };
+    if global.len != size_of::<port::Client>() as u64 {
+        fail!("its RPC client has {} bytes, so it does not speak LLVM 22's protocol", global.len);
+    }
+    let lanes = target.device.info().warp_size.clamp(1, 64) as usize;
+    let size = Layout::size(lanes);
+    let memory =
+        target.executor().allocate(&Request::new(Pool::Host, size as u64).for_runtime())?;
+    // SAFETY: it is host memory of that size, which the server keeps while the layout is used.
+    let layout = unsafe {
+        pointer::<u8>(memory.address()).write_bytes(0, size);
+        Layout::new(memory.address(), lanes)
+    };
+    let claimed = [const { AtomicBool::new(false) }; PORTS];
+    let server = Server { target, program: id, memory, layout, claimed };
+    loaded.write(global, &server.layout.client())?;
+    SERVERS.write().push(Arc::new(server));
+    target.device.serve_with(move || serve(target));
+    Ok(())
+}
+
+/// Answers the calls that needed no reply and so outlived their kernel, and disconnects.
+pub(super) fn stop(Loaded { target, id }: Loaded) {
+    let is_ours =
+        |server: &mut Arc<Server>| server.target.number == target.number && server.program == id;
+    let gone = SERVERS.write().extract_if(.., is_ours).next();
+    gone.inspect(|server| server.answer());
+}
+
+/// Returns whether the device has any client.
+fn serve(target: &Target) -> bool {
+    let mut any = false;
+    // The list is not locked during a call, which may run any code of the program.
+    for server in (0..).map_while(|index| SERVERS.read().get(index).cloned()) {
+        if server.target.number == target.number {
+            any = true;
+            server.answer();
+        }
+    }
+    any
+}
+
+impl Server {
+    fn answer(&self) {
+        for index in (0..PORTS).filter(|&index| self.layout.has_message(index)) {
+            if self.claimed[index].swap(true, Ordering::Acquire) {
+                continue;
+            }
+            let pause = |attempt| self.pause(attempt);
+            if let Some(mut port) = self.layout.open(index, &pause) {
+                // SAFETY: the kernel is a part of the program, and vouches for what it passes.
+                if let Err(failure) = unsafe { calls::answer(self.target, &mut port) } {
+                    self.give_up(&failure);
+                }
+                port.close();
+            }
+            self.claimed[index].store(false, Ordering::Release);
+        }
+    }
+
+    /// Waits a little for the client, which a fault in its kernel may have silenced for good.
+    fn pause(&self, attempt: u32) {
+        relax(attempt);
+        let executor = self.target.executor();
+        if attempt % 4096 == 4095
+            && let Err(error) = executor.with_queue(|lease| executor.poll(lease))
+        {
+            self.give_up(&error);
+        }
+    }
+
+    /// The kernel would wait for ever, so the program has to end.
+    fn give_up(&self, cause: &dyn core::fmt::Display) -> ! {
+        fatal(format_args!("a call from a kernel on device {}: {cause}", self.target.number))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // SAFETY: the image is going, so none of its kernels runs. A failure here is a lost
+        // device, which the unloading reports.
+        let _ = unsafe { self.target.executor().free_allocation(self.memory) };
+    }
+}

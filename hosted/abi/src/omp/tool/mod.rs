@@ -1,0 +1,376 @@
+//! OMPT's device and target callbacks, made from what the executor tells its observer.
+//!
+//! A tool that has the EMI form of a callback gets that, and else the plain form.
+
+mod link;
+
+pub(super) use link::{connect, is_active};
+
+use super::arguments::Phase;
+use super::devices::{self, Target};
+use crate::boundary::address;
+use core::cell::Cell;
+use core::ffi::c_int;
+use core::ptr::{null, null_mut};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use link::Data;
+use outboard_core::Span;
+use outboard_core::driver::Direction;
+use outboard_core::executor::Shell;
+use outboard_core::lifecycle::ProgramId;
+use outboard_core::observe::Happening;
+use parking_lot::Mutex;
+use std::ffi::CString;
+use std::rc::Rc;
+
+const BEGIN: c_int = 1;
+const END: c_int = 2;
+
+/// `ompt_target_t`.
+#[derive(Clone, Copy)]
+enum Kind {
+    Region = 1,
+    Enter,
+    Exit,
+    Update,
+}
+
+/// `ompt_target_data_op_t`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Operation {
+    Allocate = 1,
+    ToDevice,
+    FromDevice,
+    Delete,
+    Associate,
+    Disassociate,
+}
+
+/// An address and the number of the device that it is on.
+type Place = (u64, c_int);
+const NOWHERE: Place = (0, -1);
+
+fn new_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// Where the program called us from: the first return address outside this library.
+fn caller() -> u64 {
+    unsafe extern "C" {
+        static __ehdr_start: u8;
+        static _etext: u8;
+    }
+    let ours = address(&raw const __ehdr_start)..address(&raw const _etext);
+    let mut frames = [null_mut(); 32];
+    // SAFETY: there is room for that many.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
+    // A sanitizer may have put a frame of its own on top.
+    let frames = frames.iter().take(count as usize).map(|&frame| address(frame));
+    frames
+        .skip_while(|frame| !ours.contains(frame))
+        .find(|frame| !ours.contains(frame))
+        .unwrap_or(0)
+}
+
+/// A construct that the tool has been told of.
+struct Construct {
+    kind: Kind,
+    device: c_int,
+    teams: u32,
+    id: u64,
+    caller: u64,
+    task: *mut Data,
+    target_task: *mut Data,
+    /// The tool's own.
+    data: Cell<Data>,
+}
+
+thread_local! {
+    // Plain pointers and flags, which can still be used while the thread ends.
+    static CURRENT: Cell<*const Construct> = const { Cell::new(null()) };
+    static QUIET: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Construct {
+    fn tell(&self, endpoint: c_int) {
+        let kind = self.kind as c_int;
+        // SAFETY: the arguments are as OpenMP describes them.
+        unsafe {
+            if let Some(callback) = link::target_emi() {
+                callback(
+                    kind,
+                    endpoint,
+                    self.device,
+                    self.task,
+                    self.target_task,
+                    self.data.as_ptr(),
+                    self.caller,
+                );
+            } else if let Some(callback) = link::target() {
+                callback(kind, endpoint, self.device, self.task, self.id, self.caller);
+            }
+        }
+    }
+
+    /// What a plain callback gets: the tool's own value if it was told in the EMI form.
+    fn id(&self) -> u64 {
+        if link::target_emi().is_some() { self.data.get() } else { self.id }
+    }
+
+    fn submitted(&self) {
+        // SAFETY: the arguments are as OpenMP describes them.
+        unsafe {
+            if let Some(callback) = link::submit_emi() {
+                let mut id = new_id();
+                callback(BEGIN, self.data.as_ptr(), &mut id, self.teams);
+                callback(END, self.data.as_ptr(), &mut id, self.teams);
+            } else if let Some(callback) = link::submit() {
+                callback(self.id(), new_id(), self.teams);
+            }
+        }
+    }
+}
+
+fn with_current<T>(work: impl FnOnce(Option<&Construct>) -> T) -> T {
+    // SAFETY: it is null, or kept alive by a scope further up this thread's stack.
+    work(unsafe { CURRENT.get().as_ref() })
+}
+
+/// Tells the tool of its construct's end when dropped. The construct must stay on this thread.
+pub(super) struct Scope {
+    construct: Rc<Construct>,
+    outer: *const Construct,
+}
+
+impl Scope {
+    #[cold]
+    fn begin(target: &Target, kind: Kind, teams: u32) -> Option<Self> {
+        let link = link::link()?;
+        let listens = link::target().is_some()
+            || link::target_emi().is_some()
+            || link::data_op().is_some()
+            || link::data_op_emi().is_some()
+            || link::submit().is_some()
+            || link::submit_emi().is_some();
+        // A thread that libomp has not met has no task yet.
+        super::libomp::thread().filter(|_| listens)?;
+        // SAFETY: libomp knows this thread.
+        let (task, target_task) = unsafe { ((link.task_data)(), (link.target_task_data)()) };
+        let (device, data) = (target.number as c_int, Cell::new(0));
+        let construct = Rc::new(Construct {
+            kind,
+            device,
+            teams,
+            id: new_id(),
+            caller: caller(),
+            task,
+            target_task,
+            data,
+        });
+        construct.tell(BEGIN);
+        Some(Self { outer: CURRENT.replace(Rc::as_ptr(&construct)), construct })
+    }
+}
+
+impl Drop for Scope {
+    #[cold]
+    fn drop(&mut self) {
+        CURRENT.set(self.outer);
+        self.construct.tell(END);
+    }
+}
+
+#[inline]
+pub(super) fn region(target: &Target, teams: u32) -> Option<Scope> {
+    if is_active() { Scope::begin(target, Kind::Region, teams) } else { None }
+}
+
+#[inline]
+pub(super) fn data_construct(target: &Target, phase: Phase) -> Option<Scope> {
+    let kind = match phase {
+        Phase::Enter => Kind::Enter,
+        Phase::Exit => Kind::Exit,
+        Phase::Update => Kind::Update,
+    };
+    if is_active() { Scope::begin(target, kind, 0) } else { None }
+}
+
+/// Keeps the runtime's own copies from the tool.
+pub(super) fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    let before = QUIET.replace(true);
+    let result = work();
+    QUIET.set(before);
+    result
+}
+
+fn on_host(address: u64) -> Place {
+    (address, devices::all().len() as c_int)
+}
+
+fn on(target: &Target, address: u64) -> Place {
+    (address, target.number as c_int)
+}
+
+/// Operations are queued and merged, so both ends are told at once, when one is issued.
+fn operation(operation: Operation, from: Place, to: Place, len: u64) {
+    let (emi, plain) = (link::data_op_emi(), link::data_op());
+    if QUIET.get() || emi.is_none() && plain.is_none() {
+        return;
+    }
+    with_current(|construct| {
+        let (kind, mut id, mut outside) = (operation as c_int, new_id(), 0);
+        let caller = construct.map_or_else(caller, |construct| construct.caller);
+        // SAFETY: the arguments are as OpenMP describes them.
+        unsafe {
+            if let Some(callback) = emi {
+                let (task, data) = construct.map_or((null_mut(), &raw mut outside), |construct| {
+                    (construct.target_task, construct.data.as_ptr())
+                });
+                let at_first = if operation == Operation::Allocate { 0 } else { to.0 };
+                callback(
+                    BEGIN, task, data, &mut id, kind, from.0, from.1, at_first, to.1, len, caller,
+                );
+                callback(END, task, data, &mut id, kind, from.0, from.1, to.0, to.1, len, caller);
+            } else if let Some(callback) = plain {
+                callback(
+                    construct.map_or(0, Construct::id),
+                    id,
+                    kind,
+                    from.0,
+                    from.1,
+                    to.0,
+                    to.1,
+                    len,
+                    caller,
+                );
+            }
+        }
+    });
+}
+
+pub(super) fn associated(target: &Target, host: Span, device: u64) {
+    if is_active() {
+        operation(Operation::Associate, on_host(host.start()), on(target, device), host.len());
+    }
+}
+
+pub(super) fn disassociated(target: &Target, host: u64) {
+    if is_active() {
+        operation(Operation::Disassociate, on_host(host), on(target, 0), 0);
+    }
+}
+
+/// The devices that the tool knows to be open, and its numbers for the programs on each.
+static OPEN: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+static MODULES: Mutex<Vec<(usize, ProgramId, u64)>> = Mutex::new(Vec::new());
+
+fn open_device(target: &Target) {
+    let mut open = OPEN.lock();
+    if open.contains(&target.number) {
+        return;
+    }
+    open.push(target.number);
+    drop(open);
+    if let Some((callback, link)) = link::device_initialize().zip(link::link()) {
+        // Tools keep the string.
+        let kind = CString::new(target.device.architecture()).unwrap_or_default().into_raw();
+        // SAFETY: the arguments are as OpenMP describes them.
+        unsafe {
+            callback(
+                target.number as c_int,
+                kind,
+                core::ptr::from_ref(target).cast(),
+                link.lookup,
+                null(),
+            )
+        };
+    }
+}
+
+fn unload(device: usize, which: impl Fn(ProgramId) -> bool) {
+    let gone: Vec<_> =
+        MODULES.lock().extract_if(.., |module| module.0 == device && which(module.1)).collect();
+    for (_, _, id) in gone {
+        // SAFETY: the arguments are as OpenMP describes them.
+        link::device_unload().inspect(|callback| unsafe { callback(device as c_int, id) });
+    }
+}
+
+fn close_device(device: usize) {
+    unload(device, |_| true);
+    let was_open = OPEN.lock().extract_if(.., |open| *open == device).count() != 0;
+    // SAFETY: the argument is as OpenMP describes it.
+    link::device_finalize()
+        .filter(|_| was_open)
+        .inspect(|callback| unsafe { callback(device as c_int) });
+}
+
+fn close_devices() {
+    let open = OPEN.lock().clone();
+    open.into_iter().for_each(close_device);
+}
+
+pub(super) fn observe(target: &Target, happening: &Happening<'_>) {
+    if !is_active() {
+        return;
+    }
+    // Another front end may have opened it before we watched.
+    open_device(target);
+    match *happening {
+        Happening::Closed => close_device(target.number),
+        Happening::Loaded { program, image } => {
+            let id = new_id();
+            MODULES.lock().push((target.number, program, id));
+            // SAFETY: the arguments are as OpenMP describes them for code that is not in a file.
+            link::device_load().inspect(|callback| unsafe {
+                callback(
+                    target.number as c_int,
+                    null(),
+                    -1,
+                    null(),
+                    image.len(),
+                    image.as_ptr(),
+                    null(),
+                    id,
+                )
+            });
+        }
+        Happening::Unloaded { program } => unload(target.number, |loaded| loaded == program),
+        Happening::Allocated { span, .. } => {
+            operation(Operation::Allocate, on_host(0), on(target, span.start()), span.len())
+        }
+        Happening::Mapped { host, device, .. } => {
+            operation(Operation::Allocate, on_host(host.start()), on(target, device), host.len())
+        }
+        Happening::Freed { span, .. } => {
+            operation(Operation::Delete, on(target, span.start()), NOWHERE, 0)
+        }
+        Happening::Unmapped { device, .. } => {
+            operation(Operation::Delete, on(target, device), NOWHERE, 0)
+        }
+        Happening::Copied { direction, to, from, len, .. } => match direction {
+            Direction::ToDevice => {
+                operation(Operation::ToDevice, on_host(from), on(target, to), len)
+            }
+            Direction::ToHost => {
+                operation(Operation::FromDevice, on(target, from), on_host(to), len)
+            }
+            Direction::OnDevice => {
+                let source = devices::known()
+                    .into_iter()
+                    .find(|peer| peer.device.ledger().heap.manages(from));
+                operation(
+                    Operation::FromDevice,
+                    on(source.unwrap_or(target), from),
+                    on(target, to),
+                    len,
+                );
+            }
+        },
+        Happening::Launched(_) => {
+            with_current(|construct| construct.into_iter().for_each(Construct::submitted))
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,3 @@
+// needs: cpu 19
+// flags: -fopenmp-target-jit
+#include "jit.h"

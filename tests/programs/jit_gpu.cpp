@@ -1,0 +1,3 @@
+// needs: gpu
+// flags: -fopenmp-target-jit
+#include "jit.h"
