@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-import torch  # type: ignore[import-not-found]
+import torch
 
 WORDS, WIDTH, HEADS = 50257, 768, 12
 

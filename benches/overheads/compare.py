@@ -88,9 +88,9 @@ def medians(samples: Samples) -> Figures:
 def floor_for(row: str, floor: dict[str, float]) -> float | None:
     for pattern, parts in FLOORS.items():
         if match := re.fullmatch(pattern, row):
-            wanted = [re.sub(r"\\(\d)", lambda n: match[int(n[1])], part) for part in parts]
+            wanted = [match.expand(part) for part in parts]
             found = [[t for name, t in floor.items() if re.fullmatch(w, name)] for w in wanted]
-            return sum(map(min, found)) if all(found) else None
+            return sum(min(times) for times in found) if all(found) else None
     return None
 
 
@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="0 only builds")
     parser.add_argument("--without", action="append", default=[], choices=CONTENDERS[1:])
     parser.add_argument("--cpu", action="store_true", help="the programs are for the CPU device")
-    parser.add_argument("--json", type=Path, help="also write every sample here")
+    parser.add_argument("--json", type=Path, help="keep every sample here, with those it holds")
     options = parser.parse_args()
     options.out = options.out.resolve()
     if unknown := set(options.groups) - set(GROUPS):
@@ -135,6 +135,9 @@ def main() -> None:
     absent = options.without + ["floor"] * options.cpu
     contenders = [name for name in CONTENDERS if name not in absent]
     samples: Samples = defaultdict(lambda: defaultdict(list))
+    if options.json and options.json.exists():
+        for contender, rows in json.loads(options.json.read_text()).items():
+            samples[contender].update(rows)
     for turn in range(options.rounds):
         for group in options.groups or GROUPS:
             print(f"round {turn + 1} of {options.rounds}: {group}", file=sys.stderr)

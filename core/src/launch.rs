@@ -42,8 +42,9 @@ pub struct Wish {
 }
 
 const DEFAULT_THREADS: u32 = 128;
-/// A reduction gets more teams than slots only if each thread still has this many iterations:
-/// teams beyond the slots wait their turn, which costs more than a short loop gains.
+/// Teams beyond a reduction's slots wait for an earlier round to end, so it gets only this many rounds,
+/// unless each thread would have more iterations than `TRIPS_WORTH_A_WAIT` anyway.
+const REDUCTION_ROUNDS: u64 = 2;
 const TRIPS_WORTH_A_WAIT: u64 = 64;
 
 /// The number of teams, and of threads in each.
@@ -69,7 +70,7 @@ pub fn shape(device: &DeviceInfo, kernel: &Traits, wish: &Wish) -> (u32, u32) {
         && (1..crowd * TRIPS_WORTH_A_WAIT).contains(&wish.trips)
     {
         let units = u64::from(device.compute_units).clamp(1, slots);
-        plenty = plenty.min(slots - slots % units.max(1));
+        plenty = plenty.min(REDUCTION_ROUNDS * (slots - slots % units.max(1)));
     }
 
     let to_cover = |threads: u32| wish.trips.div_ceil(u64::from(threads).max(1)).max(1);
@@ -159,7 +160,7 @@ mod tests {
         let reducing = Traits { reduction_slots: 1024, ..LOOP };
         assert_eq!(for_trips(&LOOP, 128), (4, 32));
         assert_eq!(for_trips(&LOOP, 1 << 20), (3168, 128));
-        assert_eq!(for_trips(&reducing, 1 << 20), (924, 128));
+        assert_eq!(for_trips(&reducing, 1 << 20), (1848, 128));
         assert_eq!(for_trips(&reducing, 1 << 30), (3168, 128));
     }
 

@@ -29,8 +29,7 @@ int main() {
     int (*function)(int) = functions[i];
 #pragma omp target map(from : value)
     value = function(7);
-    // The CPU device's image has no table to look in, so there the host's function runs.
-    CHECK(value == 7 * (2 + i) || (!value && omp_target_is_accessible(&value, 1, 0)), "%d", value);
+    CHECK(value == 7 * (2 + i), "%d", value);
   }
   return 0;
 }

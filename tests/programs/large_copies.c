@@ -1,7 +1,7 @@
 /* Copies of every size class arrive whole and touch nothing else, however they are staged, pinned or
    pooled, also from several threads at once and into pages never touched before. */
 // run: OUTBOARD_CPU_STAGING=on OUTBOARD_COPY_THREADS=5
-// run: OUTBOARD_CPU_STAGING=on OUTBOARD_COPY_THREADS=3 OUTBOARD_STAGING_CAP=2M
+// run: OUTBOARD_CPU_STAGING=on OUTBOARD_COPY_THREADS=3 OUTBOARD_STAGING_CAP=4M
 // run: OUTBOARD_STAGING_CAP=0 LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD=0
 // run: LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS=mandatory OUTBOARD_SYNCHRONOUS=1
 // run: OUTBOARD_COPY_THREADS=1 LIBOMPTARGET_NUM_INITIAL_STREAMS=4 LIBOMPTARGET_NUM_INITIAL_EVENTS=20
@@ -33,7 +33,7 @@ static void box(size_t rows, size_t width) {
 int main(void) {
   need_devices();
   alarm(120);
-  const size_t sizes[] = {1, 16385, 131072, 131073, 524289, 1 << 20, 3000001, 20000003};
+  const size_t sizes[] = {1, 16385, 131072, 131073, 1 << 20, 1048577, 3000001, 20000003};
   for (size_t k = 0; k < COUNT(sizes); k++) round_trip(sizes[k], k);
 #pragma omp parallel for num_threads(4) schedule(static, 1)
   for (size_t k = 0; k < COUNT(sizes); k++) round_trip(sizes[k], 100 + k);

@@ -26,11 +26,11 @@ int main() {
   auto add = [&x, step, &y] { x += step * ONE, y += 2 * step * ONE; };
 #pragma omp target data map(tofrom : x, y)
   {
-#pragma omp target
+#pragma omp target map(x, y)
     add();
-#pragma omp target map(tofrom : add)
+#pragma omp target map(tofrom : add, x, y)
     add();
-#pragma omp target firstprivate(add)
+#pragma omp target firstprivate(add) map(x, y)
     add();
     MUST(x == 1 && y == 2);
   }

@@ -139,10 +139,10 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// Up to 96 staging buffers of 1 MiB, and everything made on first use.
+    /// Up to 48 staging buffers of 2 MiB, and everything made on first use.
     pub const DEFAULT: Self = Self {
-        staging_bytes: 1 << 20,
-        staging_buffers: 96,
+        staging_bytes: 2 << 20,
+        staging_buffers: 48,
         initial_queues: 0,
         initial_events: 0,
         stack_bytes: None,

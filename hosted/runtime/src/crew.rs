@@ -3,9 +3,10 @@
 
 use crate::device::relax;
 use crate::settings::settings;
-use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::SeqCst};
 use outboard_core::Result;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
+use std::sync::{Condvar, PoisonError};
 use std::time::{Duration, Instant};
 
 /// More than this gain nothing on a PCIe 5 link.
@@ -23,8 +24,11 @@ static TURN: Mutex<usize> = Mutex::new(0);
 /// Valid for whoever takes one of `SEATS`, until they count themselves finished.
 static JOB: AtomicPtr<()> = AtomicPtr::new(core::ptr::null_mut());
 static SEATS: AtomicUsize = AtomicUsize::new(0);
+/// The job has no work left to give out. It is nearly over, and the next may follow at once.
+static WINDING_DOWN: AtomicBool = AtomicBool::new(false);
 static SPINNING: AtomicUsize = AtomicUsize::new(0);
-static BED: Mutex<()> = Mutex::new(());
+// The standard library's, which wakes every sleeper with one system call.
+static BED: std::sync::Mutex<()> = std::sync::Mutex::new(());
 static ALARM: Condvar = Condvar::new();
 
 /// How many threads, the caller included, may work on one copy.
@@ -43,8 +47,9 @@ pub(crate) fn fan_out(threads: usize, work: &(dyn Fn() -> Result<()> + Sync)) ->
     SEATS.store(offered, SeqCst);
     let muster = Muster { job: &job, offered };
     if SPINNING.load(SeqCst) < offered {
-        let _no_helper_is_dozing_off = BED.lock();
-        ALARM.notify_one();
+        // Whoever has seen no seats and is about to sleep holds this until it does.
+        drop(BED.lock());
+        ALARM.notify_all();
     }
     while *started < offered
         && std::thread::Builder::new().name("outboard-copy".to_owned()).spawn(help).is_ok()
@@ -71,6 +76,7 @@ impl Drop for Muster<'_> {
             relax(attempt);
             attempt = (attempt + 1).min(255);
         }
+        WINDING_DOWN.store(false, SeqCst);
     }
 }
 
@@ -78,12 +84,7 @@ fn help() {
     crate::cores::unbind();
     block_signals();
     loop {
-        let left = take_seat();
-        // Each woken helper wakes others, so that the caller pays for one.
-        if left > SPINNING.load(SeqCst) {
-            ALARM.notify_one();
-            ALARM.notify_one();
-        }
+        take_seat();
         // SAFETY: the job's owner waits for every seat taken.
         let job = unsafe { &*JOB.load(SeqCst).cast::<Job<'_>>() };
         let Ok(outcome) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(job.work)) else {
@@ -92,30 +93,29 @@ fn help() {
         if outcome.is_err() {
             *job.outcome.lock() = outcome;
         }
+        WINDING_DOWN.store(true, SeqCst);
         job.finished.fetch_add(1, SeqCst);
     }
 }
 
-/// Returns how many seats are left.
-fn take_seat() -> usize {
+fn take_seat() {
     SPINNING.fetch_add(1, SeqCst);
     let mut idle = Instant::now();
-    loop {
-        if let Ok(seats) = SEATS.fetch_update(SeqCst, SeqCst, |seats| seats.checked_sub(1)) {
-            SPINNING.fetch_sub(1, SeqCst);
-            return seats - 1;
-        }
+    while SEATS.fetch_update(SeqCst, SeqCst, |seats| seats.checked_sub(1)).is_err() {
         core::hint::spin_loop();
-        if idle.elapsed() > SPIN {
-            let mut bed = BED.lock();
+        if WINDING_DOWN.load(SeqCst) {
+            idle = Instant::now();
+        } else if idle.elapsed() > SPIN {
+            let bed = BED.lock().unwrap_or_else(PoisonError::into_inner);
             SPINNING.fetch_sub(1, SeqCst);
             if SEATS.load(SeqCst) == 0 {
-                ALARM.wait(&mut bed);
+                drop(ALARM.wait(bed));
             }
             SPINNING.fetch_add(1, SeqCst);
             idle = Instant::now();
         }
     }
+    SPINNING.fetch_sub(1, SeqCst);
 }
 
 /// The program's signal handlers expect its own threads. Faults must still be delivered.

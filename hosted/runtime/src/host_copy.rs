@@ -3,7 +3,7 @@
 use outboard_core::driver::Direction;
 
 /// A download of this size would only push everything else out of the caches.
-const STREAM_FROM: u64 = 8 << 20;
+const LARGE: u64 = 8 << 20;
 
 /// Copies one chunk of a copy of `total` bytes.
 ///
@@ -17,8 +17,10 @@ pub(crate) unsafe fn copy_chunk(
     len: usize,
     total: u64,
 ) {
-    let streaming = total >= STREAM_FROM && direction == Direction::ToHost;
-    if streaming {
+    // The device reads a short upload at once, and is slow to take it from the cores' caches. In a
+    // long one that wait is hidden, and ordinary stores are faster.
+    let streaming = (total >= LARGE) == (direction == Direction::ToHost);
+    if streaming && direction == Direction::ToHost {
         populate(to, len);
     }
     // SAFETY: the caller's promise.

@@ -218,6 +218,10 @@ impl Target {
     #[cold]
     fn load_libraries(&'static self) -> Result<()> {
         note_use();
+        if self.programs.is_owned_by_current_thread() {
+            // A constructor or tool is calling from inside a load, which goes on afterwards.
+            return Ok(());
+        }
         let programs = self.programs.lock();
         let info = self.device.info();
         let automatic = settings().zero_copy.unwrap_or(info.has(Capabilities::INTEGRATED));
@@ -238,10 +242,9 @@ impl Target {
                 return Ok(());
             };
             drop(known);
-            // Listed first, so that a call from inside the load does not start it again.
-            programs.borrow_mut().push(Program::absent(Arc::clone(&library)));
+
             let loaded = Program::load(self, Arc::clone(&library));
-            programs.borrow_mut().retain(|program| !Arc::ptr_eq(&program.library, &library));
+
             let failed = |failure| {
                 Failure::new(format_args!(
                     "loading {} on device {}: {failure}",

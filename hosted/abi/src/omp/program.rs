@@ -8,7 +8,7 @@ use super::profile::Profile;
 use super::{jit, rpc, tool};
 use crate::boundary::{Failure, Result, address};
 use core::ffi::CStr;
-use outboard::internal::{Image, settings};
+use outboard::internal::{Image, say, settings};
 use outboard_core::Span;
 use outboard_core::driver::{Arguments, Direction, Global, Launch};
 use outboard_core::executor::Shell;
@@ -165,7 +165,7 @@ impl Loaded {
 }
 
 impl Program {
-    pub(super) fn absent(library: Arc<Library>) -> Self {
+    fn absent(library: Arc<Library>) -> Self {
         Self {
             library,
             id: None,
@@ -241,10 +241,22 @@ impl Program {
             indirect.extend(
                 (0..variable.size).step_by(8).map(|slot| [variable.host + slot, device + slot]),
             );
+            // Clang counts on a function pointer being translated as it enters a region, like any other.
+            if let Some(first_byte) =
+                Span::new(variable.host, 1).filter(|_| variable.flags & entry::VTABLE == 0)
+            {
+                self.associate(target, first_byte, device);
+            }
             return Ok(());
         }
-        // The device's linker drops a variable that is hidden and that no kernel uses.
-        let Some(global) = target.executor().global(id, &variable.name)? else { return Ok(()) };
+        let Some(global) = target.executor().global(id, &variable.name)? else {
+            // Harmless only if the device's linker dropped it because no kernel uses it.
+            say(format_args!(
+                "warning: the image has no variable {:?}, so it is not mapped",
+                variable.name
+            ));
+            return Ok(());
+        };
         if global.len != variable.size {
             fail!(
                 "{:?} has {} bytes on the host and {} on the device",
@@ -255,13 +267,8 @@ impl Program {
         }
         let host = Span::new(variable.host, variable.size)
             .ok_or(outboard_core::Error::BadSize(variable.size))?;
-        let mut ledger = target.device.ledger();
-        // An inline variable is listed by each library that has it, and the first one's copy serves.
-        if ledger.table.associate(host, global.address, Origin::Global, 0).is_ok() {
-            self.globals.push(variable.host);
-        }
-        let unified = ledger.table.uses_host_memory();
-        drop(ledger);
+        self.associate(target, host, global.address);
+        let unified = target.device.ledger().table.uses_host_memory();
         if unified {
             // Kernels then reach the host's variable through a pointer, which is what was listed.
             // SAFETY: both sides are that variable.
@@ -275,6 +282,13 @@ impl Program {
             }?;
         }
         Ok(())
+    }
+
+    /// What is inline is listed by each library that has it, and the first one's copy serves.
+    fn associate(&mut self, target: &Target, host: Span, device: u64) {
+        if target.device.ledger().table.associate(host, device, Origin::Global, 0).is_ok() {
+            self.globals.push(host.start());
+        }
     }
 
     fn describe_device(&mut self, loaded: Loaded, mut indirect: Vec<[u64; 2]>) -> Result<()> {
@@ -315,7 +329,8 @@ impl Program {
         rpc::stop(Loaded { target, id });
         target.kernels.write().retain(|_, kernel| kernel.program.id != id);
         for &global in &self.globals {
-            target.device.ledger().table.dissociate(global, Origin::Global)?;
+            // An entry that is listed twice is gone the second time.
+            let _ = target.device.ledger().table.dissociate(global, Origin::Global);
         }
         let freed = Loaded { target, id }.free(&self.tables);
         // SAFETY: its kernels and globals can no longer be found, and its library is going.
