@@ -61,3 +61,27 @@ pub(crate) fn triple(bytes: &[u8]) -> Option<String> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_triple_is_found_behind_another_block_and_a_short_module_refused() {
+        let skipped = [(1, 2), (13, 8), (5, 4), (0, 18), (1, 32), (u32::MAX, 32)];
+        // The letters `g` and `u`, as 7 + 3 * 32 and 21 + 3 * 32.
+        let record = [(3, 3), (2, 6), (2, 6), (32 + 7, 6), (3, 6), (32 + 21, 6), (3, 6), (0, 25)];
+        let module = [(1, 2), (8, 8), (3, 4), (0, 18), (2, 32)];
+        let fields = [&[(0xdec0_4342, 32)], &skipped[..], &module, &record].concat();
+        let bits: Vec<_> = fields
+            .iter()
+            .flat_map(|&(value, width)| (0..width).map(move |at| (value >> at & 1) as u8))
+            .collect();
+        let bytes: Vec<u8> = bits
+            .chunks(8)
+            .map(|byte| byte.iter().rev().fold(0, |sum, bit| sum << 1 | bit))
+            .collect();
+        assert_eq!(triple(&bytes).unwrap(), "gu");
+        assert!((0..bytes.len()).all(|len| triple(&bytes[..len]).is_none()));
+    }
+}
