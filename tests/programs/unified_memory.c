@@ -13,5 +13,10 @@ int main(void) {
   *heap = ONE, copied = 5, global += ONE;
   MUST(*heap == 1 && copied == 1 && global == 2);
   MUST(omp_target_is_accessible(heap, sizeof *heap, 0) && omp_get_mapped_ptr(heap, 0) == heap);
+  /* Only what has a device copy of its own is present. */
+  MUST(!PRESENT(heap));
+#pragma omp target data map(close, to : heap[0 : 1])
+  MUST(PRESENT(heap) && omp_get_mapped_ptr(heap, 0) != heap);
+  MUST(!PRESENT(heap));
   return 0;
 }

@@ -17,13 +17,17 @@ fn host_number() -> c_int {
     devices::all().len() as c_int
 }
 
-/// The address that kernels have for a host address, if it is mapped or they use host memory.
+/// The address that kernels have for a host address, if it is mapped. Host memory that they use in
+/// place is not mapped, and counts only with `or_in_place`.
 #[inline]
-fn translate(host: *const c_void, device: c_int) -> Result<Option<u64>> {
+fn translate(host: *const c_void, device: c_int, or_in_place: bool) -> Result<Option<u64>> {
     let host = Some(address(host)).filter(|&host| host != 0);
     let Some((target, host)) = devices::loaded(device.into())?.zip(host) else { return Ok(host) };
     let ledger = target.device.ledger();
-    Ok(ledger.table.translate(host).or(ledger.table.uses_host_memory().then_some(host)))
+    Ok(ledger
+        .table
+        .translate(host)
+        .or((or_in_place && ledger.table.uses_host_memory()).then_some(host)))
 }
 
 export! {
@@ -64,11 +68,11 @@ export! {
     }
 
     fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int {
-        or_report("omp_target_is_present", 0, || Ok(translate(host, device)?.is_some().into()))
+        or_report("omp_target_is_present", 0, || Ok(translate(host, device, false)?.is_some().into()))
     }
 
     fn omp_get_mapped_ptr(host: *const c_void, device: c_int) -> *mut c_void {
-        or_report("omp_get_mapped_ptr", null_mut(), || Ok(pointer(translate(host, device)?.unwrap_or(0))))
+        or_report("omp_get_mapped_ptr", null_mut(), || Ok(pointer(translate(host, device, true)?.unwrap_or(0))))
     }
 
     fn omp_target_is_accessible(host: *const c_void, len: usize, device: c_int) -> c_int {
