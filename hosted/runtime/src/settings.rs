@@ -32,6 +32,8 @@ pub struct Settings {
     pub device_debug: u32,
     /// `LIBOMPTARGET_SHARED_MEMORY_SIZE`.
     pub shared_bytes: u32,
+    /// `LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS`.
+    pub always_attach: bool,
     /// `OUTBOARD_ZERO_COPY`; by default it depends on the device.
     pub zero_copy: Option<bool>,
     /// `OUTBOARD_LLVM`.
@@ -181,6 +183,9 @@ impl Settings {
             info: reader.get("LIBOMPTARGET_INFO", MASK).unwrap_or(0),
             device_debug: reader.get("LIBOMPTARGET_DEVICE_RTL_DEBUG", MASK).unwrap_or(0),
             shared_bytes: reader.get("LIBOMPTARGET_SHARED_MEMORY_SIZE", SMALL_SIZE).unwrap_or(0),
+            always_attach: reader
+                .get("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS", SWITCH)
+                .unwrap_or(false),
             zero_copy: reader.get("OUTBOARD_ZERO_COPY", SWITCH),
             llvm: reader.path("OUTBOARD_LLVM"),
             jit_cache: reader.path("OUTBOARD_JIT_CACHE"),

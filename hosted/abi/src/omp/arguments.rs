@@ -6,7 +6,7 @@ use crate::boundary::{Failure, Result, pointer};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::ops::{Deref, DerefMut};
-use outboard::internal::Plan;
+use outboard::internal::{Plan, settings};
 use outboard_core::mapping::{Item, MapFlags, Pointer};
 use outboard_core::{Error, Span};
 
@@ -41,7 +41,7 @@ impl Argument {
     }
 
     /// The argument that this is a member of.
-    fn parent(&self) -> Option<usize> {
+    pub(super) fn parent(&self) -> Option<usize> {
         ((self.kind >> map::MEMBER_SHIFT) as usize).checked_sub(1)
     }
 
@@ -214,7 +214,7 @@ impl Workspace {
                     argument.span(argument.base)?,
                     value,
                     argument.begin,
-                    argument.is(map::ALWAYS),
+                    argument.is(map::ALWAYS) || settings().always_attach,
                 ))?;
             }
             return Ok(None);

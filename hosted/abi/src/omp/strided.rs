@@ -1,8 +1,8 @@
 //! Decodes the sections of a strided `target update`.
 
-use super::arguments::Argument;
+use super::arguments::{Argument, Arguments};
 use super::devices::Target;
-use super::ffi::Dimension;
+use super::ffi::{Dimension, map};
 use crate::boundary::{Result, array, pointer};
 use outboard::internal::Plan;
 use outboard_core::Error;
@@ -89,10 +89,53 @@ unsafe fn dimensions<'a>(argument: &Argument) -> Result<&'a [Dimension]> {
     }
 }
 
+/// The address of the first element of a section of a structure's member.
+///
+/// Its base is the structure's, and the compiler leaves out where the member lies. But the `parent`
+/// argument reaches from the first element named in the lowest member to the end of the first one
+/// named in the highest. That places the section if every other member is known not to be there.
+fn first_in_member(
+    argument: &Argument,
+    arguments: Arguments,
+    parent: usize,
+    element: u64,
+) -> Result<u64> {
+    let others = || {
+        arguments.iter().filter(|other| {
+            other.parent() == Some(parent)
+                && !(other.is(map::STRIDED) && other.begin == argument.begin)
+        })
+    };
+    if let Some(hull) =
+        arguments.iter().nth(parent).filter(|_| !others().any(|other| other.is(map::STRIDED)))
+    {
+        let end = |part: &Argument| part.begin.wrapping_add_signed(part.size);
+        // The object of a pointer lies elsewhere, and the member is the pointer at its base.
+        let reach = |other: Argument| match other.is(map::POINTER_AND_OBJECT) {
+            true => (other.base, other.base.wrapping_add(8)),
+            false => (other.begin, end(&other)),
+        };
+        if others().all(|other| reach(other).0 > hull.begin) {
+            return Ok(hull.begin);
+        }
+        if others().all(|other| reach(other).1 < end(&hull)) {
+            return Ok(end(&hull).wrapping_sub(element));
+        }
+    }
+    fail!(
+        "the compiler does not say where this strided member lies in its structure: update it in a directive of its own"
+    )
+}
+
 /// # Safety
 ///
-/// The argument is a strided one as clang makes it.
-pub(super) unsafe fn update(target: &Target, plan: &mut Plan, argument: &Argument) -> Result<()> {
+/// The argument is a strided one of `arguments`, as clang makes it.
+pub(super) unsafe fn update(
+    target: &Target,
+    plan: &mut Plan,
+    argument: &Argument,
+    arguments: Arguments,
+) -> Result<()> {
     // SAFETY: the caller's promise.
     let dimensions = unsafe { dimensions(argument) }?;
     let mapping = target
@@ -103,7 +146,12 @@ pub(super) unsafe fn update(target: &Target, plan: &mut Plan, argument: &Argumen
         .filter(|mapping| mapping.host.holds(argument.base));
     let (start, shape) =
         decode(dimensions, mapping.map(|mapping| mapping.host.end() - argument.base))?;
-    let host = argument.base.checked_add(start).ok_or(Error::BadSize(start))?;
+    let host = match argument.parent().zip(dimensions.last()) {
+        Some((parent, element)) if !shape.is_empty() && !argument.is(map::POINTER_AND_OBJECT) => {
+            first_in_member(argument, arguments, parent, element.stride)?
+        }
+        _ => argument.base.checked_add(start).ok_or(Error::BadSize(start))?,
+    };
     // SAFETY: the section names the program's own memory.
     Ok(unsafe {
         target.executor().update_strided(plan, host, &shape, argument.flags(), argument.name)
