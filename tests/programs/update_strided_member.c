@@ -5,6 +5,9 @@
 // run: between
 // fails
 // says: a directive of its own
+// run: beside a-pointer
+// fails
+// says: a directive of its own
 #include "check.h"
 static struct {
   int head, line[20], plane[6][8], tail;
@@ -31,6 +34,14 @@ int main(int argc, char **argv) {
   for (int i = 0; i < N; i++) words[i] = i;
   memcpy(&s, words, sizeof s);
 #pragma omp target enter data map(to : s)
+  if (argc > 2) {
+    static _Alignas(8) int far[200];
+    struct {
+      int count, *values;
+    } list = {200, far};
+#pragma omp target update from(list.count, list.values[1 : 4 : 2])
+    return 0;
+  }
   if (argc > 1) {
 #pragma omp target update from(s.head, s.line[2 : 4 : 3], s.tail)
     return 0;

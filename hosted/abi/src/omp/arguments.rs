@@ -18,7 +18,7 @@ pub(super) struct Argument {
     pub(super) size: i64,
     pub(super) kind: u64,
     pub(super) name: usize,
-    mapper: Option<Mapper>,
+    pub(super) mapper: Option<Mapper>,
 }
 
 impl Argument {
@@ -285,7 +285,8 @@ impl Workspace {
         Ok(self.plan.attach(private.map_or(pointer, |copy| pointer.within(copy)))?)
     }
 
-    unsafe fn expand(
+    /// Adds the items that the mapper names for a contiguous argument.
+    pub(super) unsafe fn expand(
         &mut self,
         argument: &Argument,
         mapper: Mapper,

@@ -49,7 +49,7 @@ fn try_run(
         Phase::Update => {
             for argument in arguments.iter().filter(|argument| argument.is(map::STRIDED)) {
                 // SAFETY: it is marked as strided.
-                unsafe { strided::update(target, &mut workspace.plan, &argument, arguments) }?;
+                unsafe { strided::update(target, &mut workspace, &argument, arguments) }?;
             }
         }
     }

@@ -1,10 +1,9 @@
 //! Decodes the sections of a strided `target update`.
 
-use super::arguments::{Argument, Arguments};
+use super::arguments::{Argument, Arguments, Phase, Workspace};
 use super::devices::Target;
 use super::ffi::{Dimension, map};
 use crate::boundary::{Result, array, pointer};
-use outboard::internal::Plan;
 use outboard_core::Error;
 use outboard_core::executor::Shell;
 use outboard_core::transfer::Strided;
@@ -60,7 +59,13 @@ fn decode(dimensions: &[Dimension], room: Option<u64>) -> outboard_core::Result<
 unsafe fn dimensions<'a>(argument: &Argument) -> Result<&'a [Dimension]> {
     const MOST: usize = Strided::MAX_AXES + 1;
     const LARGEST_SCALAR: u64 = 16;
+    // Clang 22 passes the data in place of a list if a pointer member's section is named beside
+    // another member.
+    const SENSELESS: &str = "the compiler's description of a strided section makes no sense: update it in a directive of its own";
     let list = pointer::<Dimension>(argument.begin);
+    if list.is_null() || !list.is_aligned() {
+        fail!("{SENSELESS}");
+    }
     // SAFETY: the list is in the caller's stack frame, and only integers a little past it are read.
     let at = |index: usize| unsafe { list.add(index).read_volatile() };
     let is_single = |index| at(index).first == 0 && at(index).count == 1 && at(index).stride != 0;
@@ -85,7 +90,7 @@ unsafe fn dimensions<'a>(argument: &Argument) -> Result<&'a [Dimension]> {
     match stated.or_else(scanned) {
         // SAFETY: that many were just read.
         Some(len) => Ok(unsafe { array(list, len) }),
-        None => fail!("the compiler's description of a strided section makes no sense"),
+        None => fail!("{SENSELESS}"),
     }
 }
 
@@ -132,7 +137,7 @@ fn first_in_member(
 /// The argument is a strided one of `arguments`, as clang makes it.
 pub(super) unsafe fn update(
     target: &Target,
-    plan: &mut Plan,
+    workspace: &mut Workspace,
     argument: &Argument,
     arguments: Arguments,
 ) -> Result<()> {
@@ -152,6 +157,19 @@ pub(super) unsafe fn update(
         }
         _ => argument.base.checked_add(start).ok_or(Error::BadSize(start))?,
     };
+    if let Some(mapper) = argument.mapper {
+        let (size, kind) = (shape.row_len() as i64, argument.kind & !map::STRIDED);
+        workspace.plan.clear();
+        shape.rows(|offset, _| {
+            let row = Argument { begin: host.wrapping_add(offset), size, kind, ..*argument };
+            // SAFETY: a row is whole elements of the type that the mapper was made for.
+            unsafe { workspace.expand(&row, mapper, Phase::Update) }.map(drop)
+        })?;
+        // SAFETY: the mapper names the program's own memory.
+        let done = unsafe { target.executor().update(&mut workspace.plan) };
+        return done.map_err(|error| workspace.explain(error));
+    }
+    let plan = &mut workspace.plan;
     // SAFETY: the section names the program's own memory.
     Ok(unsafe {
         target.executor().update_strided(plan, host, &shape, argument.flags(), argument.name)
