@@ -40,7 +40,7 @@ const SCALE: [Workload; 5] = [
 
 /// Short enough that most rounds are not interrupted on a busy machine.
 const STEPS: usize = 20_000;
-const ROUNDS: u64 = 101;
+const ROUNDS: u64 = 301;
 
 fn table<'w>(
     title: &str,
@@ -61,8 +61,9 @@ fn warmed(prepare: Prepare, workload: &Workload) -> Option<Loop> {
     Some(run)
 }
 
-/// In each round every contender takes the same new steps, and a different one goes first.
-fn medians(workload: &Workload) -> [Option<String>; 6] {
+/// In each round every contender takes the same new steps, and a different one goes first. Other
+/// work on the machine only ever adds time, so the round at the tenth percentile is reported.
+fn quiet_times(workload: &Workload) -> [Option<String>; 6] {
     let mut runs = CONTENDERS.map(|(_, prepare)| Some((warmed(prepare, workload)?, Vec::new())));
     for round in 1..=ROUNDS {
         let steps = workload.steps(round, 2 * STEPS);
@@ -80,16 +81,16 @@ fn medians(workload: &Workload) -> [Option<String>; 6] {
     runs.map(|run| {
         let (_, mut times) = run?;
         times.sort_unstable();
-        Some(format!("{:.1}", times[times.len() / 2].as_secs_f64() * 1e9 / STEPS as f64))
+        Some(format!("{:.1}", times[times.len() / 10].as_secs_f64() * 1e9 / STEPS as f64))
     })
 }
 
 pub fn speed() {
-    table("ns for a free and an allocation", &SPEED, medians);
+    table("ns for a free and an allocation", &SPEED, quiet_times);
 }
 
 pub fn scale() {
-    table("ns for a free and an allocation", &SCALE, medians);
+    table("ns for a free and an allocation", &SCALE, quiet_times);
 }
 
 pub fn instructions() {

@@ -74,3 +74,32 @@ impl Recent {
         self.0[Self::place(address)].filter(|recent| recent.address == address)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    // A wrong hint only makes a search longer, so no test of the heap's answers would notice one.
+    #[test]
+    fn the_nearest_cell_at_or_below_that_is_still_right_is_given() {
+        let mut hints = Hints::new(Span::between(5000, 5000 + 64 * 1024));
+        let starts = [0, 5000, 5000 + 1024, 5000 + 9 * 1024 + 7, 5000 + 63 * 1024];
+        (1..5).for_each(|link| hints.note(starts[link], Link(link as u32)));
+        let near = |offset: u64, gone: u32| {
+            let placed = |link: Link| (link.0 != gone).then(|| starts[link.0 as usize]);
+            hints.near(5000 + offset, placed).map(|link| link.0)
+        };
+        let offsets = [1023, 1024, 9 * 1024 - 1, 9 * 1024, 64 * 1024 - 1];
+        assert_eq!(offsets.map(|offset| near(offset, 0)), [1, 2, 2, 3, 4].map(Some));
+        assert_eq!((near(20_000, 3), near(0, 1)), (Some(2), None));
+    }
+
+    #[test]
+    fn neighbours_that_were_just_made_are_all_recalled() {
+        let mut recent = Recent::EMPTY;
+        let made = [0, 1, 2, 3].map(|n| Allocation::new((1 << 40) + 256 * n, Link(1), 0).unwrap());
+        made.into_iter().for_each(|allocation| recent.note(allocation));
+        assert_eq!(made.map(|allocation| recent.at(allocation.address)), made.map(Some));
+        assert_eq!(recent.at(1 << 41), None);
+    }
+}

@@ -242,3 +242,24 @@ impl<S: Storage> Index<S> {
         Some(())
     }
 }
+
+#[cfg(test)]
+impl<S: Storage> Index<S> {
+    /// Panics unless the tree is in shape and has lost no node. Returns how many keys it has.
+    pub(super) fn check(&self) -> usize {
+        let mut level = std::vec::Vec::from_iter(self.nodes.get(self.root));
+        let mut nodes = 0;
+        for depth in 1..=self.height {
+            nodes += level.len();
+            let least = if depth > 1 { LEAST } else { 2 * usize::from(self.height > 1) };
+            assert!(level.iter().all(|node| (least..=WIDTH).contains(&node.len)));
+            if depth < self.height {
+                let entries = level.iter().flat_map(|node| (0..node.len).map(|at| node.entry(at)));
+                let child = |(key, id)| self.nodes.get(id).filter(|it| it.keys[0] == key).unwrap();
+                level = entries.map(child).collect();
+            }
+        }
+        assert_eq!(nodes, self.nodes.len());
+        level.iter().map(|leaf| leaf.len).sum()
+    }
+}

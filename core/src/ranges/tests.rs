@@ -9,7 +9,8 @@ fn agrees_with_model<S: Storage>(steps: &[(u64, u64, bool)]) -> usize {
     let mut map = ManyRanges::<u64, S>::new();
     let mut model = BTreeMap::<u64, Span>::new();
     let mut refused = 0;
-    for &(start, len, removing) in steps {
+    for (step, &(start, len, removing)) in steps.iter().enumerate() {
+        assert!(step % 16 != 0 || map.starts.check() == model.len());
         let span = Span::new(start, len).unwrap();
         let next = model.range(start + 1..).next().map(|(_, next)| *next);
         let above = model.get(&(start + 1)).copied().filter(|s| s.holds(start)).or(next);
@@ -36,7 +37,7 @@ fn agrees_with_model<S: Storage>(steps: &[(u64, u64, bool)]) -> usize {
         let id = map.at(span.end - 1).unwrap().0;
         assert_eq!(map.remove(id).unwrap().span, *span);
     }
-    assert!(map.at_or_above(0).is_none());
+    assert!(map.at_or_above(0).is_none() && map.starts.check() == 0);
     refused
 }
 
@@ -59,6 +60,31 @@ fn rising_and_falling_runs_grow_and_shrink_a_tall_tree() {
     let steps: std::vec::Vec<_> = rising.chain(falling).chain(draining).collect();
     assert_eq!(agrees_with_model::<Growable>(&steps), 0);
     assert!(agrees_with_model::<Fixed<400, 24>>(&steps) > 0);
+}
+
+#[test]
+fn spans_agree_with_sets_of_bytes() {
+    let spans = || (0..5).flat_map(|start| (start..5).map(move |end| Span::between(start, end)));
+    let bytes = |span: Span| (0..5).filter(|&at| span.holds(at)).fold(0u8, |set, at| set | 1 << at);
+    for (a, b) in spans().flat_map(|a| spans().map(move |b| (a, b))) {
+        assert_eq!(bytes(a), (1 << a.end()) - (1 << a.start()));
+        assert_eq!((a.len(), a.is_empty()), (bytes(a).count_ones().into(), bytes(a) == 0));
+        assert_eq!(bytes(a.intersection(b)), bytes(a) & bytes(b));
+        assert_eq!(a.covers(b), a.hull(b) == a);
+        assert!(b.is_empty() || a.covers(b) == (bytes(b) & !bytes(a) == 0));
+    }
+    assert_eq!(std::format!("{}", Span::between(16, 19)), "3 bytes at 0x10");
+}
+
+#[test]
+fn a_cleared_map_is_empty_and_works() {
+    let mut map = ManyRanges::<(), Fixed<40, 6>>::new();
+    for _ in 0..3 {
+        (0..40).for_each(|at| _ = map.insert(Span::between(at, at + 1), ()).unwrap());
+        assert_eq!(map.at(7).map(|(id, _)| id).and_then(|id| map.value_mut(id)), Some(&mut ()));
+        map.clear();
+        assert!(map.len() == 0 && map.at_or_above(0).is_none());
+    }
 }
 
 #[test]

@@ -153,6 +153,33 @@ fn a_segment_that_fits_is_found_behind_others_that_do_not() {
 }
 
 #[test]
+fn a_request_takes_the_least_hole_that_is_clearly_large_enough() {
+    for (unit, capacity) in [(8 << 10, 64 * MIB), (4 * MIB, 2 * MIB), (256 * MIB, 2 * MIB)] {
+        let mut checked = Checked::new();
+        checked
+            .configure(Pool::Device, |it| (it.block_capacity, it.cache_cap) = (capacity, u64::MAX));
+        let sizes = [6, 12, 4, 24, 5, 7, 16, 10, 8, 3];
+        let holes =
+            sizes.map(|n| [n * unit, 8192].map(|size| checked.allocate(device(size)).unwrap())[0]);
+        holes.into_iter().for_each(|hole| checked.free(hole));
+        for (n, hole) in sizes.into_iter().zip(holes) {
+            assert_eq!(checked.allocate(device(n * unit - 256)), Ok(hole), "{n} of {unit}");
+        }
+    }
+}
+
+#[test]
+fn nothing_small_goes_in_a_large_block() {
+    let mut checked = Checked::new();
+    let large = checked.allocate(device(64 * MIB)).unwrap();
+    checked.free(large);
+    for size in [1, 5000, MIB] {
+        assert!(!(large..large + 64 * MIB).contains(&checked.allocate(device(size)).unwrap()));
+    }
+    assert_eq!(checked.allocate(device(MIB + 1)), Ok(large));
+}
+
+#[test]
 fn any_loop_that_fits_the_cache_settles_to_getting_no_block() {
     let mut slowest = 0;
     crate::seeds::for_seeds(150, 200, |mut random, steps| {

@@ -111,7 +111,7 @@ static OutboardDriver driver = {
     .destroy_queue = destroy_queue, .copy = copy, .query = query, .lock_pages = lock_pages,
     .unlock_pages = unlock_pages, .create_event = create_event, .destroy_event = destroy_event,
 };
-static uint64_t storage[(160 << 10) / 8];
+static uint64_t storage[(80 << 10) / 8];
 static OutboardDevice *device;
 static uint32_t numbers[4] = {1, 2, 3, 4}, back[4];
 

@@ -16,8 +16,8 @@ const fn setting(text: Option<&str>, default: usize) -> usize {
     value
 }
 
-const MANY: usize = setting(option_env!("OUTBOARD_MANY"), 256);
-const FEW: usize = setting(option_env!("OUTBOARD_FEW"), 32);
+const MANY: usize = setting(option_env!("OUTBOARD_MANY"), 64);
+const FEW: usize = setting(option_env!("OUTBOARD_FEW"), 16);
 
 pub(crate) type Records = Fixed<MANY, FEW>;
 

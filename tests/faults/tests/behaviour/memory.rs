@@ -118,6 +118,21 @@ fn running_out_finishes_deferred_frees_releases_caches_and_retries_at_the_exact_
 }
 
 #[test]
+fn running_out_counts_what_is_held_and_unused_in_every_pool_of_that_kind() {
+    on_device(|rig, _| {
+        for pool in [Pool::Device, Pool::Scratch, Pool::Host] {
+            rig.executor().allocate(&Request::new(pool, 8192)).unwrap();
+        }
+        let (kind, block) = (MemoryKind::Device, 64 << 10);
+        let (in_use, cached, free) = (2 * 8192, 2 * (block - 8192), Some(MEMORY - 2 * block));
+        assert_eq!(
+            rig.executor().allocate(&Request::new(Pool::Device, MEMORY)),
+            Err(Error::OutOfMemory { kind, requested: MEMORY, in_use, cached, free })
+        );
+    });
+}
+
+#[test]
 fn memory_freed_on_a_queue_is_not_reused_until_the_queue_has_passed_that_point() {
     on_device(|rig, _| {
         let executor = rig.executor();
