@@ -245,21 +245,20 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(());
         }
         self.check_range(address, len)?;
-        let mut seed = [0; 64];
-        seed.iter_mut().zip(pattern.iter().cycle()).for_each(|(byte, from)| *byte = *from);
         // SAFETY: the caller's promise.
-        unsafe { self.fill_from(&seed, pattern, address, len) }
+        unsafe { self.fill_unchecked(address, pattern, len) }
     }
 
-    /// Fills a range that is known to be good. `seed` is the pattern over and over.
     #[inline(never)]
-    pub(super) unsafe fn fill_from(
+    pub(super) unsafe fn fill_unchecked(
         &self,
-        seed: &[u8; 64],
-        pattern: &[u8],
         address: u64,
+        pattern: &[u8],
         len: u64,
     ) -> Result<()> {
+        let byte =
+            |at: usize| pattern.get(at & pattern.len().wrapping_sub(1)).copied().unwrap_or(0);
+        let seed: [u8; 64] = core::array::from_fn(byte);
         let (driver, can_fill) = (self.driver(), self.info().has(Capabilities::FILL));
         self.with_queue(|lease| {
             // If the driver cannot fill, upload a little and then double it on the device.

@@ -60,11 +60,8 @@ impl<H: Shell> Executor<'_, H> {
     fn allocate_slowly(&self, request: Request) -> Result<Allocation> {
         let allocation = self.allocate_by_any_means(&request)?;
         if request.pool == Pool::Zeroed {
-            // A variable and not a constant, which firmware keeps in flash that DMA may not reach.
-            let zeros = [0; _];
             // SAFETY: the memory was just allocated, and nobody else knows of it.
-            let zeroed =
-                unsafe { self.fill_from(&zeros, &[0], allocation.address(), request.size) };
+            let zeroed = unsafe { self.fill_unchecked(allocation.address(), &[0], request.size) };
             self.or_free(zeroed, allocation)?;
         }
         self.tell_allocated(&request, allocation);
