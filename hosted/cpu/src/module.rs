@@ -38,7 +38,9 @@ impl Library {
         // SAFETY: the descriptor is new, and nobody else owns it.
         let mut file = unsafe { File::from_raw_fd(descriptor) };
         file.write_all(image).map_err(|error| fail("write", &error))?;
-        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))
+        // By number, because a debugger opens this path too, and `self` would be the debugger.
+        let process = std::fs::canonicalize("/proc/self").map_err(|error| fail("/proc", &error))?;
+        let path = CString::new(format!("{}/fd/{}", process.display(), file.as_raw_fd()))
             .map_err(|error| fail("dlopen", &error))?;
         // Lazy, as for the program itself: an image may name functions that it never calls.
         // SAFETY: the caller's promise.
