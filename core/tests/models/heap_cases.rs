@@ -219,10 +219,26 @@ fn statistics_tell_buckets_and_pooled_from_direct() {
     let used: Vec<_> = used
         .map(|(slot, it)| (slot, it.requested, it.in_use, it.peak, it.allocations, it.misses))
         .collect();
+    assert_eq!(checked.heap.buckets(Pool::Device).filter(|bucket| bucket.0.is_none()).count(), 2);
     let direct = (None, MIB + 1, MIB + 1, MIB + 1, 1, 1);
     assert_eq!(used, [(Some(128), 110, 128, 256, 2, 1), (None, 5000, 5120, 5120, 1, 0), direct]);
     let stats = checked.heap.stats(Pool::Device);
     assert_eq!((stats.pooled, stats.direct, stats.hit_rate()), (3, 1, 0.5));
+}
+
+#[test]
+fn settings_are_rounded_to_what_the_arithmetic_needs() {
+    let mut checked = Checked::new();
+    let mut normalised = |values: [u64; 4]| {
+        checked.configure(Pool::Host, |it| {
+            [it.page_size, it.block_capacity, it.isolation, it.block_alignment] = values;
+        });
+        let it = checked.heap.settings(Pool::Host);
+        [it.page_size, it.block_capacity, it.isolation, it.block_alignment]
+    };
+    assert_eq!(normalised([3000, 9000, 48, 48]), [4096, 12_288, 64, 16]);
+    assert_eq!(normalised([1, 0, 0, 1]), [256, 4096, 1, 1]);
+    assert_eq!(normalised([u64::MAX; 4]), [1 << 40, 1 << 40, 1 << 40, 1]);
 }
 
 #[test]
