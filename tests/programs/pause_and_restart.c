@@ -13,6 +13,14 @@ static int bump(void) {
   return got;
 }
 
+static void teams_in_a_task(void) {
+  int sum = 0;
+#pragma omp target teams distribute parallel for reduction(+ : sum) map(tofrom : sum) nowait
+  for (int i = 0; i < 100; i++) sum += ONE;
+#pragma omp taskwait
+  MUST(sum == 100);
+}
+
 __attribute__((destructor)) static void last(void) {
   MUST(bump() == 9);
   printf("the last region ran\n");
@@ -22,7 +30,9 @@ int main(void) {
   int n = need_devices(), x = 0;
 #pragma omp target enter data map(to : x)
   MUST(bump() == 8 && !omp_pause_resource(omp_pause_soft, 0) && PRESENT(&x) && bump() == 9);
+  teams_in_a_task();
   MUST(!omp_pause_resource(omp_pause_hard, 0) && !PRESENT(&x) && bump() == 8);
+  usleep(50000), teams_in_a_task();
 
   const char *(*uid)(int) = dlsym(RTLD_DEFAULT, "omp_get_uid_from_device");
   int (*device)(const char *) = dlsym(RTLD_DEFAULT, "omp_get_device_from_uid");

@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::time::Instant;
 
 /// Kernels keep large arrays on the stack. Untouched pages cost nothing.
@@ -85,6 +86,30 @@ unsafe fn call(function: usize, words: &mut [u64]) {
     }
 }
 
+/// Gives the lane a thread. Threads are reused and never end: once one has run a kernel it is known
+/// to libomp, which would take its end as the cue to dismiss its own helper threads.
+fn hire_worker(lane: Arc<Lane>) -> DriverResult<()> {
+    static IDLE: Mutex<Vec<Sender<Arc<Lane>>>> = Mutex::new(Vec::new());
+    let failed = DriverError::new(
+        Failure::Other,
+        "pthread_create",
+        "no thread could be started for the queue",
+    );
+    if let Some(worker) = IDLE.lock().pop() {
+        return worker.send(lane).map_err(|_| failed);
+    }
+    let (worker, lanes) = std::sync::mpsc::channel();
+    let work = move || {
+        for lane in core::iter::once(lane).chain(lanes) {
+            lane.work();
+            IDLE.lock().push(worker.clone());
+        }
+    };
+    let thread =
+        std::thread::Builder::new().name("outboard-cpu".to_owned()).stack_size(WORKER_STACK);
+    thread.spawn(work).map(drop).map_err(|_| failed)
+}
+
 /// One queue. Jobs are numbered from 1.
 #[derive(Default)]
 pub(crate) struct Lane {
@@ -143,18 +168,7 @@ impl Lane {
             return Ok(true);
         }
         if !state.has_worker {
-            let lane = Arc::clone(self);
-            let worker = std::thread::Builder::new()
-                .name("outboard-cpu".to_owned())
-                .stack_size(WORKER_STACK);
-            let failed = |_| {
-                DriverError::new(
-                    Failure::Other,
-                    "pthread_create",
-                    "no thread could be started for the queue",
-                )
-            };
-            worker.spawn(move || lane.work()).map_err(failed)?;
+            hire_worker(Arc::clone(self))?;
             state.has_worker = true;
         }
         state.flushed = state.flushed.max(job);

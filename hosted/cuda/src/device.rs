@@ -438,8 +438,16 @@ unsafe impl Driver for Gpu {
             }
             Arguments::Packed([]) => start(null(), null()),
             Arguments::Packed(bytes) => {
-                let (len, key) =
-                    (bytes.len(), |key: u32| core::ptr::without_provenance(key as usize));
+                // A C structure may end in padding, and the driver wants no byte beyond the last parameter.
+                let (mut offset, mut size) = (bytes.len(), 0);
+                if let Some(last) = kernel.parameters.and_then(|count| count.checked_sub(1)) {
+                    let function = raw(kernel.handle);
+                    self.context.enter(|api| unsafe {
+                        api.cuFuncGetParamInfo(function, last as usize, &mut offset, &mut size)
+                    })?;
+                }
+                let len = bytes.len().min(offset + size);
+                let key = |key: u32| core::ptr::without_provenance(key as usize);
                 let (buffer, size) = (
                     key(sys::CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT),
                     key(sys::CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT),
