@@ -7,7 +7,8 @@ enum { CALLS = 20000 };
 #ifdef __NVPTX__
 unsigned long long __llvm_omp_host_call(void *function, void *data, size_t len);
 #else
-#define __llvm_omp_host_call(function, data, len) 0
+/* It names its arguments, so that the region captures the same variables for the host as for the GPU. */
+#define __llvm_omp_host_call(function, data, len) ((void)(function), (void)(data), 0)
 #endif
 #pragma omp end declare target
 
