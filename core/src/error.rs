@@ -77,14 +77,6 @@ impl From<Full> for Error {
     }
 }
 
-fn name(kind: MemoryKind) -> &'static str {
-    match kind {
-        MemoryKind::Device => "device",
-        MemoryKind::Host => "pinned host",
-        MemoryKind::Shared => "shared",
-    }
-}
-
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
@@ -94,7 +86,7 @@ impl fmt::Display for Error {
                 write!(
                     f,
                     "out of {} memory: {requested} bytes requested, {in_use} in use, {cached} cached",
-                    name(kind)
+                    kind.name()
                 )?;
                 free.map_or(Ok(()), |free| write!(f, ", {free} free on the device"))
             }
@@ -111,7 +103,7 @@ impl fmt::Display for Error {
                 write!(f, "{address:#x} is inside the allocation of {allocation}, not its start")
             }
             Self::WrongKind { address, actual, asked } => {
-                write!(f, "{address:#x} is {} memory, not {} memory", name(actual), name(asked))
+                write!(f, "{address:#x} is {} memory, not {} memory", actual.name(), asked.name())
             }
             Self::NotYours(address) => {
                 write!(f, "{address:#x} belongs to a mapping or to the runtime")

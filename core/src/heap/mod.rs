@@ -56,6 +56,15 @@ impl Pool {
     pub const ALL: [Self; 5] =
         [Self::Device, Self::Host, Self::Shared, Self::Scratch, Self::Zeroed];
 
+    /// The pool from which a program gets this kind of memory.
+    pub const fn of(kind: MemoryKind) -> Self {
+        match kind {
+            MemoryKind::Device => Self::Device,
+            MemoryKind::Host => Self::Host,
+            MemoryKind::Shared => Self::Shared,
+        }
+    }
+
     /// The kind of memory in this pool.
     pub const fn kind(self) -> MemoryKind {
         match self {

@@ -61,13 +61,7 @@ unsafe extern "C" fn diffuse_on_cpu(next: *mut f32, last: *const f32, side: usiz
 
 /// One step, but for its arguments, if we have a kernel for the device.
 fn step_for(device: &Device) -> Result<Option<Launch<'static>>> {
-    let step = |kernel, grid, block| Launch {
-        kernel,
-        grid,
-        block,
-        shared_bytes: 0,
-        arguments: Arguments::Words(&[]),
-    };
+    let step = |kernel, grid, block| Launch::new(kernel, grid, block, Arguments::Words(&[]));
     if device.platform() == Platform::Cpu {
         return Ok(Some(step(
             outboard_cpu::kernel(diffuse_on_cpu as *const (), Some(3)),
@@ -114,7 +108,7 @@ fn run_round(
         let grids = [0, 1].map(|item| plan.items()[item].device_base());
         let launched = (0..STEPS).try_for_each(|step| {
             let arguments = Arguments::Words(&[grids[1 - step % 2], grids[step % 2], SIDE as u64]);
-            executor.launch(region.lease(), &Launch { arguments, ..*shape })
+            executor.launch(region.lease(), &shape.with_arguments(arguments))
         });
         match launched {
             Ok(()) => Ok(executor.end_region(region, &mut plan)?),

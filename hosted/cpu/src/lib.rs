@@ -47,8 +47,14 @@ pub fn discover(options: &Options) -> Result<Vec<Discovered>, String> {
         return Err("it is set to have no devices".to_owned());
     }
     let mut info = DeviceInfo::MINIMAL;
-    info.capabilities =
-        Capabilities::all() - Capabilities::INTEGRATED - Capabilities::EXCLUSIVE_SHARED_MEMORY;
+    info.capabilities = Capabilities::HOST_MEMORY
+        | Capabilities::SHARED_MEMORY
+        | Capabilities::EVENTS
+        | Capabilities::RECT_COPY
+        | Capabilities::FILL
+        | Capabilities::PINNING
+        | Capabilities::CALLBACKS
+        | Capabilities::PAGEABLE_ACCESS;
     info.capabilities.set(Capabilities::FAST_PAGEABLE_COPY, !options.prefer_staging);
     info.memory = options.memory.unwrap_or_else(memory::physical);
     let page = memory::page_size();
@@ -65,12 +71,7 @@ pub fn discover(options: &Options) -> Result<Vec<Discovered>, String> {
 
 /// The kernel that calls `function`, an `extern "C"` function of `parameters` words.
 pub fn kernel(function: *const (), parameters: Option<u32>) -> Kernel {
-    Kernel {
-        handle: function.expose_provenance() as u64,
-        max_threads: 1,
-        static_shared_bytes: 0,
-        parameters,
-    }
+    Kernel::new(function.expose_provenance() as u64, 1).with_parameters(parameters)
 }
 
 /// The highest clock, or the present one where there is no frequency scaling, as in a virtual machine.
@@ -213,6 +214,7 @@ unsafe impl Driver for Cpu {
         match launch.arguments {
             Arguments::Words(words) => unsafe { lane(queue).push_call(function, words) },
             Arguments::Packed(bytes) => unsafe { lane(queue).push(Job::packed(function, bytes)) },
+            _ => return Err(DriverError::unsupported("launch")),
         }
         Ok(())
     }
@@ -311,6 +313,6 @@ unsafe impl Driver for Cpu {
     }
 
     fn native(&self) -> Native {
-        Native { device: self.index.into(), ..Native::default() }
+        Native::new(0, self.index.into(), 0)
     }
 }

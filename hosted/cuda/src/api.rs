@@ -170,7 +170,7 @@ impl Api {
             4 | 214 | 220 | 700 | 702 | 709 | 710 | 714..=719 => Failure::DeviceLost,
             _ => Failure::Other,
         };
-        DriverError { failure, code, call, text: text.unwrap_or("unknown error") }
+        DriverError::new(failure, call, text.unwrap_or("unknown error")).with_code(code)
     }
 }
 

@@ -122,6 +122,7 @@ unsafe impl Driver for Gpu {
                     api.cuMemHostAlloc(address, size, PORTABLE_AND_MAPPED)
                 },
                 MemoryKind::Shared => unsafe { api.cuMemAllocManaged(address, size, everywhere) },
+                _ => Err(DriverError::unsupported("allocate")),
             })
         })
     }
@@ -129,7 +130,7 @@ unsafe impl Driver for Gpu {
     unsafe fn free(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
         self.beside_captures(|api| match kind {
             MemoryKind::Host => unsafe { api.cuMemFreeHost(address) },
-            MemoryKind::Device | MemoryKind::Shared => match self.placed.forget(address) {
+            _ => match self.placed.forget(address) {
                 Some(size) => unsafe { api.cuMemUnmap(address, size) },
                 None => unsafe { api.cuMemFree(address) },
             },
@@ -469,14 +470,11 @@ unsafe impl Driver for Gpu {
             let beyond = (0..).find_map(|index| {
                 Some((index as u32, api.cuFuncGetParamInfo(function, index, &mut 0, &mut 0).err()?))
             });
-            Ok(Kernel {
-                handle: handle(function),
-                max_threads: get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-                static_shared_bytes: get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
-                parameters: beyond
-                    .filter(|(_, error)| error.failure == Failure::Other)
-                    .map(|(count, _)| count),
-            })
+            let parameters =
+                beyond.filter(|(_, error)| error.failure == Failure::Other).map(|(count, _)| count);
+            Ok(Kernel::new(handle(function), get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?)
+                .with_static_shared_bytes(get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?)
+                .with_parameters(parameters))
         })
     }
 
@@ -489,9 +487,7 @@ unsafe impl Driver for Gpu {
         });
         match address {
             // What the driver says of a kernel's name.
-            Err(error) if error.code == INVALID_VALUE => {
-                Err(DriverError { failure: Failure::NotFound, ..error })
-            }
+            Err(error) if error.code == INVALID_VALUE => Err(error.with_failure(Failure::NotFound)),
             _ => Ok(Global { address: address?, len: len as u64 }),
         }
     }
@@ -565,6 +561,7 @@ unsafe impl Driver for Gpu {
                     [buffer, bytes.as_ptr().cast(), size, (&raw const len).cast(), null()].as_ptr(),
                 )
             }
+            _ => Err(DriverError::unsupported("launch")),
         }
     }
 
@@ -611,11 +608,7 @@ unsafe impl Driver for Gpu {
     }
 
     fn native(&self) -> Native {
-        Native {
-            platform: 0,
-            device: self.context.device as u64,
-            context: handle(self.context.handle()),
-        }
+        Native::new(0, self.context.device as u64, handle(self.context.handle()))
     }
 }
 

@@ -22,12 +22,7 @@ fn store_through_null(driver: &dyn Driver, queue: Queue) {
         let module = driver.load(PTX.as_bytes(), &mut String::new()).unwrap();
         let kernel = driver.kernel(module, c"suite_shape").unwrap();
         let arguments = Arguments::Words(&[0]);
-        driver
-            .launch(
-                queue,
-                &Launch { kernel, grid: [1; 3], block: [1; 3], shared_bytes: 0, arguments },
-            )
-            .unwrap();
+        driver.launch(queue, &Launch::single(kernel, arguments)).unwrap();
     }
 }
 

@@ -308,11 +308,8 @@ unsafe impl Driver for Device {
     }
 
     fn native(&self) -> Native {
-        Native {
-            platform: self.platform.handle as u64,
-            device: self.facts.handle as u64,
-            context: self.opened().map_or(0, |session| session.context as u64),
-        }
+        let context = self.opened().map_or(0, |session| session.context as u64);
+        Native::new(self.platform.handle as u64, self.facts.handle as u64, context)
     }
 
     unsafe fn native_queue(&self, queue: Queue) -> u64 {

@@ -83,7 +83,7 @@ pub(crate) fn translate(call: &'static str, result: ze_result_t) -> DriverResult
         ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE => (Other, "the parameter has another size"),
         _ => (Other, "the Level Zero driver reports an error"),
     };
-    Err(DriverError { failure, code: result as i32, call, text })
+    Err(DriverError::new(failure, call, text).with_code(result as i32))
 }
 
 /// Whether Level Zero failed with this result.

@@ -63,7 +63,9 @@ impl Function {
     }
 
     pub(crate) fn describe(&self) -> Kernel {
-        Kernel { handle: ptr::from_ref(self) as u64, ..self.limits }
+        let mut kernel = self.limits;
+        kernel.handle = ptr::from_ref(self) as u64;
+        kernel
     }
 
     /// # Safety
@@ -120,6 +122,7 @@ fn set_known(signature: &[Parameter], launch: &Launch<'_>, set: Set<'_>) -> Driv
                 end = start.saturating_add(size);
                 packed.get(start..end)
             }
+            _ => return Err(DriverError::unsupported("launch")),
         };
         match (parameter, bytes) {
             (_, None) => refuse(Failure::Other, TOO_FEW),
@@ -142,6 +145,7 @@ fn set_unknown(count: u32, arguments: Arguments<'_>, set: Set<'_>) -> DriverResu
         Arguments::Packed(_) => {
             return refuse(Failure::Unsupported, "packed arguments need the kernel's SPIR-V");
         }
+        _ => return Err(DriverError::unsupported("launch")),
     };
     (0..count).zip(words).try_for_each(|(index, word)| {
         let mut size = 8;
@@ -180,10 +184,8 @@ unsafe fn limits(session: &Session, kernel: ze_kernel_handle_t) -> DriverResult<
             .saturating_mul(it.requiredGroupSizeZ),
     ];
     let device = session.facts.info.max_block_threads;
-    Ok(Kernel {
-        handle: 0,
-        max_threads: bounds.into_iter().filter(|&bound| bound > 0).fold(device, u32::min),
-        static_shared_bytes: it.localMemSize,
-        parameters: Some(it.numKernelArgs),
-    })
+    let max_threads = bounds.into_iter().filter(|&bound| bound > 0).fold(device, u32::min);
+    Ok(Kernel::new(0, max_threads)
+        .with_static_shared_bytes(it.localMemSize)
+        .with_parameters(Some(it.numKernelArgs)))
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::{self, null, null_mut};
 
-use outboard_core::driver::{Capabilities, DriverError, DriverResult, Failure, Locked, MemoryKind};
+use outboard_core::driver::{DriverError, DriverResult, Failure, Locked, MemoryKind};
 use outboard_level_zero_sys::*;
 
 use crate::copies::pointer;
@@ -20,14 +20,6 @@ fn host_description(extension: *const c_void) -> ze_host_mem_alloc_desc_t {
 }
 
 impl Session {
-    pub(crate) fn has(&self, kind: MemoryKind) -> bool {
-        self.facts.info.has(match kind {
-            MemoryKind::Device => Capabilities::empty(),
-            MemoryKind::Host => Capabilities::HOST_MEMORY,
-            MemoryKind::Shared => Capabilities::SHARED_MEMORY,
-        })
-    }
-
     pub(crate) fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
         let address = self.reserve(kind, size)?;
         if kind == MemoryKind::Device {
@@ -62,7 +54,7 @@ impl Session {
     }
 
     fn reserve(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
-        if !self.has(kind) {
+        if !self.facts.info.has_memory(kind) {
             return Err(DriverError::new(
                 Failure::Unsupported,
                 "allocate",
@@ -92,6 +84,7 @@ impl Session {
                         context, &on_device, &on_host, size, align, device, &mut start
                     )
                 ),
+                _ => Err(DriverError::unsupported("allocate")),
             }
         }?;
         Ok(start as u64)
@@ -109,7 +102,7 @@ impl Session {
 
     /// Level Zero tells a page size only of an allocation, and some drivers say 0.
     pub(crate) fn page_size(&self, kind: MemoryKind) -> DriverResult<Option<u64>> {
-        if !self.has(kind) {
+        if !self.facts.info.has_memory(kind) {
             return Ok(None);
         }
         let probe = self.reserve(kind, 1)?;

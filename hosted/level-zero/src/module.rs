@@ -148,7 +148,7 @@ impl Program {
             } {
                 // Intel's driver answers so for an unknown name in a native binary.
                 Err(error) if is(&error, ZE_RESULT_ERROR_UNSUPPORTED_FEATURE) => {
-                    Err(DriverError { failure: Failure::NotFound, ..error })
+                    Err(error.with_failure(Failure::NotFound))
                 }
                 answer => answer.map(|()| Global { address: start as u64, len: len as u64 }),
             }

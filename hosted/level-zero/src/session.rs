@@ -84,8 +84,7 @@ impl Session {
                 Err(error) => {
                     (outcome, failures) = (outcome.and(Err(error)), failures + 1);
                     if failures == ATTEMPTS {
-                        self.loss
-                            .get_or_init(|| DriverError { failure: Failure::DeviceLost, ..error });
+                        self.loss.get_or_init(|| error.with_failure(Failure::DeviceLost));
                     }
                     thread::sleep(Duration::from_millis(failures.into()));
                 }

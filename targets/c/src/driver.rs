@@ -126,7 +126,7 @@ fn outcome(call: &'static str, code: OutboardStatus) -> DriverResult<()> {
         OUTBOARD_DEVICE_LOST => Failure::DeviceLost,
         _ => Failure::Other,
     };
-    Err(DriverError { failure, code, call, text: "the driver failed" })
+    Err(DriverError::new(failure, call, "the driver failed").with_code(code))
 }
 
 /// Calls a function of the table. One that is null succeeds: `new` has checked the rest.

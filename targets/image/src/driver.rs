@@ -15,8 +15,7 @@ static INFO: DeviceInfo = {
 };
 
 /// The one kernel, in ROM. Its arguments are an address, a length and an amount to add to each byte.
-pub const ADD: Kernel =
-    Kernel { handle: 0, max_threads: 1, static_shared_bytes: 0, parameters: Some(3) };
+pub const ADD: Kernel = Kernel::new(0, 1).with_parameters(Some(3));
 
 pub struct EngineDriver;
 

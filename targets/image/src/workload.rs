@@ -41,8 +41,7 @@ struct Workload {
 }
 
 fn add(words: &[u64; 3]) -> Launch<'_> {
-    let arguments = Arguments::Words(words);
-    Launch { kernel: ADD, grid: [1; 3], block: [1; 3], shared_bytes: 0, arguments }
+    Launch::single(ADD, Arguments::Words(words))
 }
 
 fn tagged_len(span: Span) -> u64 {

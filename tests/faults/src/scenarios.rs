@@ -228,10 +228,7 @@ fn regions(rig: &Rig<'_>, program: Option<Program<'_>>) -> Result<()> {
     let ran = executor.kernel(id, program.kernel).and_then(|kernel| {
         let kernel = kernel.expect("the image has the kernel");
         let arguments = Arguments::Words(&[]);
-        region(
-            rig,
-            Some(&Launch { kernel, grid: [1; 3], block: [1; 3], shared_bytes: 0, arguments }),
-        )
+        region(rig, Some(&Launch::single(kernel, arguments)))
     });
     // SAFETY: the region has ended.
     ran.and(unsafe { executor.unload(id) })

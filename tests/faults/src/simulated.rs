@@ -145,7 +145,7 @@ impl Simulated {
     pub const LOCK_OFFSET: u64 = 1 << 57;
     /// What the kernel `fail` fails with.
     pub const KERNEL_FAILURE: DriverError =
-        DriverError { failure: Failure::Other, code: 700, call: "kernel", text: "it tripped" };
+        DriverError::new(Failure::Other, "kernel", "it tripped").with_code(700);
 
     /// A closed device.
     pub fn new(capabilities: Capabilities) -> Self {
@@ -217,6 +217,7 @@ unsafe impl Driver for Simulated {
             MemoryKind::Device => (Capabilities::empty(), DEVICE_BIT),
             MemoryKind::Host => (Capabilities::HOST_MEMORY, 0),
             MemoryKind::Shared => (Capabilities::SHARED_MEMORY, 0),
+            _ => panic!("{kind:?} memory, which was not offered"),
         };
         let mut state = self.state(needs);
         assert_ne!(size, 0);
@@ -383,12 +384,7 @@ unsafe impl Driver for Simulated {
         assert!(self.plain().modules.contains(&module.0), "not a live module");
         let missing = DriverError::new(Failure::NotFound, "kernel", "no such kernel");
         let handle = [c"add", c"fail"].iter().position(|&known| known == name).ok_or(missing)?;
-        Ok(Kernel {
-            handle: handle as u64,
-            max_threads: 1,
-            static_shared_bytes: 0,
-            parameters: None,
-        })
+        Ok(Kernel::new(handle as u64, 1))
     }
 
     unsafe fn launch(&self, queue: Queue, launch: &Launch<'_>) -> DriverResult<()> {

@@ -70,7 +70,7 @@ impl World {
 
 fn launch(kernel: Kernel, words: &[u64]) -> Launch<'_> {
     let arguments = Arguments::Words(words);
-    Launch { kernel, grid: [1; 3], block: [1; 3], shared_bytes: 0, arguments }
+    Launch::single(kernel, arguments)
 }
 
 fn plan(ranges: &[Span], flags: MapFlags) -> Plan<Growable> {

@@ -152,11 +152,5 @@ impl Drop for Gpu<'_> {
 }
 
 pub fn single(kernel: Kernel, words: &[u64]) -> Launch<'_> {
-    Launch {
-        kernel,
-        grid: [1; 3],
-        block: [1; 3],
-        shared_bytes: 0,
-        arguments: Arguments::Words(words),
-    }
+    Launch::single(kernel, Arguments::Words(words))
 }

@@ -41,7 +41,7 @@ fn structures_and_vectors_are_unpacked() {
     ] {
         packed[at..][..bytes.len()].copy_from_slice(bytes);
     }
-    gpu.run(&Launch { arguments: Arguments::Packed(&packed), ..single(kernel, &[]) }).unwrap();
+    gpu.run(&Launch::single(kernel, Arguments::Packed(&packed))).unwrap();
     assert_eq!(gpu.download(out, 6).unwrap(), [1, 2, 3, 4, 5, 6]);
     assert!(gpu.run(&single(kernel, &[0; 5])).unwrap_err().text.contains("wider than a word"));
 }
@@ -64,7 +64,7 @@ fn a_native_binary_alone_takes_words() {
     let (gpu, image) = (Gpu::open(DISCRETE), native(&features(), false));
     assert_eq!(narrow(&gpu, &image), 3 + 2 + 1);
     let launch = single(gpu.kernel_of(&image, c"narrow").unwrap(), &[]);
-    let packed = Launch { arguments: Arguments::Packed(&[0; 24]), ..launch };
+    let packed = launch.with_arguments(Arguments::Packed(&[0; 24]));
     assert_eq!(gpu.run(&packed).unwrap_err().failure, Failure::Unsupported);
 }
 
@@ -72,7 +72,7 @@ fn too_few_arguments_are_refused() {
     let gpu = Gpu::open(DISCRETE);
     let [known, unknown] =
         [true, false].map(|it| gpu.kernel_of(&native(&features(), it), c"narrow").unwrap());
-    let short = Launch { arguments: Arguments::Packed(&[0; 23]), ..single(known, &[]) };
+    let short = Launch::single(known, Arguments::Packed(&[0; 23]));
     for launch in [short, single(known, &[0; 4]), single(unknown, &[0; 4])] {
         assert!(gpu.run(&launch).unwrap_err().text.contains("more arguments"));
     }
@@ -84,13 +84,8 @@ fn dynamic_shared_memory_is_a_local_parameter() {
     let kernel = gpu.kernel_of(&features(), c"sum_blocks").unwrap();
     let numbers: Vec<u64> = (0..640).map(|i| i * i).collect();
     let words = [gpu.upload(&numbers).unwrap(), 0, gpu.upload(&[0; 5]).unwrap()];
-    gpu.run(&Launch {
-        grid: [5, 1, 1],
-        block: [128, 1, 1],
-        shared_bytes: 1024,
-        ..single(kernel, &words)
-    })
-    .unwrap();
+    let launch = Launch::new(kernel, [5, 1, 1], [128, 1, 1], Arguments::Words(&words));
+    gpu.run(&launch.with_shared_bytes(1024)).unwrap();
     let sums: Vec<u64> = numbers.chunks(128).map(|block| block.iter().sum()).collect();
     assert_eq!(gpu.download(words[2], 5).unwrap(), sums);
     // SAFETY: the kernel is live.
@@ -103,8 +98,9 @@ fn a_kernel_can_require_its_block() {
     let kernel = gpu.kernel_of(&features(), c"transpose").unwrap();
     assert_eq!((kernel.max_threads, kernel.static_shared_bytes), (16, 128));
     let words = [Vec::from_iter(0..144), vec![0; 144]].map(|it| gpu.upload(&it).unwrap());
-    let launch = Launch { grid: [3, 3, 1], block: [4, 4, 1], ..single(kernel, &words) };
-    let wrong = gpu.run(&Launch { block: [16, 1, 1], ..launch }).unwrap_err();
+    let launch = Launch::new(kernel, [3, 3, 1], [4, 4, 1], Arguments::Words(&words));
+    let wrong =
+        gpu.run(&Launch::new(kernel, launch.grid, [16, 1, 1], launch.arguments)).unwrap_err();
     assert_eq!(wrong.text, "the kernel cannot have this block");
     gpu.run(&launch).unwrap();
     let transposed = Vec::from_iter((0..144).map(|i| i % 12 * 12 + i / 12));

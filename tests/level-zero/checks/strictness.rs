@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use outboard_core::driver::{Direction, Launch, MemoryKind};
+use outboard_core::driver::{Direction, MemoryKind};
 use outboard_level_zero_sys::*;
 
 use crate::Ending::Violation;
@@ -45,7 +45,9 @@ fn closing_too_early() {
 fn too_large_a_block() {
     let gpu = Gpu::open(DISCRETE);
     let kernel = gpu.kernel_of(&images::spirv("suite").unwrap(), c"suite_bump").unwrap();
-    let _ = gpu.run(&Launch { block: [kernel.max_threads + 1, 1, 1], ..single(kernel, &[]) });
+    let mut launch = single(kernel, &[]);
+    launch.block[0] = kernel.max_threads + 1;
+    let _ = gpu.run(&launch);
 }
 
 fn list(gpu: &Gpu) -> ze_command_list_handle_t {

@@ -52,13 +52,7 @@ impl Structors {
                 module.global(self.bounds[1])?,
                 &(start + size_of_val(&*functions) as u64),
             )?;
-            let launch = Launch {
-                kernel,
-                grid: [1; 3],
-                block: [1; 3],
-                shared_bytes: 0,
-                arguments: Arguments::Words(&[]),
-            };
+            let launch = Launch::single(kernel, Arguments::Words(&[]));
             // SAFETY: the compiler made the kernel to be run so.
             let start = |lease: &mut _| unsafe { executor.launch(lease, &launch) };
             Ok(housekeeping(|| executor.with_queue(start))?)

@@ -89,7 +89,8 @@ impl Kernel {
         // SAFETY: the arguments are those that the format names.
         unsafe { (libgomp::get().debug)(0, line.as_ptr(), self.name.as_ptr(), blocks, x, y) };
         let (grid, block) = ([blocks, 1, 1], [x, y, 1]);
-        Launch { kernel: self.found, grid, block, shared_bytes, arguments: Arguments::Words(words) }
+        Launch::new(self.found, grid, block, Arguments::Words(words))
+            .with_shared_bytes(shared_bytes)
     }
 
     /// Where it runs when it is waited for. That is one stream for all kernels of an image, which

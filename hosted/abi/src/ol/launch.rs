@@ -39,13 +39,9 @@ pub(super) unsafe fn launch(
     }
     // SAFETY: the caller's promise.
     let packed = unsafe { array(arguments, size) };
-    let launch = Launch {
-        kernel: symbol.kernel_on(device)?,
-        grid: shape.groups,
-        block: shape.group_size,
-        shared_bytes: shared_size(shape.shared_bytes)?,
-        arguments: Arguments::Packed(packed),
-    };
+    let kernel = symbol.kernel_on(device)?;
+    let launch = Launch::new(kernel, shape.groups, shape.group_size, Arguments::Packed(packed))
+        .with_shared_bytes(shared_size(shape.shared_bytes)?);
     let executor = device.executor();
     // SAFETY: the caller's promise, and the symbol's program is loaded on this device.
     let start = |lease: &mut _| unsafe { executor.launch(lease, &launch) };

@@ -89,8 +89,8 @@ impl Subject for Pointer {
             ffi::memory::SIZE => found.span.len().into(),
             ffi::memory::TYPE => Value::from(match found.pool.kind() {
                 MemoryKind::Host => memory_type::HOST,
-                MemoryKind::Device => memory_type::DEVICE,
                 MemoryKind::Shared => memory_type::MANAGED,
+                _ => memory_type::DEVICE,
             }),
             _ => return no_such("an allocation", property),
         })

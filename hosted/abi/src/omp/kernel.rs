@@ -154,7 +154,7 @@ impl Kernel {
                 .unwrap_or(teams);
             (grid, block) = ([teams.min(most), 1, 1], [threads, 1, 1]);
         }
-        Ok(Launch { kernel, grid, block, shared_bytes, arguments: Arguments::Words(&[]) })
+        Ok(Launch::new(kernel, grid, block, Arguments::Words(&[])).with_shared_bytes(shared_bytes))
     }
 
     /// If `launch` is of this kernel, the `thread_limit` for which [`Kernel::shape`] gives its block.

@@ -61,8 +61,8 @@ unsafe fn launch(host: u64, configuration: Configuration, parameters: &[u8]) -> 
         mappers: null(),
     };
     let shape = kernel.shape(&KernelArguments::version_1(0, arrays, 0, 1, 1))?;
-    let launch =
-        Launch { grid, block, shared_bytes, arguments: Arguments::Packed(parameters), ..shape };
+    let launch = Launch::new(shape.kernel, grid, block, Arguments::Packed(parameters))
+        .with_shared_bytes(shared_bytes);
     let _told = tool::region(target, grid.into_iter().fold(1, u32::saturating_mul));
     diagnostics::launching(target, &kernel, &launch);
     // SAFETY: the program vouches for its stream and for the kernel's arguments.

@@ -9,7 +9,7 @@ use super::{diagnostics, libomp, nowait, tool};
 use crate::boundary::{Failure, Result, fatal};
 use core::ffi::c_int;
 use outboard::internal::{Platform, watch};
-use outboard_core::driver::{self, Launch};
+use outboard_core::driver;
 use outboard_core::executor::Region;
 use std::sync::Arc;
 
@@ -62,7 +62,7 @@ impl Running {
         }
         workspace.list_parameters(arguments);
         diagnostics::launching(target, kernel, &shape);
-        let launch = Launch { arguments: driver::Arguments::Words(&workspace.words), ..shape };
+        let launch = shape.with_arguments(driver::Arguments::Words(&workspace.words));
         // libomp cannot start teams inside a parallel region, so the queue's thread runs the kernel.
         let hands_over = target.device.platform() == Platform::Cpu && concurrent();
         if hands_over {

@@ -282,7 +282,7 @@ unsafe fn replay(
     mend(&mut bytes, recorded_at, start);
     let _told = tool::region(target, asked.teams[0]);
     kernel.program.write(memory, &bytes[..])?;
-    let launch = Launch { arguments: Arguments::Words(words), ..kernel.shape(asked)? };
+    let launch = kernel.shape(asked)?.with_arguments(Arguments::Words(words));
     diagnostics::launching(target, &kernel, &launch);
     // SAFETY: the caller's promise.
     executor.with_queue(|lease| unsafe { executor.launch(lease, &launch) })?;

@@ -289,13 +289,8 @@ impl<'a> Stage<'a> {
         let arguments =
             if subject.packed { Arguments::Packed(&bytes) } else { Arguments::Words(&words) };
         let [grid, block] = self.shape.launched();
-        let launch = Launch {
-            kernel: self.kernel,
-            grid,
-            block,
-            shared_bytes: subject.shared_bytes,
-            arguments,
-        };
+        let launch = Launch::new(self.kernel, grid, block, arguments)
+            .with_shared_bytes(subject.shared_bytes);
         executor.with_queue(|lease| {
             let start = executor.mark(lease, true)?;
             // SAFETY: the promise made to `new`.

@@ -1,7 +1,6 @@
 //! Typed buffers of the three kinds of memory.
 
 use super::block::{Block, Tenure};
-use super::device::pool_of;
 use super::line::Line;
 use super::{Device, Error, Queue, Result, View, ViewMut, check_thread};
 use bytemuck::Pod;
@@ -9,7 +8,7 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::ops::RangeBounds;
 use outboard_core::driver::MemoryKind;
-use outboard_core::heap::Request;
+use outboard_core::heap::{Pool, Request};
 use std::sync::Arc;
 
 pub trait Sealed: 'static {
@@ -84,7 +83,7 @@ fn allocate(line: &Arc<Line>, kind: MemoryKind, bytes: u64, align: u64) -> Resul
     if bytes == 0 {
         return Ok(Block::new(line, (align, 0), kind, Tenure::Borrowed, 0));
     }
-    let request = Request::new(pool_of(kind), bytes);
+    let request = Request::new(Pool::of(kind), bytes);
     let request = request.aligned(request.align.max(align));
     let block = |address, turn| Block::new(line, (address, bytes), kind, Tenure::Allocated, turn);
     if line.has_backlog() {

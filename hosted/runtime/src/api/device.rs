@@ -33,14 +33,6 @@ pub struct HeapSettings {
     pub cache_cap: u64,
 }
 
-pub(super) fn pool_of(kind: MemoryKind) -> Pool {
-    match kind {
-        MemoryKind::Device => Pool::Device,
-        MemoryKind::Host => Pool::Host,
-        MemoryKind::Shared => Pool::Shared,
-    }
-}
-
 impl Device {
     /// Every device: GPUs, then CPU devices, then registered ones. This loads the drivers, and opens
     /// no device.
@@ -173,13 +165,13 @@ impl Device {
     /// ```
     pub fn heap_stats(self, kind: MemoryKind) -> Result<PoolStats> {
         check_process()?;
-        Ok(self.0.ledger().heap.stats(pool_of(kind)))
+        Ok(self.0.ledger().heap.stats(Pool::of(kind)))
     }
 
     /// The settings of its heap for one kind of memory.
     pub fn heap_settings(self, kind: MemoryKind) -> Result<HeapSettings> {
         check_process()?;
-        let now = self.0.ledger().heap.settings(pool_of(kind));
+        let now = self.0.ledger().heap.settings(Pool::of(kind));
         Ok(HeapSettings {
             largest_pooled: now.largest_pooled,
             block_size: now.block_capacity,
@@ -203,10 +195,10 @@ impl Device {
     pub fn set_heap_settings(self, kind: MemoryKind, settings: HeapSettings) -> Result<()> {
         check_process()?;
         let heap = &mut self.0.ledger().heap;
-        let mut next = heap.settings(pool_of(kind));
+        let mut next = heap.settings(Pool::of(kind));
         (next.largest_pooled, next.block_capacity, next.cache_cap) =
             (settings.largest_pooled, settings.block_size, settings.cache_cap);
-        heap.configure(pool_of(kind), next);
+        heap.configure(Pool::of(kind), next);
         Ok(())
     }
 

@@ -163,11 +163,8 @@ pub(super) fn check(shape: Shape) -> Result<()> {
     let mut limits = DeviceInfo::MINIMAL;
     (limits.max_block_threads, limits.max_block) = (MAX_THREADS, [MAX_THREADS, MAX_THREADS, 64]);
     (limits.max_grid, limits.max_shared_bytes) = ([i32::MAX as u32, 65535, 65535], u32::MAX);
-    let kernel = driver::Kernel { max_threads: MAX_THREADS, ..entry() };
-    Ok(outboard_core::launch::check(
-        &limits,
-        &shape.launch(kernel, driver::Arguments::Words(&[0])),
-    )?)
+    let kernel = driver::Kernel::new(0, MAX_THREADS);
+    Ok(outboard_core::launch::check(&limits, &shape.launch(kernel, driver::Arguments::Words(&[])))?)
 }
 
 struct Job {
@@ -245,7 +242,7 @@ impl Function {
         });
         // After an error the job may still be queued, so it is left to the driver.
         let words = [Box::into_raw(job).expose_provenance() as u64];
-        let launch = Shape::new([1; 3], [1; 3]).launch(entry(), driver::Arguments::Words(&words));
+        let launch = driver::Launch::single(entry(), driver::Arguments::Words(&words));
         // SAFETY: the entry takes that one word, and the job's memory stays until this turn has passed.
         Ok(unsafe { line.executor().launch(turn.lease(), &launch) }?)
     }

@@ -51,8 +51,7 @@ impl Shape {
         kernel: driver::Kernel,
         arguments: driver::Arguments<'a>,
     ) -> Launch<'a> {
-        let Self { grid, block, shared_bytes } = self;
-        Launch { kernel, grid, block, shared_bytes, arguments }
+        Launch::new(kernel, self.grid, self.block, arguments).with_shared_bytes(self.shared_bytes)
     }
 }
 

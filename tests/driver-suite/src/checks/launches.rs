@@ -27,10 +27,6 @@ pub(super) fn bytes_of(words: impl IntoIterator<Item = u32>) -> Vec<u8> {
     words.into_iter().flat_map(u32::to_ne_bytes).collect()
 }
 
-pub(super) fn single(kernel: Kernel, arguments: Arguments<'_>) -> Launch<'_> {
-    Launch { kernel, grid: [1; 3], block: [1; 3], shared_bytes: 0, arguments }
-}
-
 /// What `suite_scale` makes of these bytes.
 fn scaled(input: &[u8], factor: u32) -> Vec<u8> {
     let words = input.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word));
@@ -61,7 +57,7 @@ impl<'a> Scale<'a> {
         let info = self.rig.info();
         let grid = [info.max_grid[0].min(7), 1, 1];
         let block = [self.kernel.max_threads.min(info.max_block[0]).min(64), 1, 1];
-        self.rig.launch(self.queue, &Launch { grid, block, ..single(self.kernel, arguments) });
+        self.rig.launch(self.queue, &Launch::new(self.kernel, grid, block, arguments));
     }
 
     fn run(self, out: u64, factor: u32, input: u64) {
@@ -137,7 +133,7 @@ fn the_shape_reaches_the_kernel(rig: &Rig) -> Outcome {
     {
         let (grid, block) = (cap(grid, info.max_grid), cap(block, info.max_block));
         let words = [out.address];
-        rig.launch(queue, &Launch { grid, block, ..single(kernel, Arguments::Words(&words)) });
+        rig.launch(queue, &Launch::new(kernel, grid, block, Arguments::Words(&words)));
         assert_eq!(rig.download(queue, out), bytes_of(grid.into_iter().chain(block)));
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use outboard_core::driver::{Arguments, Failure, Launch, Module, Queue};
 
-use super::launches::{bytes_of, single};
+use super::launches::bytes_of;
 use crate::rig::{Outcome, Rig};
 
 checks!("modules":
@@ -14,7 +14,7 @@ checks!("modules":
 );
 
 fn bump(rig: &Rig, queue: Queue, module: Module) {
-    let launch: Launch = single(rig.kernel(module, c"suite_bump").unwrap(), Arguments::Words(&[]));
+    let launch = Launch::single(rig.kernel(module, c"suite_bump").unwrap(), Arguments::Words(&[]));
     rig.launch(queue, &launch);
 }
 

@@ -33,11 +33,5 @@ fn free(rig: &Rig<'_>, address: u64) -> Result<()> {
 fn launch<'a>(rig: &Rig<'_>, name: &std::ffi::CStr, words: &'a [u64]) -> Launch<'a> {
     let program = unsafe { rig.executor().load(b"any", &mut String::new()) }.unwrap();
     let kernel = rig.executor().kernel(program, name).unwrap().unwrap();
-    Launch {
-        kernel,
-        grid: [1; 3],
-        block: [1; 3],
-        shared_bytes: 0,
-        arguments: Arguments::Words(words),
-    }
+    Launch::single(kernel, Arguments::Words(words))
 }

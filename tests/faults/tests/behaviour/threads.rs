@@ -1,5 +1,5 @@
 use crate::{launch, on_device};
-use outboard_core::driver::{Arguments, Launch};
+use outboard_core::driver::Arguments;
 use outboard_core::executor::Shell;
 use outboard_core::mapping::{Item, MapFlags, Plan};
 use outboard_faults::HostBuffer;
@@ -19,7 +19,7 @@ fn threads_that_map_one_range_at_once_lose_no_update() {
                         unsafe { executor.begin_region(&mut plan, || marked) }.unwrap();
                     std::thread::yield_now();
                     let words = [plan.items()[0].device_base(), 4096, 1];
-                    let launch = Launch { arguments: Arguments::Words(&words), ..add };
+                    let launch = add.with_arguments(Arguments::Words(&words));
                     unsafe { executor.run_region(&mut region, &plan, &launch) }.unwrap();
                     executor.end_region(region, &mut plan).unwrap();
                 }

@@ -249,7 +249,7 @@ where
 
         let words = self.run_kernel_in_model(&leaving);
         let (kernel, arguments) = (self.kernel, Arguments::Words(&words));
-        let launch = Launch { kernel, grid: [1; 3], block: [1; 3], shared_bytes: 0, arguments };
+        let launch = Launch::single(kernel, arguments);
         // SAFETY: the kernel's ranges are mapped.
         unsafe { self.rig.executor().run_region(&mut region, &plan, &launch) }.unwrap();
         if shared || self.random.bool() {

@@ -5,7 +5,6 @@ use super::findings::{Act, Finding, counted};
 use crate::watch::Variable;
 use core::fmt::{self, Display};
 use outboard_core::Span;
-use outboard_core::driver::MemoryKind;
 use outboard_core::heap::{Guarded, Pool};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -38,14 +37,6 @@ pub(super) struct Block {
     /// When its guards and the head of its body, and when all of it, were last seen to be intact.
     pub(super) intact: [u64; 2],
     pub(super) mirror: Option<Box<Mirror>>,
-}
-
-pub(super) fn kind_name(kind: MemoryKind) -> &'static str {
-    match kind {
-        MemoryKind::Device => "device",
-        MemoryKind::Host => "pinned host",
-        MemoryKind::Shared => "shared",
-    }
 }
 
 impl Block {
@@ -89,7 +80,7 @@ impl Display for Block {
             (Some(name), _) => write!(f, "{name} ({size})"),
             (None, Sort::Mapping) => write!(f, "a mapping of {size}"),
             (None, Sort::Allocation) => {
-                write!(f, "a {} allocation of {size}", kind_name(self.pool.kind()))
+                write!(f, "a {} allocation of {size}", self.pool.kind().name())
             }
         }
     }

@@ -9,7 +9,7 @@ use crate::settings::settings;
 use crate::watch::{self, names};
 use core::cell::Cell;
 use outboard_core::Span;
-use outboard_core::driver::{Arguments, Direction, Launch, Queue};
+use outboard_core::driver::{Direction, Launch, Queue};
 use outboard_core::executor::Shell;
 use outboard_core::mapping::MapFlags;
 use outboard_core::observe::{Happening, Work};
@@ -120,16 +120,6 @@ fn copied(watched: &'static Watched, direction: Direction, to: u64, from: u64, l
     });
 }
 
-/// Whatever in the arguments may be a pointer.
-fn words(arguments: Arguments<'_>) -> Vec<u64> {
-    match arguments {
-        Arguments::Words(words) => words.to_vec(),
-        Arguments::Packed(bytes) => {
-            bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect()
-        }
-    }
-}
-
 /// Before a kernel is queued.
 pub(super) fn launch(watched: &'static Watched, queue: Queue, launch: &Launch<'_>) {
     let traces = settings().launch_traces as usize;
@@ -146,7 +136,7 @@ pub(super) fn launch(watched: &'static Watched, queue: Queue, launch: &Launch<'_
     watched.with(|session| {
         // What was freed behind a queue, or by no call, is painted before a kernel can write to it.
         session.quarantine(watched.room());
-        let run = session.give(run, uses, &words(launch.arguments), &copies);
+        let run = session.give(run, uses, &Vec::from_iter(launch.arguments.words()), &copies);
         watched.runs.lock().begin(run, traces);
     });
 }

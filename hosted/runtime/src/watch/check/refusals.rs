@@ -1,6 +1,6 @@
 //! Explains bad frees, copies and maps from the books.
 
-use super::books::{Block, Books, Sort, kind_name};
+use super::books::{Block, Books, Sort};
 use super::findings::{Act, Finding, counted};
 use outboard_core::driver::MemoryKind;
 use outboard_core::{Error, Span};
@@ -18,7 +18,7 @@ pub(super) fn free(books: &Books, address: u64, kind: MemoryKind, act: &Act) -> 
     } else if !block.is_live() {
         (Finding::error("double free", format_args!("double free of {block}")), "freed again")
     } else {
-        let title = format_args!("free of {block} as {} memory", kind_name(kind));
+        let title = format_args!("free of {block} as {} memory", kind.name());
         (Finding::error("wrong kind", title), "freed")
     };
     Some(block.history(finding.act(verb, act)))

@@ -2,7 +2,7 @@
 
 use super::format::{PIECE, Region, Sort};
 use crate::device::Device;
-use outboard_core::driver::{Arguments, Direction, Launch};
+use outboard_core::driver::{Direction, Launch};
 use outboard_core::events::Lease;
 use outboard_core::executor::Shell;
 use outboard_core::heap::{Owner, Pool};
@@ -10,14 +10,6 @@ use outboard_core::{Error, Span};
 
 /// How much is fetched at a time.
 const WINDOW: usize = 16 * PIECE;
-
-/// A launch's arguments as bytes.
-pub(super) fn argument_bytes(launch: &Launch<'_>) -> Vec<u8> {
-    match launch.arguments {
-        Arguments::Words(words) => words.iter().flat_map(|word| word.to_le_bytes()).collect(),
-        Arguments::Packed(bytes) => bytes.to_vec(),
-    }
-}
 
 /// The aligned words of `bytes`.
 pub fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
@@ -27,7 +19,7 @@ pub fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 /// Every allocation that the launch could use, in rising order. Following pointers would leave out
 /// too much: for `a[100:5]` a kernel gets `a`, which lies before what was allocated.
 pub fn allocations(device: &Device, launch: &Launch<'_>) -> Vec<Region> {
-    let arguments = argument_bytes(launch);
+    let arguments = launch.arguments.bytes();
     let (mut regions, mut next) = (Vec::new(), 0);
     while let Some(found) = { device.ledger().heap.find_from(next) } {
         next = found.span.end();
@@ -38,7 +30,7 @@ pub fn allocations(device: &Device, launch: &Launch<'_>) -> Vec<Region> {
             (Pool::Shared, _) => Sort::Shared,
             (Pool::Device | Pool::Zeroed | Pool::Scratch, _) => Sort::Device,
         };
-        if sort != Sort::Scratch || words(&arguments).any(|word| found.span.holds(word)) {
+        if sort != Sort::Scratch || words(arguments).any(|word| found.span.holds(word)) {
             regions.push(Region { span: found.span, sort, name: String::new() });
         }
     }

@@ -193,7 +193,7 @@ impl Recorder for Record {
             heap_bytes: device.tuning().heap_bytes.unwrap_or(0),
             extent: layout.extent,
             packed: matches!(launch.arguments, Arguments::Packed(_)),
-            arguments: memory::argument_bytes(launch),
+            arguments: launch.arguments.bytes().to_vec(),
         };
         let allocations = memory::allocations(device, launch);
         let contents = Contents { subject, image: &module.image, layout, allocations, labels };

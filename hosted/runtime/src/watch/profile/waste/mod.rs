@@ -18,7 +18,7 @@ use buffers::{Buffers, Reach};
 use core::cell::RefCell;
 use findings::{Case, Culprit, Fault, Findings};
 use outboard_core::Span;
-use outboard_core::driver::{Arguments, Direction, Launch, Queue};
+use outboard_core::driver::{Direction, Launch, Queue};
 use outboard_core::observe::Work;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -176,12 +176,7 @@ impl Waste {
     }
 
     pub(super) fn launched(&self, device: &Device, launch: &Launch<'_>) {
-        self.with(device, |side, _| match launch.arguments {
-            Arguments::Words(words) => side.buffers.launch(words.iter().copied()),
-            Arguments::Packed(bytes) => side
-                .buffers
-                .launch(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word))),
-        });
+        self.with(device, |side, _| side.buffers.launch(launch.arguments.words()));
     }
 
     /// Returns whether the copy is large enough to judge. Any other is noted at once.

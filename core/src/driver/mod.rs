@@ -17,64 +17,30 @@
 //!   queue touches no host memory.
 //! - Addresses are 64 bits on every target. Host and shared memory have the same address on the
 //!   host and on the device.
+//!
+//! # Later releases
+//!
+//! A driver that is right today stays right. A new method has a default. A new variant, or a new field
+//! of a [`Launch`] with other than its neutral value, reaches only a driver that sets a new bit of
+//! [`Capabilities`]. So name the bits that you set, ignore fields that you do not know, and answer a
+//! variant that you do not know with [`DriverError::unsupported`]. Only [`Advice`] and [`Limit`] grow
+//! without a bit: answer an unknown one with `Ok`. What a driver returns comes from a constructor or
+//! a default, which gives each new field a safe value.
+
+mod code;
+mod error;
+mod info;
+mod memory;
+
+pub use code::{Arguments, Global, Kernel, Launch, Limit, Module};
+pub use error::{DriverError, DriverResult, Failure};
+pub use info::{Capabilities, DeviceInfo, Nameplate, Native};
+pub use memory::{Advice, Direction, Locked, MemoryKind, Pitched, Rect};
 
 use core::fmt;
 
-/// What a driver call returns.
-pub type DriverResult<T> = Result<T, DriverError>;
-
-/// How a driver call failed, as far as the core acts on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-// A whole word leaves no padding in errors, and small processors copy them in far less code.
-#[repr(u32)]
-pub enum Failure {
-    /// Memory ran out; releasing some may help.
-    OutOfMemory,
-    /// The driver or device has no such operation.
-    Unsupported,
-    /// The program has no kernel or global of that name.
-    NotFound,
-    /// The device can do no more work, as after a kernel fault.
-    DeviceLost,
-    /// Anything else. The device is still usable.
-    Other,
-}
-
-/// A failed driver call, in the driver's own words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DriverError {
-    /// What the core should make of it.
-    pub failure: Failure,
-    /// The vendor's error code, or 0.
-    pub code: i32,
-    /// The call that failed.
-    pub call: &'static str,
-    /// The vendor's description.
-    pub text: &'static str,
-}
-
-impl DriverError {
-    /// An error with no vendor code.
-    pub const fn new(failure: Failure, call: &'static str, text: &'static str) -> Self {
-        Self { failure, code: 0, call, text }
-    }
-}
-
-impl fmt::Display for DriverError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.call, self.text)?;
-        if self.code != 0 {
-            write!(f, " (driver error {})", self.code)?;
-        }
-        Ok(())
-    }
-}
-
-impl core::error::Error for DriverError {}
-
 const fn unsupported<T>(call: &'static str) -> DriverResult<T> {
-    Err(DriverError::new(Failure::Unsupported, call, "not supported by this driver"))
+    Err(DriverError::unsupported(call))
 }
 
 /// A driver's in-order queue.
@@ -84,249 +50,6 @@ pub struct Queue(pub u64);
 /// A driver's event: a point in a queue. It can be recorded again and again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event(pub u64);
-
-/// A driver's loaded image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Module(pub u64);
-
-/// Where memory lives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MemoryKind {
-    /// On the device. The host cannot read it.
-    Device,
-    /// On the host, page-locked and visible to the device.
-    Host,
-    /// Migrates between the two.
-    Shared,
-}
-
-/// Which way a copy goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// From host memory.
-    ToDevice,
-    /// To host memory.
-    ToHost,
-    /// Between device memory of this device, or of a peer that it [reaches](Driver::reach_peer).
-    OnDevice,
-}
-
-bitflags::bitflags! {
-    /// What a device can do beyond the required methods.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Capabilities: u32 {
-        /// [`MemoryKind::Host`] can be allocated.
-        const HOST_MEMORY = 1 << 0;
-        /// [`MemoryKind::Shared`] can be allocated.
-        const SHARED_MEMORY = 1 << 1;
-        /// The event methods work.
-        const EVENTS = 1 << 2;
-        /// [`Driver::copy_rect`] works.
-        const RECT_COPY = 1 << 3;
-        /// [`Driver::fill`] works.
-        const FILL = 1 << 4;
-        /// [`Driver::lock_pages`] works.
-        const PINNING = 1 << 5;
-        /// [`Driver::call_host`] works.
-        const CALLBACKS = 1 << 6;
-        /// Kernels can use any host pointer.
-        const PAGEABLE_ACCESS = 1 << 7;
-        /// Large copies of pageable memory gain nothing from staging.
-        const FAST_PAGEABLE_COPY = 1 << 8;
-        /// The device has no memory of its own.
-        const INTEGRATED = 1 << 9;
-        /// The host must touch no shared memory while any kernel runs, whatever that kernel uses.
-        const EXCLUSIVE_SHARED_MEMORY = 1 << 10;
-    }
-}
-
-/// What the core needs to know of a device. Start from [`DeviceInfo::MINIMAL`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct DeviceInfo {
-    /// The optional methods that work.
-    pub capabilities: Capabilities,
-    /// Bytes of device memory.
-    pub memory: u64,
-    /// A power of two that divides the address of every allocation.
-    pub alignment: u64,
-    /// The unit in which device memory is really handed out; a power of two.
-    pub page_size: u64,
-    /// The unit in which shared memory migrates; a power of two.
-    pub shared_page_size: u64,
-    /// The unit of [`Driver::lock_pages`]; 1 if the driver counts shared pages itself.
-    pub lock_size: u64,
-    /// The largest row pitch of a rectangle.
-    pub max_pitch: u64,
-    /// Multiprocessors, subslices or cores.
-    pub compute_units: u32,
-    /// Threads that one compute unit keeps resident.
-    pub threads_per_unit: u32,
-    /// Threads that run in lockstep.
-    pub warp_size: u32,
-    /// The most threads in a block.
-    pub max_block_threads: u32,
-    /// The largest block, by dimension.
-    pub max_block: [u32; 3],
-    /// The largest grid, by dimension.
-    pub max_grid: [u32; 3],
-    /// Static and dynamic shared memory of one block, in bytes.
-    pub max_shared_bytes: u32,
-}
-
-impl DeviceInfo {
-    /// A device with no optional capability that runs one thread at a time.
-    pub const MINIMAL: Self = Self {
-        capabilities: Capabilities::empty(),
-        memory: 0,
-        alignment: 256,
-        page_size: 4096,
-        shared_page_size: 4096,
-        lock_size: 4096,
-        max_pitch: u64::MAX,
-        compute_units: 1,
-        threads_per_unit: 1,
-        warp_size: 1,
-        max_block_threads: 1,
-        max_block: [1; 3],
-        max_grid: [1; 3],
-        max_shared_bytes: 0,
-    };
-
-    /// Whether the device has all of `wanted`.
-    pub const fn has(&self, wanted: Capabilities) -> bool {
-        self.capabilities.contains(wanted)
-    }
-}
-
-/// One side of a rectangle copy. `row_pitch` is at least the width, and divides `slice_pitch`,
-/// which is at least `row_pitch` times the height.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pitched {
-    /// The first byte copied.
-    pub address: u64,
-    /// Bytes from one row to the next.
-    pub row_pitch: u64,
-    /// Bytes from one slice to the next.
-    pub slice_pitch: u64,
-}
-
-/// A copy of up to three dimensions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rect {
-    /// The destination.
-    pub to: Pitched,
-    /// The source.
-    pub from: Pitched,
-    /// Bytes in a row.
-    pub width: u64,
-    /// Rows in a slice.
-    pub height: u64,
-    /// Slices.
-    pub depth: u64,
-}
-
-/// Host memory that is page-locked, by anyone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Locked {
-    /// Its first byte.
-    pub host: u64,
-    /// Its length.
-    pub len: u64,
-    /// The address at which kernels see its first byte.
-    pub device: u64,
-}
-
-/// A kernel of a loaded module, and its limits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kernel {
-    /// The driver's handle, valid until the module is unloaded.
-    pub handle: u64,
-    /// The most threads in a block.
-    pub max_threads: u32,
-    /// Shared memory that it declares.
-    pub static_shared_bytes: u32,
-    /// How many parameters it takes, if the driver can tell.
-    pub parameters: Option<u32>,
-}
-
-/// A variable of a loaded module.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Global {
-    /// Its device address.
-    pub address: u64,
-    /// Its size.
-    pub len: u64,
-}
-
-/// A kernel's arguments.
-#[derive(Clone, Copy, Debug)]
-pub enum Arguments<'a> {
-    /// One word for each parameter. A narrower parameter takes the low bytes; spare words are ignored.
-    Words(&'a [u64]),
-    /// The parameters laid out as the members of a C structure.
-    Packed(&'a [u8]),
-}
-
-/// One run of a kernel.
-#[derive(Clone, Copy, Debug)]
-pub struct Launch<'a> {
-    /// What to run.
-    pub kernel: Kernel,
-    /// Blocks, by dimension.
-    pub grid: [u32; 3],
-    /// Threads of a block, by dimension.
-    pub block: [u32; 3],
-    /// Dynamic shared memory of a block.
-    pub shared_bytes: u32,
-    /// Its arguments.
-    pub arguments: Arguments<'a>,
-}
-
-/// A hint on shared memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Advice {
-    /// Keep a copy wherever it is read.
-    ReadMostly,
-    /// Keep it on the device.
-    PreferDevice,
-    /// Keep it on the host.
-    PreferHost,
-}
-
-/// A size that kernels of a device share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Limit {
-    /// Each thread's stack.
-    Stack,
-    /// The heap behind `malloc` in kernels.
-    Heap,
-}
-
-/// The vendor's own handles, for libraries that work beside us. Absent ones are 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Native {
-    /// The driver or platform.
-    pub platform: u64,
-    /// The device.
-    pub device: u64,
-    /// The context.
-    pub context: u64,
-}
-
-/// Facts that the core has no use for, and that may be slow to learn. Unknown ones are 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Nameplate {
-    /// The version of the vendor's driver, in the vendor's encoding.
-    pub driver_version: u32,
-    /// The highest clock of the processors.
-    pub clock_mhz: u32,
-    /// The highest clock of the memory.
-    pub memory_clock_mhz: u32,
-}
 
 /// One device. See the [contract](self).
 ///

@@ -1,0 +1,133 @@
+//! What a driver says of its device.
+
+#[cfg(doc)]
+use super::Driver;
+use super::MemoryKind;
+
+bitflags::bitflags! {
+    /// What a device can do beyond the required methods.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Capabilities: u32 {
+        /// [`MemoryKind::Host`] can be allocated.
+        const HOST_MEMORY = 1 << 0;
+        /// [`MemoryKind::Shared`] can be allocated.
+        const SHARED_MEMORY = 1 << 1;
+        /// The event methods work.
+        const EVENTS = 1 << 2;
+        /// [`Driver::copy_rect`] works.
+        const RECT_COPY = 1 << 3;
+        /// [`Driver::fill`] works.
+        const FILL = 1 << 4;
+        /// [`Driver::lock_pages`] works.
+        const PINNING = 1 << 5;
+        /// [`Driver::call_host`] works.
+        const CALLBACKS = 1 << 6;
+        /// Kernels can use any host pointer.
+        const PAGEABLE_ACCESS = 1 << 7;
+        /// Large copies of pageable memory gain nothing from staging.
+        const FAST_PAGEABLE_COPY = 1 << 8;
+        /// The device has no memory of its own.
+        const INTEGRATED = 1 << 9;
+        /// The host must touch no shared memory while any kernel runs, whatever that kernel uses.
+        const EXCLUSIVE_SHARED_MEMORY = 1 << 10;
+    }
+}
+
+/// What the core needs to know of a device. Start from [`DeviceInfo::MINIMAL`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The optional methods that work.
+    pub capabilities: Capabilities,
+    /// Bytes of device memory.
+    pub memory: u64,
+    /// A power of two that divides the address of every allocation.
+    pub alignment: u64,
+    /// The unit in which device memory is really handed out; a power of two.
+    pub page_size: u64,
+    /// The unit in which shared memory migrates; a power of two.
+    pub shared_page_size: u64,
+    /// The unit of [`Driver::lock_pages`]; 1 if the driver counts shared pages itself.
+    pub lock_size: u64,
+    /// The largest row pitch of a rectangle.
+    pub max_pitch: u64,
+    /// Multiprocessors, subslices or cores.
+    pub compute_units: u32,
+    /// Threads that one compute unit keeps resident.
+    pub threads_per_unit: u32,
+    /// Threads that run in lockstep.
+    pub warp_size: u32,
+    /// The most threads in a block.
+    pub max_block_threads: u32,
+    /// The largest block, by dimension.
+    pub max_block: [u32; 3],
+    /// The largest grid, by dimension.
+    pub max_grid: [u32; 3],
+    /// Static and dynamic shared memory of one block, in bytes.
+    pub max_shared_bytes: u32,
+}
+
+impl DeviceInfo {
+    /// A device with no optional capability that runs one thread at a time.
+    pub const MINIMAL: Self = Self {
+        capabilities: Capabilities::empty(),
+        memory: 0,
+        alignment: 256,
+        page_size: 4096,
+        shared_page_size: 4096,
+        lock_size: 4096,
+        max_pitch: u64::MAX,
+        compute_units: 1,
+        threads_per_unit: 1,
+        warp_size: 1,
+        max_block_threads: 1,
+        max_block: [1; 3],
+        max_grid: [1; 3],
+        max_shared_bytes: 0,
+    };
+
+    /// Whether the device has all of `wanted`.
+    pub const fn has(&self, wanted: Capabilities) -> bool {
+        self.capabilities.contains(wanted)
+    }
+
+    /// Whether the device has this kind of memory.
+    pub const fn has_memory(&self, kind: MemoryKind) -> bool {
+        self.has(match kind {
+            MemoryKind::Device => Capabilities::empty(),
+            MemoryKind::Host => Capabilities::HOST_MEMORY,
+            MemoryKind::Shared => Capabilities::SHARED_MEMORY,
+        })
+    }
+}
+
+/// The vendor's own handles, for libraries that work beside us. Absent ones are 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Native {
+    /// The driver or platform.
+    pub platform: u64,
+    /// The device.
+    pub device: u64,
+    /// The context.
+    pub context: u64,
+}
+
+impl Native {
+    /// These handles.
+    pub const fn new(platform: u64, device: u64, context: u64) -> Self {
+        Self { platform, device, context }
+    }
+}
+
+/// Facts that the core has no use for, and that may be slow to learn. Unknown ones are 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Nameplate {
+    /// The version of the vendor's driver, in the vendor's encoding.
+    pub driver_version: u32,
+    /// The highest clock of the processors.
+    pub clock_mhz: u32,
+    /// The highest clock of the memory.
+    pub memory_clock_mhz: u32,
+}

@@ -1,0 +1,89 @@
+//! Memory and copies, as a driver sees them.
+
+#[cfg(doc)]
+use super::Driver;
+
+/// Where memory lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// On the device. The host cannot read it.
+    Device,
+    /// On the host, page-locked and visible to the device.
+    Host,
+    /// Migrates between the two.
+    Shared,
+}
+
+impl MemoryKind {
+    /// What messages call it.
+    #[doc(hidden)]
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::Host => "pinned host",
+            Self::Shared => "shared",
+        }
+    }
+}
+
+/// Which way a copy goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From host memory.
+    ToDevice,
+    /// To host memory.
+    ToHost,
+    /// Between device memory of this device, or of a peer that it [reaches](Driver::reach_peer).
+    OnDevice,
+}
+
+/// One side of a rectangle copy. `row_pitch` is at least the width, and divides `slice_pitch`,
+/// which is at least `row_pitch` times the height.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pitched {
+    /// The first byte copied.
+    pub address: u64,
+    /// Bytes from one row to the next.
+    pub row_pitch: u64,
+    /// Bytes from one slice to the next.
+    pub slice_pitch: u64,
+}
+
+/// A copy of up to three dimensions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rect {
+    /// The destination.
+    pub to: Pitched,
+    /// The source.
+    pub from: Pitched,
+    /// Bytes in a row.
+    pub width: u64,
+    /// Rows in a slice.
+    pub height: u64,
+    /// Slices.
+    pub depth: u64,
+}
+
+/// Host memory that is page-locked, by anyone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Locked {
+    /// Its first byte.
+    pub host: u64,
+    /// Its length.
+    pub len: u64,
+    /// The address at which kernels see its first byte.
+    pub device: u64,
+}
+
+/// A hint on shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Advice {
+    /// Keep a copy wherever it is read.
+    ReadMostly,
+    /// Keep it on the device.
+    PreferDevice,
+    /// Keep it on the host.
+    PreferHost,
+}
