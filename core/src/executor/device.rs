@@ -67,6 +67,24 @@ impl<'a, H: Shell> Executor<'a, H> {
         Ok(())
     }
 
+    /// Where the device is in its life.
+    pub fn state(&self) -> DeviceState {
+        self.with(|ledger| ledger.state)
+    }
+
+    /// Whether any queue is leased, so that [`Executor::shut_down`] would be refused.
+    #[doc(hidden)]
+    pub fn is_in_use(&self) -> bool {
+        self.with(|ledger| ledger.queues.counts().1 != 0)
+    }
+
+    /// Changes a limit until the device is closed, whatever its tuning says.
+    #[doc(hidden)]
+    pub fn set_limit(&self, limit: Limit, bytes: u64) -> Result<()> {
+        self.open()?;
+        self.checked(self.driver().set_limit(limit, bytes))
+    }
+
     /// The vendor's handles for the device.
     pub fn native(&self) -> Result<Native> {
         self.open().map(|()| self.driver().native())

@@ -8,17 +8,21 @@ mod constructs;
 mod copies;
 mod device;
 #[cfg(feature = "alloc")]
+mod for_kernels;
+#[cfg(feature = "alloc")]
 mod guards;
 mod marks;
 mod memory;
 mod ordered;
 mod pinning;
+mod pools;
 mod programs;
 mod queued;
 mod queues;
 #[cfg(feature = "alloc")]
 mod sharing;
 mod staging;
+mod table;
 
 pub use constructs::Region;
 pub use marks::Mark;

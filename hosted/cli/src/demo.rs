@@ -5,7 +5,6 @@ use anyhow::{Context, Result, ensure};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use outboard::internal::{Device, Executor, Plan, Platform};
 use outboard_core::driver::{Arguments, Direction, Launch};
-use outboard_core::executor::Shell;
 use outboard_core::heap::Pool;
 use outboard_core::mapping::{Item, MapFlags};
 use outboard_core::observe::{Happening, Observer};
@@ -147,7 +146,7 @@ pub(crate) fn run() -> Result<String> {
         .count();
     ensure!(wrong == 0, "{wrong} cells differ from the host's result");
 
-    let pool = device.ledger().heap.stats(Pool::Device);
+    let pool = device.executor().pool_stats(Pool::Device);
     let count = |counter: &AtomicU64| counter.load(Relaxed);
     Ok([
         format!("device    {} ({}, {})", device.name(), device.platform().name(), device.architecture()),

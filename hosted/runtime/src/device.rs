@@ -17,7 +17,7 @@ use outboard_core::storage::Growable;
 use std::sync::{Arc, OnceLock};
 
 /// The operations of a device.
-pub type Executor<'a> = outboard_core::executor::Executor<'a, Device>;
+pub type Executor<'a> = outboard_core::executor::Executor<'a, DeviceShell>;
 /// One construct.
 pub type Plan = outboard_core::mapping::Plan<Growable>;
 
@@ -66,7 +66,33 @@ impl Device {
     /// Its operations.
     #[inline]
     pub fn executor(&self) -> Executor<'_> {
-        Executor::new(self)
+        // SAFETY: the shell is a transparent wrapper of the device.
+        Executor::new(unsafe { &*core::ptr::from_ref(self).cast::<DeviceShell>() })
+    }
+
+    #[inline]
+    pub(crate) fn driver(&self) -> &dyn Driver {
+        &*self.found.driver
+    }
+
+    #[inline]
+    pub(crate) fn ledger(&self) -> impl DerefMut<Target = Ledger<Growable>> {
+        self.ledger.lock()
+    }
+
+    #[inline]
+    pub(crate) fn tuning(&self) -> &Tuning {
+        &self.tuning
+    }
+
+    #[inline]
+    pub(crate) fn observer(&self) -> Option<&dyn Observer> {
+        self.observers.hook()
+    }
+
+    /// Whether this thread is inside a callback, where it must not call the driver.
+    pub fn in_callback(&self) -> bool {
+        crate::callback::in_callback() || self.found.driver.in_callback()
     }
 
     /// Its driver.
@@ -126,7 +152,13 @@ impl Device {
         if *holders == 0 { unsafe { self.executor().shut_down() } } else { self.executor().trim() }
     }
 
-    /// Adds to what [`Shell::progress`] calls, unless a closure from the same place is there.
+    /// Answers the requests of running kernels, and returns whether any kernel may make them.
+    #[inline]
+    pub fn serve_kernels(&self) -> bool {
+        self.server.get().is_some_and(|server| server.serve_all())
+    }
+
+    /// Adds to what [`Device::serve_kernels`] calls, unless a closure from the same place is there.
     pub fn serve_with<F: Fn() -> bool + Send + Sync + 'static>(&self, serve: F) {
         let (kind, next) = (TypeId::of::<F>(), OnceLock::new());
         let mut new = Box::new(Server { kind, serve: Box::new(serve), next });
@@ -160,39 +192,44 @@ pub fn relax(attempt: u32) {
     }
 }
 
+/// A device as the core sees it. No other crate can get one, so front ends have neither the ledger
+/// nor the driver, and do everything through [`Device::executor`].
+#[repr(transparent)]
+pub struct DeviceShell(Device);
+
 // SAFETY: the driver, tuning and ledger are this device's own for its whole life, the ledger is
 // behind a lock, and the crew and `host_copy` do as the trait asks.
-unsafe impl Shell for Device {
+unsafe impl Shell for DeviceShell {
     type Storage = Growable;
 
     #[inline]
     fn driver(&self) -> &dyn Driver {
-        &*self.found.driver
+        self.0.driver()
     }
 
     #[inline]
     fn ledger(&self) -> impl DerefMut<Target = Ledger<Growable>> {
-        self.ledger.lock()
+        self.0.ledger()
     }
 
     #[inline]
     fn tuning(&self) -> &Tuning {
-        &self.tuning
+        self.0.tuning()
     }
 
     fn allocate_block(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
-        self.placement.allocate(self.driver(), kind, size)
+        self.0.placement.allocate(self.driver(), kind, size)
     }
 
     unsafe fn free_block(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.placement.free(self.driver(), kind, address) }
+        unsafe { self.0.placement.free(self.driver(), kind, address) }
     }
 
     unsafe fn free_idle_block(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
         // SAFETY: the caller's promise. Without a fixed range, every block is the driver's own choice.
         unsafe {
-            match self.fixed_range() {
+            match self.0.fixed_range() {
                 Some(_) => self.free_block(kind, address),
                 None => self.driver().free_idle(kind, address),
             }
@@ -205,37 +242,37 @@ unsafe impl Shell for Device {
 
     #[inline]
     fn progress(&self) -> bool {
-        self.server.get().is_some_and(|server| server.serve_all())
+        self.0.serve_kernels()
     }
 
     #[inline]
     fn observer(&self) -> Option<&dyn Observer> {
-        self.observers.hook()
+        self.0.observer()
     }
 
     #[inline]
     fn note(&self, clue: Clue<'_>) {
         match clue {
-            Clue::Named(kernel, name) => self.launches.name(kernel, name),
-            Clue::Launching(kernel) => self.launches.note(kernel),
-            Clue::Lost(error) => self.launches.report_loss(error),
+            Clue::Named(kernel, name) => self.0.launches.name(kernel, name),
+            Clue::Launching(kernel) => self.0.launches.note(kernel),
+            Clue::Lost(error) => self.0.launches.report_loss(error),
             _ => {}
         }
     }
 
     fn in_callback(&self) -> bool {
-        crate::callback::in_callback() || self.found.driver.in_callback()
+        self.0.in_callback()
     }
 
     fn start_tidying(&self) {
         // A program's own driver expects calls only from the program.
-        if self.platform != Platform::Custom {
+        if self.0.platform != Platform::Custom {
             crate::tidier::start();
         }
     }
 
     fn await_memory(&self, attempt: u32) -> bool {
-        self.platform != Platform::Custom && crate::tidier::await_memory(attempt)
+        self.0.platform != Platform::Custom && crate::tidier::await_memory(attempt)
     }
 
     fn threads(&self) -> usize {

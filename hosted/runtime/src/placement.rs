@@ -5,7 +5,6 @@ use crate::watch::record::between_turns;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use outboard_core::Span;
 use outboard_core::driver::{Driver, DriverError, DriverResult, Failure, MemoryKind};
-use outboard_core::executor::Shell;
 use outboard_core::heap::Pool;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;

@@ -12,8 +12,6 @@ use core::ptr::{from_ref, null, null_mut};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use outboard::internal::{Device, Executor, Platform, allow_cores, check_fork, say};
 use outboard_core::driver::{Capabilities, Nameplate};
-use outboard_core::executor::Shell;
-use outboard_core::heap::Pool;
 use outboard_core::lifecycle::DeviceState;
 use parking_lot::Mutex;
 use std::ffi::CString;
@@ -130,14 +128,11 @@ impl Gpu {
         self.main.settle()
     }
 
-    /// What the program could still allocate: what the heap keeps for later counts as free.
+    /// What the program could still allocate.
     fn free_memory(&self) -> Result<u64> {
         self.queues.reap()?;
         self.postponed.free_if_due(self)?;
-        let unheld = self.executor().free_memory()?.unwrap_or(0);
-        let ledger = self.device.ledger();
-        let kept = [Pool::Device, Pool::Scratch].map(|pool| ledger.heap.stats(pool));
-        Ok(unheld + kept.iter().map(|pool| pool.reserved.saturating_sub(pool.in_use)).sum::<u64>())
+        Ok(self.executor().available_memory()?)
     }
 }
 
@@ -240,7 +235,7 @@ entry_points! {
         if exiting() {
             // The device's memory goes with the process, but its kernels get to finish and print. A
             // fault that nobody has waited for still fails the program.
-            let working = gpu(ordinal).ok().filter(|gpu| gpu.device.ledger().state() == DeviceState::Ready);
+            let working = gpu(ordinal).ok().filter(|gpu| gpu.executor().state() == DeviceState::Ready);
             return working.is_none_or(|gpu| succeeds("work that was queued at exit", || gpu.settle()));
         }
         succeeds("closing a device", || close(slot(ordinal)?))

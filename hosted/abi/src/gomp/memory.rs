@@ -11,7 +11,6 @@ use core::sync::atomic::Ordering;
 use outboard::internal::watch::{self, Site};
 use outboard_core::Error;
 use outboard_core::driver::{Direction, MemoryKind};
-use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, Request};
 use outboard_core::transfer::Strided;
 
@@ -52,7 +51,7 @@ unsafe fn free(gpu: &Gpu, memory: u64) -> Result<()> {
     if let Some(stream) = stream::calling_back() {
         // That stream has come to this very free, but the program need not have ordered the others.
         if !gpu.queues.are_idle_but(stream) {
-            let found = gpu.device.ledger().heap.find(memory);
+            let found = gpu.executor().allocation_at(memory);
             gpu.postponed.put(memory, found.map_or(0, |found| found.span.len()));
             return Ok(());
         }
@@ -114,7 +113,7 @@ fn lands_at_once(gpu: &Gpu, to: u64, len: u64) -> bool {
     len <= LONGEST_POSTED
         && gpu.running.load(Ordering::Relaxed) == 0
         && gpu.queues.are_idle()
-        && gpu.device.ledger().heap.find(to).is_some_and(|found| found.pool == Pool::Device)
+        && gpu.executor().allocation_at(to).is_some_and(|found| found.pool == Pool::Device)
 }
 
 /// # Safety

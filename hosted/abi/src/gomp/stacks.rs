@@ -5,7 +5,6 @@
 use crate::boundary::Result;
 use outboard::internal::Device;
 use outboard_core::Error;
-use outboard_core::executor::Shell;
 use outboard_core::heap::{Allocation, Pool, Request};
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
@@ -28,11 +27,7 @@ pub(super) struct StacksInUse(Mutex<Weak<Stacks>>);
 pub(super) fn make_room(device: &Device) {
     let info = device.info();
     let warps = u64::from(info.compute_units) * u64::from(info.threads_per_unit / info.warp_size);
-    let heap = &mut device.ledger().heap;
-    let mut scratch = heap.settings(Pool::Scratch);
-    let wanted = (warps * STACK_BYTES).min(heap.settings(Pool::Device).cache_cap);
-    scratch.cache_cap = scratch.cache_cap.max(wanted);
-    heap.configure(Pool::Scratch, scratch);
+    device.executor().expect_scratch(warps * STACK_BYTES);
 }
 
 impl StacksInUse {

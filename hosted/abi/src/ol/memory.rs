@@ -11,7 +11,6 @@ use crate::boundary::pointer;
 use core::ffi::c_void;
 use outboard::internal::Device;
 use outboard_core::driver::MemoryKind;
-use outboard_core::executor::Shell;
 use outboard_core::heap::{Found, Owner, Pool, Request};
 use outboard_core::{Error, Span};
 use parking_lot::Mutex;
@@ -19,11 +18,7 @@ use parking_lot::Mutex;
 /// The device whose heap `address` is in, and the allocation there unless it has been freed.
 #[inline]
 pub(super) fn locate(address: u64) -> Option<(&'static Device, Option<Found>)> {
-    devices::all().find_map(|device| {
-        let heap = &device.ledger().heap;
-        let found = heap.find(address);
-        (found.is_some() || heap.manages(address)).then_some((device, found))
-    })
+    devices::all().find_map(|device| Some((device, device.executor().locate(address)?)))
 }
 
 #[inline]

@@ -10,7 +10,6 @@ use crate::boundary::array;
 use core::ffi::c_void;
 use outboard::internal::{self, Device, Place};
 use outboard_core::driver::MemoryKind;
-use outboard_core::executor::Shell;
 use outboard_core::transfer::Strided;
 
 /// Refuses a range that leaves its allocation, or is not on the device that the program names.
@@ -57,7 +56,7 @@ pub(super) unsafe fn copy(
     // SAFETY: the caller's promise.
     unsafe {
         let Some(queue) = queue else { return Ok(internal::copy(to, from, len)?) };
-        if to.device.is_none() && queue.device.progress() {
+        if to.device.is_none() && queue.device.serve_kernels() {
             // The driver may block in a download, and nobody would answer a kernel's call meanwhile.
             queue.sync()?;
         }

@@ -13,7 +13,6 @@ use outboard::internal::{
     Device, Executor, Offload, Platform, check_fork, note_use, say, settings,
 };
 use outboard_core::driver::Capabilities;
-use outboard_core::executor::Shell;
 use outboard_core::lifecycle::DeviceState;
 use parking_lot::{Mutex, MutexGuard, ReentrantMutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -249,7 +248,7 @@ impl Target {
         if info.has(Capabilities::PAGEABLE_ACCESS)
             && (automatic || library::requires(ffi::REQUIRES_UNIFIED_SHARED_MEMORY))
         {
-            self.device.ledger().table.use_host_memory();
+            self.executor().use_host_memory();
         }
         loop {
             // They are loaded in order, and one that has been unloaded is not registered any more.
@@ -285,7 +284,7 @@ impl Target {
                 let finished =
                     if unloading { finished.and(program.unload(self)) } else { finished };
                 // At exit the driver itself may be gone, which is nothing to tell of.
-                let is_gone = || matches!(self.device.ledger().state(), DeviceState::Lost(_));
+                let is_gone = || matches!(self.executor().state(), DeviceState::Lost(_));
                 if let Err(failure) = finished
                     && (unloading || !is_gone())
                 {
@@ -307,7 +306,7 @@ impl Target {
         if self.device.is_shared() {
             fail!("the program also uses the device through another interface, such as liboffload");
         }
-        if self.device.ledger().queues().counts().1 != 0 {
+        if self.executor().is_in_use() {
             return Err(outboard_core::Error::InUse.into());
         }
         self.drop_programs(|_| true, true);

@@ -11,7 +11,6 @@ use core::fmt;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use outboard::internal::{say, settings};
 use outboard_core::driver::{Direction, Launch};
-use outboard_core::executor::Shell;
 use outboard_core::mapping::Origin;
 use outboard_core::observe::{Happening, Observer};
 
@@ -160,7 +159,7 @@ pub(super) fn failed(target: &'static Target, failure: Failure) -> Failure {
 fn show_table(target: &Target) {
     let mut rows = String::new();
     let mut next = 0;
-    while let Some(mapping) = { target.device.ledger().table.mapping_from(next) } {
+    while let Some(mapping) = target.executor().mapping_from(next) {
         let counts = match mapping.origin {
             Origin::Global => "declare target".to_owned(),
             Origin::Association => "associated".to_owned(),

@@ -5,7 +5,6 @@ use crate::boundary::{Result, address, or_report, pointer};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use outboard::internal::watch::{self, Site};
-use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, Request};
 use outboard_core::mapping::Origin;
 use outboard_core::{Error, Span};
@@ -99,7 +98,7 @@ export! {
             }
             let (host, start) = (span(host, len)?, span(memory, offset)?.end());
             target.executor().check_range(start, host.len())?;
-            target.device.ledger().table.associate(host, start, Origin::Association, 0)?;
+            target.executor().associate(host, start, Origin::Association)?;
             super::tool::associated(target, host, start);
             Ok(0)
         })
@@ -108,7 +107,7 @@ export! {
     fn omp_target_disassociate_ptr(host: *const c_void, device: c_int) -> c_int {
         or_report("omp_target_disassociate_ptr", FAILED, || {
             let Some(target) = devices::loaded(device.into())? else { fail!("nothing is associated on the host") };
-            target.device.ledger().table.dissociate(address(host), Origin::Association)?;
+            target.executor().dissociate(address(host), Origin::Association)?;
             super::tool::disassociated(target, address(host));
             Ok(0)
         })

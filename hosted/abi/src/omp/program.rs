@@ -12,7 +12,6 @@ use core::ffi::CStr;
 use outboard::internal::{Image, say, settings};
 use outboard_core::Span;
 use outboard_core::driver::{Direction, Global};
-use outboard_core::executor::Shell;
 use outboard_core::heap::Allocation;
 use outboard_core::lifecycle::ProgramId;
 use outboard_core::mapping::Origin;
@@ -167,8 +166,7 @@ impl Program {
         let host = Span::new(variable.host, variable.size)
             .ok_or(outboard_core::Error::BadSize(variable.size))?;
         self.associate(target, host, global.address);
-        let unified = target.device.ledger().table.uses_host_memory();
-        if unified {
+        if target.executor().uses_host_memory() {
             // Kernels then reach the host's variable through a pointer, which is what was listed.
             // SAFETY: both sides are that variable.
             unsafe {
@@ -185,7 +183,7 @@ impl Program {
 
     /// What is inline is listed by each library that has it, and the first one's copy serves.
     fn associate(&mut self, target: &Target, host: Span, device: u64) {
-        if target.device.ledger().table.associate(host, device, Origin::Global, 0).is_ok() {
+        if target.executor().associate(host, device, Origin::Global).is_ok() {
             self.globals.push(host.start());
         }
     }
@@ -230,7 +228,7 @@ impl Program {
         target.kernels.write().retain(|_, kernel| kernel.program.id != id);
         for &global in &self.globals {
             // An entry that is listed twice is gone the second time.
-            let _ = target.device.ledger().table.dissociate(global, Origin::Global);
+            let _ = target.executor().dissociate(global, Origin::Global);
         }
         let freed = module.free(&self.tables);
         // SAFETY: its kernels and globals can no longer be found, and its library is going.

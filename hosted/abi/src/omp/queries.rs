@@ -5,8 +5,7 @@ use super::{devices, libomp};
 use crate::boundary::{Result, address, or_report, pointer};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
-use outboard::internal::watch;
-use outboard_core::executor::Shell;
+use outboard::internal::{Executor, watch};
 
 const HOST_UID: &CStr = c"HOST";
 const INVALID_DEVICE: c_int = -2;
@@ -18,17 +17,16 @@ fn host_number() -> c_int {
     devices::all().len() as c_int
 }
 
-/// The address that kernels have for a host address, if it is mapped. Host memory that they use in
-/// place is not mapped, and counts only with `or_in_place`.
+/// What `look_up` finds for a host address on a device. On the host, that is the address itself.
 #[inline]
-fn translate(host: *const c_void, device: c_int, or_in_place: bool) -> Result<Option<u64>> {
+fn translate(
+    host: *const c_void,
+    device: c_int,
+    look_up: impl FnOnce(&Executor<'static>, u64) -> Option<u64>,
+) -> Result<Option<u64>> {
     let host = Some(address(host)).filter(|&host| host != 0);
     let Some((target, host)) = devices::loaded(device.into())?.zip(host) else { return Ok(host) };
-    let ledger = target.device.ledger();
-    Ok(ledger
-        .table
-        .translate(host)
-        .or((or_in_place && ledger.table.uses_host_memory()).then_some(host)))
+    Ok(look_up(&target.executor(), host))
 }
 
 export! {
@@ -69,12 +67,12 @@ export! {
     }
 
     fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int {
-        or_report("omp_target_is_present", 0, || Ok(translate(host, device, false)?.is_some().into()))
+        or_report("omp_target_is_present", 0, || Ok(translate(host, device, Executor::translate)?.is_some().into()))
     }
 
     fn omp_get_mapped_ptr(host: *const c_void, device: c_int) -> *mut c_void {
         or_report("omp_get_mapped_ptr", null_mut(), || {
-            let found = translate(host, device, true)?;
+            let found = translate(host, device, Executor::address_in_kernels)?;
             if watch::is_on() && let Some(target) = found.and(devices::by_number(device.into())?) {
                 watch::hand_out(target.device, address(host));
             }

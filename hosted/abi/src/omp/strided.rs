@@ -6,7 +6,6 @@ use super::ffi::{Dimension, map};
 use super::source;
 use crate::boundary::{Result, array, pointer};
 use outboard_core::Error;
-use outboard_core::executor::Shell;
 use outboard_core::transfer::Strided;
 
 /// Whether the colon at `at` is one of the two in `space::name`. Those in `[first::step]` look the
@@ -186,9 +185,7 @@ pub(super) unsafe fn update(
     // SAFETY: the caller's promise.
     let dimensions = unsafe { dimensions(argument) }?;
     let mapping = target
-        .device
-        .ledger()
-        .table
+        .executor()
         .mapping_from(argument.base)
         .filter(|mapping| mapping.host.holds(argument.base));
     // The text is slow to find, and matters only where an outer dimension has an offset.

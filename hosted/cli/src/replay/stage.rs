@@ -10,7 +10,6 @@ use outboard::internal::watch::{Progress, printable, size};
 use outboard::internal::{Device, Image, Platform};
 use outboard_core::Span;
 use outboard_core::driver::{Arguments, Direction, DriverError, Failure, Kernel, Launch, Limit};
-use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, Request};
 use outboard_core::lifecycle::ProgramId;
 use std::collections::BTreeMap;
@@ -106,7 +105,7 @@ unsafe fn load(device: &Device, recording: &Recording) -> Result<(ProgramId, Ker
     let (subject, mut log) = (&recording.subject, String::new());
     for (limit, bytes) in [(Limit::Stack, subject.stack_bytes), (Limit::Heap, subject.heap_bytes)] {
         if bytes != 0 {
-            device.driver().set_limit(limit, bytes)?;
+            device.executor().set_limit(limit, bytes)?;
         }
     }
     for path in &recording.libraries {

@@ -4,7 +4,6 @@ use super::{Context, Error, ErrorKind, Queue, Result, check_process, check_threa
 use crate::platform::Platform;
 use core::fmt;
 use outboard_core::driver::{DeviceInfo, Discovered, Driver, MemoryKind, Native};
-use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, PoolStats};
 use parking_lot::Mutex;
 
@@ -165,13 +164,13 @@ impl Device {
     /// ```
     pub fn heap_stats(self, kind: MemoryKind) -> Result<PoolStats> {
         check_process()?;
-        Ok(self.0.ledger().heap.stats(Pool::of(kind)))
+        Ok(self.0.executor().pool_stats(Pool::of(kind)))
     }
 
     /// The settings of its heap for one kind of memory.
     pub fn heap_settings(self, kind: MemoryKind) -> Result<HeapSettings> {
         check_process()?;
-        let now = self.0.ledger().heap.settings(Pool::of(kind));
+        let now = self.0.executor().pool_settings(Pool::of(kind));
         Ok(HeapSettings {
             largest_pooled: now.largest_pooled,
             block_size: now.block_capacity,
@@ -194,11 +193,10 @@ impl Device {
     /// ```
     pub fn set_heap_settings(self, kind: MemoryKind, settings: HeapSettings) -> Result<()> {
         check_process()?;
-        let heap = &mut self.0.ledger().heap;
-        let mut next = heap.settings(Pool::of(kind));
-        (next.largest_pooled, next.block_capacity, next.cache_cap) =
-            (settings.largest_pooled, settings.block_size, settings.cache_cap);
-        heap.configure(Pool::of(kind), next);
+        self.0.executor().configure_pool(Pool::of(kind), |pool| {
+            (pool.largest_pooled, pool.block_capacity, pool.cache_cap) =
+                (settings.largest_pooled, settings.block_size, settings.cache_cap);
+        });
         Ok(())
     }
 

@@ -11,7 +11,6 @@ use core::task::Waker;
 use core::time::Duration;
 use outboard_core::driver::Capabilities;
 use outboard_core::events::Lease;
-use outboard_core::executor::Shell;
 use parking_lot::{Condvar, Mutex};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};

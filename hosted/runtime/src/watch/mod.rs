@@ -65,7 +65,6 @@ pub(crate) mod exported {
 use crate::device::Device;
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use outboard_core::executor::Shell;
 use outboard_core::observe::{Happening, Observer};
 use parking_lot::{Mutex, ReentrantMutex};
 use std::sync::OnceLock;

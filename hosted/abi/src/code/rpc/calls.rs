@@ -6,9 +6,6 @@ use crate::boundary::{Result, address, pointer};
 use core::ffi::{c_char, c_int, c_void};
 use libc::FILE;
 use outboard::internal::Device;
-use outboard_core::driver::MemoryKind;
-use outboard_core::executor::Shell;
-use outboard_core::heap::{Owner, Pool, Request};
 
 const OFFLOAD_HOST_CALL: u32 = (b'o' as u32) << 24;
 
@@ -142,7 +139,9 @@ pub(super) unsafe fn answer(device: &Device, port: &mut Port<'_>) -> Result<()> 
                         .map(|(old, new)| [libc::rename(text(old), text(new)) as u64]),
                 );
             }
-            MALLOC => port.reply(|[size, ..]| allocate(device, size).unwrap_or(0)),
+            MALLOC => {
+                port.reply(|[size, ..]| device.executor().allocate_for_kernel(size).unwrap_or(0))
+            }
             FREE => port.receive().into_iter().try_for_each(|[memory, ..]| free(device, memory))?,
             HOST_CALL | OFFLOAD_HOST_CALL => call_host(port)?,
             other => fail!("its RPC opcode {other:#x} is not one that Outboard serves"),
@@ -241,32 +240,12 @@ unsafe fn call_host(port: &mut Port<'_>) -> Result<()> {
     Ok(())
 }
 
-// Giving memory back to the driver waits for every kernel, also the one that is waiting for us. So
-// these two never do: what they leave over is released when a region next ends.
-
-fn allocate(device: &Device, size: u64) -> Option<u64> {
-    let request = Request::new(Pool::Device, size.max(1));
-    let mut ledger = device.ledger();
-    if let Ok(allocation) = ledger.heap.allocate(&request) {
-        return Some(allocation.address());
-    }
-    let block = ledger.heap.block_for(&request, false).ok()?;
-    drop(ledger);
-    // A request that the driver refuses would make the executor release its cache.
-    let margin = device.info().page_size;
-    let free = device.executor().free_memory().ok()?;
-    if free.is_some_and(|free| free < block.size().saturating_add(margin)) {
-        return None;
-    }
-    Some(device.executor().allocate(&request).ok()?.address())
-}
-
-fn free(device: &Device, memory: u64) -> Result<()> {
-    let heap = &mut device.ledger().heap;
-    let freed = heap
-        .claim(memory, MemoryKind::Device, Owner::User)
-        .and_then(|found| heap.free(found.allocation));
-    if memory != 0 && freed.is_err() {
+/// # Safety
+///
+/// The kernel has finished with the memory.
+unsafe fn free(device: &Device, memory: u64) -> Result<()> {
+    // SAFETY: the caller's promise.
+    if memory != 0 && unsafe { device.executor().free_for_kernel(memory) }.is_err() {
         fail!("it freed {memory:#x}, which is not the start of a live allocation");
     }
     Ok(())

@@ -17,7 +17,6 @@ use link::Data;
 use outboard::internal::watch;
 use outboard_core::Span;
 use outboard_core::driver::Direction;
-use outboard_core::executor::Shell;
 use outboard_core::lifecycle::ProgramId;
 use outboard_core::observe::Happening;
 use parking_lot::Mutex;
@@ -351,7 +350,7 @@ pub(super) fn observe(target: &Target, happening: &Happening<'_>) {
             Direction::OnDevice => {
                 let source = devices::known()
                     .into_iter()
-                    .find(|peer| peer.device.ledger().heap.manages(from));
+                    .find(|peer| peer.executor().locate(from).is_some());
                 operation(
                     Operation::FromDevice,
                     on(source.unwrap_or(target), from),

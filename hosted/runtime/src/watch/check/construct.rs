@@ -10,7 +10,6 @@ use crate::watch::{self, names};
 use core::cell::Cell;
 use outboard_core::Span;
 use outboard_core::driver::{Direction, Launch, Queue};
-use outboard_core::executor::Shell;
 use outboard_core::mapping::MapFlags;
 use outboard_core::observe::{Happening, Work};
 use std::sync::Arc;

@@ -11,7 +11,6 @@ use crate::watch::Site;
 use core::hash::BuildHasher;
 use core::ops::Range;
 use outboard_core::Span;
-use outboard_core::executor::Shell;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::sync::Arc;
 

@@ -7,7 +7,6 @@ use super::{Session, between, now};
 use crate::watch::Progress;
 use outboard_core::Span;
 use outboard_core::driver::Direction;
-use outboard_core::executor::Shell;
 use outboard_core::heap::Guarded;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;

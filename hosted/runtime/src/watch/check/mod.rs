@@ -30,7 +30,6 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
 use findings::{Act, Finding};
 use guards::Quarantine;
-use outboard_core::executor::Shell;
 use outboard_core::heap::{Guarded, Pool};
 use outboard_core::lifecycle::DeviceState;
 use outboard_core::observe::{Attempt, Happening, Work};

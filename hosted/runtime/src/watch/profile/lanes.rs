@@ -11,7 +11,6 @@ use crate::device::Device;
 use crate::watch::names::KernelName;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use outboard_core::driver::{Event, Queue};
-use outboard_core::executor::Shell;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;

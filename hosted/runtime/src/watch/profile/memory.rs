@@ -4,7 +4,6 @@ use super::now;
 use super::rows::Row;
 use crate::device::Device;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use outboard_core::executor::Shell;
 use outboard_core::heap::Pool;
 use parking_lot::Mutex;
 

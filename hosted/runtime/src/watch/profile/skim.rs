@@ -11,7 +11,6 @@ use super::{Profile, waste};
 use crate::device::Device;
 use crate::watch::{Observers, devices, tools};
 use core::cell::Cell;
-use outboard_core::executor::Shell;
 use outboard_core::observe::{Happening, Observer};
 
 /// The time of a larger copy depends on its size, and is not to be guessed.

@@ -10,7 +10,6 @@ use super::memory::{Peephole, words};
 use crate::device::Device;
 use crate::platform::Platform;
 use crate::watch::{AtomicFile, Progress, own_path, printable};
-use outboard_core::executor::Shell;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};

@@ -3,7 +3,6 @@
 use super::format::{Region, Sort};
 use crate::device::Device;
 use outboard_core::Span;
-use outboard_core::executor::Shell;
 use std::collections::BTreeMap;
 
 /// One mapping of this process.

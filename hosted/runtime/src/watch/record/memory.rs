@@ -4,7 +4,6 @@ use super::format::{PIECE, Region, Sort};
 use crate::device::Device;
 use outboard_core::driver::{Direction, Launch};
 use outboard_core::events::Lease;
-use outboard_core::executor::Shell;
 use outboard_core::heap::{Owner, Pool};
 use outboard_core::{Error, Span};
 

@@ -41,7 +41,6 @@ use format::{Label, Subject};
 use layout::Layout;
 use outboard_core::Span;
 use outboard_core::driver::{Arguments, Launch};
-use outboard_core::executor::Shell;
 use outboard_core::lifecycle::ProgramId;
 use outboard_core::observe::Happening;
 use parking_lot::Mutex;

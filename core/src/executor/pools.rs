@@ -1,0 +1,60 @@
+//! Asking about the heap and tuning it. None of this opens the device, but for its free memory.
+
+use super::{Executor, Ledger, Shell};
+use crate::Result;
+use crate::driver::MemoryKind;
+use crate::heap::{Found, Pool, PoolSettings, PoolStats};
+
+impl<H: Shell> Executor<'_, H> {
+    /// The live allocation that holds `address`.
+    #[inline]
+    pub fn allocation_at(&self, address: u64) -> Option<Found> {
+        self.with(|ledger| ledger.heap.find(address))
+    }
+
+    /// The same if the address is the heap's at all, so `Some(None)` is memory that has been freed.
+    #[doc(hidden)]
+    #[inline]
+    pub fn locate(&self, address: u64) -> Option<Option<Found>> {
+        self.with(|Ledger { heap, .. }| {
+            let found = heap.find(address);
+            (found.is_some() || heap.manages(address)).then_some(found)
+        })
+    }
+
+    /// A pool's statistics.
+    pub fn pool_stats(&self, pool: Pool) -> PoolStats {
+        self.with(|ledger| ledger.heap.stats(pool))
+    }
+
+    /// A pool's settings.
+    pub fn pool_settings(&self, pool: Pool) -> PoolSettings {
+        self.with(|ledger| ledger.heap.settings(pool))
+    }
+
+    /// Changes a pool's settings. Live allocations stay where they are. `change` runs under the lock,
+    /// so it must not use the device.
+    pub fn configure_pool(&self, pool: Pool, change: impl FnOnce(&mut PoolSettings)) {
+        self.with(|Ledger { heap, .. }| {
+            let mut settings = heap.settings(pool);
+            change(&mut settings);
+            heap.configure(pool, settings);
+        });
+    }
+
+    /// Lets the heap cache this much scratch memory, or as much as it may of other device memory if
+    /// that is less.
+    #[doc(hidden)]
+    pub fn expect_scratch(&self, bytes: u64) {
+        let wanted = bytes.min(self.pool_settings(Pool::Device).cache_cap);
+        self.configure_pool(Pool::Scratch, |it| it.cache_cap = it.cache_cap.max(wanted));
+    }
+
+    /// Bytes of device memory that could still be allocated: what the heap keeps for later counts too.
+    #[doc(hidden)]
+    pub fn available_memory(&self) -> Result<u64> {
+        let unheld = self.free_memory()?.unwrap_or(0);
+        let (_, spare) = self.with(|ledger| ledger.heap.held(MemoryKind::Device));
+        Ok(unheld + spare)
+    }
+}
