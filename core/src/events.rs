@@ -55,8 +55,9 @@ impl Lease {
         self.queue
     }
 
-    /// Has a synchronous executor start the next piece of work before it waits, as the caller would
-    /// have. A driver may otherwise run it on the thread that waits.
+    /// Has a synchronous executor, or an observer that waits, first start the next piece of work, as
+    /// the caller would have. A driver may otherwise run it on the thread that waits. Other work must be
+    /// left to do so: a thread in a library's constructor cannot wait for a new one.
     #[doc(hidden)]
     pub fn start_next(&mut self) {
         self.starts_next = true;

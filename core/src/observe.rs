@@ -53,8 +53,9 @@ pub enum Happening<'a> {
     GlobalFound { program: ProgramId, name: &'a CStr, global: Global },
     /// Work is about to be given to a queue, behind what is in it. Such pairs can nest.
     Submitting { queue: Queue, work: Work<'a> },
-    /// That work is in the queue, or has completed, unless it `failed`.
-    Submitted { queue: Queue, work: Work<'a>, failed: bool },
+    /// That work is in the queue, or has completed, unless it `failed`. Whoever waits for it in its
+    /// owner's place must flush it first if it `starts`: see [`Lease::start_next`](crate::events::Lease::start_next).
+    Submitted { queue: Queue, work: Work<'a>, failed: bool, starts: bool },
     /// The thread is about to wait for a queue, or for a mark in it.
     Waiting { queue: Queue },
     /// A mark's event was recorded behind a queue's work.

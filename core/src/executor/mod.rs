@@ -359,7 +359,8 @@ impl<'a, H: Shell> Executor<'a, H> {
         }
         let given = give(lease);
         if let Some(observer) = observer {
-            observer.observe(&Happening::Submitted { queue, work, failed: given.is_err() });
+            let (failed, starts) = (given.is_err(), core::mem::take(&mut lease.starts_next));
+            observer.observe(&Happening::Submitted { queue, work, failed, starts });
             // No wait will follow work that was finished on the spot.
             if given.is_ok() && !lease.busy {
                 observer.observe(&Happening::Completed { queue, failure: None });

@@ -66,7 +66,6 @@ impl Running {
         // libomp cannot start teams inside a parallel region, so the queue's thread runs the kernel.
         let hands_over = target.device.platform() == Platform::Cpu && concurrent();
         if hands_over {
-            outboard::internal::record::flush_next_kernel();
             region.lease().start_next();
         }
         // SAFETY: the compiler made the kernel for these arguments. A failure ends the program.

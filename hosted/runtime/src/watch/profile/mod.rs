@@ -289,7 +289,7 @@ impl Profile {
                     self.submitting(thread, device, queue, work);
                 }
             }
-            Happening::Submitted { queue, work, failed } => {
+            Happening::Submitted { queue, work, failed, .. } => {
                 thread.depth = thread.depth.saturating_sub(1);
                 if thread.depth == 0 {
                     self.submitted(thread, device, queue, work, failed);

@@ -25,7 +25,7 @@ pub(crate) mod exported {
     pub use super::layout::extent;
     pub use super::memory::{Peephole, allocations, words};
     pub use super::moves::Moves;
-    pub use super::turns::{Recorder, flush_next_kernel, take_turns};
+    pub use super::turns::{Recorder, take_turns};
     pub use super::{is_named, is_recording};
     pub use crate::placement::Claim;
 }

@@ -31,7 +31,6 @@ static CHANGED: Condvar = Condvar::new();
 thread_local! {
     /// How many pieces of work this thread is inside, and whether the outermost is recorded.
     static HELD: Cell<(u32, bool)> = const { Cell::new((0, false)) };
-    static FLUSH: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Nothing panics under the lock.
@@ -60,13 +59,6 @@ fn leave(alone: bool) {
     if alone || gate.waiting != 0 {
         CHANGED.notify_all();
     }
-}
-
-/// Says that this thread's next kernel must not run on this thread, as the CPU device's work does
-/// when it is waited for without a flush. Other work must: a thread in a library's constructor
-/// cannot wait for a new one.
-pub fn flush_next_kernel() {
-    FLUSH.set(true);
 }
 
 /// Records some kernels. Only one may be at work in a process.
@@ -98,9 +90,8 @@ pub fn take_turns(recorder: &impl Recorder, device: &'static Device, happening: 
             enter(true);
             recorder.before(device, launch, wanted);
         }
-        (Happening::Submitted { queue, work, failed }, (1, alone)) => {
-            let flush = matches!(work, Work::Kernel(_)) && FLUSH.take();
-            let succeeded = settle(device, queue, flush) && !failed;
+        (Happening::Submitted { queue, failed, starts, .. }, (1, alone)) => {
+            let succeeded = settle(device, queue, starts) && !failed;
             if alone {
                 recorder.after(succeeded);
             }
