@@ -1,9 +1,11 @@
 //! Calls a kernel with as many words as it takes, a number that is known only at run time.
 
+#[cfg(not(target_arch = "x86_64"))]
+compile_error!("hosted Outboard is for x86-64 only; `outboard-core` runs anywhere");
+
 /// # Safety
 ///
 /// `function` is an `extern "C"` function that is sound to call with these words.
-#[cfg(target_arch = "x86_64")]
 pub(crate) unsafe fn call(function: usize, words: &[u64]) {
     let mut in_registers = [0; 6];
     let (first, rest) = words.split_at(words.len().min(in_registers.len()));
@@ -14,7 +16,6 @@ pub(crate) unsafe fn call(function: usize, words: &[u64]) {
 
 /// The System V convention: six words go in registers, and the rest on the stack, last first, which
 /// is then a multiple of 16. The frame is described so that debuggers and profilers see through it.
-#[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 unsafe extern "sysv64" fn spread(function: usize, first: &[u64; 6], rest: *const u64, len: usize) {
     core::arch::naked_asm!(
@@ -48,18 +49,6 @@ unsafe extern "sysv64" fn spread(function: usize, first: &[u64; 6], rest: *const
     )
 }
 
-/// # Safety
-///
-/// As above.
-#[cfg(not(target_arch = "x86_64"))]
-pub(crate) unsafe fn call(function: usize, words: &[u64]) {
-    use libffi::middle::{Cif, CodePtr, Type, arg};
-    let interface = Cif::new(words.iter().map(|_| Type::u64()), Type::void());
-    let function = CodePtr(core::ptr::with_exposed_provenance_mut(function));
-    // SAFETY: the caller's promise, and the description matches the words.
-    unsafe { interface.call(function, &Vec::from_iter(words.iter().map(arg))) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::call;
@@ -81,7 +70,6 @@ mod tests {
     }
 
     #[test]
-    #[cfg(target_arch = "x86_64")]
     fn the_stack_is_aligned() {
         #[unsafe(naked)]
         unsafe extern "C" fn store_stack_pointer(to: *mut u64) {

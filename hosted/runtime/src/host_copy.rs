@@ -46,7 +46,6 @@ fn populate(start: *mut u8, len: usize) {
 }
 
 /// Copies with stores that bypass the cache, so that the destination is not read first.
-#[cfg(target_arch = "x86_64")]
 unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
     use core::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
     const LINE: usize = 64;
@@ -65,12 +64,6 @@ unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
         _mm_sfence();
         to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
     }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe { to.copy_from_nonoverlapping(from, len) }
 }
 
 #[cfg(test)]
