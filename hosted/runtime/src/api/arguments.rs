@@ -1,12 +1,14 @@
 //! What a launch passes to its kernel.
 
 use super::block::Block;
-use super::{Buffer, Memory, View, ViewMut};
+use super::{Buffer, Error, ErrorKind, Memory, Result, View, ViewMut};
 use bytemuck::Pod;
 use core::any::TypeId;
+use core::fmt;
+use outboard_core::driver;
 
 /// The most arguments of a launch.
-pub(super) const MOST: usize = 16;
+const MOST: usize = 16;
 
 /// How a value or its elements are passed, or taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,7 +23,7 @@ pub enum Access {
 pub struct Sort {
     pub(super) access: Access,
     pub(super) element: TypeId,
-    pub(super) name: fn() -> &'static str,
+    name: fn() -> &'static str,
     pub(super) align: usize,
 }
 
@@ -30,6 +32,16 @@ impl Sort {
     pub(super) fn of<T: 'static>(access: Access) -> Self {
         let (element, name) = (TypeId::of::<T>(), core::any::type_name::<T>);
         Self { access, element, name, align: align_of::<T>() }
+    }
+}
+
+impl fmt::Display for Sort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.access, (self.name)()) {
+            (Access::Value, name) => f.write_str(name),
+            (Access::Read, name) => write!(f, "&[{name}]"),
+            (Access::Write, name) => write!(f, "&mut [{name}]"),
+        }
     }
 }
 
@@ -54,12 +66,68 @@ impl<'a> Passed<'a> {
 
     /// The bytes that the kernel gets, and their alignment.
     #[inline]
-    pub(super) fn bytes(&self) -> (&[u8], usize) {
+    fn bytes(&self) -> (&[u8], usize) {
         match &self.what {
             What::Value(bytes) => (bytes, self.sort.align),
             What::Elements { address, .. } => (bytemuck::bytes_of(address), align_of::<u64>()),
         }
     }
+
+    /// The whole register, if it is an integer or an address. Callees rely on a narrow one's extension.
+    fn register(&self) -> Option<u64> {
+        let bytes = match self.what {
+            What::Value(bytes) => bytes,
+            What::Elements { address, .. } => return Some(address),
+        };
+        macro_rules! integers {
+        ($($integer:ty)*) => {$(
+            if self.sort.element == TypeId::of::<$integer>() {
+                return Some(bytemuck::pod_read_unaligned::<$integer>(bytes) as u64);
+            }
+        )*};
+    }
+        integers!(u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
+        None
+    }
+}
+
+/// Gives `launch` the arguments as words if each fits in one, and otherwise as a C structure.
+#[inline]
+pub(super) fn laid_out<R>(
+    passed: &[Passed<'_>],
+    launch: impl FnOnce(driver::Arguments<'_>) -> R,
+) -> R {
+    let mut words = [0u64; MOST];
+    let are_words = words.iter_mut().zip(passed).all(|(word, one)| {
+        let bytes = one.bytes().0;
+        let room = bytemuck::bytes_of_mut(word).get_mut(..bytes.len());
+        room.map(|room| room.copy_from_slice(bytes)).is_some()
+    });
+    if are_words {
+        return launch(driver::Arguments::Words(&words[..passed.len()]));
+    }
+    let mut packed = Vec::new();
+    for (bytes, align) in passed.iter().map(Passed::bytes) {
+        packed.resize(packed.len().next_multiple_of(align), 0);
+        packed.extend_from_slice(bytes);
+    }
+    launch(driver::Arguments::Packed(&packed))
+}
+
+/// The words for the C function `name` of a CPU image, which gets integer registers only. A float goes
+/// in another, and so may a structure, whose members we cannot see.
+pub(super) fn in_registers(name: &str, passed: &[Passed<'_>]) -> Result<Vec<u64>> {
+    let word = |(number, one): (usize, &Passed<'_>)| {
+        one.register().ok_or_else(|| {
+            let message = format!(
+                "argument {number} of {name} is {}, and a kernel in a CPU image takes only memory and \
+                 integers of up to 8 bytes",
+                one.sort
+            );
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    };
+    (1..).zip(passed).map(word).collect()
 }
 
 pub trait One {

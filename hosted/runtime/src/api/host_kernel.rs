@@ -4,7 +4,6 @@ use super::arguments::{Access, Passed, Sort, What, for_tuples};
 use super::line::{Line, Progress, Turn};
 use super::{Error, Result, Shape};
 use bytemuck::Pod;
-use core::fmt;
 use outboard_core::driver::{self, DeviceInfo};
 use std::sync::Arc;
 
@@ -191,16 +190,6 @@ fn entry() -> driver::Kernel {
         crate::callback::as_callback(|| progress.guard(&what, run));
     }
     outboard_cpu::kernel(run_rust_kernel as *const (), Some(1))
-}
-
-impl fmt::Display for Sort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.access, (self.name)()) {
-            (Access::Value, name) => f.write_str(name),
-            (Access::Read, name) => write!(f, "&[{name}]"),
-            (Access::Write, name) => write!(f, "&mut [{name}]"),
-        }
-    }
 }
 
 impl Function {

@@ -1,6 +1,6 @@
 //! Kernels and their launches.
 
-use super::arguments::{MOST, Passed, What};
+use super::arguments::{Passed, What, in_registers, laid_out};
 use super::host_kernel::{self, Function};
 use super::line::Line;
 use super::program::Loaded;
@@ -152,16 +152,9 @@ impl Kernel {
             let message = format_args!("{name} takes {needed} arguments and was given {given}");
             return Err(Error::invalid(message));
         }
-        // The CPU driver would pass them all behind one pointer, which is not what the kernel takes.
-        if self.device.0.platform() == Platform::Cpu
-            && matches!(self.code, Code::Loaded(..))
-            && passed.iter().any(|one| one.bytes().0.len() > size_of::<u64>())
-        {
-            let name = &self.name;
-            let message =
-                format_args!("{name} is in a CPU image, and takes no argument over 8 bytes");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
+        let is_c_function =
+            self.device.0.platform() == Platform::Cpu && matches!(self.code, Code::Loaded(..));
+        let registers = if is_c_function { Some(in_registers(&self.name, passed)?) } else { None };
         let mut turn = line.turn()?;
         for one in passed {
             if let What::Elements { block, .. } = one.what {
@@ -173,34 +166,18 @@ impl Kernel {
             Code::Loaded(handle, program) => {
                 turn.keep(program);
                 // SAFETY: the caller's promise, and the line keeps the program and the memory.
-                laid_out(passed, |arguments| unsafe {
+                let mut launch = |arguments: driver::Arguments<'_>| unsafe {
                     line.executor().launch(turn.lease(), &shape.launch(*handle, arguments))
-                })?;
+                };
+                match registers {
+                    Some(words) => launch(driver::Arguments::Words(&words)),
+                    None => laid_out(passed, launch),
+                }?;
             }
             Code::Rust(function) => function.launch(&self.name, line, &mut turn, shape, passed)?,
         }
         turn.start()
     }
-}
-
-/// Gives `launch` the arguments as words if each fits in one, and otherwise as a C structure.
-#[inline]
-fn laid_out<R>(passed: &[Passed<'_>], launch: impl FnOnce(driver::Arguments<'_>) -> R) -> R {
-    let mut words = [0u64; MOST];
-    let are_words = words.iter_mut().zip(passed).all(|(word, one)| {
-        let bytes = one.bytes().0;
-        let room = bytemuck::bytes_of_mut(word).get_mut(..bytes.len());
-        room.map(|room| room.copy_from_slice(bytes)).is_some()
-    });
-    if are_words {
-        return launch(driver::Arguments::Words(&words[..passed.len()]));
-    }
-    let mut packed = Vec::new();
-    for (bytes, align) in passed.iter().map(Passed::bytes) {
-        packed.resize(packed.len().next_multiple_of(align), 0);
-        packed.extend_from_slice(bytes);
-    }
-    launch(driver::Arguments::Packed(&packed))
 }
 
 impl fmt::Debug for Kernel {

@@ -100,7 +100,8 @@ impl Program {
     /// device. An error includes what the driver's compiler said.
     ///
     /// A shared object's kernel is one call of a C function, whose parameters are integers or pointers.
-    /// A launch of one with an argument wider than 8 bytes is refused.
+    /// A launch of one with any other argument, such as a float or a structure, is
+    /// [`Unsupported`](ErrorKind::Unsupported): pass that in a buffer.
     ///
     /// # Safety
     ///

@@ -144,3 +144,25 @@ fn a_rust_kernel_checks_its_arguments_and_reports_its_panic() -> Result<()> {
     assert!(error.to_string().contains("store panicked: index out of bounds: the len is 4"));
     Ok(())
 }
+
+#[test]
+fn a_cpu_image_takes_integers_and_refuses_what_would_arrive_wrong() -> Result<()> {
+    let (_alone, queue) = (alone(), Device::cpu()?.queue()?);
+    let widen = unsafe { Program::load(queue.device(), image(queue.device())) }?.kernel("widen")?;
+    let mut to = queue.alloc::<i64>(3)?;
+    unsafe { queue.launch(&widen, ONE, (&mut to, -3i8, -300i16, 200u8)) }?;
+    let refused = unsafe {
+        [
+            (queue.launch(&widen, ONE, (&mut to, 1.0f32, 0, 0)), "2 of widen is f32,"),
+            (queue.launch(&widen, ONE, (&mut to, 0, 1.0f64, 0)), "3 of widen is f64,"),
+            (queue.launch(&widen, ONE, (&mut to, 0, 0, [1.0f32; 2])), "4 of widen is [f32; 2],"),
+            (queue.launch(&widen, ONE, (&mut to, 1u128, 0, 0)), "2 of widen is u128,"),
+        ]
+    };
+    for (launched, reason) in refused {
+        assert_eq!(kind(launched.clone()), ErrorKind::Unsupported);
+        assert!(message(launched.clone()).contains(reason), "{launched:?}");
+    }
+    assert_eq!(queue.download(&to)?, [-3, -300, 200]);
+    Ok(())
+}

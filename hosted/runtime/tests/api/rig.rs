@@ -56,7 +56,7 @@ fn hold(_: Thread, address: u64) {
     }
 }
 
-/// An image with the variable `counters` and the kernel `bump`.
+/// An image with the variable `counters` and the kernel `bump`, and for the CPU `widen`.
 pub fn image(device: Device) -> &'static [u8] {
     static SHARED_OBJECT: OnceLock<Vec<u8>> = OnceLock::new();
     if device.driver() == "cuda" {
@@ -68,7 +68,9 @@ pub fn image(device: Device) -> &'static [u8] {
         let mut cc = Command::new("cc");
         cc.args(["-shared", "-fPIC", "-xc", "-", "-o"]).arg(&path).stdin(Stdio::piped());
         let mut cc = cc.spawn().unwrap();
-        let source = b"unsigned counters[4] = {1, 2, 3, 4}; void bump(void) { counters[0] += 10; }";
+        // Narrow integers are read as `int`, as the code that clang makes does.
+        let source = b"unsigned counters[4] = {1, 2, 3, 4}; void bump(void) { counters[0] += 10; }
+            void widen(long *to, int a, int b, int c) { to[0] = a; to[1] = b; to[2] = c; }";
         cc.stdin.take().unwrap().write_all(source).unwrap();
         assert!(cc.wait().unwrap().success());
         std::fs::read(path).unwrap()
