@@ -62,6 +62,9 @@ pub struct ProgramId {
 }
 
 impl ProgramId {
+    /// Stands for the program of a kernel that is in none.
+    pub(crate) const NONE: Self = Self { serial: 0, record: Id::NONE };
+
     /// Counts the device's programs from 1.
     pub const fn serial(self) -> u64 {
         self.serial

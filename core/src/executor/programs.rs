@@ -68,10 +68,20 @@ impl<H: Shell> Executor<'_, H> {
         // SAFETY: the module is loaded, and whoever unloads it vouches that it is not in use.
         let found = self.look_up(program, |module| unsafe { self.driver().kernel(module, name) });
         if let Ok(Some(kernel)) = found {
-            self.shell.note(Clue::Named(&kernel, name));
-            self.tell(|| Happening::KernelFound { program, name, kernel });
+            self.tell_name(program, kernel, name);
         }
         found
+    }
+
+    /// Gives the tools the name of a kernel that is in no program, such as a function of the host's.
+    #[doc(hidden)]
+    pub fn name_kernel(&self, kernel: Kernel, name: &CStr) {
+        self.tell_name(ProgramId::NONE, kernel, name);
+    }
+
+    fn tell_name(&self, program: ProgramId, kernel: Kernel, name: &CStr) {
+        self.shell.note(Clue::Named(&kernel, name));
+        self.tell(|| Happening::KernelFound { program, name, kernel });
     }
 
     /// A program's variable, or `None` if it has none of that name.

@@ -106,6 +106,7 @@ type Body = dyn Fn(Shape, &[Held]) + Send + Sync;
 
 pub struct Function {
     pub(super) parameters: Vec<Sort>,
+    pub(super) entry: driver::Kernel,
     /// Called only by a job, with arguments that were checked against the parameters.
     body: Box<Body>,
 }
@@ -139,7 +140,7 @@ macro_rules! function {
                         call::<$($a::Borrowed<'_>),*>(&self, thread, $($a::take(&held[$index])),*)
                     })
                 };
-                Function { parameters: vec![$($a::sort()),*], body: Box::new(body) }
+                Function { parameters: vec![$($a::sort()),*], entry: entry::<F>(), body: Box::new(body) }
             }
         }
     };
@@ -174,22 +175,29 @@ struct Job {
     progress: Arc<Progress>,
 }
 
-/// The kernel that the CPU driver runs for every Rust function.
-fn entry() -> driver::Kernel {
-    unsafe extern "C" fn run_rust_kernel(job: *mut Job) {
+/// The kernel that the CPU driver runs for the Rust function `F`. Tools know a kernel by its address.
+fn entry<F>() -> driver::Kernel {
+    unsafe extern "C" fn run_rust_kernel<F>(job: *mut Job) {
+        // Or the compiler would give all these functions one address.
+        core::hint::black_box(core::any::type_name::<F>());
         // SAFETY: the launch leaked this box, and the driver calls once.
-        let job = unsafe { Box::from_raw(job) };
-        let (progress, what) = (Arc::clone(&job.progress), Arc::clone(&job.name));
+        unsafe { Box::from_raw(job) }.run();
+    }
+    outboard_cpu::kernel(run_rust_kernel::<F> as *const (), Some(1))
+}
+
+impl Job {
+    fn run(self: Box<Self>) {
+        let (progress, what) = (Arc::clone(&self.progress), Arc::clone(&self.name));
         // The job is dropped inside, since it may be the last to hold the user's closure.
         let run = || {
-            if job.progress.check().is_ok() {
-                (job.function.body)(job.shape, &job.held);
+            if self.progress.check().is_ok() {
+                (self.function.body)(self.shape, &self.held);
             }
-            drop(job);
+            drop(self);
         };
         crate::callback::as_callback(|| progress.guard(&what, run));
     }
-    outboard_cpu::kernel(run_rust_kernel as *const (), Some(1))
 }
 
 impl Function {
@@ -231,7 +239,7 @@ impl Function {
         });
         // After an error the job may still be queued, so it is left to the driver.
         let words = [Box::into_raw(job).expose_provenance() as u64];
-        let launch = driver::Launch::single(entry(), driver::Arguments::Words(&words));
+        let launch = driver::Launch::single(self.entry, driver::Arguments::Words(&words));
         // SAFETY: the entry takes that one word, and the job's memory stays until this turn has passed.
         Ok(unsafe { line.executor().launch(turn.lease(), &launch) }?)
     }

@@ -4,10 +4,14 @@ use super::arguments::{Passed, What, in_registers, laid_out};
 use super::host_kernel::{self, Function};
 use super::line::Line;
 use super::program::Loaded;
-use super::{Arguments, Device, Error, ErrorKind, KernelFn, Queue, Result, check_thread, serving};
+use super::{
+    Arguments, Device, Error, ErrorKind, KernelFn, Queue, Result, check_process, check_thread,
+    serving,
+};
 use crate::platform::Platform;
 use core::fmt;
 use outboard_core::driver::{self, Launch};
+use std::ffi::CString;
 use std::sync::Arc;
 
 /// The blocks and threads of a launch.
@@ -101,8 +105,10 @@ impl Kernel {
             let message = format_args!("a Rust function needs a CPU device, and not {device:?}");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let name = core::any::type_name::<F>();
-        Ok(Self::new(device, name, Code::Rust(Arc::new(function.erase()))))
+        check_process()?;
+        let (name, function) = (core::any::type_name::<F>(), function.erase());
+        device.0.executor().name_kernel(function.entry, &CString::new(name).unwrap_or_default());
+        Ok(Self::new(device, name, Code::Rust(Arc::new(function))))
     }
 
     /// The device that it runs on.

@@ -166,3 +166,22 @@ fn a_cpu_image_takes_integers_and_refuses_what_would_arrive_wrong() -> Result<()
     assert_eq!(queue.download(&to)?, [-3, -300, 200]);
     Ok(())
 }
+
+#[test]
+fn a_profile_names_each_rust_kernel() -> Result<()> {
+    fn first(_: Thread) {}
+    fn second(_: Thread) {}
+    if std::env::var_os("OUTBOARD_PROFILE").is_some() {
+        let queue = Device::cpu()?.queue()?;
+        let device = queue.device();
+        for kernel in [Kernel::from_fn(device, first)?, Kernel::from_fn(device, second)?] {
+            unsafe { queue.launch(&kernel, ONE, ()) }?;
+        }
+        return queue.wait();
+    }
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    again.arg("a_profile_names_each_rust_kernel").env("OUTBOARD_PROFILE", "time");
+    let profile = String::from_utf8(again.output().unwrap().stderr).unwrap();
+    assert!(profile.contains("::first") && profile.contains("::second"), "{profile}");
+    Ok(())
+}
