@@ -1,42 +1,38 @@
-//! A driver with only the seven required methods, for a board whose memory the host cannot address.
-//! The runtime adds the heap, fills, rectangles, callbacks and mapped regions.
+//! Registers a driver with only the seven required methods. The runtime adds the heap, fills,
+//! rectangles, callbacks and mapped regions.
+//!
+//! Vectors stand in for the device's memory. `outboard-core`'s example `porting` is closer to hardware.
 
 use outboard::driver::{
     DeviceInfo, Direction, Driver, DriverError, DriverResult, Failure, MemoryKind, Queue,
 };
 use outboard::{Corner, Device};
-use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::collections::HashMap;
+use std::ptr::with_exposed_provenance_mut;
 use std::sync::Mutex;
-
-const PAGE: usize = 4096;
-const PAGES: usize = 1024;
 
 struct Board {
     info: DeviceInfo,
-    /// Stands for the hardware. A device address is an index here.
-    memory: Mutex<Vec<u8>>,
-    /// For each page, the address of the allocation that holds it, or 0.
-    owners: Mutex<[u64; PAGES]>,
+    blocks: Mutex<HashMap<u64, Vec<u128>>>,
 }
 
-// SAFETY: allocations are disjoint runs of pages, and a copy is over when its call returns.
+// SAFETY: each allocation is a vector of its own, and a copy is over when its call returns.
 unsafe impl Driver for Board {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }
 
     fn allocate(&self, _: MemoryKind, size: u64) -> DriverResult<u64> {
-        let (mut owners, pages) = (self.owners.lock().unwrap(), (size as usize).div_ceil(PAGE));
-        // Page 0 stays unused, since no allocation may be at address 0.
-        let free = owners[1..].windows(pages).position(|run| run.iter().all(|&owner| owner == 0));
-        let first = 1 + free.ok_or(DriverError::new(Failure::OutOfMemory, "allocate", "full"))?;
-        owners[first..first + pages].fill((first * PAGE) as u64);
-        Ok((first * PAGE) as u64)
+        let full = DriverError::new(Failure::OutOfMemory, "allocate", "no room");
+        let mut block = Vec::<u128>::new();
+        block.try_reserve_exact((size as usize).div_ceil(size_of::<u128>())).or(Err(full))?;
+        let address = block.as_mut_ptr().expose_provenance() as u64;
+        self.blocks.lock().unwrap().insert(address, block);
+        Ok(address)
     }
 
     unsafe fn free(&self, _: MemoryKind, address: u64) -> DriverResult<()> {
-        let mut owners = self.owners.lock().unwrap();
-        owners.iter_mut().filter(|owner| **owner == address).for_each(|owner| *owner = 0);
+        self.blocks.lock().unwrap().remove(&address);
         Ok(())
     }
 
@@ -51,24 +47,14 @@ unsafe impl Driver for Board {
     unsafe fn copy(
         &self,
         _: Queue,
-        way: Direction,
+        _: Direction,
         to: u64,
         from: u64,
         len: u64,
     ) -> DriverResult<()> {
-        let (mut memory, [to, from, len]) =
-            (self.memory.lock().unwrap(), [to, from, len].map(|n| n as usize));
-        match way {
-            Direction::OnDevice => memory.copy_within(from..from + len, to),
-            // SAFETY: the runtime vouches for the host's side.
-            Direction::ToDevice => unsafe {
-                memory[to..to + len].as_mut_ptr().copy_from(with_exposed_provenance(from), len)
-            },
-            // SAFETY: as above.
-            Direction::ToHost => unsafe {
-                memory[from..from + len].as_ptr().copy_to(with_exposed_provenance_mut(to), len)
-            },
-        }
+        let [to, from] = [to, from].map(|at| with_exposed_provenance_mut::<u8>(at as usize));
+        // SAFETY: the runtime vouches for both ranges.
+        unsafe { to.copy_from(from, len as usize) };
         Ok(())
     }
 
@@ -79,10 +65,9 @@ unsafe impl Driver for Board {
 
 fn main() -> outboard::Result<()> {
     let mut info = DeviceInfo::MINIMAL;
-    info.memory = (PAGES * PAGE) as u64;
-    let (memory, owners) = (Mutex::new(vec![0xa5; PAGES * PAGE]), Mutex::new([0; PAGES]));
-    let queue =
-        Device::register("Example board", Box::new(Board { info, memory, owners }))?.queue()?;
+    (info.memory, info.alignment) = (4 << 20, align_of::<u128>() as u64);
+    let board = Board { info, blocks: Mutex::default() };
+    let queue = Device::register("Example board", Box::new(board))?.queue()?;
 
     let mut image = queue.alloc::<u16>(3 * 4)?;
     queue.fill(image.slice_mut(..4)?, 7)?;
