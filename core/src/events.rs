@@ -1,7 +1,4 @@
 //! Pools of queues and events, and work that waits for a queue to pass a point.
-//!
-//! Each queue numbers the points in its work. A [`Ticket`] names one, and has passed once the
-//! queue is known to have completed everything before it.
 
 use crate::driver::{DriverError, Event, Queue};
 use crate::heap::Allocation;
@@ -9,8 +6,10 @@ use crate::storage::{Arena, FewArena, Full, Id, List, ManyArena, Storage};
 
 const SEQUENCE_BITS: u32 = 48;
 
-/// A point in the work of one queue.
+/// A point in the work of one queue, which numbers them. It has passed once the queue is known to have
+/// completed everything before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Ticket(u64);
 
 impl Ticket {
@@ -64,6 +63,7 @@ impl Lease {
     }
 
     /// A new point, behind all work given so far.
+    #[doc(hidden)]
     pub fn ticket(&mut self) -> Ticket {
         self.last.0 += 1;
         self.last
@@ -98,6 +98,7 @@ struct Deferred {
 }
 
 /// The queues of one device.
+#[doc(hidden)]
 pub struct Queues<S: Storage> {
     slots: FewArena<Slot, S>,
     deferred: ManyArena<Deferred, S>,
@@ -314,6 +315,7 @@ impl<S: Storage> Queues<S> {
 }
 
 /// Events of one sort that are not in use.
+#[doc(hidden)]
 pub struct Events<S: Storage> {
     idle: S::Few<Event>,
     lent: usize,

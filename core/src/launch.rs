@@ -1,11 +1,7 @@
 //! Grid and block sizes, from what the program asked for and what kernel and device allow.
 
-// For GCC's kernels. They may change in any release.
-#[doc(hidden)]
-#[doc(hidden)]
+// For GCC's kernels.
 pub mod tuner;
-#[doc(hidden)]
-#[doc(hidden)]
 pub mod unhinted;
 
 use crate::driver::{Arguments, DeviceInfo, Launch};

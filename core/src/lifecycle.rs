@@ -24,6 +24,7 @@ pub enum DeviceState {
 /// Something that happens to a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum DeviceStep {
     /// A thread starts to open it.
     Open,
@@ -41,6 +42,7 @@ impl DeviceState {
     /// Takes the step if it is legal, and returns whether it was.
     // The step is known at each call, which leaves one comparison.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn step(&mut self, step: DeviceStep) -> bool {
         *self = match (*self, step) {
             (Self::Closed, DeviceStep::Open) => Self::Opening,
@@ -78,6 +80,7 @@ enum ProgramState {
 }
 
 /// The programs of one device: absent, then loading, then loaded, then absent again.
+#[doc(hidden)]
 pub struct Programs<S: Storage> {
     records: FewArena<(u64, ProgramState), S>,
     last_serial: u64,

@@ -81,6 +81,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// The queue and the ticket are from one lease of this device, which lasts until this returns.
+    #[doc(hidden)]
     pub unsafe fn wait_beside(&self, queue: Queue, ticket: Ticket) -> Result<()> {
         // Even a failed wait leaves the queue idle.
         self.wait_watched(queue).and(self.note_passed(ticket))

@@ -230,6 +230,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Frees the user's allocation, but keeps its memory from reuse until [`Executor::reclaim`]. It
     /// is for memory that several queues may still be using.
+    #[doc(hidden)]
     pub fn retire(&self, address: u64, kind: MemoryKind) -> Result<Allocation> {
         let mut ledger = self.shell.ledger();
         let Some((allocation, pool, size)) = ledger.heap.recall(address, kind) else {
@@ -247,6 +248,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// As for [`Executor::free`].
+    #[doc(hidden)]
     pub unsafe fn reclaim(&self, allocation: Allocation) -> Result<()> {
         self.with(|ledger| ledger.heap.reclaim(allocation))
             .map_err(|_| Error::NotAllocated(allocation.address()))?;
@@ -255,6 +257,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Device memory for this very request that [`Executor::free_after`] is keeping for the queue.
     /// Earlier work may still be using it, so only the queue's later work can use it at once.
+    #[doc(hidden)]
     pub fn reuse(&self, lease: &mut Lease, request: &Request) -> Option<Allocation> {
         if request.pool != Pool::Device || !lease.has_deferred {
             return None;
@@ -322,6 +325,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Device memory of at least `size` bytes that stays with the queue, and whether it is other
     /// memory than the last call gave. The queue must not have work that uses the earlier memory.
+    #[doc(hidden)]
     pub fn scratch(&self, lease: &mut Lease, size: u64) -> Result<(u64, bool)> {
         if let Some((allocation, _)) = lease.kit.scratch.filter(|&(_, len)| len >= size) {
             return Ok((allocation.address(), false));

@@ -111,16 +111,19 @@ impl<S: Storage> Ledger<S> {
     }
 
     /// Its pinned ranges.
+    #[doc(hidden)]
     pub fn pins(&self) -> &Pins<S> {
         &self.pins
     }
 
     /// Its queues.
+    #[doc(hidden)]
     pub fn queues(&self) -> &Queues<S> {
         &self.queues
     }
 
     /// Its timed or untimed events.
+    #[doc(hidden)]
     pub fn events(&self, timed: bool) -> &Events<S> {
         &self.events[usize::from(timed)]
     }
@@ -128,6 +131,7 @@ impl<S: Storage> Ledger<S> {
 
 /// Whether the host memory of a mapping is pinned while it is mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PinMapped {
     /// No.
     Never,
@@ -159,6 +163,7 @@ pub struct Tuning {
     pub synchronous: bool,
     /// The cached device memory that [`Executor::tidy`] leaves, if not 1/256 of the device's.
     #[cfg(feature = "alloc")]
+    #[doc(hidden)]
     pub cache_keep: Option<u64>,
 }
 
@@ -184,7 +189,15 @@ impl Tuning {
 ///
 /// Every call gives the same driver, tuning and ledger, the ledger to one caller at a time, and no
 /// other shell gives that ledger. `fan_out` returns only after every call of `work` has, and
-/// `copy_host` copies. Blocks keep the promises of the driver's own allocations.
+/// `copy_host` copies.
+///
+/// The executor trusts its ledger and what it has handed out, so the implementer also answers for all
+/// code that can reach the shell. That code
+///
+/// - changes the ledger only to configure it, and to associate device memory that stays valid;
+/// - gives a [`Lease`], [`Mark`], [`Region`] or taken event only to the executor that made it, an
+///   event only once, and none after a shutdown;
+/// - gives a region only the plan that began it, unchanged.
 pub unsafe trait Shell: Sync {
     /// What the ledger is made of.
     type Storage: Storage;
@@ -200,7 +213,7 @@ pub unsafe trait Shell: Sync {
         &Tuning::DEFAULT
     }
 
-    /// Gets a block for the heap. A shell may choose its address.
+    /// Gets a block for the heap, as [`Driver::allocate`] does. A shell may choose its address.
     #[doc(hidden)]
     fn allocate_block(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
         self.driver().allocate(kind, size)
@@ -304,7 +317,7 @@ pub unsafe trait Shell: Sync {
 
 /// The operations of one device. The device is opened by the first that needs it.
 ///
-/// A [`Lease`] or [`Region`] must be given only to the executor that made it.
+/// Its safe methods are sound because of what the [`Shell`]'s implementer promises.
 pub struct Executor<'a, H: Shell> {
     shell: &'a H,
 }

@@ -134,6 +134,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// The kernel is loaded on this device.
+    #[doc(hidden)]
     pub unsafe fn fullest_block(&self, kernel: &Kernel, shared_bytes: u32) -> Result<Option<u32>> {
         let info = self.info();
         let (mut best, mut most) = (None, 0);

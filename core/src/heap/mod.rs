@@ -37,6 +37,7 @@ use stats::Counters;
 
 /// A part of the heap with blocks, settings and statistics of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pool {
     /// Device memory.
     Device,
@@ -53,6 +54,7 @@ pub enum Pool {
 
 impl Pool {
     /// Every pool.
+    #[doc(hidden)]
     pub const ALL: [Self; 5] =
         [Self::Device, Self::Host, Self::Shared, Self::Scratch, Self::Zeroed];
 
@@ -77,6 +79,7 @@ impl Pool {
 
 /// Who may free an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Owner {
     /// The program.
     User,

@@ -27,7 +27,7 @@ pub fn allocations(device: &Device, launch: &Launch<'_>) -> Vec<Region> {
             (Pool::Scratch, Owner::Runtime) | (Pool::Host, Owner::Runtime) => Sort::Scratch,
             (Pool::Host, _) => Sort::Host,
             (Pool::Shared, _) => Sort::Shared,
-            (Pool::Device | Pool::Zeroed | Pool::Scratch, _) => Sort::Device,
+            _ => Sort::Device,
         };
         if sort != Sort::Scratch || words(arguments).any(|word| found.span.holds(word)) {
             regions.push(Region { span: found.span, sort, name: String::new() });
