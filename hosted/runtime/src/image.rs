@@ -243,7 +243,8 @@ fn ptx_target(bytes: &[u8]) -> Option<String> {
     Some(target.split([',', '/']).next()?.trim().to_owned())
 }
 
-/// A cubin runs within its major version, and PTX on anything as new, unless a letter ties it to one.
+/// A cubin runs within its major version, and PTX on anything as new, unless a letter ties it to one
+/// architecture (`a`) or family (`f`).
 fn cuda_fit(format: Format, image: &str, device: &str) -> Option<u32> {
     let number = |name: &str| {
         name.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse::<u32>().ok()
@@ -251,6 +252,7 @@ fn cuda_fit(format: Format, image: &str, device: &str) -> Option<u32> {
     let (built, found) = (number(image)?, number(device)?);
     match format {
         _ if built > found || image.ends_with('a') && built != found => None,
+        _ if image.ends_with('f') && built / 10 != found / 10 => None,
         Format::Elf => (built / 10 == found / 10).then_some(1000 + built),
         Format::Ptx | Format::Bitcode => Some(built),
         Format::Spirv => None,
@@ -327,5 +329,7 @@ mod tests {
             ],
             [None; 4]
         );
+        let family = |device| cuda_fit(Format::Ptx, "sm_100f", device);
+        assert_eq!((family("sm_103"), family("sm_120")), (Some(100), None));
     }
 }
