@@ -11,12 +11,16 @@ pub const OUTBOARD_HOST: u32 = 1;
 /// Memory that migrates between the two.
 pub const OUTBOARD_SHARED: u32 = 2;
 
+/// A copy from host memory.
 pub const OUTBOARD_TO_DEVICE: u32 = 0;
+/// A copy to host memory.
 pub const OUTBOARD_TO_HOST: u32 = 1;
+/// A copy within the device.
 pub const OUTBOARD_ON_DEVICE: u32 = 2;
 
 /// One device. Each function is given `context`, and keeps the contract of the Rust trait
-/// `outboard_core::driver::Driver`. Those from `open` on may be null.
+/// `outboard_core::driver::Driver`. Those from `open` on may be null. Set members by name and leave
+/// the rest zero: that is what keeps the behaviour when a later release adds one.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct OutboardDriver {
