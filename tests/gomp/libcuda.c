@@ -1,7 +1,8 @@
 /* A mock of libcuda.so.1 with two devices, for GCC's programs.
 
    A kernel is the host's version of its region, run once on the mock's memory. A stream is a thread
-   that does nothing until someone asks for its work, so a missing wait or order gives wrong data. */
+   that does nothing until someone asks for its work, so a missing wait or order gives wrong data.
+   Time passes only in kernels, so that what is measured does not depend on the machine's load. */
 #define _GNU_SOURCE
 #include "mock.h"
 #include <dlfcn.h>
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -26,6 +28,16 @@ static void unlock(int *unused) { pthread_mutex_unlock(&lock); }
 #define LOCKED int guard __attribute__((cleanup(unlock))) = pthread_mutex_lock(&lock)
 /* Starts a call that needs a context in which no kernel has faulted. */
 #define IN_CONTEXT LOCKED; if (in_callback) return NOT_PERMITTED; if (!current) return NO_CONTEXT; if (sticky) return sticky
+
+/* The clock. While blocks cost time, it is the main thread's too. */
+
+static _Atomic long now_us;
+
+int clock_gettime(clockid_t clock, struct timespec *time) {
+  if (clock != CLOCK_MONOTONIC || !mock.block_us || gettid() != getpid()) return syscall(SYS_clock_gettime, clock, time);
+  long now = now_us;
+  return *time = (struct timespec){now / 1000000, now % 1000000 * 1000}, 0;
+}
 
 /* Devices and contexts */
 
@@ -96,7 +108,7 @@ static int await(int stream, long point) {
 static void perform(struct work *work) {
   if (work->kernel) {
     while (mock.hold) usleep(100);
-    if (mock.block_us) usleep(mock.block_us * work->value);
+    now_us += mock.block_us * work->value;
     if (mock.fault) sticky = mock.fault;
     else work->kernel(work->from);
   }
@@ -116,10 +128,8 @@ static void *serve(void *argument) {
     for (int other = 0; other < stream_count; other++) await(other, work->after[other]);
     pthread_mutex_unlock(&lock);
     if (!sticky) perform(work);
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
     pthread_mutex_lock(&lock);
-    if (work->event) work->event->time = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+    if (work->event) work->event->time = now_us / 1e3;
     stream->first = work->next, stream->done++;
     free(work->owned), free(work);
     pthread_cond_broadcast(&changed);

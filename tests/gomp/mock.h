@@ -3,6 +3,8 @@
 #include <stdint.h>
 
 enum { MOCK_UNITS = 4, MOCK_WARPS = 32 /* resident on each unit */, MOCK_KHZ = 1250000, MOCK_MEMORY = 256 << 20 };
+/* With this `block_us`, a kernel whose blocks are open to tuning gets fewer on its third launch. */
+enum { MOCK_COSTLY = 8 };
 
 extern struct mock {
   /* Calls so far. */
@@ -12,7 +14,7 @@ extern struct mock {
   /* The last launch and link. */
   unsigned blocks, threads[2], shared_bytes;
   long optimisation;
-  /* No kernel starts while `hold` is set. Each block takes `block_us`, and a kernel ends in error `fault`. */
+  /* No kernel starts while `hold` is set. Each block takes `block_us` on the mock's clock, and a kernel ends in error `fault`. */
   volatile int hold, block_us, fault;
   /* So many images are refused. */
   int refusals;

@@ -205,28 +205,26 @@ static void open_dimensions_fill_the_device(void) {
 }
 static void the_environment_gives_dimensions(void) {
   for (int round = 0; round < 10; round++) {
-    mock.block_us = 200, open_nest();
+    mock.block_us = MOCK_COSTLY, open_nest();
     SHAPE_IS(40, 3, 32);
   }
 }
 static void too_many_threads(void) { nest(MOCK_WARPS + 1); }
 static void too_many_barriers(void) { nest_long_vectors(16); }
 
-/* The gangs after a while, where each gang costs time. */
-static unsigned gangs_in_the_end(int queue, int rounds) {
-  mock.block_us = 50;
-  int round = 0;
-  for (int few = 0; round < rounds && few < 10; round++) {
-    add(data, N, 1, queue), acc_wait(queue);
-    few = mock.blocks < PLENTY ? few + 1 : 0;
-    MUST(mock.blocks % MOCK_UNITS == 0);
-  }
-  ALL_ARE(data, N, round);
-  memset(data, 0, sizeof data);
-  return mock.blocks;
+/* Each gang costs time. The tuner needs two launches to start, six to halve the gangs, and two to check. */
+static void gangs_end_at(unsigned few) {
+  const int queues[] = {acc_async_sync, 1};
+  mock.block_us = MOCK_COSTLY;
+  for (int at = 0; at < COUNT(queues); at++)
+    for (int round = 0; round < 20; round++) {
+      add(data, N, 1, queues[at]), acc_wait(queues[at]);
+      if (round < 2 || round >= 10) SHAPE_IS(round < 2 ? PLENTY : few, 1, 32);
+    }
+  ALL_ARE(data, N, 40);
 }
-static void costly_gangs_are_cut(void) { MUST(gangs_in_the_end(acc_async_sync, 700) < PLENTY && gangs_in_the_end(1, 700) < PLENTY); }
-static void gangs_stay(void) { MUST(gangs_in_the_end(acc_async_sync, 20) == PLENTY && gangs_in_the_end(1, 20) == PLENTY); }
+static void costly_gangs_are_cut(void) { gangs_end_at(MOCK_UNITS); }
+static void gangs_stay(void) { gangs_end_at(PLENTY); }
 
 static char heard[100];
 static void listen(acc_prof_info *about, acc_event_info *event, acc_api_info *api) {

@@ -25,7 +25,7 @@ static void teams_keep_within_clauses_and_occupancy(void) {
   SHAPE_IS(RESIDENT, 8);
   MUST(mock.threads[0] == 32 && mock.shared_bytes == (LIBGOMP_14 ? 8192 : 0));
   for (int round = 0; round < 10; round++) {
-    mock.block_us = 100, bounded_loop(20, 2);
+    mock.block_us = MOCK_COSTLY, bounded_loop(20, 2);
     SHAPE_IS(20, 2);
   }
   bounded_loop(40000, 100);

@@ -24,8 +24,8 @@ int main(int argc, char **argv) {
   omp_target_memcpy(flag, &zero, sizeof zero, 0, 0, 0, HOST);
   void *live = omp_target_alloc(N, 0), *block = omp_target_alloc(N, 0), *stream, *graph;
   fill_on(0, live, 1000, 1);
-  omp_target_free(block, 0);
   MUST(is_held(block));
+  omp_target_free(block, 0);
 
   if (!strcmp(argv[1], "kernel")) {
     /* A GPU's usual free stops our calls until kernels end, and this one waits for such a call. */
