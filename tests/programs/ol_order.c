@@ -52,7 +52,7 @@ static void freed_memory_waits_for_every_queue(ol_alloc_type_t type) {
 
 /* The program never waits, and the queue is never idle when memory is asked for. */
 static void freed_memory_returns_from_a_busy_queue(void) {
-  static Gate gates[120];
+  static Gate gates[1200];
   void *seen[COUNT(gates)];
   unsigned distinct = 0;
   close_gate(shared, &gates[0]);
@@ -69,7 +69,8 @@ static void freed_memory_returns_from_a_busy_queue(void) {
   }
   gates[COUNT(gates) - 1].open = true;
   OK(olSyncQueue(shared));
-  CHECK(distinct <= 40, "%u buffers for a pipeline of two", distinct);
+  /* The queue is asked once in 256 frees, and each answer is about the time of the question before. */
+  CHECK(distinct <= 2 * 256 + 8, "%u buffers for a pipeline of two", distinct);
 }
 
 static void an_allocation_waits_for_freed_memory_before_it_fails(void) {

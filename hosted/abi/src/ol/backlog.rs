@@ -10,18 +10,19 @@ use outboard::internal::Device;
 use outboard_core::driver::MemoryKind;
 use outboard_core::heap::Allocation;
 use parking_lot::{Mutex, RwLock};
+use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// With more bytes than this held back, an allocation waits for the queues.
 const MOST_HELD: u64 = 1 << 30;
-/// With fewer frees and bytes than these held back, it does not even ask them: each question to a
-/// driver costs as much as ten allocations.
-const FEW_FREES: usize = 32;
+/// With fewer bytes than these held back, it asks the queues only once in so many frees: each
+/// question to a driver costs as much as ten allocations.
+const FEW_FREES: u64 = 256;
 const FEW_BYTES: u64 = 32 << 20;
 
 /// Queues, and how much work each had been given.
-type Fence = Vec<(Arc<Queue>, u64)>;
+type Fence = SmallVec<[(Arc<Queue>, u64); 2]>;
 
 struct Freed {
     device: &'static Device,
@@ -37,6 +38,8 @@ pub(super) struct Backlog {
     /// Oldest first. None is due before an older one, since it waits for all that that one does.
     freed: Mutex<VecDeque<Freed>>,
     held_bytes: AtomicU64,
+    /// Frees since the queues were last asked. A count that is lost in a race only delays that.
+    unasked: AtomicU64,
 }
 
 impl Backlog {
@@ -86,6 +89,7 @@ impl Backlog {
         }
         let allocation = device.executor().retire(address, kind)?;
         self.held_bytes.fetch_add(len, Relaxed);
+        self.unasked.store(self.unasked.load(Relaxed) + 1, Relaxed);
         self.freed.lock().push_back(Freed { device, allocation, len, fence });
         Ok(())
     }
@@ -101,7 +105,7 @@ impl Backlog {
     pub(super) fn make_room(&self) -> Result<()> {
         match self.held_bytes.load(Relaxed) {
             0 => Ok(()),
-            ..FEW_BYTES if self.freed.lock().len() < FEW_FREES => Ok(()),
+            ..FEW_BYTES if self.unasked.load(Relaxed) < FEW_FREES => Ok(()),
             _ => self.reclaim_down_to(MOST_HELD),
         }
     }
@@ -109,6 +113,7 @@ impl Backlog {
     /// Reclaims what is due, and waits for more while over `most_held` bytes are held back.
     pub(super) fn reclaim_down_to(&self, most_held: u64) -> Result<()> {
         let mut outcome = Ok(());
+        self.unasked.store(0, Relaxed);
         loop {
             // The driver is asked with no lock held.
             let oldest = self.freed.lock().front().map(|freed| freed.fence.clone());

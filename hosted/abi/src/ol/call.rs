@@ -23,6 +23,11 @@ impl<'a> Site<'a> {
         Self(location.filter(|location| !location.file.is_null()))
     }
 
+    #[inline]
+    pub(super) fn is_given(self) -> bool {
+        self.0.is_some()
+    }
+
     /// The file and the function.
     fn texts(location: &CodeLocation) -> [Cow<'_, str>; 2] {
         [location.file, location.function].map(|text| match text.is_null() {

@@ -71,7 +71,13 @@ impl<T> Table<T> {
 
     #[inline]
     pub(super) fn get(&self, handle: Handle) -> Result<Arc<T>> {
-        handle.gave(self.live.read().get(&handle).cloned(), &self.sort)
+        self.look_at(handle, Arc::clone)
+    }
+
+    /// Cheaper than [`Table::get`], but the table is locked meanwhile.
+    #[inline]
+    pub(super) fn look_at<R>(&self, handle: Handle, look: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
+        handle.gave(self.live.read().get(&handle).map(look), &self.sort)
     }
 
     /// Null means none.

@@ -32,28 +32,31 @@ pub(super) unsafe fn launch(
     if size != 0 && arguments.is_null() {
         refuse!(InvalidArgument, "ArgumentsData is null, and ArgumentsSize is {size}");
     }
-    let (device, symbol) = (devices::real(device)?, session.symbols.get(kernel)?);
+    let device = devices::real(device)?;
+    let found = session.symbols.look_at(kernel, |symbol| symbol.kernel_on(device))?;
     let (shape, queue) = (required(shape, "LaunchSizeArgs")?, session.queues.get_optional(queue)?);
     if let Some(other) = queue.as_ref().filter(|queue| !core::ptr::eq(queue.device, device)) {
         refuse!(InvalidDevice, "the queue is on {}, not on {}", other.device.uid(), device.uid());
     }
     // SAFETY: the caller's promise.
     let packed = unsafe { array(arguments, size) };
-    let kernel = symbol.kernel_on(device)?;
-    let launch = Launch::new(kernel, shape.groups, shape.group_size, Arguments::Packed(packed))
+    let launch = Launch::new(found?, shape.groups, shape.group_size, Arguments::Packed(packed))
         .with_shared_bytes(shared_size(shape.shared_bytes)?);
     let executor = device.executor();
     // SAFETY: the caller's promise, and the symbol's program is loaded on this device.
     let start = |lease: &mut _| unsafe { executor.launch(lease, &launch) };
     let launched = match &queue {
-        Some(queue) => queue.submit(start).map(|()| queue.note_kernel(&symbol.name, site)),
+        Some(queue) => {
+            queue.submit(start).map(|()| queue.note_kernel(&session.symbols, kernel, site))
+        }
         None => executor.with_queue(start),
     };
     launched.map_err(|error| {
         let Error { code, cause } = error.into();
         // The shape has been checked, so a driver that refuses the launch refuses its arguments.
         let code = if code == Code::Unknown { Code::InvalidArgument } else { code };
-        code.because(format_args!("kernel {}: {cause}", symbol.name))
+        let name = session.symbols.look_at(kernel, |it| it.name.clone()).unwrap_or_default();
+        code.because(format_args!("kernel {name}: {cause}"))
     })
 }
 

@@ -4,8 +4,9 @@ use super::call::Site;
 use super::devices;
 use super::error::{Error, Result};
 use super::ffi::{self, HostFunction, Out, required};
-use super::handles::Handle;
+use super::handles::{Handle, Table};
 use super::info::{Subject, Value, no_such};
+use super::programs::Symbol;
 use super::session::Session;
 use crate::boundary::{address, pointer};
 use core::ffi::c_void;
@@ -28,6 +29,8 @@ pub(super) struct Queue {
     state: Mutex<State>,
     /// The last kernel that it was given, and where, to blame for a fault.
     last_kernel: Mutex<String>,
+    /// That kernel's handle if it came with no place, so that launching it again notes nothing.
+    noted: AtomicU64,
 }
 
 struct State {
@@ -58,10 +61,14 @@ impl Queue {
         marked.map_err(|error| self.blame(error))
     }
 
-    pub(super) fn note_kernel(&self, name: &str, site: Site<'_>) {
-        let mut last = self.last_kernel.lock();
-        name.clone_into(&mut last);
-        let _ = write!(last, "{site}");
+    #[inline]
+    pub(super) fn note_kernel(&self, symbols: &Table<Symbol>, kernel: Handle, site: Site<'_>) {
+        if site.is_given() || self.noted.load(Ordering::Relaxed) != kernel.0 {
+            let mut last = self.last_kernel.lock();
+            let _ = symbols.look_at(kernel, |symbol| symbol.name.clone_into(&mut last));
+            let _ = write!(last, "{site}");
+            self.noted.store(if site.is_given() { 0 } else { kernel.0 }, Ordering::Relaxed);
+        }
     }
 
     /// A failure of the queue's work, with the kernel that may have caused it.
@@ -194,6 +201,7 @@ pub(super) fn create(session: &Session, device: Handle, out: Out<'_, Handle>) ->
         destroyed: AtomicBool::new(false),
         state: Mutex::new(State { lease, probe: None, failure: None }),
         last_kernel: Mutex::default(),
+        noted: AtomicU64::new(0),
     });
     session.backlog.watch(Arc::clone(&queue));
     out.write(session.queues.add(queue));
