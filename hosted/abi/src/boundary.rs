@@ -57,8 +57,8 @@ pub(crate) unsafe fn array<'a, T>(start: *const T, len: usize) -> &'a [T] {
 }
 
 /// Why an operation failed, in words for the user. It is one word wide, to keep results small.
-#[derive(Debug, Clone)]
-#[allow(clippy::box_collection)]
+#[derive(Debug)]
+#[allow(clippy::box_collection, reason = "a `String` is three words wide")]
 pub(crate) struct Failure(Box<String>);
 
 pub(crate) type Result<T> = core::result::Result<T, Failure>;

@@ -9,5 +9,6 @@ mod code;
 #[cfg(feature = "faults")]
 mod faults;
 mod gomp;
+mod loader;
 mod ol;
 mod omp;

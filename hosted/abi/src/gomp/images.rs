@@ -292,7 +292,7 @@ entry_points! {
         exiting() || succeeds("unloading an image", || {
             let gpu = devices::gpu(ordinal)?;
             gpu.settle()?;
-                        let image = gpu.images.lock().extract_if(.., |image| image.key == address(contents)).next();
+            let image = gpu.images.lock().extract_if(.., |image| image.key == address(contents)).next();
             image.map_or(Ok(()), Image::unload)
         })
     }

@@ -4,6 +4,7 @@ use super::profiling::{ApiInfo, ProfileInfo, Thread};
 use super::queues::AsyncQueue;
 use super::stop;
 use crate::boundary::{Failure, Result};
+use crate::loader::{self, File};
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use libloading::os::unix::Library;
 use std::ffi::OsStr;
@@ -23,7 +24,7 @@ type RunOnHost = unsafe extern "C" fn(u64, u64, u64, u64, u64, c_int, *const Asy
 pub(super) struct Libgomp {
     pub(super) abi: Abi,
     /// Where it is loaded.
-    base: usize,
+    base: u64,
     pub(super) debug: unsafe extern "C" fn(c_int, *const c_char, ...),
     pub(super) default_dimension: extern "C" fn(c_uint) -> c_int,
     /// What `create_thread_data` gave for this thread.
@@ -59,31 +60,8 @@ pub(super) fn get() -> &'static Libgomp {
     LIBGOMP.get().unwrap_or_else(|| stop(format_args!("GCC's plugin was not loaded by libgomp")))
 }
 
-/// The base and the path of the library that called us. Its name proves nothing: packages rename
-/// their copies, and LLVM installs a `libgomp.so.1` of its own.
-fn caller() -> Option<(usize, &'static OsStr)> {
-    let owner = |address: *const c_void| {
-        // SAFETY: all zeros is a valid `Dl_info`, and a library's name lasts while it is loaded,
-        // which one that is on our stack is.
-        unsafe {
-            let mut found: libc::Dl_info = core::mem::zeroed();
-            (libc::dladdr(address, &mut found) != 0 && !found.dli_fname.is_null()).then(|| {
-                let path = OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes());
-                (found.dli_fbase.addr(), path)
-            })
-        }
-    };
-    let ours = owner((&raw const LIBGOMP).cast())?.0;
-    let mut frames = [core::ptr::null_mut(); 16];
-    // SAFETY: it is told how many fit.
-    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
-    let owners = frames.iter().take(count as usize).filter_map(|&frame| owner(frame));
-    // A sanitizer's wrapper of `backtrace` may come before our own frames.
-    owners.skip_while(|found| found.0 != ours).find(|found| found.0 != ours)
-}
-
 impl Libgomp {
-    fn bind(base: usize, path: &OsStr) -> Result<Self> {
+    fn bind(base: u64, path: &OsStr) -> Result<Self> {
         // SAFETY: the library is loaded already, so this runs none of it.
         let library = unsafe { Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
             .map_err(|_| {
@@ -143,9 +121,12 @@ entry_points! {
     /// libgomp's first call. Given a number that it does not expect, it would go on without us
     /// and run every region on the host.
     fn GOMP_OFFLOAD_version() -> c_uint {
-        let Some((base, path)) = caller() else {
+        // Its name proves nothing: packages rename their copies, and LLVM has a `libgomp.so.1` too.
+        // SAFETY: a library that is on our stack stays loaded.
+        let Some(File { base, path }) = loader::caller().and_then(|at| unsafe { loader::file_at(at) }) else {
             stop(format_args!("cannot tell which libgomp loaded GCC's plugin"))
         };
+        let path = OsStr::from_bytes(path.as_bytes());
         let bound = Libgomp::bind(base, path).unwrap_or_else(|why| {
             stop(format_args!(
                 "cannot be the plugin of {}: {why}. Outboard serves the shared libgomp of GCC 12 and 14; run the program with one of those, or without Outboard",

@@ -132,9 +132,12 @@ impl Region<'_> {
         Ok(())
     }
 
+    /// # Safety
+    ///
+    /// As for [`Region::start`].
     unsafe fn start_or_stop(&self, queue: Option<&AsyncQueue>) {
         let call = watch::call("acc compute", Site::caller);
-        // SAFETY: the caller's promise, as for `start`.
+        // SAFETY: the caller's promise.
         let started = unsafe { self.start(queue) };
         drop(call);
         started.unwrap_or_else(|failure| self.kernel.stop(&failure));

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// The main stream's carries the program's uploads of up to 2 MiB, and the others only argument blocks.
+/// The main stream's outbox carries the program's uploads of up to 2 MiB, and the others only argument blocks.
 const MAIN_OUTBOX: Outbox = Outbox::new(512 << 10, 8 << 20);
 const OTHER_OUTBOX: Outbox = Outbox::new(64 << 10, 64 << 10);
 
@@ -93,13 +93,16 @@ impl Stream {
         unsafe { Self::new(device, queue, false, OTHER_OUTBOX) }
     }
 
+    /// # Safety
+    ///
+    /// As for [`Stream::borrowed`].
     unsafe fn new(
         device: &'static Device,
         queue: Queue,
         owned: bool,
         outbox: Outbox,
     ) -> Result<Self> {
-        // SAFETY: the caller vouches for the queue.
+        // SAFETY: the caller's promise.
         let lease = unsafe { device.executor().adopt(queue) }?;
         let blocks = ArgumentBlocks::default();
         Ok(Self {

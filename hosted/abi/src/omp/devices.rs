@@ -260,9 +260,7 @@ impl Target {
                 return Ok(());
             };
             drop(known);
-
             let loaded = Program::load(self, Arc::clone(&library));
-
             let failed = |failure| {
                 Failure::new(format_args!(
                     "loading {} on device {}: {failure}",
@@ -313,7 +311,7 @@ impl Target {
         self.stale.store(true, Ordering::Release);
         // What it frees is no leak: that is what a pause is for.
         // SAFETY: the caller's promise.
-        Ok(outboard::internal::watch::housekeeping(|| unsafe { self.executor().shut_down() })?)
+        Ok(watch::housekeeping(|| unsafe { self.executor().shut_down() })?)
     }
 
     /// The kernel that the host knows by this address.

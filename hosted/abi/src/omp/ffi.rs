@@ -1,6 +1,7 @@
 //! The structures and constants that compiled programs hand us.
 
 use core::ffi::{c_char, c_void};
+use core::ptr::{null, null_mut};
 
 /// Where a construct is.
 #[repr(C)]
@@ -101,6 +102,17 @@ pub(super) struct ArgumentArrays {
     pub(super) kinds: *const u64,
     pub(super) names: *const usize,
     pub(super) mappers: *const Option<Mapper>,
+}
+
+impl ArgumentArrays {
+    pub(super) const NONE: Self = Self {
+        bases: null_mut(),
+        begins: null(),
+        sizes: null(),
+        kinds: null(),
+        names: null(),
+        mappers: null(),
+    };
 }
 
 /// Version 1 ends after `trips`. From version 3 a kernel takes a launch environment first.

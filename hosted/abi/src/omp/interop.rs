@@ -146,10 +146,14 @@ impl Interop {
 
 /// Waits for the tasks that a construct depends on. Doing so even with `nowait` is allowed, and
 /// orders the tasks that follow.
+///
+/// # Safety
+///
+/// The lists are the compiler's, and the number is this thread's.
 unsafe fn meet(location: *const Ident, thread: c_int, dependences: Option<&Dependences>) {
     if let Some(&Dependences { counts, lists }) = dependences.filter(|given| given.counts != [0; 2])
     {
-        // SAFETY: the caller gives the compiler's lists, and this thread's number.
+        // SAFETY: the caller's promise.
         unsafe {
             libomp::__kmpc_omp_wait_deps(
                 location.cast(),

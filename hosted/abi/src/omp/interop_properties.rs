@@ -116,7 +116,7 @@ export! {
             Value::Device(device) => Some(device as isize),
             _ => None,
         };
-        // SAFETY: the program's promise.
+        // SAFETY: OpenMP asks for a live object or none, and for room for any code.
         unsafe { get(interop, id, code, pick) }.unwrap_or(0)
     }
 
@@ -125,23 +125,23 @@ export! {
             Value::Pointer(handle) | Value::Device(handle) => Some(pointer(handle)),
             _ => None,
         };
-        // SAFETY: the program's promise.
+        // SAFETY: OpenMP asks for a live object or none, and for room for any code.
         unsafe { get(interop, id, code, pick) }.unwrap_or(null_mut())
     }
 
     fn omp_get_interop_str(interop: *const Interop, id: c_int, code: *mut c_int) -> *const c_char {
         let pick = |value| if let Value::String(text) = value { Some(text.as_ptr()) } else { None };
-        // SAFETY: the program's promise.
+        // SAFETY: OpenMP asks for a live object or none, and for room for any code.
         unsafe { get(interop, id, code, pick) }.unwrap_or(null())
     }
 
     fn omp_get_interop_name(interop: *const Interop, id: c_int) -> *const c_char {
-        // SAFETY: the program's promise.
+        // SAFETY: OpenMP asks for a live object or none, and for room for any code.
         unsafe { property(interop, id) }.map_or(null(), |property| property.name.as_ptr())
     }
 
     fn omp_get_interop_type_desc(interop: *const Interop, id: c_int) -> *const c_char {
-        // SAFETY: the program's promise.
+        // SAFETY: OpenMP asks for a live object or none, and for room for any code.
         unsafe { property(interop, id) }.ok().and_then(|property| property.value).map_or(null(), |(_, name)| name.as_ptr())
     }
 

@@ -97,6 +97,10 @@ impl Kernel {
         }
     }
 
+    pub(super) fn on_device(&self) -> Result<driver::Kernel> {
+        self.found().map(|&(kernel, _)| kernel)
+    }
+
     #[cold]
     fn find(&self) -> Result<(driver::Kernel, Option<Environment>)> {
         let (executor, id) = (self.program.target.executor(), self.program.id);

@@ -1,11 +1,10 @@
 //! `kernel<<<grid, block>>>(...)` in programs built with `-foffload-via-llvm`.
 
-use super::ffi::{ArgumentArrays, KernelArguments};
 use super::{devices, diagnostics, tool};
 use crate::boundary::{Failure, Result, address, array, or_report};
 use core::cell::RefCell;
 use core::ffi::{c_uint, c_void};
-use core::ptr::{null, null_mut};
+use core::ptr::null_mut;
 use outboard::internal::Platform;
 use outboard::internal::watch::{self, Site};
 use outboard_core::driver::{Arguments, Launch, Queue};
@@ -37,6 +36,10 @@ thread_local! {
 }
 
 /// Runs a kernel on device 0 and waits: the language has no call yet to wait with.
+///
+/// # Safety
+///
+/// The stream is null or one of that device, and the kernel is sound with these parameters.
 unsafe fn launch(host: u64, configuration: Configuration, parameters: &[u8]) -> Result<()> {
     let Configuration { grid: Extent(grid), block: Extent(block), shared_bytes, stream } =
         configuration;
@@ -52,20 +55,11 @@ unsafe fn launch(host: u64, configuration: Configuration, parameters: &[u8]) -> 
     let Ok(shared_bytes) = shared_bytes.try_into() else {
         fail!("{kernel} asks for {shared_bytes} bytes of shared memory")
     };
-    let arrays = ArgumentArrays {
-        bases: null_mut(),
-        begins: null(),
-        sizes: null(),
-        kinds: null(),
-        names: null(),
-        mappers: null(),
-    };
-    let shape = kernel.shape(&KernelArguments::version_1(0, arrays, 0, 1, 1))?;
-    let launch = Launch::new(shape.kernel, grid, block, Arguments::Packed(parameters))
+    let launch = Launch::new(kernel.on_device()?, grid, block, Arguments::Packed(parameters))
         .with_shared_bytes(shared_bytes);
     let _told = tool::region(target, grid.into_iter().fold(1, u32::saturating_mul));
     diagnostics::launching(target, &kernel, &launch);
-    // SAFETY: the program vouches for its stream and for the kernel's arguments.
+    // SAFETY: the caller's promise.
     let ran = unsafe {
         let mut lease = if stream.is_null() {
             executor.lease()

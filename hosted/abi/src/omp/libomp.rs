@@ -1,7 +1,8 @@
 //! The host OpenMP runtime's functions, found at run time so that we link to no version of it.
 
+use crate::boundary::{array, guard};
 use core::ffi::{CStr, c_int, c_void};
-use core::ptr::null_mut;
+use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 /// Looks a function up once it is found. No lock is held, because `dlsym` takes the loader's.
@@ -45,7 +46,7 @@ macro_rules! imports {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(super) struct Dependence {
-    pub(super) address: usize,
+    address: usize,
     len: usize,
     flags: u8,
 }
@@ -53,7 +54,7 @@ pub(super) struct Dependence {
 /// The part of a task that compiled code sees.
 #[repr(C)]
 pub(super) struct Task {
-    pub(super) shared: *mut c_void,
+    shared: *mut c_void,
     rest: [usize; 4],
 }
 
@@ -85,13 +86,13 @@ pub(super) fn in_parallel() -> bool {
 /// libomp's number for this thread.
 pub(super) fn thread() -> Option<c_int> {
     // SAFETY: the location may be null.
-    unsafe { __kmpc_global_thread_num(core::ptr::null()) }
+    unsafe { __kmpc_global_thread_num(null()) }
 }
 
 /// Waits for the current task's children.
 pub(super) fn wait_for_tasks() {
     // SAFETY: the location may be null, and the number is this thread's.
-    thread().and_then(|thread| unsafe { __kmpc_omp_taskwait(core::ptr::null(), thread) });
+    thread().and_then(|thread| unsafe { __kmpc_omp_taskwait(null(), thread) });
 }
 
 /// Runs `work` as a deferred task, ordered by the depend objects.
@@ -103,45 +104,21 @@ pub(super) unsafe fn spawn(objects: &[*const Dependence], work: impl FnOnce() + 
     type Work = Box<dyn FnOnce() + Send>;
     unsafe extern "C" fn run(_thread: c_int, task: *mut Task) -> c_int {
         // SAFETY: `spawn` left a `Work` there, and a task runs once.
-        crate::boundary::guard("a task", unsafe { (*task).shared.cast::<Work>().read() });
+        guard("a task", unsafe { (*task).shared.cast::<Work>().read() });
         0
     }
-    // SAFETY: a depend object points behind a record that holds its count, and libomp gives the
-    // task as much shared room as is asked for.
+    // SAFETY: the caller's promise. A depend object points behind a record that holds its count.
+    let listed = |&object: &*const Dependence| unsafe { array(object, (*object.sub(1)).address) };
+    let mut list: Vec<Dependence> =
+        objects.iter().filter(|object| !object.is_null()).flat_map(listed).copied().collect();
+    let Some(thread) = thread() else { return work() };
+    let (size, shared, count) = (size_of::<Task>(), size_of::<Work>(), list.len() as c_int);
+    // SAFETY: the location may be null, the number is this thread's, and libomp gives the task as much
+    // shared room as is asked for.
     unsafe {
-        let listed = |&object: &*const Dependence| {
-            crate::boundary::array(
-                object,
-                object.wrapping_sub(1).as_ref().map_or(0, |count| count.address),
-            )
-        };
-        let mut list: Vec<Dependence> =
-            objects.iter().filter(|object| !object.is_null()).flat_map(listed).copied().collect();
-        let nowhere = core::ptr::null();
-        let allocate = |thread| {
-            Some((
-                thread,
-                __kmpc_omp_target_task_alloc(
-                    nowhere,
-                    thread,
-                    0,
-                    size_of::<Task>(),
-                    size_of::<Work>(),
-                    run,
-                    -1,
-                )?,
-            ))
-        };
-        let Some((thread, task)) = thread().and_then(allocate) else { return work() };
+        let task = __kmpc_omp_target_task_alloc(null(), thread, 0, size, shared, run, -1);
+        let Some(task) = task else { return work() };
         (*task).shared.cast::<Work>().write(Box::new(work));
-        __kmpc_omp_task_with_deps(
-            nowhere,
-            thread,
-            task,
-            list.len() as c_int,
-            list.as_mut_ptr(),
-            0,
-            null_mut(),
-        );
+        __kmpc_omp_task_with_deps(null(), thread, task, count, list.as_mut_ptr(), 0, null_mut());
     }
 }

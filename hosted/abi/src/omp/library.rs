@@ -1,9 +1,10 @@
 //! The executables and shared libraries that have registered images. Registering calls no driver.
 
 use super::devices;
-use super::ffi::{self, Descriptor, LongEntry, ShortEntry, entry};
-use crate::boundary::{array, guard};
-use core::ffi::{CStr, c_void};
+use super::ffi::{self, Descriptor, DeviceImage, LongEntry, ShortEntry, entry};
+use crate::boundary::{address, array, guard};
+use crate::loader;
+use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use outboard::internal::{Device, Image, ImageError, check_fork};
 use parking_lot::Mutex;
@@ -55,37 +56,23 @@ pub(super) fn requires(clause: u64) -> bool {
 }
 
 impl Library {
+    /// # Safety
+    ///
+    /// The descriptor is as clang lays it out, and its library stays loaded while it is registered.
     unsafe fn read(descriptor: &Descriptor) -> Self {
-        let place = |address: *const c_void| {
-            // SAFETY: `dladdr` only looks the address up, and fills in the structure.
-            unsafe {
-                let mut info: libc::Dl_info = core::mem::zeroed();
-                (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null())
-                    .then(|| (info.dli_fbase, CStr::from_ptr(info.dli_fname)))
-            }
-        };
-        let own = place(core::ptr::from_ref(descriptor).cast());
-        // SAFETY: the caller gives a descriptor as clang lays it out.
+        // SAFETY: the caller's promise, and the executable is never unloaded.
         unsafe {
-            let main = place(crate::boundary::pointer(libc::getauxval(libc::AT_PHDR)));
+            let own = loader::file_at(address(descriptor));
+            let read_image = |image: &DeviceImage| {
+                Image::read(array(image.start, image.end.addr().saturating_sub(image.start.addr())))
+            };
             let images = array(descriptor.images, descriptor.image_count.max(0) as usize);
             Self {
                 descriptor: core::ptr::from_ref(descriptor).addr(),
                 serial: 0,
-                path: own.map_or_else(
-                    || "the program".to_owned(),
-                    |(_, path)| path.to_string_lossy().into_owned(),
-                ),
-                is_main: own.is_some() && own == main,
-                images: images
-                    .iter()
-                    .map(|image| {
-                        Image::read(array(
-                            image.start,
-                            image.end.addr().saturating_sub(image.start.addr()),
-                        ))
-                    })
-                    .collect(),
+                is_main: own.is_some() && own == loader::file_at(libc::getauxval(libc::AT_PHDR)),
+                path: own.map_or("the program".into(), |file| file.path.to_string_lossy().into()),
+                images: images.iter().map(read_image).collect(),
                 entries: read_entries(descriptor.entries),
             }
         }
@@ -111,9 +98,14 @@ impl Library {
     }
 }
 
+/// The kernels and variables of a table, whose requirements are noted on the way.
+///
+/// # Safety
+///
+/// The pair bounds a table of one of the two forms, whose names are C strings.
 unsafe fn read_entries([start, end]: [*const u8; 2]) -> Vec<Entry> {
     let bytes = end.addr().saturating_sub(start.addr());
-    // SAFETY: the caller gives a table of one of the two forms, whose names are C strings.
+    // SAFETY: the caller's promise.
     unsafe {
         let decode = |host, name: *const core::ffi::c_char, size, flags, data| {
             if flags == entry::REQUIRES {

@@ -28,13 +28,16 @@ fn allocate(routine: &'static str, pool: Pool, size: usize, device: c_int) -> *m
     })
 }
 
+/// # Safety
+///
+/// Nothing uses the memory any more. If the device is the host, it is from `malloc`.
 #[inline]
 unsafe fn free(routine: &'static str, pool: Pool, memory: *mut c_void, device: c_int) {
     if memory.is_null() {
         return;
     }
     let _call = watch::call(routine, Site::caller);
-    // SAFETY: the program says that it has finished with the memory, which for the host is from `malloc`.
+    // SAFETY: the caller's promise.
     or_report(routine, (), || unsafe {
         match devices::by_number(device.into())? {
             Some(target) => target.executor().free(address(memory), pool.kind())?,
@@ -53,7 +56,7 @@ macro_rules! allocators {
             }
 
             fn $free(memory: *mut c_void, device: c_int) {
-                // SAFETY: the program's promise.
+                // SAFETY: OpenMP lets a program free only what it has finished with.
                 unsafe { free(stringify!($free), Pool::$pool, memory, device) }
             }
         )*}

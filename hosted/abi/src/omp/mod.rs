@@ -15,7 +15,7 @@ mod library;
 mod loader_lock;
 mod memory;
 mod nowait;
-mod profile;
+mod pgo;
 mod program;
 mod queries;
 mod region;

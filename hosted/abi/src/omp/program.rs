@@ -4,7 +4,7 @@ use super::devices::{self, Target};
 use super::ffi::entry;
 use super::kernel::Kernel;
 use super::library::{Entry, Library};
-use super::profile::Profile;
+use super::pgo::Profile;
 use crate::boundary::{Failure, Result};
 use crate::code::structors::{CONSTRUCTORS, DESTRUCTORS};
 use crate::code::{Module, jit, rpc};
@@ -92,10 +92,11 @@ impl Program {
         // SAFETY: the image is a part of the program that is running.
         let id = unsafe { Module::load(target.device, image.bytes) }?.id;
         program.id = Some(id);
-        match program.prepare(Loaded { target, id }, image) {
-            Ok(()) => Ok(program),
-            Err(failure) => Err(program.unload(target).map_or(failure.clone(), |()| failure)),
-        }
+        // The first failure is the one to report.
+        program
+            .prepare(Loaded { target, id }, image)
+            .inspect_err(|_| _ = program.unload(target))?;
+        Ok(program)
     }
 
     fn prepare(&mut self, loaded: Loaded, image: &Image<'_>) -> Result<()> {

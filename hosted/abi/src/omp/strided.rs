@@ -97,6 +97,10 @@ fn decode(
 ///
 /// Its size is their number only if the section's length is a constant. Otherwise clang leaves the
 /// section's bytes there, and the list must be read up to the element that ends it.
+///
+/// # Safety
+///
+/// The argument is a strided one, in a frame that lasts for `'a`.
 unsafe fn dimensions<'a>(argument: &Argument) -> Result<&'a [Dimension]> {
     const MOST: usize = Strided::MAX_AXES + 1;
     const LARGEST_SCALAR: u64 = 16;

@@ -50,6 +50,10 @@ impl Transfer {
     }
 
     /// `lists` are the volume, the two offsets and the two sets of dimensions.
+    ///
+    /// # Safety
+    ///
+    /// Each list is null, or has a number for each dimension.
     unsafe fn of_box(
         to: Place,
         from: Place,
@@ -60,7 +64,7 @@ impl Transfer {
         if dimensions < 1 || element == 0 || lists.iter().any(|list| list.is_null()) {
             fail!("the shape needs an element size, at least one dimension, and five arrays");
         }
-        // SAFETY: each of the caller's arrays has a number for each dimension.
+        // SAFETY: the caller's promise.
         let [volume, to_offsets, from_offsets, to_sizes, from_sizes] =
             lists.map(|list| unsafe { array(list, dimensions as usize) });
         let (shape, to_start, from_start) = Strided::of_box(
@@ -78,8 +82,11 @@ impl Transfer {
         Self::Fill { to, byte: value as u8, len: len as u64 }.unless_empty(len == 0, &[to])
     }
 
+    /// # Safety
+    ///
+    /// The memory that it names is valid, and not otherwise in use.
     unsafe fn run(&self) -> Result<()> {
-        // SAFETY: the program vouches for the memory that it names.
+        // SAFETY: the caller's promise.
         unsafe {
             match *self {
                 Self::Nothing => {}
@@ -97,6 +104,10 @@ impl Transfer {
     }
 
     /// Even an empty one is a task, which orders what depends on it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Transfer::run`] until the task is done, and `objects` is null or has `count` depend objects.
     unsafe fn defer(
         self,
         routine: &'static str,
@@ -107,7 +118,7 @@ impl Transfer {
             fail!("the list of {count} depend objects is missing");
         }
         let site = watch::is_on().then(Site::caller);
-        // SAFETY: the program gives that many depend objects, and keeps its memory until the task is done.
+        // SAFETY: the caller's promise.
         unsafe {
             // By then the routine has returned success, so going on would give wrong results.
             let work = move || {
@@ -125,7 +136,7 @@ export! {
         let _call = watch::call("omp_target_memcpy", Site::caller);
         or_report("omp_target_memcpy", FAILED, || {
             let transfer = Transfer::copy(place(to, to_device)?, place(from, from_device)?, len, to_offset, from_offset)?;
-            // SAFETY: the program's promise.
+            // SAFETY: OpenMP makes the program answer for the memory and the lists that it passes.
             unsafe { transfer.run() }.map(|()| 0)
         })
     }
@@ -137,7 +148,7 @@ export! {
         const ROUTINE: &str = "omp_target_memcpy_async";
         or_report(ROUTINE, FAILED, || {
             let transfer = Transfer::copy(place(to, to_device)?, place(from, from_device)?, len, to_offset, from_offset)?;
-            // SAFETY: the program's promise.
+            // SAFETY: OpenMP makes the program answer for the memory and the lists that it passes.
             unsafe { transfer.defer(ROUTINE, count, objects) }.map(|()| 0)
         })
     }
@@ -153,7 +164,7 @@ export! {
             if to.address == 0 && from.address == 0 {
                 return Ok(Strided::MAX_AXES as c_int);
             }
-            // SAFETY: the program's promise.
+            // SAFETY: OpenMP makes the program answer for the memory and the lists that it passes.
             unsafe { Transfer::of_box(to, from, element, dimensions, [volume, to_offsets, from_offsets, to_sizes, from_sizes])?.run() }.map(|()| 0)
         })
     }
@@ -170,20 +181,20 @@ export! {
                 return Ok(Strided::MAX_AXES as c_int);
             }
             let lists = [volume, to_offsets, from_offsets, to_sizes, from_sizes];
-            // SAFETY: the program's promise.
+            // SAFETY: OpenMP makes the program answer for the memory and the lists that it passes.
             unsafe { Transfer::of_box(to, from, element, dimensions, lists)?.defer(ROUTINE, count, objects) }.map(|()| 0)
         })
     }
 
     fn omp_target_memset(memory: *mut c_void, value: c_int, len: usize, device: c_int) -> *mut c_void {
         let _call = watch::call("omp_target_memset", Site::caller);
-        // SAFETY: the program's promise.
+        // SAFETY: OpenMP makes the program answer for the memory and the lists that it passes.
         or_report("omp_target_memset", null_mut(), || unsafe { Transfer::fill(place(memory, device)?, value, len)?.run() }.map(|()| memory))
     }
 
     fn omp_target_memset_async(memory: *mut c_void, value: c_int, len: usize, device: c_int, count: c_int, objects: *const *const Dependence) -> *mut c_void {
         const ROUTINE: &str = "omp_target_memset_async";
-        // SAFETY: the program's promise.
+        // SAFETY: OpenMP makes the program answer for the memory and the lists that it passes.
         or_report(ROUTINE, null_mut(), || unsafe { Transfer::fill(place(memory, device)?, value, len)?.defer(ROUTINE, count, objects) }.map(|()| memory))
     }
 }

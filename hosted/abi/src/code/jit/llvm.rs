@@ -13,13 +13,16 @@ type Handle = *mut c_void;
 
 macro_rules! interface {
     ($(fn $name:ident($($type:ty),*) $(-> $returned:ty)?;)*) => {
-        #[allow(non_snake_case)]
+        #[allow(non_snake_case, reason = "LLVM's names")]
         struct Llvm {
             library: Library,
             $($name: unsafe extern "C" fn($($type),*) $(-> $returned)?,)*
         }
 
         impl Llvm {
+            /// # Safety
+            ///
+            /// The library is LLVM.
             unsafe fn bind(library: Library) -> core::result::Result<Self, libloading::Error> {
                 // SAFETY: the signatures are LLVM's, and the library is kept beside them.
                 Ok(Self { $($name: *unsafe { library.get(stringify!($name)) }?,)* library })
@@ -119,9 +122,13 @@ unsafe extern "C" fn diagnosed(diagnostic: Handle, session: *mut c_void) {
 
 impl Session {
     /// Keeps an error message of LLVM's, and frees it.
+    ///
+    /// # Safety
+    ///
+    /// It is null, or a C string that `dispose` frees.
     unsafe fn note(&self, message: *mut c_char, dispose: unsafe extern "C" fn(*mut c_char)) {
         if !message.is_null() {
-            // SAFETY: the caller gives a C string with the function that frees it.
+            // SAFETY: the caller's promise.
             unsafe {
                 self.errors
                     .borrow_mut()

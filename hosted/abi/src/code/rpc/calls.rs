@@ -150,11 +150,17 @@ pub(super) unsafe fn answer(device: &Device, port: &mut Port<'_>) -> Result<()> 
     Ok(())
 }
 
+/// # Safety
+///
+/// The stream is open.
 unsafe fn put(bytes: &[u8], file: *mut FILE) -> usize {
-    // SAFETY: the caller gives an open stream.
+    // SAFETY: the caller's promise.
     unsafe { libc::fwrite(bytes.as_ptr().cast(), 1, bytes.len(), file) }
 }
 
+/// # Safety
+///
+/// As for [`answer`].
 unsafe fn write(port: &mut Port<'_>, standard: Option<u64>) -> Result<()> {
     let files = streams(port, standard);
     let mut all = port.receive_bytes()?;
@@ -166,6 +172,9 @@ unsafe fn write(port: &mut Port<'_>, standard: Option<u64>) -> Result<()> {
     Ok(())
 }
 
+/// # Safety
+///
+/// As for [`answer`].
 unsafe fn read(port: &mut Port<'_>) -> Result<()> {
     let mut all = Vec::new();
     for [size, file, ..] in port.receive() {
@@ -173,7 +182,8 @@ unsafe fn read(port: &mut Port<'_>) -> Result<()> {
             if port.opcode == READ { size as usize } else { (size as c_int).max(0) as usize };
         let mut bytes = room_for(size)?;
         let start = bytes.as_mut_ptr();
-        // SAFETY: there is room for `size` bytes, and only those that were read are kept.
+        // SAFETY: the caller vouches for the stream, there is room for `size` bytes, and only those
+        // that were read are kept.
         unsafe {
             bytes.set_len(match port.opcode {
                 READ => libc::fread(start.cast(), 1, size, stream(file)),
@@ -191,6 +201,10 @@ unsafe fn read(port: &mut Port<'_>) -> Result<()> {
 }
 
 /// The client cannot read a format, so we tell it how long the arguments are and which strings we need.
+///
+/// # Safety
+///
+/// As for [`answer`].
 unsafe fn print(port: &mut Port<'_>) -> Result<()> {
     let packing = if port.opcode < PRINTF_PACKED { Packing::Aligned } else { Packing::Tight };
     let files =
@@ -221,6 +235,9 @@ unsafe fn print(port: &mut Port<'_>) -> Result<()> {
     Ok(())
 }
 
+/// # Safety
+///
+/// As for [`answer`].
 unsafe fn call_host(port: &mut Port<'_>) -> Result<()> {
     let arguments = port.receive_bytes()?;
     let mut results = Vec::new();

@@ -72,8 +72,11 @@ callbacks! {
 
 /// libomp calls this only if there is a tool.
 unsafe extern "C" fn initialize(lookup: Option<Lookup>, _host: c_int, _data: *mut Data) -> c_int {
+    /// # Safety
+    ///
+    /// `T` is the type of libomp's function of that name.
     unsafe fn entry<T>(lookup: Lookup, name: &CStr) -> Option<T> {
-        // SAFETY: the caller asks for a function of libomp's by its own type.
+        // SAFETY: the caller's promise.
         unsafe {
             Some(lookup(name.as_ptr()))
                 .filter(|found| !found.is_null())
@@ -97,7 +100,7 @@ unsafe extern "C" fn initialize(lookup: Option<Lookup>, _host: c_int, _data: *mu
 /// The tool must hear of the devices' end before its own, which comes with libomp's destructor.
 extern "C" fn exiting() {
     if outboard::internal::check_fork().is_ok() {
-        guard("exit", super::close_devices);
+        guard("exit", super::lifetimes::close_all);
     }
     ACTIVE.store(false, Ordering::Release);
 }

@@ -2,13 +2,14 @@
 //!
 //! A tool that has the EMI form of a callback gets that, and else the plain form.
 
+mod lifetimes;
 mod link;
 
 pub(super) use link::{connect, is_active};
 
 use super::arguments::Phase;
 use super::devices::{self, Target};
-use crate::boundary::address;
+use crate::loader;
 use core::cell::Cell;
 use core::ffi::c_int;
 use core::ptr::{null, null_mut};
@@ -17,10 +18,7 @@ use link::Data;
 use outboard::internal::watch;
 use outboard_core::Span;
 use outboard_core::driver::Direction;
-use outboard_core::lifecycle::ProgramId;
 use outboard_core::observe::Happening;
-use parking_lot::Mutex;
-use std::ffi::CString;
 use std::rc::Rc;
 
 const BEGIN: c_int = 1;
@@ -55,22 +53,9 @@ fn new_id() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// Where the program called us from: the first return address outside this library.
+/// `codeptr_ra`.
 fn caller() -> u64 {
-    unsafe extern "C" {
-        static __ehdr_start: u8;
-        static _etext: u8;
-    }
-    let ours = address(&raw const __ehdr_start)..address(&raw const _etext);
-    let mut frames = [null_mut(); 32];
-    // SAFETY: there is room for that many.
-    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
-    // A sanitizer may have put a frame of its own on top.
-    let frames = frames.iter().take(count as usize).map(|&frame| address(frame));
-    frames
-        .skip_while(|frame| !ours.contains(frame))
-        .find(|frame| !ours.contains(frame))
-        .unwrap_or(0)
+    loader::caller().unwrap_or(0)
 }
 
 /// A construct that the tool has been told of.
@@ -252,82 +237,16 @@ pub(super) fn disassociated(target: &Target, host: u64) {
     }
 }
 
-/// The devices that the tool knows to be open, and its numbers for the programs on each.
-static OPEN: Mutex<Vec<usize>> = Mutex::new(Vec::new());
-static MODULES: Mutex<Vec<(usize, ProgramId, u64)>> = Mutex::new(Vec::new());
-
-fn open_device(target: &Target) {
-    let mut open = OPEN.lock();
-    if open.contains(&target.number) {
-        return;
-    }
-    open.push(target.number);
-    drop(open);
-    if let Some((callback, link)) = link::device_initialize().zip(link::link()) {
-        // Tools keep the string.
-        let kind = CString::new(target.device.architecture()).unwrap_or_default().into_raw();
-        // SAFETY: the arguments are as OpenMP describes them.
-        unsafe {
-            callback(
-                target.number as c_int,
-                kind,
-                core::ptr::from_ref(target).cast(),
-                link.lookup,
-                null(),
-            )
-        };
-    }
-}
-
-fn unload(device: usize, which: impl Fn(ProgramId) -> bool) {
-    let gone: Vec<_> =
-        MODULES.lock().extract_if(.., |module| module.0 == device && which(module.1)).collect();
-    for (_, _, id) in gone {
-        // SAFETY: the arguments are as OpenMP describes them.
-        link::device_unload().inspect(|callback| unsafe { callback(device as c_int, id) });
-    }
-}
-
-fn close_device(device: usize) {
-    unload(device, |_| true);
-    let was_open = OPEN.lock().extract_if(.., |open| *open == device).count() != 0;
-    // SAFETY: the argument is as OpenMP describes it.
-    link::device_finalize()
-        .filter(|_| was_open)
-        .inspect(|callback| unsafe { callback(device as c_int) });
-}
-
-fn close_devices() {
-    let open = OPEN.lock().clone();
-    open.into_iter().for_each(close_device);
-}
-
 pub(super) fn observe(target: &Target, happening: &Happening<'_>) {
     if !is_active() {
         return;
     }
     // Another front end may have opened it before we watched.
-    open_device(target);
+    lifetimes::open(target);
     match *happening {
-        Happening::Closed => close_device(target.number),
-        Happening::Loaded { program, image } => {
-            let id = new_id();
-            MODULES.lock().push((target.number, program, id));
-            // SAFETY: the arguments are as OpenMP describes them for code that is not in a file.
-            link::device_load().inspect(|callback| unsafe {
-                callback(
-                    target.number as c_int,
-                    null(),
-                    -1,
-                    null(),
-                    image.len(),
-                    image.as_ptr(),
-                    null(),
-                    id,
-                )
-            });
-        }
-        Happening::Unloaded { program } => unload(target.number, |loaded| loaded == program),
+        Happening::Closed => lifetimes::close(target.number),
+        Happening::Loaded { program, image } => lifetimes::load(target.number, program, image),
+        Happening::Unloaded { program } => lifetimes::unload(target.number, |it| it == program),
         Happening::Allocated { span, .. } => {
             operation(Operation::Allocate, on_host(0), on(target, span.start()), span.len())
         }

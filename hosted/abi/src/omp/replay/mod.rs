@@ -1,0 +1,168 @@
+//! Records kernels and runs them again in LLVM's own files, for `llvm-omp-kernel-replay`. Outboard's
+//! recordings are another thing, whose means of capture and placement this uses.
+
+mod scribe;
+
+use super::devices::{self, Target};
+use super::ffi::{ArgumentArrays, Ident, KernelArguments};
+use super::kernel::Kernel;
+use super::memory::FAILED;
+use super::{diagnostics, tool};
+use crate::boundary::{Failure, Result, array, or_report};
+use core::ffi::c_int;
+use outboard::internal::record::{self, Claim, Moves};
+use outboard::internal::settings;
+use outboard::internal::watch::AtomicFile;
+use outboard_core::Span;
+use outboard_core::driver::{Arguments, Global};
+use outboard_core::heap::{Allocation, Pool, Request};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::io::Write;
+
+/// What a move of recorded memory keeps of each address.
+const ALIGNMENT: u64 = 256;
+
+#[derive(Clone, Copy)]
+enum Mode {
+    Record,
+    /// `borrowed` is the heap's memory that stands in if the recorded addresses could not be had.
+    Replay {
+        recorded_at: u64,
+        room: u64,
+        borrowed: Option<Allocation>,
+    },
+}
+
+/// By device number, with whether the memory is saved after each kernel.
+static MODES: Mutex<BTreeMap<usize, (Mode, bool)>> = Mutex::new(BTreeMap::new());
+
+fn start_recording(target: &'static Target, save_output: bool) -> Result<()> {
+    if record::is_recording() {
+        fail!("LLVM's recordings cannot be made under `outboard record`");
+    }
+    MODES.lock().insert(target.number, (Mode::Record, save_output));
+    scribe::watch(target);
+    Ok(())
+}
+
+pub(super) fn record_if_wanted(target: &'static Target) {
+    if settings().record {
+        or_report("LIBOMPTARGET_RECORD", (), || start_recording(target, settings().save_output));
+    }
+}
+
+fn save(kernel: &Kernel, ending: &str, bytes: &[u8]) -> Result<()> {
+    let path = format!("{}.{ending}", kernel.name.to_string_lossy());
+    let saved = AtomicFile::create(path.as_ref()).and_then(|mut file| {
+        file.write_all(bytes)?;
+        file.commit()
+    });
+    saved.map_err(|error| Failure::new(format_args!("cannot write {path}: {error}")))
+}
+
+/// Returns how far below its recorded address the memory will be.
+fn activate(
+    device: i64,
+    room: u64,
+    recorded_at: u64,
+    record: bool,
+    save_output: bool,
+) -> Result<u64> {
+    let Some(target) = devices::by_number(device)? else {
+        fail!("the host cannot record or replay")
+    };
+    let earlier = MODES.lock().remove(&target.number);
+    if let Some((Mode::Replay { borrowed: Some(memory), .. }, _)) = earlier {
+        // SAFETY: a replay waits for its kernel.
+        unsafe { target.executor().free_allocation(memory) }?;
+    }
+    if record {
+        return start_recording(target, save_output).map(|()| 0);
+    }
+    target.executor().open()?;
+    let recorded = Span::new(recorded_at, room.max(1)).filter(|_| recorded_at != 0);
+    let borrowed =
+        match recorded.is_some_and(|span| Claim::new([span]).place(target.device).is_ok()) {
+            true => None,
+            false => Some(target.executor().allocate(
+                &Request::new(Pool::Device, room.max(1)).aligned(ALIGNMENT).for_runtime(),
+            )?),
+        };
+    MODES.lock().insert(target.number, (Mode::Replay { recorded_at, room, borrowed }, save_output));
+    Ok(recorded.and(borrowed).map_or(0, |memory| recorded_at.wrapping_sub(memory.address())))
+}
+
+/// # Safety
+///
+/// The kernel is sound with these arguments, in this shape, on this memory.
+unsafe fn replay(
+    device: i64,
+    host: u64,
+    recorded: &[u8],
+    words: &[u64],
+    asked: &KernelArguments,
+) -> Result<()> {
+    let Some(target) = devices::for_construct(device)? else {
+        fail!("there is no device to replay on")
+    };
+    let mode = MODES.lock().get(&target.number).copied();
+    let Some((Mode::Replay { recorded_at, room, borrowed }, save_output)) = mode else {
+        fail!("__tgt_activate_record_replay has not set device {} to replay", target.number)
+    };
+    let (start, len) =
+        (borrowed.map_or(recorded_at, |memory| memory.address()), recorded.len() as u64);
+    if len > room {
+        fail!("the recording has {len} bytes, and {room} were set aside for it");
+    }
+    let (kernel, executor) = (target.kernel(host)?, target.executor());
+    let mend = |bytes: &mut [u8], from: u64, to: u64| {
+        let mut moves = Moves::default();
+        if let Some(span) = Span::new(from, len).filter(|_| recorded_at != 0 && from != to) {
+            moves.add(span, to);
+        }
+        moves.apply(bytes);
+    };
+    let (memory, mut bytes) = (Global { address: start, len }, recorded.to_vec());
+    mend(&mut bytes, recorded_at, start);
+    let _told = tool::region(target, asked.teams[0]);
+    kernel.program.write(memory, &bytes[..])?;
+    let launch = kernel.shape(asked)?.with_arguments(Arguments::Words(words));
+    diagnostics::launching(target, &kernel, &launch);
+    // SAFETY: the caller's promise.
+    executor.with_queue(|lease| unsafe { executor.launch(lease, &launch) })?;
+    if save_output {
+        kernel.program.read(memory, &mut bytes)?;
+        mend(&mut bytes, start, recorded_at);
+        save(&kernel, "replay.output", &bytes)?;
+    }
+    Ok(())
+}
+
+export! {
+    /// The caller of a replay subtracts `offset` from each argument that points into the recording.
+    fn __tgt_activate_record_replay(device: i64, len: u64, recorded_at: u64, record: bool, save_output: bool, offset: *mut u64) -> c_int {
+        or_report("__tgt_activate_record_replay", FAILED, || {
+            let moved = activate(device, len, recorded_at, record, save_output)?;
+            // SAFETY: the caller gives room for the answer.
+            if let Some(offset) = unsafe { offset.as_mut() } {
+                *offset = moved;
+            }
+            Ok(0)
+        })
+    }
+
+    fn __tgt_target_kernel_replay(
+        _location: *const Ident, device: i64, host: u64, memory: *const u8, len: i64, pointers: *const u64, offsets: *const u64,
+        count: i32, teams: i32, threads: i32, trips: u64,
+    ) -> c_int {
+        let asked = KernelArguments::version_1(0, ArgumentArrays::NONE, trips, teams, threads);
+        // SAFETY: the caller gives a recording of this kernel, with arrays of these lengths.
+        or_report("__tgt_target_kernel_replay", FAILED, || unsafe {
+            let [pointers, offsets] = [pointers, offsets].map(|list| array(list, count.max(0) as usize));
+            let offsets = offsets.iter().chain(core::iter::repeat(&0));
+            let words: Vec<_> = pointers.iter().zip(offsets).map(|(pointer, &offset)| pointer.wrapping_add(offset)).collect();
+            replay(device, host, array(memory, len.max(0) as usize), &words, &asked).map(|()| 0)
+        })
+    }
+}
