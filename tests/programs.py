@@ -162,7 +162,8 @@ def execute(run: Run, outboard: Path | None, binary: Path) -> tuple[str, str]:
     settings = [word for word in run.words if re.match(r"[A-Z_0-9]+=", word)]
     library = [str(path) for path in [binary.with_suffix(".so")] if path.exists()]
     arguments = library + [word for word in run.words if word not in settings]
-    launcher = [str(outboard), "check" if run.checked else "run", "--"] if outboard else []
+    subcommand = ["check", "--allow-empty"] if run.checked else ["run"]
+    launcher = [str(outboard), *subcommand, "--"] if outboard else []
     command = ["env", *settings, *launcher, str(binary), *arguments]
     try:
         done = subprocess.run(

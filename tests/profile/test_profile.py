@@ -120,7 +120,7 @@ def the_advice_in_the_manual_removes_the_waste(_: Path) -> None:
     )
     for clause in "to: rate", "tofrom: heat", "tofrom: next":
         assert (
-            f"fix: map it once, with `target data map({clause}[0:CELLS])` around the loop\n"
+            f"fix: map it once, with `target data map({clause}[0:CELLS])` around all its uses\n"
             in before.stderr
         )
 
@@ -328,6 +328,11 @@ def files_are_not_lost_to_a_profile(work: Path) -> None:
     assert done.returncode == 125 and old.read_text() == "kept", done
     assert outboard("profile", "-o", old, "--", program).returncode == 0
     assert "Profile of endings" in old.read_text() and old.stat().st_mode & 0o777 == 0o600
+    link, new = work / "link", work / "new"
+    link.symlink_to(new.name)
+    assert outboard("profile", "-o", link, "--trace", new, "--", program).returncode == 125
+    assert outboard("profile", "-o", link, "--", program).returncode == 0
+    assert link.is_symlink() and "Profile of endings" in new.read_text()
 
 
 def processes_and_ranks_are_kept_apart(work: Path) -> None:
@@ -352,7 +357,7 @@ def processes_and_ranks_are_kept_apart(work: Path) -> None:
 
 
 def bad_input_is_named_before_the_program_runs(work: Path) -> None:
-    for flag, path in ("--trace", work / "absent/t.json"), ("--output", work):
+    for flag, path in ("--trace", work / "absent/t.json"), ("--out", work):
         done = outboard("profile", flag, path, "--", OUT / "endings")
         assert (done.returncode, done.stdout) == (
             125,
@@ -362,7 +367,7 @@ def bad_input_is_named_before_the_program_runs(work: Path) -> None:
     (work / "old.json").write_text("kept")
     done = outboard("profile", "--trace", work / "old.json", "--", "true")
     assert (
-        done.returncode == 0
+        done.returncode == 125
         and "there is no profile" in done.stderr
         and (work / "old.json").read_text() == "kept"
     )

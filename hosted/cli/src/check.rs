@@ -1,34 +1,26 @@
 //! `outboard check`: each process prints what it finds, and this adds it up.
 
-use crate::run::OUR_FAILURE;
-use crate::watched;
+use crate::watched::{Finished, Outcome, Program, total};
+use anyhow::Result;
 use outboard::internal::say;
 use outboard::internal::watch::{Paint, Tint, counted};
-use std::ffi::OsString;
-use std::process::ExitCode;
+use std::process::{ExitCode, Stdio};
 
-/// The program's own status if that is not 0, else 1 if there were errors.
-pub(crate) fn run(command: &[OsString]) -> ExitCode {
-    let finished = match watched::run(&["check"], command, &[("OUTBOARD_CHECK", "on".as_ref())]) {
-        Ok(finished) => finished,
-        Err(status) => return status,
-    };
-    let results = match finished.results("check") {
-        Ok(results) => results,
-        Err(error) => return crate::complain(&error, OUR_FAILURE),
-    };
-    let total = |sort: &str| results.iter().filter_map(|result| result[sort].as_u64()).sum::<u64>();
-    let (errors, warnings) = (total("errors"), total("warnings"));
-    if finished.status.code().is_none() {
-        // The shell would have said so.
-        say(format_args!("the program ended with {}", finished.status));
-    }
+fn sum_up(finished: &Finished) -> Result<Outcome> {
+    let results = finished.results("check")?;
     if results.is_empty() {
-        say(format_args!("warning: nothing was checked, because the program used no device"));
-    } else if errors + warnings != 0 {
+        let why = "nothing was checked: the program used no device through Outboard";
+        return Ok(Outcome::Empty(why.to_owned()));
+    }
+    let (errors, warnings) = (total(&results, "errors"), total(&results, "warnings"));
+    if errors + warnings != 0 {
         let found = format!("{} and {}", counted(errors, "error"), counted(warnings, "warning"));
         let tint = if errors == 0 { Tint::Warning } else { Tint::Error };
         say(format_args!("check found {}", Paint::of(&std::io::stderr()).tint(tint, found)));
     }
-    if errors != 0 && finished.status.success() { ExitCode::FAILURE } else { finished.exit_code() }
+    Ok(if errors == 0 { Outcome::Done } else { Outcome::FoundErrors })
+}
+
+pub(crate) fn run(program: &Program) -> ExitCode {
+    program.watch(&["check"], &[("OUTBOARD_CHECK", "on".as_ref())], Stdio::inherit(), sum_up)
 }

@@ -1,8 +1,8 @@
 //! `outboard demo`: heat spreading over a plate, through the heap, mapping table and queues.
 
-use crate::size;
 use anyhow::{Context, Result, ensure};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use outboard::internal::watch::size;
 use outboard::internal::{Device, Executor, Plan, Platform};
 use outboard_core::driver::{Arguments, Direction, Launch};
 use outboard_core::heap::Pool;

@@ -1,5 +1,6 @@
-//! `outboard info`.
+//! `outboard info`: the devices of each driver, or why it has none.
 
+use outboard::internal::watch::size;
 use outboard::internal::{Device, Platform};
 use outboard_core::driver::Capabilities;
 use serde_json::json;
@@ -14,7 +15,7 @@ pub(crate) fn text() -> String {
             device.uid(),
             device.name(),
             device.architecture(),
-            crate::size(info.memory)
+            size(info.memory)
         )
     };
     let list = |platform: Platform| match platform.devices() {

@@ -9,16 +9,18 @@ mod profile;
 mod record;
 mod replay;
 mod run;
+mod status;
+mod tie;
 mod watched;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use outboard::internal::watch::size;
+use status::{FAILURE, OUR_FAILURE, complain};
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// A GPU offload runtime for unchanged OpenMP programs.
+/// A GPU offload runtime for unchanged OpenMP and OpenACC programs.
 #[derive(Parser)]
 #[command(name = "outboard", version)]
 struct Cli {
@@ -28,7 +30,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program on Outboard in place of libomptarget
+    /// Run a program on Outboard in place of its compiler's offload runtime
     Run {
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
@@ -41,11 +43,7 @@ enum Command {
     /// Run a program, and show where its offloading takes time and where it wastes it
     Profile(profile::Options),
     /// Run a program, and report bad frees, overruns and mapping mistakes
-    Check {
-        /// The program and its arguments
-        #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
-        command: Vec<OsString>,
-    },
+    Check(watched::Program),
     /// Print a folder that puts programs on Outboard when it is first in LD_LIBRARY_PATH
     LibDir,
     /// List the devices, and say why a driver found none
@@ -66,13 +64,29 @@ enum Command {
     ManPages { folder: PathBuf },
 }
 
+/// Prints the help, or what is wrong with the command line. clap's own status for that is 2, which
+/// would pass for the program's.
+fn usage(error: &clap::Error) -> ExitCode {
+    let runs_a_program =
+        |name: OsString| ["run", "check", "profile", "record"].iter().any(|it| name == *it);
+    if !error.use_stderr() || !std::env::args_os().nth(1).is_some_and(runs_a_program) {
+        error.exit();
+    }
+    let _ = error.print();
+    ExitCode::from(OUR_FAILURE)
+}
+
 fn main() -> ExitCode {
-    let output = match Cli::parse().command {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) => return usage(&error),
+    };
+    let output = match command {
         Command::Run { command } => return run::run(&command),
         Command::Record(options) => return record::run(&options),
         Command::Replay(options) => return replay::run(&options),
         Command::Profile(options) => return profile::run(&options),
-        Command::Check { command } => return check::run(&command),
+        Command::Check(program) => return check::run(&program),
         Command::LibDir => library::link_folder().map(|folder| format!("{}\n", folder.display())),
         Command::Info { json } => Ok(if json { info::json() } else { info::text() }),
         Command::Demo => demo::run(),
@@ -85,10 +99,5 @@ fn main() -> ExitCode {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     });
-    printed.map_or_else(|error| complain(&error, 1), |()| ExitCode::SUCCESS)
-}
-
-fn complain(error: &anyhow::Error, status: u8) -> ExitCode {
-    outboard::internal::say(format_args!("error: {error:#}"));
-    ExitCode::from(status)
+    printed.map_or_else(|error| complain(&error, FAILURE), |()| ExitCode::SUCCESS)
 }

@@ -1,14 +1,14 @@
 //! `outboard profile`: runs a program with the profile on, and shows what its processes found.
 
-use crate::run::OUR_FAILURE;
-use crate::watched::{self, Finished};
+use crate::status::{OUR_FAILURE, complain};
+use crate::watched::{Finished, Outcome, Program};
 use anyhow::{Context, Result, ensure};
 use outboard::internal::say;
 use outboard::internal::watch::{
-    AtomicFile, Paint, Progress, TRACE_HEAD, TRACE_TAIL, own_path, render_profile,
+    AtomicFile, Paint, Progress, TRACE_HEAD, TRACE_TAIL, destination, own_path, render_profile,
 };
 use serde_json::{Value, json};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -29,13 +29,12 @@ pub(crate) struct Options {
     json: bool,
     /// Write the profile to a file, and leave the program's streams alone
     #[arg(long, short, value_name = "FILE")]
-    output: Option<PathBuf>,
+    out: Option<PathBuf>,
     /// Only take times, which disturbs the program least
     #[arg(long)]
     no_waste: bool,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    program: Program,
 }
 
 fn cannot_write(path: &Path) -> String {
@@ -100,44 +99,53 @@ fn show(options: &Options, output: Option<&Path>, processes: &[Value]) -> Result
     )
 }
 
+/// Whether the process did more than find devices, or run its regions on the host.
+fn used_a_device(process: &Value) -> bool {
+    let has_any = |list: &Value| list.as_array().is_some_and(|list| !list.is_empty());
+    let mut lines = process["lines"].as_array().into_iter().flatten();
+    has_any(&process["devices"])
+        || lines.any(|line| has_any(&line["kernels"]) || line["transfer_ns"] != 0)
+}
+
 fn report(
     options: &Options,
     trace: Option<&Path>,
     output: Option<&Path>,
     finished: &Finished,
-) -> Result<()> {
-    let processes = finished.results("profile")?;
-    if processes.is_empty() {
-        say(format_args!(
-            "warning: there is no profile: the program used no device through Outboard, or was killed or left by `_exit`"
-        ));
+) -> Result<Outcome> {
+    let mut processes = finished.results("profile")?;
+    if !processes.iter().any(used_a_device) {
+        processes.clear();
     }
     let shown = show(options, output, &processes);
-    let (Some(path), parts) = (trace.filter(|_| !processes.is_empty()), finished.files("trace")?)
-    else {
-        return shown;
-    };
-    ensure!(!parts.is_empty(), "no process could write its trace");
-    write_file(path, |file| join_traces(&parts, file))?;
-    say(format_args!("the trace is in {}; Perfetto (ui.perfetto.dev) opens it", path.display()));
-    shown
+    if processes.is_empty() {
+        let why = "there is no profile: the program used no device through Outboard, or was killed or left by `_exit`";
+        return shown.map(|()| Outcome::Empty(why.to_owned()));
+    }
+    if let Some(path) = trace {
+        let parts = finished.files("trace")?;
+        ensure!(!parts.is_empty(), "no process could write its trace");
+        write_file(path, |file| join_traces(&parts, file))?;
+        say(format_args!(
+            "the trace is in {}; Perfetto (ui.perfetto.dev) opens it",
+            path.display()
+        ));
+    }
+    shown.map(|()| Outcome::Done)
 }
 
 /// Shows the profiles that the settings asked for while another tool's command ran the program.
 pub(crate) fn report_if_any(finished: &Finished) -> Result<()> {
-    if finished.files("profile")?.is_empty() {
-        return Ok(());
-    }
     let trace = outboard::internal::settings().trace.as_deref().map(own_path);
-    report(&Options::default(), trace.as_deref(), None, finished)
+    report(&Options::default(), trace.as_deref(), None, finished).map(drop)
 }
 
 fn destinations(options: &Options) -> Result<[Option<PathBuf>; 2]> {
     let trace = options.trace.as_deref().or(outboard::internal::settings().trace.as_deref());
-    let paths = [writable(trace)?, writable(options.output.as_deref())?];
+    let paths = [writable(trace)?, writable(options.out.as_deref())?];
     if let [Some(trace), Some(output)] = &paths {
         ensure!(
-            std::path::absolute(trace)? != std::path::absolute(output)?,
+            destination(trace)? != destination(output)?,
             "cannot write both the profile and the trace to {}",
             output.display()
         );
@@ -148,23 +156,14 @@ fn destinations(options: &Options) -> Result<[Option<PathBuf>; 2]> {
 pub(crate) fn run(options: &Options) -> ExitCode {
     let [trace, output] = match destinations(options) {
         Ok(paths) => paths,
-        Err(error) => return crate::complain(&error, OUR_FAILURE),
+        Err(error) => return complain(&error, OUR_FAILURE),
     };
     let mut settings =
         vec![("OUTBOARD_PROFILE", OsStr::new(if options.no_waste { "time" } else { "on" }))];
     settings.extend(trace.iter().map(|path| ("LIBOMPTARGET_PROFILE", path.as_os_str())));
-    let finished = match options.json && output.is_none() {
-        true => {
-            watched::run_into(KINDS, &options.command, &settings, Stdio::from(std::io::stderr()))
-        }
-        false => watched::run(KINDS, &options.command, &settings),
-    };
-    let finished = match finished {
-        Ok(finished) => finished,
-        Err(status) => return status,
-    };
-    match report(options, trace.as_deref(), output.as_deref(), &finished) {
-        Ok(()) => finished.exit_code(),
-        Err(error) => crate::complain(&error, OUR_FAILURE),
-    }
+    let stdout =
+        if options.json && output.is_none() { std::io::stderr().into() } else { Stdio::inherit() };
+    options.program.watch(KINDS, &settings, stdout, |finished| {
+        report(options, trace.as_deref(), output.as_deref(), finished)
+    })
 }

@@ -1,33 +1,24 @@
 //! `outboard run`: becomes the program, so that its streams, signals and exit status are its own.
 
 use crate::library::{LIBRARY, check_searchable, link_folder};
-use anyhow::{Result, anyhow, bail};
+use crate::status::{OUR_FAILURE, cannot_run, complain};
+use anyhow::{Result, bail};
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-// As `env` and the shells have them.
-pub(crate) const OUR_FAILURE: u8 = 125;
-const CANNOT_RUN: u8 = 126;
-const NOT_FOUND: u8 = 127;
-
 pub(crate) fn run(command: &[OsString]) -> ExitCode {
     let error = match prepare(command) {
         Ok(mut prepared) => prepared.exec(),
-        Err(error) => return crate::complain(&error, OUR_FAILURE),
+        Err(error) => return complain(&error, OUR_FAILURE),
     };
-    cannot_run(command, &error)
+    cannot_run(&command[0], &error)
 }
 
-pub(crate) fn cannot_run(command: &[OsString], error: &std::io::Error) -> ExitCode {
-    let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
-    crate::complain(&anyhow!("cannot run {}: {error}", command[0].display()), status)
-}
-
+/// The command, set up so that the loader gives it Outboard.
 pub(crate) fn prepare(command: &[OsString]) -> Result<Command> {
     if locate(&command[0]).is_some_and(|program| gains_privileges(&program)) {
         bail!(

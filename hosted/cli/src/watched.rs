@@ -1,110 +1,107 @@
 //! Runs a program with a tool on, and collects what its processes deliver.
 
-use crate::run::{OUR_FAILURE, cannot_run, prepare};
-use anyhow::{Context, Result};
-use std::ffi::{OsStr, OsString, c_int, c_void};
+use crate::run::prepare;
+use crate::status::{FAILURE, OUR_FAILURE, cannot_run, complain};
+use crate::tie::{tie, wait_passing_on_signals};
+use anyhow::{Context, Result, anyhow};
+use outboard::internal::say;
+use serde_json::Value;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::process::{ExitCode, ExitStatus, Stdio};
 use tempfile::TempDir;
+
+// What the tools' command lines share.
+#[derive(clap::Args, Default)]
+pub(crate) struct Program {
+    /// Do not fail if the program gives the tool nothing to do, as an idle MPI rank may
+    #[arg(long)]
+    allow_empty: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+/// What a tool makes of the results of a run.
+pub(crate) enum Outcome {
+    Done,
+    FoundErrors,
+    /// There are none, for this reason.
+    Empty(String),
+}
 
 /// A program that has ended.
 pub(crate) struct Finished {
-    pub(crate) status: ExitStatus,
+    status: ExitStatus,
     reports: TempDir,
 }
 
-/// The program's process, while it runs.
-static CHILD: AtomicI32 = AtomicI32::new(0);
+/// The sum of one count in the results of all processes.
+pub(crate) fn total(results: &[Value], count: &str) -> u64 {
+    results.iter().filter_map(|result| result[count].as_u64()).sum()
+}
 
-/// Outlives the signals that end the program, so that there is still a report.
-fn pass_on_signals() {
-    extern "C" fn pass_on(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-        // SAFETY: the kernel gives the information, and these calls are safe in a handler.
-        unsafe {
-            match CHILD.load(Relaxed) {
-                0 => {
-                    libc::signal(signal, libc::SIG_DFL);
-                    libc::raise(signal);
-                }
-                // The terminal's keys have reached the program already.
-                _ if (*info).si_code == libc::SI_KERNEL && signal != libc::SIGHUP => {}
-                child => _ = libc::kill(child, signal),
-            }
+fn our_failure(error: anyhow::Error) -> ExitCode {
+    complain(&error, OUR_FAILURE)
+}
+
+impl Program {
+    /// Runs it on Outboard with these settings and standard output, and then has `report` read
+    /// these `kinds` of result. The status is the program's, unless that is 0.
+    pub(crate) fn watch(
+        &self,
+        kinds: &[&str],
+        settings: &[(&str, &OsStr)],
+        output: Stdio,
+        report: impl FnOnce(&Finished) -> Result<Outcome>,
+    ) -> ExitCode {
+        let finished = match self.run(settings, output) {
+            Ok(finished) => finished,
+            Err(status) => return status,
+        };
+        if finished.status.code().is_none() {
+            // The shell would have said so.
+            say(format_args!("the program ended with {}", finished.status));
         }
-    }
-    for signal in
-        [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2]
-    {
-        // SAFETY: all zeros is an action with an empty mask, and the handler has the form that the flags say.
-        unsafe {
-            let mut action: libc::sigaction = core::mem::zeroed();
-            action.sa_sigaction = pass_on as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-            libc::sigaction(signal, &action, core::ptr::null_mut());
+        if let Err(error) = finished.hand_on_all_but(kinds) {
+            say(format_args!("warning: another tool's results are lost: {error:#}"));
         }
-    }
-}
-
-/// Makes sure that the program can be waited for, and that it does not keep its devices after a
-/// `SIGKILL` to this process, which cannot be passed on.
-fn tie(program: &mut Command) {
-    // SAFETY: this sets no handler, and the calls in the closure are safe after a fork.
-    unsafe {
-        let (inherited, us) = (libc::signal(libc::SIGCHLD, libc::SIG_DFL), libc::getpid());
-        program.pre_exec(move || {
-            libc::signal(libc::SIGCHLD, inherited);
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
-            if libc::getppid() != us {
-                libc::raise(libc::SIGKILL);
+        let succeeded = finished.status.success();
+        let ours = match report(&finished) {
+            Ok(Outcome::Done) => ExitCode::SUCCESS,
+            Ok(Outcome::FoundErrors) => ExitCode::from(FAILURE),
+            Ok(Outcome::Empty(why)) if self.allow_empty || !succeeded => {
+                say(format_args!("warning: {why}"));
+                ExitCode::SUCCESS
             }
-            Ok(())
-        });
+            Ok(Outcome::Empty(why)) => {
+                our_failure(anyhow!("{why}\n    if that is as it should be, add --allow-empty"))
+            }
+            Err(error) => our_failure(error),
+        };
+        if succeeded { ours } else { finished.exit_code() }
     }
-}
 
-/// Runs `command` on Outboard with these settings, and waits for it. The caller will read these
-/// `kinds` of result. An error has been printed, and is the status to exit with.
-pub(crate) fn run(
-    kinds: &[&str],
-    command: &[OsString],
-    settings: &[(&str, &OsStr)],
-) -> Result<Finished, ExitCode> {
-    run_into(kinds, command, settings, Stdio::inherit())
-}
-
-/// The same, with the program's standard output going to `output`.
-pub(crate) fn run_into(
-    kinds: &[&str],
-    command: &[OsString],
-    settings: &[(&str, &OsStr)],
-    output: Stdio,
-) -> Result<Finished, ExitCode> {
-    let ours = |error: anyhow::Error| crate::complain(&error, OUR_FAILURE);
-    let reports = tempfile::Builder::new()
-        .prefix("outboard-")
-        .permissions(std::fs::Permissions::from_mode(0o700))
-        .tempdir()
-        .context("cannot make a temporary folder for the results")
-        .map_err(ours)?;
-    let mut prepared = prepare(command).map_err(ours)?;
-    prepared.envs(settings.iter().copied()).env("OUTBOARD_REPORTS", reports.path()).stdout(output);
-    tie(&mut prepared);
-    let mut child = prepared.spawn().map_err(|error| cannot_run(command, &error))?;
-    CHILD.store(child.id().cast_signed(), Relaxed);
-    pass_on_signals();
-    let status = child.wait();
-    CHILD.store(0, Relaxed);
-    let status = status.context("cannot wait for the program").map_err(ours)?;
-    let finished = Finished { status, reports };
-    if let Err(error) = finished.hand_on_all_but(kinds) {
-        outboard::internal::say(format_args!(
-            "warning: another tool's results are lost: {error:#}"
-        ));
+    /// An error has been printed, and is the status to exit with.
+    fn run(&self, settings: &[(&str, &OsStr)], output: Stdio) -> Result<Finished, ExitCode> {
+        let reports = tempfile::Builder::new()
+            .prefix("outboard-")
+            .permissions(std::fs::Permissions::from_mode(0o700))
+            .tempdir()
+            .context("cannot make a temporary folder for the results")
+            .map_err(our_failure)?;
+        let mut prepared = prepare(&self.command).map_err(our_failure)?;
+        prepared
+            .envs(settings.iter().copied())
+            .env("OUTBOARD_REPORTS", reports.path())
+            .stdout(output);
+        tie(&mut prepared);
+        let child = prepared.spawn().map_err(|error| cannot_run(&self.command[0], &error))?;
+        let status = wait_passing_on_signals(child).context("cannot wait for the program");
+        Ok(Finished { status: status.map_err(our_failure)?, reports })
     }
-    Ok(finished)
 }
 
 impl Finished {
@@ -131,7 +128,7 @@ impl Finished {
     }
 
     /// The program's status, as a shell has it.
-    pub(crate) fn exit_code(&self) -> ExitCode {
+    fn exit_code(&self) -> ExitCode {
         let code = self.status.code().or(self.status.signal().map(|signal| 128 + signal));
         ExitCode::from(code.map_or(OUR_FAILURE, |code| code as u8))
     }
@@ -150,7 +147,7 @@ impl Finished {
     }
 
     /// What the tool delivered in each process. There is nothing if no process used Outboard.
-    pub(crate) fn results(&self, tool: &str) -> Result<Vec<serde_json::Value>> {
+    pub(crate) fn results(&self, tool: &str) -> Result<Vec<Value>> {
         let read = |path: &PathBuf| anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?);
         let named = |path| read(&path).with_context(|| format!("cannot read {}", path.display()));
         self.files(tool)?.into_iter().map(named).collect()

@@ -6,8 +6,9 @@ mod one;
 mod shape;
 mod stage;
 
+use crate::status::{complain, say_error};
 use anyhow::{Context, Result, bail, ensure};
-use outboard::internal::record::INPUT;
+use outboard::internal::record::{INPUT, OUTPUT};
 use outboard::internal::watch::{Paint, Tint};
 use shape::Dimensions;
 use stage::Unplaced;
@@ -47,7 +48,7 @@ pub(crate) struct Options {
     may_retry: bool,
 }
 
-/// That status.
+/// The status that `--may-retry` asks for.
 const TRY_AGAIN: u8 = 75;
 /// How many processes a recording gets. Memory from CUDA's own allocator was where the driver now
 /// may be by chance.
@@ -76,9 +77,7 @@ fn tinted(tint: Tint, text: impl core::fmt::Display) -> String {
 
 /// `folder` if it is a recording, or else those in it. Hidden ones are unfinished drafts.
 fn recordings(folder: &Path) -> Result<Vec<PathBuf>> {
-    let has_files = |folder: &Path| {
-        [INPUT, outboard::internal::record::OUTPUT].iter().any(|name| folder.join(name).is_file())
-    };
+    let has_files = |folder: &Path| [INPUT, OUTPUT].iter().any(|name| folder.join(name).is_file());
     if has_files(folder) {
         return Ok(vec![folder.to_owned()]);
     }
@@ -138,7 +137,7 @@ pub(crate) fn run(options: &Options) -> ExitCode {
     });
     let found = match found {
         Ok(found) => found,
-        Err(error) => return crate::complain(&error, Verdict::Refused as u8),
+        Err(error) => return complain(&error, Verdict::Refused as u8),
     };
     let replay = |recording: &PathBuf| {
         let verdict = match (options.list, options.in_process) {
@@ -150,7 +149,7 @@ pub(crate) fn run(options: &Options) -> ExitCode {
             if options.may_retry && error.downcast_ref().is_some_and(Unplaced::is_chance) {
                 std::process::exit(TRY_AGAIN.into());
             }
-            crate::complain(&error.context(format!("cannot replay {}", recording.display())), 0);
+            say_error(&error.context(format!("cannot replay {}", recording.display())));
             Verdict::Refused
         })
     };

@@ -52,13 +52,13 @@ pub(crate) mod exported {
     pub use super::calls::{
         Call, Scope, call, current, housekeeping, is_housekeeping, resume, site,
     };
-    pub use super::check::{counted, refuses_host_free, report_bad_shape};
-    pub use super::names::{Variable, clang_fields, demangle, read_label, region};
+    pub use super::check::{has_explained_failure, refuses_host_free, report_bad_shape};
+    pub use super::names::{Variable, clang_fields, demangle, part_label, read_label, region};
     pub use super::observers::unobserved;
-    pub use super::output::{AtomicFile, own_path, rank};
+    pub use super::output::{AtomicFile, destination, own_path, rank};
     pub use super::profile::{START_UP, TRACE_HEAD, TRACE_TAIL, render as render_profile};
     pub use super::site::{Site, Source};
-    pub use super::terminal::{Paint, Progress, Tint, duration, printable, size};
+    pub use super::terminal::{Paint, Progress, Tint, counted, duration, printable, size};
     pub use super::{Ending, finish, hand_out, is_on};
 }
 

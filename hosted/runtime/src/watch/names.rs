@@ -24,12 +24,10 @@ pub(crate) struct KernelName {
 /// The expression in a map clause.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Variable {
-    /// As it was written, such as `a[0:n]`.
+    /// As it was written, such as `a[0:n]`. What a mapper adds to a clause is `data[0:len] of a`.
     pub name: String,
-    /// The file that clang names for it.
-    pub file: String,
-    /// The line there.
-    pub line: u32,
+    /// For such a part, the clause's own expression.
+    pub(crate) whole: Option<String>,
 }
 
 type Names<K, V> = RwLock<FxHashMap<K, V>>;
@@ -39,6 +37,12 @@ static KERNELS: Names<(usize, u64), Arc<KernelName>> =
     RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
 static VARIABLES: Names<usize, Option<Arc<Variable>>> =
     RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
+
+/// The labels of a clause and of an item in its mapper. A label with [`PART`] is an index here.
+static PARTS: RwLock<Vec<[usize; 2]>> = RwLock::new(Vec::new());
+static PART_INDICES: Names<[usize; 2], usize> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
+/// No address has this bit.
+const PART: usize = 1 << (usize::BITS - 1);
 
 fn key(device: &Device, kernel: &Kernel) -> (usize, u64) {
     (core::ptr::from_ref(device).addr(), kernel.handle)
@@ -75,15 +79,59 @@ pub(crate) fn variable(label: usize) -> Option<Arc<Variable>> {
     })
 }
 
-/// The same, read afresh. A label is 0, or the address of clang's text `;name;file;line;column;;`.
+/// The label for an item that a mapper makes of a clause. The mapper's own label, `part`, has only
+/// its placeholder for the variable.
+#[inline]
+pub fn part_label(clause: usize, part: usize) -> usize {
+    #[cold]
+    fn of_pair(pair: [usize; 2]) -> usize {
+        let known = PART_INDICES.read().get(&pair).copied();
+        let add = || {
+            let mut parts = PARTS.write();
+            parts.push(pair);
+            parts.len() - 1
+        };
+        PART | known.unwrap_or_else(|| *PART_INDICES.write().entry(pair).or_insert_with(add))
+    }
+    if super::is_on() && clause != 0 && clause != part { of_pair([clause, part]) } else { part }
+}
+
+/// `v.data[0:v.len]` without the placeholder that it starts with, unless that is all of it.
+fn members(part: &str) -> Option<String> {
+    let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
+    let end = part.find(|c| !is_in_name(c))?;
+    // Fortran has `%`.
+    let prefix = part.get(..=end).filter(|prefix| prefix.ends_with(['.', '%']))?;
+    let mut text = String::new();
+    for piece in part.split_inclusive(prefix) {
+        let stands_alone =
+            |before: &&str| !before.ends_with(|c| is_in_name(c) || ".%>".contains(c));
+        text += piece.strip_suffix(prefix).filter(stands_alone).unwrap_or(piece);
+    }
+    Some(text)
+}
+
+/// As [`variable`], but read afresh.
 pub fn read_label(label: usize) -> Option<Variable> {
+    if label & PART == 0 {
+        return label_text(label).map(|name| Variable { name, whole: None });
+    }
+    let [clause, part] = *PARTS.read().get(label & !PART)?;
+    let whole = label_text(clause)?;
+    let members = label_text(part).as_deref().and_then(members);
+    let name = members.map_or_else(|| whole.clone(), |members| format!("{members} of {whole}"));
+    Some(Variable { name, whole: Some(whole) })
+}
+
+/// The compiler's label is 0, or the address of its text `;name;file;line;column;;`.
+fn label_text(label: usize) -> Option<String> {
     let text = core::ptr::with_exposed_provenance(label);
     // A mapping can outlive the library that made it, and its name is then gone.
     // SAFETY: `dladdr` only looks the address up; a label that is in a library is a C string.
-    let [name, file, line, _] = unsafe {
+    let [name, ..] = unsafe {
         (libc::dladdr(text, &mut core::mem::zeroed()) != 0).then(|| clang_fields(text.cast()))??
     };
-    Some(Variable { name, file, line: line.parse().unwrap_or(0) })
+    Some(name)
 }
 
 /// The fields of a string of the form `;a;b;c;d;;`, unless they are all unknown.
@@ -127,6 +175,19 @@ pub(super) fn readable_kernel(symbol: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mappers_placeholder_is_left_out() {
+        for (part, expected) in [
+            ("v.data[0:v.len]", Some("data[0:len]")),
+            ("v.a.v.b[dev.n:v.p->v.n]", Some("a.v.b[dev.n:p->v.n]")),
+            ("it%rows(1:it%n)", Some("rows(1:n)")),
+            ("v", None),
+            ("v[0:1]", None),
+        ] {
+            assert_eq!(members(part).as_deref(), expected);
+        }
+    }
 
     #[test]
     fn kernels_are_named_as_in_the_source() {

@@ -9,7 +9,11 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::UNIX_EPOCH;
 use tempfile::NamedTempFile;
+
+const NOT_PLAIN: &str = "it is not a plain file";
 
 /// This process's rank in its job, as its launcher tells.
 pub fn rank() -> Option<u32> {
@@ -49,6 +53,25 @@ fn is_a_stream(file: &Metadata) -> bool {
     streams.any(|stream| (stream.dev(), stream.ino()) == (file.dev(), file.ino()))
 }
 
+/// The file that opening `path` for writing would write: links are followed, also to a file that
+/// does not exist yet.
+pub fn destination(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    // The kernel refuses a circle of links, so this ends.
+    while !path.try_exists()? {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { break };
+        if path.as_os_str().as_bytes().ends_with(b"/") {
+            return Err(io::Error::other(NOT_PLAIN));
+        }
+        match path.read_link() {
+            Ok(target) => path = folder.join(target),
+            Err(_) => return Ok(folder.canonicalize()?.join(name)),
+        }
+    }
+    // A link to a pipe has no path to give.
+    Ok(path.canonicalize().unwrap_or(path))
+}
+
 /// A file that appears whole, when it is committed, or not at all.
 pub struct AtomicFile {
     draft: BufWriter<NamedTempFile>,
@@ -58,13 +81,11 @@ pub struct AtomicFile {
 impl AtomicFile {
     /// Starts a draft beside `path`, which must be new or a plain file.
     pub fn create(path: &Path) -> io::Result<Self> {
-        // A link is written through, and renaming must never replace a device such as /dev/null.
-        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let path = destination(path)?;
         let old = path.metadata().ok();
-        let is_plain =
-            old.as_ref().map_or(!path.as_os_str().as_bytes().ends_with(b"/"), Metadata::is_file);
-        let folder = path.parent().filter(|_| is_plain);
-        let folder = folder.ok_or_else(|| io::Error::other("it is not a plain file"))?;
+        // Renaming must never replace a device such as /dev/null.
+        let folder = path.parent().filter(|_| old.as_ref().is_none_or(Metadata::is_file));
+        let folder = folder.ok_or_else(|| io::Error::other(NOT_PLAIN))?;
         if old.as_ref().is_some_and(is_a_stream) {
             return Err(io::Error::other("the program's own output goes there, and would be lost"));
         }
@@ -96,8 +117,11 @@ impl Write for AtomicFile {
 
 /// This process's file in the folder that the command collects, if it does.
 pub(crate) fn report_path(kind: &str) -> Option<PathBuf> {
-    // Processes on different machines can have the same id.
-    let name = format!("{kind}.{:06}.{:010}.json", rank().unwrap_or(0), std::process::id());
+    // The id is not enough: it is kept across an `exec`, and other machines have the same ones.
+    static BEGAN: LazyLock<u128> =
+        LazyLock::new(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
+    let (rank, process) = (rank().unwrap_or(0), std::process::id());
+    let name = format!("{kind}.{rank:06}.{process:010}.{}.json", *BEGAN);
     Some(settings().reports.as_ref()?.join(name))
 }
 
@@ -145,5 +169,33 @@ mod tests {
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
         assert!(AtomicFile::create(folder.path()).is_err());
         assert!(AtomicFile::create(&folder.path().join("new/")).is_err());
+    }
+
+    #[test]
+    fn links_are_written_through_also_if_they_dangle() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name| folder.path().join(name);
+        std::fs::create_dir(at("sub")).unwrap();
+        let links = [
+            ("first", "sub/second"),
+            ("sub/second", "file"),
+            ("circle", "circle"),
+            ("lost", "absent/file"),
+        ];
+        for (link, target) in links {
+            std::os::unix::fs::symlink(target, at(link)).unwrap();
+        }
+        for text in ["made", "replaced"] {
+            assert_eq!(
+                destination(&at("first")).unwrap(),
+                destination(&at("sub/../sub/file")).unwrap()
+            );
+            let mut file = AtomicFile::create(&at("first")).unwrap();
+            file.write_all(text.as_bytes()).unwrap();
+            file.commit().unwrap();
+            assert_eq!(std::fs::read_to_string(at("sub/file")).unwrap(), text);
+        }
+        assert!(["circle", "lost"].iter().all(|link| AtomicFile::create(&at(link)).is_err()));
+        assert!(links.iter().all(|(link, _)| at(link).is_symlink()));
     }
 }

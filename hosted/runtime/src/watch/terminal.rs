@@ -103,6 +103,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(spell).collect()
 }
 
+/// A count with its noun, such as "1 byte" or "2 bytes".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A byte count in the unit that suits it.
 pub fn size(bytes: u64) -> String {
     match bytes.checked_ilog2().unwrap_or(0) / 10 {

@@ -1,8 +1,8 @@
 //! The allocations and mappings of one device, with who made and who freed each.
 
 use super::contents::Mirror;
-use super::findings::{Act, Finding, counted};
-use crate::watch::Variable;
+use super::findings::{Act, Finding};
+use crate::watch::{Variable, counted};
 use core::fmt::{self, Display};
 use outboard_core::Span;
 use outboard_core::heap::{Guarded, Pool};

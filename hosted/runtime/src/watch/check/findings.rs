@@ -5,8 +5,7 @@ use crate::watch::{self, Paint, Site, Tint, output, printable};
 use core::fmt::{self, Display, Write};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use std::sync::{Arc, LazyLock};
-use std::time::UNIX_EPOCH;
+use std::sync::Arc;
 
 /// The most errors, and the most warnings, that one process prints.
 const MOST_PRINTED: u64 = 100;
@@ -159,11 +158,7 @@ impl Tally {
     fn deliver(&self) {
         if crate::settings::settings().check {
             let counts = serde_json::json!({ "errors": self.errors, "warnings": self.warnings });
-            // The time keeps it apart from a program that this process becomes by `exec`.
-            static NAME: LazyLock<String> = LazyLock::new(|| {
-                format!("check.{}", UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos())
-            });
-            output::deliver(&NAME, &counts);
+            output::deliver("check", &counts);
         }
     }
 }
@@ -171,9 +166,4 @@ impl Tally {
 /// Lets the command know that this process is being checked.
 pub(super) fn announce() {
     TALLY.lock().deliver();
-}
-
-/// A count with its noun, such as "1 byte" or "2 bytes".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

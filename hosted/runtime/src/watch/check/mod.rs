@@ -18,7 +18,6 @@ mod signals;
 
 pub(crate) use faults::Launches;
 pub(super) use faults::await_report;
-pub use findings::counted;
 
 use super::{Call, Ending, Tool, names};
 use crate::device::Device;
@@ -73,6 +72,8 @@ static WATCHED: RwLock<Vec<&'static Watched>> = RwLock::new(Vec::new());
 thread_local! {
     /// A wait says nothing of the kernels that other threads give its queue meanwhile.
     static WAITING_SINCE: Cell<u64> = const { Cell::new(u64::MAX) };
+    /// The refusal that fails this thread's call has been reported.
+    static EXPLAINED: Cell<bool> = const { Cell::new(false) };
 }
 
 fn all_watched() -> Vec<&'static Watched> {
@@ -211,7 +212,7 @@ impl Watched {
             }
             _ => refusals::other(error, &act),
         };
-        finding.report();
+        explain_failure(finding);
     }
 
     /// The error if a clause's `range` is partly mapped.
@@ -231,6 +232,17 @@ impl Watched {
 /// What this thread is doing to memory.
 fn act() -> Act {
     Act::now(settings().allocation_traces)
+}
+
+fn explain_failure(finding: Finding) {
+    finding.report();
+    EXPLAINED.set(super::current().is_some());
+}
+
+/// Whether the checker has said why this thread's call fails, so that its front end need not.
+#[cold]
+pub fn has_explained_failure() -> bool {
+    EXPLAINED.take()
 }
 
 /// The error if `address` is live on some device, and is freed on `given`.
@@ -259,7 +271,7 @@ fn is_checking() -> bool {
 #[cold]
 pub fn report_bad_shape(error: &Error) {
     if is_checking() {
-        refusals::other(error, &act()).report();
+        explain_failure(refusals::other(error, &act()));
     }
 }
 
@@ -319,6 +331,7 @@ impl Tool for Checker {
     }
 
     fn call_ended(&self, _: &Call) {
+        EXPLAINED.set(false);
         construct::end();
     }
 

@@ -1,7 +1,8 @@
 //! Explains bad frees, copies and maps from the books.
 
 use super::books::{Block, Books, Sort};
-use super::findings::{Act, Finding, counted};
+use super::findings::{Act, Finding};
+use crate::watch::counted;
 use outboard_core::driver::MemoryKind;
 use outboard_core::{Error, Span};
 

@@ -6,8 +6,8 @@ use outboard_core::Span;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-/// Making the same buffer this often at one place counts as a loop.
-const LOOP: u64 = 4;
+/// Making the same buffer this often at one place is worth a finding.
+const OFTEN: u64 = 4;
 /// GCC allocates a smaller block for the arguments of each region.
 const SMALLEST_ALLOCATION: u64 = 1024;
 
@@ -103,8 +103,8 @@ impl Buffers {
         };
         (cycle.dropped, cycle.repeats, cycle.time) =
             (cycle.dropped - 1, cycle.repeats + 1, cycle.time + took);
-        if cycle.repeats >= LOOP - 1 {
-            let count = if cycle.repeats == LOOP - 1 { cycle.repeats } else { 1 };
+        if cycle.repeats >= OFTEN - 1 {
+            let count = if cycle.repeats == OFTEN - 1 { cycle.repeats } else { 1 };
             let time = core::mem::take(&mut cycle.time);
             findings.add(Case { count, time, ..Case::new(fault, culprit, count * device.len()) });
         }

@@ -101,67 +101,78 @@ impl Case {
         }
     }
 
-    /// Its kind in JSON, what is wrong with the variable, and the fix.
-    fn words(&self) -> (&'static str, String, String) {
-        let Culprit { row, variable } = &self.culprit;
-        let name = variable.as_ref().map_or("...", |variable| &variable.name);
-        let is_clause = matches!(row.name, "target" | "target enter data" | "target exit data");
-        let unless = if self.verified { "" } else { ", unless kernels change the device's copy" };
-        let clause = if self.holds_results { "tofrom" } else { "to" };
-        let once = format!("map it once, with `target data map({clause}: {name})` around the loop");
-        match self.fault {
-            Fault::UnchangedUpload => {
-                let fix = if is_clause {
-                    &once
-                } else {
-                    "upload it once, and again only when the host has changed it"
-                };
-                (
-                    "unchanged_upload",
-                    "is uploaded again, unchanged".to_owned(),
-                    format!("{fix}{unless}"),
-                )
-            }
+    /// Its kind in JSON, and what is wrong with the variable.
+    fn problem(&self) -> (&'static str, String) {
+        let (kind, problem) = match self.fault {
+            Fault::UnchangedUpload => ("unchanged_upload", "is uploaded again, unchanged"),
             Fault::RoundTrip => {
-                let elsewhere = self.partner.map(place).filter(|from| *from != place(row));
+                let here = place(self.culprit.row);
+                let elsewhere = self.partner.map(place).filter(|from| *from != here);
                 let from = elsewhere.map_or_else(String::new, |from| format!(" from {from}"));
-                let fix =
-                    if is_clause { &once } else { "leave it on the device, and drop the upload" };
-                (
+                return (
                     "round_trip",
                     format!("makes a round trip{from} through the host, unchanged"),
-                    format!("{fix}{unless}"),
-                )
+                );
             }
-            Fault::UnchangedDownload => {
-                let fix = if is_clause {
-                    format!("use `map(to: {name})`, or `release` on exit")
-                } else {
-                    "drop the download".to_owned()
-                };
-                ("unchanged_download", "comes back as the host has it".to_owned(), fix)
-            }
-            Fault::Remapped => {
-                let fix = "map it once, with `target data` around the loop, and `target update` what changes".to_owned();
-                ("mapped_in_loop", "is mapped and unmapped in a loop".to_owned(), fix)
-            }
-            Fault::Reallocated => {
-                let fix = "allocate or map it once, outside the loop".to_owned();
-                ("allocated_in_loop", "is allocated and freed in a loop".to_owned(), fix)
-            }
+            Fault::UnchangedDownload => ("unchanged_download", "comes back as the host has it"),
+            Fault::Remapped => ("repeated_mapping", "is mapped and unmapped repeatedly"),
+            Fault::Reallocated => ("repeated_allocation", "is allocated and freed repeatedly"),
             Fault::UnusedUpload | Fault::UnusedHere => {
-                let mut fix = if is_clause {
-                    format!("drop it from the clause, or use `map(alloc: {name})`")
-                } else {
-                    "drop the upload".to_owned()
-                };
-                fix += if self.fault == Fault::UnusedHere {
-                    ", unless a library's own kernels read it"
-                } else {
-                    ""
-                };
-                ("unused_upload", "is uploaded and never used".to_owned(), fix)
+                ("unused_upload", "is uploaded and never used")
             }
+        };
+        (kind, problem.to_owned())
+    }
+
+    /// What to do about it. Only the repeats are seen, and not whether a loop makes them.
+    fn fix(&self) -> String {
+        let Culprit { row, variable } = &self.culprit;
+        let name = variable.as_ref().map_or("...", |variable| &variable.name);
+        let whole = variable.as_ref().and_then(|variable| variable.whole.as_deref());
+        let is_clause = matches!(row.name, "target" | "target enter data" | "target exit data");
+        let keep_mapped = |what: &str| {
+            format!(
+                "map {what} once, with `target data` around all its uses, and `target update` what changes"
+            )
+        };
+        // What suits one of a mapper's parts may not suit the others, so it gets no clause.
+        let fix = match (self.fault, whole) {
+            (Fault::Reallocated, _) => "allocate or map it once, and keep it".to_owned(),
+            (Fault::Remapped, _) => keep_mapped(whole.unwrap_or("it")),
+            (Fault::UnchangedUpload, _) if !is_clause => {
+                "upload it once, and again only when the host has changed it".to_owned()
+            }
+            (Fault::RoundTrip, _) if !is_clause => {
+                "leave it on the device, and drop the upload".to_owned()
+            }
+            (Fault::UnchangedDownload, _) if !is_clause => "drop the download".to_owned(),
+            (Fault::UnusedUpload | Fault::UnusedHere, _) if !is_clause => {
+                "drop the upload".to_owned()
+            }
+            (Fault::UnchangedUpload | Fault::RoundTrip, Some(whole)) => keep_mapped(whole),
+            (Fault::UnchangedUpload | Fault::RoundTrip, None) => {
+                let clause = if self.holds_results { "tofrom" } else { "to" };
+                format!("map it once, with `target data map({clause}: {name})` around all its uses")
+            }
+            (Fault::UnchangedDownload, Some(_)) => {
+                "use a mapper that maps this part `to`".to_owned()
+            }
+            (Fault::UnchangedDownload, None) => {
+                format!("use `map(to: {name})`, or `release` on exit")
+            }
+            (Fault::UnusedUpload | Fault::UnusedHere, Some(_)) => {
+                "use a mapper that leaves this part out, or maps it `alloc`".to_owned()
+            }
+            (Fault::UnusedUpload | Fault::UnusedHere, None) => {
+                format!("drop it from the clause, or use `map(alloc: {name})`")
+            }
+        };
+        fix + match self.fault {
+            Fault::UnchangedUpload | Fault::RoundTrip if !self.verified => {
+                ", unless kernels change the device's copy"
+            }
+            Fault::UnusedHere => ", unless a library's own kernels read it",
+            _ => "",
         }
     }
 }
@@ -219,10 +230,10 @@ pub(super) fn ranked(mut cases: Vec<Case>) -> Vec<Value> {
         (String, Option<String>, _, _),
         (Case, u64),
     )| {
-        let ((kind, problem, fix), source) = (case.words(), case.culprit.row.site.source());
+        let ((kind, problem), source) = (case.problem(), case.culprit.row.site.source());
         json!({
             "kind": kind, "variable": variable, "place": place, "file": source.file, "line": source.line,
-            "count": case.count, "bytes": case.bytes, "lost_ns": lost, "problem": problem, "fix": fix,
+            "count": case.count, "bytes": case.bytes, "lost_ns": lost, "problem": problem, "fix": case.fix(),
         })
     };
     lines.into_iter().map(finding).collect()
