@@ -234,8 +234,8 @@ def frames(data: bytes) -> list[tuple[int, bytes]]:
     return found
 
 
-def file_of(found: list[tuple[int, bytes]]) -> bytes:
-    heads = b"\x89OBREC\r\n" + struct.pack("<I", 1)
+def file_of(found: list[tuple[int, bytes]], version: int = 1) -> bytes:
+    heads = b"\x89OBREC\r\n" + struct.pack("<I", version)
     data = heads + struct.pack("<I", zlib.crc32(heads))
     for kind, body in found:
         heads += struct.pack("<3I", kind, len(body), zlib.crc32(body))
@@ -278,6 +278,7 @@ def a_bad_recording_is_refused_with_the_reason(bench: Bench) -> None:
         ("output", lambda data: b"", "output: it is truncated"),
         ("input", lambda data: data + b"\0", "input: it is oversized"),
         ("input", lambda data: b"hello", "not part of a recording"),
+        ("input", lambda data: file_of(frames(data), 2), "format version 2, and this release"),
     ]
     for number, (name, harm, _) in enumerate(harms):
         file = shutil.copytree(HERE / "version-1", bench.work / "out" / str(number)) / name
@@ -285,7 +286,7 @@ def a_bad_recording_is_refused_with_the_reason(bench: Bench) -> None:
     shutil.copytree(HERE / "version-1", bench.work / "out" / "sound")
     output = bench.run("replay", "out", status=2)
     says(output, *(f"out/{number}: .*{reason}" for number, (_, _, reason) in enumerate(harms)))
-    says(output, "7 recordings: 1 matched, 0 did not, 6 could not")
+    says(output, "8 recordings: 1 matched, 0 did not, 7 could not")
     says(bench.run("replay", "out/sound", status=2, OUTBOARD_CPU_MEMORY="1M"), "oversized for Host")
     says(bench.run("replay", "out/sound", status=2, OUTBOARD_DRIVERS="cuda"), "has no device")
     (bench.work / "out/sound/output").unlink()

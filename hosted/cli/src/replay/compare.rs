@@ -128,7 +128,7 @@ pub(super) fn compare<'a>(
         Progress::new("comparing", recording.regions.iter().map(Region::recorded_len).sum());
     let (mut peephole, mut recorded) = (Peephole::new(stage.device)?, vec![0; PIECE]);
     for (number, region) in recording.regions.iter().enumerate() {
-        let mut written = after.is_some_and(|after| after.touch(number));
+        let mut written = after.is_some_and(|after| after.has_any_of(number));
         if is_bookkeeping(region) {
             result.written.push(number);
             continue;

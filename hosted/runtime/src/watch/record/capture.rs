@@ -2,11 +2,11 @@
 //! one, and its output afterwards.
 
 use super::foreign::Search;
-use super::format::{
-    HOST_SETTINGS, INPUT, Label, OUTPUT, PIECE, Pieces, Region, Sort, Subject, Writer,
-};
+use super::format::{HOST_SETTINGS, INPUT, Label, OUTPUT, PIECE, Region, Sort, Subject};
 use super::layout::Layout;
 use super::memory::{Peephole, words};
+use super::pieces::Pieces;
+use super::writer::Writer;
 use crate::device::Device;
 use crate::platform::Platform;
 use crate::watch::{AtomicFile, Progress, own_path, printable};

@@ -10,23 +10,26 @@ mod frames;
 mod layout;
 mod memory;
 mod moves;
+mod pieces;
+mod reader;
 #[cfg(test)]
 mod tests;
 mod turns;
+mod writer;
 
 pub(crate) use turns::between_turns;
 
 /// What the command's replay and the writer of LLVM's recordings share with this.
 pub(crate) mod exported {
-    pub use super::format::{
-        INPUT, Label, Link, OUTPUT, PIECE, Pieces, Recording, Region, Sort, Subject,
-    };
+    pub use super::format::{INPUT, Label, Link, OUTPUT, PIECE, Region, Sort, Subject};
     pub use super::frames::Refusal;
+    pub use super::is_recording;
     pub use super::layout::extent;
     pub use super::memory::{Peephole, allocations, words};
     pub use super::moves::Moves;
+    pub use super::pieces::Pieces;
+    pub use super::reader::Recording;
     pub use super::turns::{Recorder, take_turns};
-    pub use super::{is_named, is_recording};
     pub use crate::placement::Claim;
 }
 
@@ -59,7 +62,7 @@ pub fn is_recording() -> bool {
 }
 
 /// Whether `wanted` is found in one of a kernel's names, without cutting a word or number in two.
-pub fn is_named(wanted: &str, names: [&str; 2]) -> bool {
+fn is_named(wanted: &str, names: [&str; 2]) -> bool {
     let joined = |left: &str, right: &str| {
         left.ends_with(char::is_alphanumeric) && right.starts_with(char::is_alphanumeric)
     };
@@ -127,11 +130,11 @@ impl Record {
     }
 
     /// Also as it goes, since the next kernel may end the process.
-    fn deliver(&self, with_launches: bool) -> bool {
+    fn deliver(&self, with_launches: bool) {
         let tally = self.tally.lock();
         let launches = with_launches.then_some(&tally.launches);
         let result = serde_json::json!({ "recorded": tally.recorded, "failed": tally.failed, "launches": launches });
-        output::deliver("record", &result)
+        output::deliver("record", &result);
     }
 }
 

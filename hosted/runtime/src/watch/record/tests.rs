@@ -1,8 +1,10 @@
 //! The reader, against files that are sound, cut, damaged, and wrong under good checksums.
 
 use super::exported::*;
-use super::format::{Writer, kind};
+use super::format::kind;
 use super::frames::{Body, FrameWriter};
+use super::is_named;
+use super::writer::Writer;
 use outboard_core::Span;
 use std::fs::File;
 use std::io::Write;
@@ -33,10 +35,15 @@ fn subject() -> Subject {
     }
 }
 
-fn regions() -> [Region; 2] {
+fn regions() -> [Region; 6] {
+    let unnamed = |start, sort| Region { span: span(start, 8), sort, name: String::new() };
     [
         Region { span: span(1 << 40, PIECE as u64 + 3), sort: Sort::Device, name: String::new() },
         Region { span: span(0x1010, 16), sort: Sort::Variable, name: "x".into() },
+        unnamed(2 << 40, Sort::Host),
+        unnamed(3 << 40, Sort::Shared),
+        unnamed(4 << 40, Sort::Foreign),
+        unnamed(5 << 40, Sort::Scratch),
     ]
 }
 
@@ -96,19 +103,57 @@ fn reason(files: &[Vec<u8>; 2]) -> String {
     Folder::with(files).refusal().to_string()
 }
 
+/// Files that stand for those which users have, and so must never be made afresh.
+fn kept(name: &str) -> [Vec<u8>; 2] {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/record").join(name);
+    [INPUT, OUTPUT].map(|name| std::fs::read(folder.join(name)).unwrap())
+}
+
 /// A sample with every kind of frame, and the recording that the first release made.
 fn samples() -> [[Vec<u8>; 2]; 2] {
-    let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/record/version-1");
-    [files(|_| {}), [INPUT, OUTPUT].map(|name| std::fs::read(kept.join(name)).unwrap())]
+    [files(|_| {}), kept("version-1")]
 }
 
 #[test]
-fn what_is_written_is_read_and_what_is_optional_is_skipped() {
-    let folder = Folder::with(&files(|input| _ = input.frame(1 << 31 | 99, b"later").unwrap()));
+fn what_is_written_is_read() {
+    holds_the_sample(&Folder::with(&files(|_| {})));
+}
+
+/// A change to both the writer and the reader passes the test above, and fails this one.
+#[test]
+fn every_field_of_version_1_is_read_as_it_was_written() {
+    holds_the_sample(&Folder::with(&kept("version-1-fields")));
+}
+
+#[test]
+fn what_a_later_release_may_add_is_skipped() {
+    let extend = |file: &[u8], seal: u32| {
+        let mut writer = FrameWriter::new(Vec::new()).unwrap();
+        for (kind, mut body) in frames_of(file) {
+            if kind == kind::ANSWER {
+                body = seal.to_le_bytes().into();
+            }
+            if ![kind::IMAGE, kind::PIECE, kind::LINKS].contains(&kind) {
+                body.extend(b"later");
+            }
+            writer.frame(kind, &body).unwrap();
+            if kind != kind::LAUNCH {
+                writer.frame(1 << 31 | 99, b"later").unwrap();
+            }
+        }
+        writer.end().unwrap()
+    };
+    let [input, output] = files(|_| {});
+    let (input, seal) = extend(&input, 0);
+    holds_the_sample(&Folder::with(&[input, extend(&output, seal).0]));
+}
+
+fn holds_the_sample(folder: &Folder) {
     let (recording, after) = folder.open().unwrap();
     assert_eq!((&recording.subject, &*recording.image), (&subject(), &b"image"[..]));
     assert_eq!((&*recording.regions, &*recording.links), (&regions()[..], &[LINK][..]));
-    assert_eq!((&*recording.labels[0].name, &*recording.notes[0]), ("a[0:1]", "a note"));
+    assert_eq!(recording.labels, [Label { span: span(1 << 40, 8), name: "a[0:1]".into() }]);
+    assert_eq!(recording.notes, ["a note"]);
     assert_eq!(recording.libraries, [c"/lib/libm.so.6"]);
     assert_eq!(recording.settings, [("OMP_NUM_TEAMS", c"3".into())]);
     for (pieces, expected) in [(&recording.before, b"abc"), (&after, b"xyz")] {
@@ -117,7 +162,7 @@ fn what_is_written_is_read_and_what_is_optional_is_skipped() {
         assert!(pieces.read(0, PIECE as u64, &mut bytes).unwrap());
         assert_eq!(&bytes, expected);
     }
-    assert_eq!([0, 1].map(|region| after.touch(region)), [true, false]);
+    assert_eq!([0, 1].map(|region| after.has_any_of(region)), [true, false]);
 
     let at = std::fs::read(&folder.paths()[1]).unwrap().windows(3).position(|it| it == b"xyz");
     folder.file(1).write_at(b"X", at.unwrap() as u64).unwrap();
