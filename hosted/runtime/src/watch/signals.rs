@@ -42,13 +42,10 @@ fn await_report() {
 
 /// Whether the first interrupt came just now. It may be this one.
 fn is_first_interrupt() -> bool {
-    static FIRST_MS: AtomicU64 = AtomicU64::new(0);
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it is given room for its answer, and is safe in a handler.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    let now = time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000;
-    let first = FIRST_MS.compare_exchange(0, now, SeqCst, SeqCst).err().unwrap_or(now);
-    Duration::from_millis(now.saturating_sub(first)) < ECHO
+    static FIRST: AtomicU64 = AtomicU64::new(0);
+    let now = super::profile::now();
+    let first = FIRST.compare_exchange(0, now, SeqCst, SeqCst).err().unwrap_or(now);
+    Duration::from_nanos(now.saturating_sub(first)) < ECHO
 }
 
 /// A second Ctrl-C does not wait for the report.

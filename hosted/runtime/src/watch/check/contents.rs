@@ -3,35 +3,24 @@
 //! Reads cannot be seen, so these are only warnings, and where there is doubt there is silence.
 
 use super::books::Block;
+use super::digests::{ATTACHED, Digest, Grid, UNKNOWN, changed, known, read_host, set};
 use super::findings::{Act, Finding, Key};
-use super::guards::LARGEST_READ;
 use super::runs::Run;
 use super::{Session, between, now};
 use crate::watch::Site;
-use core::hash::BuildHasher;
 use core::ops::Range;
 use outboard_core::Span;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-const MOST_CHUNKS: u64 = 4096;
-/// A mapping of up to this size is looked at whole for each kernel. Of a larger one, mostly this much.
-const WINDOW: u64 = 32 << 10;
-/// A larger one is looked at whole for each kernel's first launches.
+/// A mapping that is larger than a window is looked at whole for each kernel's first launches.
 const FIRST_LAUNCHES: u64 = 4;
 /// But never on the device, if it is larger than this.
 const LARGEST_FETCHED: u64 = 64 << 20;
 
-/// A digest of a chunk, or one of these two.
-type Digest = u32;
-const UNKNOWN: Digest = 0;
-/// It holds an attached pointer, which differs between the two sides by design.
-const ATTACHED: Digest = 1;
-
 /// What is known of one mapping's bytes, by chunks.
 pub(super) struct Mirror {
-    len: u64,
-    chunk: u64,
+    grid: Grid,
     /// The host's bytes, when they were last copied either way.
     on_host: Vec<Digest>,
     /// The device's bytes, before the last kernel.
@@ -86,25 +75,12 @@ impl Doubts {
     }
 }
 
-/// Replaces `bytes` by host memory, which the program may have unmapped or be writing to.
-fn read_host(span: Span, bytes: &mut Vec<u8>) -> bool {
-    bytes.resize(span.len() as usize, 0);
-    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-    let iov_base = core::ptr::with_exposed_provenance_mut(span.start() as usize);
-    let remote = libc::iovec { iov_base, ..local };
-    // SAFETY: it writes only to `bytes`, and fails where the source cannot be read.
-    unsafe {
-        libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) == bytes.len() as isize
-    }
-}
-
 impl Mirror {
     pub(super) fn new(len: u64) -> Self {
-        let chunk = len.div_ceil(MOST_CHUNKS).next_power_of_two().max(4);
-        let unknown = vec![UNKNOWN; len.div_ceil(chunk) as usize];
+        let grid = Grid::new(len);
+        let unknown = vec![UNKNOWN; grid.count()];
         Self {
-            len,
-            chunk,
+            grid,
             on_host: unknown.clone(),
             on_device: unknown,
             last_copy: None,
@@ -117,82 +93,33 @@ impl Mirror {
         }
     }
 
-    /// The chunks that share a byte with `span`, for a mapping that lies at `start`.
-    fn touching(&self, start: u64, span: Span) -> Range<usize> {
-        let [from, to] =
-            [span.start(), span.end()].map(|at| at.saturating_sub(start).min(self.len));
-        (from / self.chunk) as usize..to.div_ceil(self.chunk) as usize
-    }
-
-    /// The chunks that are wholly inside it.
-    fn inside(&self, start: u64, span: Span) -> Range<usize> {
-        let [from, to] =
-            [span.start(), span.end()].map(|at| at.saturating_sub(start).min(self.len));
-        let end = if to == self.len { self.on_host.len() } else { (to / self.chunk) as usize };
-        (from.div_ceil(self.chunk) as usize).min(end)..end
-    }
-
-    fn span(&self, start: u64, chunks: Range<usize>) -> Span {
-        let at = |chunk: usize| start + (chunk as u64 * self.chunk).min(self.len);
-        between(at(chunks.start), at(chunks.end))
-    }
-
-    /// The `turn`th part of `chunks` that is as large as [`WINDOW`].
-    fn window(&self, chunks: Range<usize>, turn: usize) -> Range<usize> {
-        let size = (WINDOW / self.chunk).max(1) as usize;
-        let start = chunks.start + turn % chunks.len().div_ceil(size).max(1) * size;
-        start..chunks.end.min(start + size)
-    }
-
-    /// The digests of `chunks`, or none if they cannot be read.
-    fn digests(
-        &self,
-        start: u64,
-        chunks: Range<usize>,
-        mut read: impl FnMut(Span, &mut Vec<u8>) -> bool,
-    ) -> Vec<Digest> {
-        let (span, mut bytes) = (self.span(start, chunks), Vec::new());
-        let (mut digests, mut hash) = (Vec::new(), 0u64);
-        // Both are powers of two, so a read holds whole chunks, or a part of one.
-        let step = self.chunk.min(LARGEST_READ);
-        for from in (span.start()..span.end()).step_by(LARGEST_READ as usize) {
-            if !read(between(from, span.end().min(from + LARGEST_READ)), &mut bytes) {
-                return Vec::new();
-            }
-            let mut at = from;
-            for part in bytes.chunks(step as usize) {
-                (hash, at) = (FxBuildHasher.hash_one((hash, part)), at + part.len() as u64);
-                if (at - start) & (self.chunk - 1) == 0 || at == span.end() {
-                    digests.push((core::mem::take(&mut hash) as Digest).max(ATTACHED + 1));
-                }
-            }
-        }
-        digests
-    }
-
     fn forget(&mut self, chunks: Range<usize>) {
         set(&mut self.on_host[chunks.clone()], core::iter::repeat(UNKNOWN));
         set(&mut self.on_device[chunks], core::iter::repeat(UNKNOWN));
     }
-}
 
-fn set(digests: &mut [Digest], values: impl IntoIterator<Item = Digest>) {
-    let places = digests.iter_mut().zip(values);
-    places.filter(|(place, _)| **place != ATTACHED).for_each(|(place, value)| *place = value);
-}
+    /// The chunks of `named` that have changed on the host, as far as this launch is to look.
+    fn stale(&self, host: Span, named: Span, launches: u64) -> Option<Range<usize>> {
+        let named = if named.is_empty() { host } else { named };
+        let mut chunks = known(&self.on_host, self.grid.inside(host.start(), named));
+        if launches > FIRST_LAUNCHES && !launches.is_power_of_two() {
+            chunks = self.grid.window(chunks, launches as usize);
+        }
+        let found = self.grid.digests(host.start(), chunks.clone(), read_host);
+        changed(&self.on_host, chunks, &found)
+    }
 
-/// The first to the last chunk of which something is known.
-fn known(digests: &[Digest], chunks: Range<usize>) -> Range<usize> {
-    let mut known = chunks.filter(|&at| digests[at] > ATTACHED);
-    known.next().map_or(0..0, |first| first..known.next_back().unwrap_or(first) + 1)
-}
-
-/// The first to the last of `chunks` that was known, and is now found to be otherwise.
-fn changed(digests: &[Digest], chunks: Range<usize>, found: &[Digest]) -> Option<Range<usize>> {
-    let mut changed =
-        chunks.zip(found).filter(|&(at, &now)| digests[at] > ATTACHED && digests[at] != now);
-    let (first, _) = changed.next()?;
-    Some(first..changed.next_back().map_or(first, |(last, _)| last) + 1)
+    fn warn_of_stale(&mut self, block: &Block, chunks: Range<usize>, run: &Run) -> Finding {
+        // Said once, and not again for each later kernel.
+        set(&mut self.on_host, core::iter::repeat(UNKNOWN));
+        let title = format_args!("kernel {} uses a stale copy of {block}", run.kernel);
+        let offsets = block.offsets(self.grid.span(block.body.start(), chunks));
+        let finding = Finding::warning("stale", title)
+            .note(format_args!("the host has changed it within {offsets} since it was last copied"))
+            .act("launched", &run.act);
+        let finding = self.last_copy.iter().fold(finding, |it, act| it.act("last copied", act));
+        finding.about(block.name()).note("use `target update to` first, or map it `always, to`")
+    }
 }
 
 impl Session<'_> {
@@ -205,7 +132,7 @@ impl Session<'_> {
     /// Notes that a copy or fill writes to the device's `span`, or to its host memory.
     pub(super) fn unsettle(&mut self, span: Span) {
         if let Some((mirror, body, _)) = self.mirror(span.start()) {
-            mirror.forget(mirror.touching(body.start(), span));
+            mirror.forget(mirror.grid.touching(body.start(), span));
         }
     }
 
@@ -230,7 +157,7 @@ impl Session<'_> {
             mirror.last_copy = Some(act.clone());
         }
         if is_own || upwards {
-            mirror.forget(mirror.touching(body.start(), span));
+            mirror.forget(mirror.grid.touching(body.start(), span));
         }
         is_own
     }
@@ -238,8 +165,8 @@ impl Session<'_> {
     /// Notes that both sides of the device's `span` are as the host's is now.
     pub(super) fn settle(&mut self, span: Span) {
         let Some((mirror, body, host)) = self.mirror(span.start()) else { return };
-        let chunks = mirror.inside(body.start(), span);
-        let digests = mirror.digests(host.start(), chunks.clone(), read_host);
+        let chunks = mirror.grid.inside(body.start(), span);
+        let digests = mirror.grid.digests(host.start(), chunks.clone(), read_host);
         set(&mut mirror.on_host[chunks.clone()], digests.iter().copied());
         set(&mut mirror.on_device[chunks], digests);
     }
@@ -252,7 +179,7 @@ impl Session<'_> {
     }
 
     fn device_digests(&self, block: &Block, mirror: &Mirror, chunks: Range<usize>) -> Vec<Digest> {
-        mirror.digests(block.body.start(), chunks, |span, bytes| {
+        mirror.grid.digests(block.body.start(), chunks, |span, bytes| {
             block.guarded.is_some_and(|guarded| self.read(guarded, span, bytes).is_ok())
         })
     }
@@ -278,10 +205,8 @@ impl Session<'_> {
                 .find_map(|one| mirror.stale(block.host?, one.host, launches));
             self.findings.extend(stale.map(|chunks| mirror.warn_of_stale(block, chunks, run)));
 
-            let all = 0..mirror.on_device.len();
-            let is_whole = launches <= FIRST_LAUNCHES && mirror.len <= LARGEST_FETCHED;
-            let middle = (mirror.len / WINDOW.max(mirror.chunk) / 2) as usize;
-            let chunks = if is_whole { all } else { mirror.window(all, middle) };
+            let is_whole = launches <= FIRST_LAUNCHES && mirror.grid.len <= LARGEST_FETCHED;
+            let chunks = if is_whole { 0..mirror.grid.count() } else { mirror.grid.middle() };
             set(&mut mirror.on_device, core::iter::repeat(UNKNOWN));
             if !self.watched.runs.lock().may_use(block) {
                 let digests = self.device_digests(block, &mirror, chunks.clone());
@@ -292,12 +217,12 @@ impl Session<'_> {
         Some(())
     }
 
-    /// Returns whether there are any.
+    /// Marks the chunks that hold attached pointers, and returns whether there are any.
     fn note_attachments(&self, mirror: &mut Mirror, host: Span) -> bool {
         let (ledger, mut rest) = (self.device.ledger(), host);
         while let Some(pointer) = ledger.table.attachment_in(rest) {
-            let chunks = mirror.touching(host.start(), pointer);
-            rest = between(mirror.span(host.start(), chunks.clone()).end(), host.end());
+            let chunks = mirror.grid.touching(host.start(), pointer);
+            rest = between(mirror.grid.span(host.start(), chunks.clone()).end(), host.end());
             mirror.on_host[chunks.clone()].fill(ATTACHED);
             mirror.on_device[chunks].fill(ATTACHED);
         }
@@ -326,7 +251,7 @@ impl Session<'_> {
         let doubts = &mut self.state.doubts;
         let excuse = match () {
             () if doubts.indirect > run.id => 0,
-            () if goes_round => (mirror.len / 2).max(1).ilog2() as usize,
+            () if goes_round => (mirror.grid.len / 2).max(1).ilog2() as usize,
             () if !mirror.uploaded && !mirror.promised => 0,
             () => {
                 self.findings.push(finding);
@@ -335,54 +260,5 @@ impl Session<'_> {
         };
         doubts.open.insert(finding.key.clone(), (finding, run.id, excuse));
         Some(())
-    }
-}
-
-impl Mirror {
-    /// The chunks of `named` that have changed on the host, as far as this launch is to look.
-    fn stale(&self, host: Span, named: Span, launches: u64) -> Option<Range<usize>> {
-        let named = if named.is_empty() { host } else { named };
-        let mut chunks = known(&self.on_host, self.inside(host.start(), named));
-        if launches > FIRST_LAUNCHES && !launches.is_power_of_two() {
-            chunks = self.window(chunks, launches as usize);
-        }
-        let found = self.digests(host.start(), chunks.clone(), read_host);
-        changed(&self.on_host, chunks, &found)
-    }
-
-    fn warn_of_stale(&mut self, block: &Block, chunks: Range<usize>, run: &Run) -> Finding {
-        // Said once, and not again for each later kernel.
-        set(&mut self.on_host, core::iter::repeat(UNKNOWN));
-        let title = format_args!("kernel {} uses a stale copy of {block}", run.kernel);
-        let offsets = block.offsets(self.span(block.body.start(), chunks));
-        let finding = Finding::warning("stale", title)
-            .note(format_args!("the host has changed it within {offsets} since it was last copied"))
-            .act("launched", &run.act);
-        let finding = self.last_copy.iter().fold(finding, |it, act| it.act("last copied", act));
-        finding.about(block.name()).note("use `target update to` first, or map it `always, to`")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_changed_byte_is_found_in_its_own_chunk_and_unreadable_memory_changes_nothing() {
-        for len in [1, 6, 40_001, 3 * LARGEST_READ + 5] {
-            let mut bytes = vec![3u8; len as usize];
-            let (mirror, start) = (Mirror::new(len), bytes.as_mut_ptr().expose_provenance() as u64);
-            let all = 0..mirror.on_host.len();
-            let before = mirror.digests(start, all.clone(), read_host);
-            assert_eq!(before.len(), all.len());
-            for at in [0, len / 2, len - 1] {
-                bytes[at as usize] = 4;
-                let after = mirror.digests(start, all.clone(), read_host);
-                let own = mirror.touching(start, Span::new(start + at, 1).unwrap());
-                assert_eq!(changed(&before, all.clone(), &after), Some(own));
-                bytes[at as usize] = 3;
-            }
-            assert_eq!(changed(&before, all.clone(), &mirror.digests(8, all, read_host)), None);
-        }
     }
 }

@@ -9,12 +9,14 @@
 mod books;
 mod construct;
 mod contents;
+mod digests;
 mod faults;
 mod findings;
 mod guards;
 mod refusals;
 mod runs;
 mod signals;
+mod watched;
 
 pub(crate) use faults::Launches;
 pub(super) use faults::await_report;
@@ -22,20 +24,16 @@ pub(super) use faults::await_report;
 use super::{Call, Ending, Tool, names};
 use crate::device::Device;
 use crate::settings::settings;
-use books::{Block, Books, Sort};
-use contents::{Doubts, Mirror};
+use books::Sort;
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
 use findings::{Act, Finding};
-use guards::Quarantine;
-use outboard_core::heap::{Guarded, Pool};
-use outboard_core::lifecycle::DeviceState;
+use outboard_core::heap::Pool;
 use outboard_core::observe::{Attempt, Happening, Work};
 use outboard_core::{Error, Span};
-use parking_lot::{Mutex, MutexGuard, RwLock};
-use runs::{Run, Runs};
-use std::sync::Arc;
+use runs::Runs;
+use watched::{Session, State, Watched, all_watched};
 
 /// How long a report at the end waits for a thread that is still at work.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -51,24 +49,6 @@ fn between(start: u64, end: u64) -> Span {
     Span::new(start, end.saturating_sub(start)).expect("it ends at one of two addresses")
 }
 
-#[derive(Default)]
-struct State {
-    books: Books,
-    quarantine: Quarantine,
-    doubts: Doubts,
-}
-
-/// What is known of one device.
-struct Watched {
-    device: &'static Device,
-    /// Held while the device's memory is painted and read.
-    state: Mutex<State>,
-    /// Taken second, and never held across a driver call: the report of a fault needs it.
-    runs: Mutex<Runs>,
-}
-
-static WATCHED: RwLock<Vec<&'static Watched>> = RwLock::new(Vec::new());
-
 thread_local! {
     /// A wait says nothing of the kernels that other threads give its queue meanwhile.
     static WAITING_SINCE: Cell<u64> = const { Cell::new(u64::MAX) };
@@ -76,121 +56,7 @@ thread_local! {
     static EXPLAINED: Cell<bool> = const { Cell::new(false) };
 }
 
-fn all_watched() -> Vec<&'static Watched> {
-    WATCHED.read().clone()
-}
-
-/// One thread's turn with a device's state.
-struct Session<'a> {
-    device: &'static Device,
-    watched: &'a Watched,
-    state: MutexGuard<'a, State>,
-    findings: Vec<Finding>,
-    released: Vec<Guarded>,
-}
-
 impl Watched {
-    fn of(device: &'static Device) -> &'static Self {
-        let find =
-            |all: &[&'static Self]| all.iter().copied().find(|it| core::ptr::eq(it.device, device));
-        let known = find(&WATCHED.read());
-        known.unwrap_or_else(|| {
-            let mut all = WATCHED.write();
-            find(&all).unwrap_or_else(|| {
-                let new = Box::leak(Box::new(Self {
-                    device,
-                    state: Mutex::default(),
-                    runs: Mutex::default(),
-                }));
-                all.push(new);
-                new
-            })
-        })
-    }
-
-    fn with(&self, work: impl FnOnce(&mut Session<'_>)) {
-        self.with_state(self.state.lock(), work);
-    }
-
-    fn with_state<'a>(&'a self, state: MutexGuard<'a, State>, work: impl FnOnce(&mut Session<'_>)) {
-        let (findings, released) = (Vec::new(), Vec::new());
-        let mut session = Session { device: self.device, watched: self, state, findings, released };
-        work(&mut session);
-        let Session { state, findings, released, .. } = session;
-        // The driver's free waits for the device, whose kernels may be waiting for other threads.
-        drop(state);
-        for guarded in released {
-            // SAFETY: it was taken from the heap, and the books have let go of it. If the driver
-            // fails, the program's next call will say so.
-            let _ = unsafe { self.device.executor().release_quarantined(guarded) };
-        }
-        findings.into_iter().for_each(Finding::report);
-    }
-
-    /// The most bytes to keep in quarantine.
-    fn room(&self) -> u64 {
-        settings().quarantine.unwrap_or((256 << 20).min(self.device.info().memory / 8))
-    }
-
-    fn add(&self, sort: Sort, pool: Pool, body: Span, host: Option<Span>, label: usize) {
-        let (id, variable, made) = (now(), names::variable(label), act());
-        let guarded = self.device.ledger().heap.guarded(body.start());
-        let is_followed = guarded.is_some() && sort == Sort::Mapping;
-        let mirror = is_followed.then(|| Box::new(Mirror::new(body.len())));
-        let (freed, painted, quarantined, intact) = (None, false, false, [id; 2]);
-        let block = Block {
-            id,
-            sort,
-            pool,
-            body,
-            host,
-            variable,
-            made,
-            freed,
-            guarded,
-            painted,
-            quarantined,
-            intact,
-            mirror,
-        };
-        self.with(|session| {
-            session.state.books.add(block);
-            session.paint(body.start());
-        });
-    }
-
-    fn free(&'static self, address: u64) {
-        let act = act();
-        self.with(|session| {
-            session.state.books.free(address, act);
-            // A construct's mappings are taken in together at its end, when each has been told of.
-            if !construct::will_end(self) {
-                session.quarantine(self.room());
-            }
-        });
-    }
-
-    /// Looks for what was done by the kernels that `end` finds to be over.
-    fn after(&self, end: impl FnOnce(&mut Runs) -> Vec<Arc<Run>>) {
-        let ended = end(&mut self.runs.lock());
-        if settings().check && !ended.is_empty() {
-            self.with(|session| session.inspect_after(&ended));
-        }
-    }
-
-    /// Looks at everything one last time. What is live is a leak at `end`, if that is given.
-    fn conclude(&self, end: Option<&str>) {
-        let is_ready = matches!(self.device.ledger().state(), DeviceState::Ready);
-        let Some(state) = self.state.try_lock_for(PATIENCE).filter(|_| is_ready) else { return };
-        self.with_state(state, |session| {
-            session.quarantine(self.room());
-            session.inspect_everything();
-            let State { books, doubts, .. } = &mut *session.state;
-            session.findings.extend(doubts.unexcused());
-            session.findings.extend(end.into_iter().flat_map(|end| books.leaks(end)));
-        });
-    }
-
     fn refused(&self, attempt: Attempt, error: &Error) {
         let act = act();
         let finding = match (attempt, *error) {
