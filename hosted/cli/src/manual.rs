@@ -41,6 +41,8 @@ fn ending() -> Roff {
         roman("The full manual is installed in "),
         bold("share/doc/outboard"),
         roman(". Its page "),
+        bold("docs/command.md"),
+        roman(" has the exit statuses, and "),
         bold("docs/settings.md"),
         roman(" lists the environment variables."),
     ]);

@@ -93,7 +93,7 @@ pub fn part_label(clause: usize, part: usize) -> usize {
         };
         PART | known.unwrap_or_else(|| *PART_INDICES.write().entry(pair).or_insert_with(add))
     }
-    if super::is_on() && clause != 0 && clause != part { of_pair([clause, part]) } else { part }
+    if super::is_on() && clause != 0 { of_pair([clause, part]) } else { part }
 }
 
 /// `v.data[0:v.len]` without the placeholder that it starts with, unless that is all of it.
@@ -118,7 +118,8 @@ pub fn read_label(label: usize) -> Option<Variable> {
     }
     let [clause, part] = *PARTS.read().get(label & !PART)?;
     let whole = label_text(clause)?;
-    let members = label_text(part).as_deref().and_then(members);
+    // An array of structures is itself an item, with the label of its clause.
+    let members = label_text(part).filter(|_| part != clause).as_deref().and_then(members);
     let name = members.map_or_else(|| whole.clone(), |members| format!("{members} of {whole}"));
     Some(Variable { name, whole: Some(whole) })
 }

@@ -135,6 +135,7 @@ impl Case {
                 "map {what} once, with `target data` around all its uses, and `target update` what changes"
             )
         };
+        let part = if whole == Some(name) { "the structure itself" } else { "this part" };
         // What suits one of a mapper's parts may not suit the others, so it gets no clause.
         let fix = match (self.fault, whole) {
             (Fault::Reallocated, _) => "allocate or map it once, and keep it".to_owned(),
@@ -155,13 +156,13 @@ impl Case {
                 format!("map it once, with `target data map({clause}: {name})` around all its uses")
             }
             (Fault::UnchangedDownload, Some(_)) => {
-                "use a mapper that maps this part `to`".to_owned()
+                format!("use a mapper that maps {part} `to`")
             }
             (Fault::UnchangedDownload, None) => {
                 format!("use `map(to: {name})`, or `release` on exit")
             }
             (Fault::UnusedUpload | Fault::UnusedHere, Some(_)) => {
-                "use a mapper that leaves this part out, or maps it `alloc`".to_owned()
+                format!("use a mapper that maps {part} `alloc`")
             }
             (Fault::UnusedUpload | Fault::UnusedHere, None) => {
                 format!("drop it from the clause, or use `map(alloc: {name})`")
