@@ -1,4 +1,7 @@
-/* The Outboard core for firmware. Generated from targets/c/src by `targets/run header`. */
+/* The Outboard core for firmware. Generated from targets/c/src by `targets/run header`.
+ *
+ * Compile against the header that came with the library: a later release may add constants, status
+ * codes, and members at the end of any structure. */
 
 #ifndef OUTBOARD_FIRMWARE_H
 #define OUTBOARD_FIRMWARE_H
@@ -16,10 +19,13 @@
 // Memory that migrates between the two.
 #define OUTBOARD_SHARED 2
 
+// A copy from host memory.
 #define OUTBOARD_TO_DEVICE 0
 
+// A copy to host memory.
 #define OUTBOARD_TO_HOST 1
 
+// A copy within the device.
 #define OUTBOARD_ON_DEVICE 2
 
 // Copy to the device when it is first mapped, or in an update.
@@ -54,7 +60,8 @@ typedef struct OutboardDevice OutboardDevice;
 typedef int32_t OutboardStatus;
 
 // One device. Each function is given `context`, and keeps the contract of the Rust trait
-// `outboard_core::driver::Driver`. Those from `open` on may be null.
+// `outboard_core::driver::Driver`. Those from `open` on may be null. Set members by name and leave
+// the rest zero: that is what keeps the behaviour when a later release adds one.
 typedef struct OutboardDriver {
   void *context;
   // Bytes of device memory.

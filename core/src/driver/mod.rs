@@ -4,8 +4,10 @@
 //!
 //! - A [`Driver`] is one device. Any thread may call it, but a queue is given work by one thread at
 //!   a time. Another thread may wait for, or query, that queue or its events meanwhile.
-//! - [`info`](Driver::info) works at any time. Everything else is called between
-//!   [`open`](Driver::open) and [`close`](Driver::close).
+//! - [`info`](Driver::info), [`nameplate`](Driver::nameplate) and [`in_callback`](Driver::in_callback)
+//!   work at any time. Everything else is called between [`open`](Driver::open) and
+//!   [`close`](Driver::close).
+//! - No method unwinds: a panic would end the borrow of host memory that a queue may be using.
 //! - The core validates; a driver does not repeat it. Sizes are never zero, and a copy stays inside
 //!   one allocation on the device.
 //! - A queue runs its work in order. Work need not start before [`flush`](Driver::flush),
