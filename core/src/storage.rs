@@ -75,9 +75,16 @@ impl<T> List<T> for alloc::vec::Vec<T> {
     fn reserve(&mut self, more: usize) -> Result<(), Full> {
         self.try_reserve(more).map_err(|_| Full)
     }
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, value: T) -> Result<(), Full> {
-        List::reserve(self, 1)?;
+        if self.len() == self.capacity() {
+            core::hint::cold_path();
+            List::reserve(self, 1)?;
+        }
+        // Known to hold, but asking lets the compiler drop the growth that `Vec::push` could do.
+        if self.len() == self.capacity() {
+            return Err(Full);
+        }
         Self::push(self, value);
         Ok(())
     }

@@ -81,9 +81,8 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Moves chunks until none is left, through the two halves of the staging buffer in turn.
     unsafe fn pump(&self, lease: &mut Lease, bulk: &Bulk) -> Result<()> {
-        let halves =
-            [self.stage(lease, Direction::ToDevice)?, self.stage(lease, Direction::ToHost)?];
         let &Bulk { direction, host, device, len: total, .. } = bulk;
+        let halves = self.stage(lease, direction).map(|first| [first, first.second_half()])?;
         let shuttle = |to: u64, from: u64, len: u64| {
             // SAFETY: one side is a chunk of the caller's memory, the other a half that no queued work uses.
             unsafe {

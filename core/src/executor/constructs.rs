@@ -182,7 +182,7 @@ impl<H: Shell> Executor<'_, H> {
             Ok::<_, crate::storage::Full>(wanted)
         };
         let (mut wanted, contended, unified) = self.planned(|ledger| {
-            ledger.table.reserve(plan, ticket, &ledger.queues)?;
+            ledger.table.reserve(plan, ticket, &ledger.queues, region)?;
             *reserved = true;
             Ok((place(ledger, plan, None)?, ledger.contended, ledger.table.uses_host_memory()))
         })?;

@@ -145,7 +145,7 @@ pub enum PinMapped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tuning {
-    /// The bytes of a queue's staging buffer: half for each direction. 0 turns staging off.
+    /// The bytes of a queue's staging buffer, which is used in halves. 0 turns staging off.
     pub staging_bytes: u32,
     /// The most staging buffers. Queues beyond them copy piece by piece.
     pub staging_buffers: u32,

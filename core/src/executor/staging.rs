@@ -1,5 +1,7 @@
-//! Carries arranged moves through a queue's staging buffer: uploads through its first half,
-//! downloads through its second.
+//! Carries arranged moves through the first half of a queue's staging buffer.
+//!
+//! Both directions use the same bytes, which the queue's order makes safe. Unpacking a download then
+//! brings into the cache the very lines that the next upload is packed into.
 
 use super::{Executor, Shell, pointer};
 use crate::Result;
@@ -7,13 +9,15 @@ use crate::driver::{Capabilities, Direction};
 use crate::events::Lease;
 use crate::heap::{Pool, Request};
 use crate::observe::{Happening, Work};
-use crate::transfer::{Move, Run};
+use crate::transfer::{LARGEST_GAP, Move, Run};
 use core::ptr::copy_nonoverlapping;
 
 /// A larger move is worth asking whether it is pinned, and sharing between threads.
 pub(super) const LARGEST_STAGED: u64 = 128 << 10;
 /// The same where the driver copies pageable memory as fast as we do.
 const LARGEST_STAGED_IF_FAST: u64 = 16 << 10;
+/// Each run starts a cache line.
+const LINE: u64 = 64;
 
 /// One half of a staging buffer.
 #[derive(Clone, Copy)]
@@ -26,6 +30,20 @@ pub(super) struct Stage {
 }
 
 impl Stage {
+    pub(super) fn second_half(self) -> Self {
+        Self { address: self.address + self.room, ..self }
+    }
+
+    /// Whether one batch takes all of the moves.
+    #[inline]
+    fn holds(&self, mut moves: &[Move]) -> bool {
+        let longest = moves.iter().map(|one| one.len).max().unwrap_or(0);
+        let at_worst = (longest + LARGEST_GAP + LINE).saturating_mul(moves.len() as u64);
+        longest <= self.largest
+            && (at_worst <= self.room
+                || self.batch(&mut moves, |_, _| Ok(())).is_ok() && moves.is_empty())
+    }
+
     /// Takes from `moves` the runs that fit together, and gives each to `each` with its place.
     #[inline]
     fn batch<'m>(
@@ -44,14 +62,13 @@ impl Stage {
                 return Ok(());
             }
             each(&run, self.address + used)?;
-            // Each run starts a cache line.
-            (*moves, used) = (rest, (used + run.len + 63) & !63);
+            (*moves, used) = (rest, (used + run.len + LINE - 1) & !(LINE - 1));
         }
     }
 }
 
 impl<H: Shell> Executor<'_, H> {
-    /// The half for this direction, of a buffer that the queue gets on first use if any is left.
+    /// The first half of a buffer that the queue gets on first use, if any is left.
     #[inline]
     pub(super) fn stage(&self, lease: &mut Lease, direction: Direction) -> Result<Stage> {
         if lease.kit.staging.is_none() {
@@ -63,8 +80,7 @@ impl<H: Shell> Executor<'_, H> {
         let room = u64::from(self.shell.tuning().staging_bytes / 2);
         let fast = self.info().has(Capabilities::FAST_PAGEABLE_COPY);
         let largest = room.min(if fast { LARGEST_STAGED_IF_FAST } else { LARGEST_STAGED });
-        let address = buffer.address() + if direction == Direction::ToHost { room } else { 0 };
-        Ok(Stage { address, room, largest, direction })
+        Ok(Stage { address: buffer.address(), room, largest, direction })
     }
 
     #[cold]
@@ -96,7 +112,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Queues uploads. Small ones read host memory now; large ones may borrow it, and `moves`
-    /// itself, until the queue is waited for. The first half of the staging buffer must be unused.
+    /// itself, until the queue is waited for. The staging buffer must be unused.
     pub(super) unsafe fn upload(&self, lease: &mut Lease, moves: &[Move]) -> Result<()> {
         if moves.is_empty() {
             return Ok(());
@@ -164,9 +180,7 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(true);
         }
         let stage = self.stage(lease, Direction::ToHost)?;
-        let mut left = moves;
-        stage.batch(&mut left, |_, _| Ok(()))?;
-        if !left.is_empty() || moves.iter().any(|one| one.len > stage.largest) {
+        if !stage.holds(moves) {
             return Ok(false);
         }
         self.told(lease, Work::Copies(Direction::ToHost), |lease| {

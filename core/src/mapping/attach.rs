@@ -19,9 +19,14 @@ fn piece(item: &Item, host: Span) -> Move {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn push(moves: &mut impl List<Move>, item: &Item, host: Span) -> Result<(), Full> {
     if host.is_empty() { Ok(()) } else { moves.push(piece(item, host)) }
+}
+
+#[inline(always)]
+fn push_returning(moves: &mut impl List<Move>, item: &Item, host: Span) -> Result<(), Full> {
+    if host.is_empty() { Ok(()) } else { moves.push(Move { fresh: Id::NONE, ..piece(item, host) }) }
 }
 
 /// Lists the item's bytes up to `pointer`, then `value` in its place, and returns what is left.
@@ -154,8 +159,15 @@ impl<S: Storage> Table<S> {
     }
 
     /// Lists the copy of an item to the device, with device values for its attached pointers.
-    #[inline]
+    #[inline(always)]
     pub(super) fn list_upload(&self, item: &Item, moves: &mut S::Few<Move>) -> Result<(), Full> {
+        match self.attachments.len() {
+            0 => push(moves, item, item.mapped),
+            _ => self.list_patched(item, moves),
+        }
+    }
+
+    fn list_patched(&self, item: &Item, moves: &mut S::Few<Move>) -> Result<(), Full> {
         let (mut rest, mut unseen) = (item.mapped, item.mapped);
         while let Some((_, attachment)) = self.attachments.first_in(unseen) {
             rest = push_patched(moves, item, rest, attachment.span.start(), attachment.value)?;
@@ -165,20 +177,20 @@ impl<S: Storage> Table<S> {
     }
 
     /// Lists the copy of an item to the host, but for its attached pointers and descriptors.
-    #[inline]
+    #[inline(always)]
     pub(super) fn list_download(&self, item: &Item, moves: &mut S::Few<Move>) -> Result<(), Full> {
-        let mut push = |host: Span| {
-            if host.is_empty() {
-                Ok(())
-            } else {
-                moves.push(Move { fresh: Id::NONE, ..piece(item, host) })
-            }
-        };
+        match self.attachments.len() {
+            0 => push_returning(moves, item, item.mapped),
+            _ => self.list_around_pointers(item, moves),
+        }
+    }
+
+    fn list_around_pointers(&self, item: &Item, moves: &mut S::Few<Move>) -> Result<(), Full> {
         let mut rest = item.mapped;
         while let Some((_, attachment)) = self.attachments.first_in(rest) {
-            push(Span::between(rest.start(), attachment.span.start()))?;
+            push_returning(moves, item, Span::between(rest.start(), attachment.span.start()))?;
             rest = Span::between(attachment.span.end(), rest.end());
         }
-        push(rest)
+        push_returning(moves, item, rest)
     }
 }

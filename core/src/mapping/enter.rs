@@ -12,6 +12,7 @@ use crate::transfer;
 /// No type needs more, and a host address may have more by chance.
 const LARGEST_ALIGNMENT: u64 = 4096;
 
+#[inline]
 fn fresh_for(item: &Item, index: usize) -> Fresh {
     let alignment = |address: u64| 1u64 << (address | LARGEST_ALIGNMENT).trailing_zeros();
     let congruence = alignment(item.base).max(alignment(item.host.start()));
@@ -33,10 +34,11 @@ impl<S: Storage> Table<S> {
         plan: &mut Plan<S>,
         ticket: Ticket,
         queues: &Queues<S>,
+        region: bool,
     ) -> Planned<()> {
         plan.restart(ticket);
         self.latest = ticket;
-        let resolved = self.resolve(plan, queues);
+        let resolved = self.resolve(plan, queues, region);
         if resolved.is_err() {
             for fresh in plan.fresh.iter() {
                 self.entries.remove(fresh.entry);
@@ -49,12 +51,15 @@ impl<S: Storage> Table<S> {
             item.counted = entry.visit(ticket, structured);
             let count = &mut entry.counts[usize::from(structured)];
             *count = count.saturating_add(item.counted.into());
-            self.hold(item.entry, &mut plan.held);
+            // A new entry's memory is held when it gets some.
+            if item.outcome != Outcome::New {
+                self.hold(item.entry, &mut plan.held);
+            }
         }
         Ok(())
     }
 
-    fn resolve(&mut self, plan: &mut Plan<S>, queues: &Queues<S>) -> Planned<()> {
+    fn resolve(&mut self, plan: &mut Plan<S>, queues: &Queues<S>, region: bool) -> Planned<()> {
         plan.held.reserve(plan.items.len())?;
         let (mut merged, mut looks_up) = (false, false);
         for (index, item) in plan.items.iter_mut().enumerate() {
@@ -63,7 +68,8 @@ impl<S: Storage> Table<S> {
             if item.host.is_empty() {
                 looks_up = true;
             } else if item.is_data() {
-                merged |= self.find_or_make(item, index, plan.ticket, &mut plan.fresh, queues)?;
+                merged |=
+                    self.find_or_make(item, index, plan.ticket, region, &mut plan.fresh, queues)?;
             } else {
                 plan.fresh.push(fresh_for(item, index))?;
             }
@@ -98,11 +104,12 @@ impl<S: Storage> Table<S> {
         item: &mut Item,
         index: usize,
         ticket: Ticket,
+        region: bool,
         created: &mut S::Few<Fresh>,
         queues: &Queues<S>,
     ) -> Planned<bool> {
-        let mut fresh = fresh_for(item, index);
-        let mut base = item.base;
+        // The hull and the congruence of the entries that it replaces.
+        let (mut host, mut congruence, mut base) = (item.host, 0, item.base);
         let mut merged = false;
         while let Some((id, entry)) = self.entries.first_in(item.host) {
             entry.value.check_idle(ticket, queues)?;
@@ -119,9 +126,8 @@ impl<S: Storage> Table<S> {
                 }));
             };
             base = base.min(entry.value.base);
-            fresh.host = fresh.host.hull(earlier.host);
-            fresh.congruence = fresh.congruence.max(earlier.congruence);
-            (earlier.host, earlier.entry, merged) = (Span::between(0, 0), Id::NONE, true);
+            (host, congruence) = (host.hull(earlier.host), congruence.max(earlier.congruence));
+            (earlier.host, earlier.entry, merged) = (Span::NOWHERE, Id::NONE, true);
             self.entries.remove(id);
         }
         if self.unified && !item.has(MapFlags::CLOSE) && !merged {
@@ -136,9 +142,10 @@ impl<S: Storage> Table<S> {
             ticket,
             ..Entry::new(base, item.label, Origin::Construct)
         };
-        fresh.entry = self.entries.insert_vacant(fresh.host, entry)?;
-        created.push(fresh)?;
-        (item.entry, item.outcome) = (fresh.entry, Outcome::New);
+        let entry = self.entries.insert_vacant(host, entry, region)?;
+        let own = fresh_for(item, index);
+        created.push(Fresh { host, congruence: congruence.max(own.congruence), entry, ..own })?;
+        (item.entry, item.outcome) = (entry, Outcome::New);
         Ok(merged)
     }
 

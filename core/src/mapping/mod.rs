@@ -17,7 +17,7 @@ pub(crate) use plan::Outcome;
 
 use crate::events::{Queues, Ticket};
 use crate::heap::{Allocation, Heap};
-use crate::ranges::{ManyRanges, RangeMap, Ranged, Rejected, Span};
+use crate::ranges::{Layered, ManyRanges, RangeMap, Ranged, Rejected, Span};
 use crate::storage::{Arena, Full, Id, List, ManyArena, Storage};
 use crate::{Error, Result};
 
@@ -150,7 +150,7 @@ pub struct Mapping {
 
 /// The mappings of one device.
 pub struct Table<S: Storage> {
-    entries: ManyRanges<Entry, S>,
+    entries: Layered<Entry, S>,
     extents: ManyArena<Extent, S>,
     /// Attached pointers by host address, with their values on the device.
     attachments: ManyRanges<u64, S>,
@@ -171,7 +171,7 @@ impl<S: Storage> Table<S> {
     /// Nothing mapped.
     pub const fn new() -> Self {
         Self {
-            entries: RangeMap::new(),
+            entries: Layered::new(),
             extents: Arena::new(),
             attachments: RangeMap::new(),
             attachments_in_doubt: false,
@@ -313,7 +313,7 @@ impl<S: Storage> Table<S> {
     }
 
     /// Takes an entry out, with the attachments in it, and returns its extent.
-    #[inline]
+    #[inline(always)]
     fn unlink(&mut self, id: Id) -> Option<Id> {
         self.latest = Ticket::NONE;
         let entry = self.entries.remove(id)?;
@@ -323,7 +323,7 @@ impl<S: Storage> Table<S> {
         Some(entry.value.extent)
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, id: Id, heap: &mut Heap<S>) -> Option<()> {
         let extent = self.unlink(id)?;
         self.leave_extent(extent, heap)
@@ -331,7 +331,7 @@ impl<S: Storage> Table<S> {
 
     /// Ends a construct whose work has completed: removes what it drained and drops its holds.
     pub(crate) fn retire(&mut self, plan: &mut Plan<S>, heap: &mut Heap<S>) {
-        // Backwards, since arrays tend to be named in rising order and the index is cheapest at its end.
+        // Backwards, since the entry that was made last is the cheapest to remove.
         for leaving in plan.leaving.iter().rev() {
             self.remove(leaving.entry, heap);
         }

@@ -1,6 +1,9 @@
 //! An ordered map of disjoint address ranges, with O(log n) operations.
 
 mod index;
+mod layered;
+
+pub(crate) use layered::Layered;
 
 use crate::storage::{Arena, Full, Id, List, Slot, Storage};
 use core::ops::DerefMut;
@@ -14,6 +17,9 @@ pub struct Span {
 }
 
 impl Span {
+    /// Overlaps nothing.
+    pub(crate) const NOWHERE: Self = Self { start: 0, end: 0 };
+
     /// The `len` bytes at `start`, unless they pass the end of the address space.
     #[inline]
     pub const fn new(start: u64, len: u64) -> Option<Self> {
@@ -63,6 +69,12 @@ impl Span {
     #[inline]
     pub const fn covers(self, other: Self) -> bool {
         self.start <= other.start && other.end <= self.end
+    }
+
+    /// Whether two ranges, if neither is empty, share a byte.
+    #[inline]
+    fn overlaps(self, other: Self) -> bool {
+        self.start < other.end && other.start < self.end
     }
 
     #[inline]
@@ -169,13 +181,22 @@ where
     /// Inserts a non-empty range for which [`Self::first_in`] has just found nothing.
     pub(crate) fn insert_vacant(&mut self, span: Span, value: T) -> Result<Id, Full> {
         let id = self.items.insert(Ranged { span, value })?;
+        self.give_key(span, id)
+    }
+
+    /// Lets searches find a new record, or else drops it.
+    fn give_key(&mut self, span: Span, id: Id) -> Result<Id, Full> {
         self.starts.insert(span.start, id).inspect_err(|Full| drop(self.items.remove(id)))?;
         Ok(id)
     }
 
+    fn take_key(&mut self, span: Span) {
+        self.starts.remove(span.start);
+    }
+
     pub(crate) fn remove(&mut self, id: Id) -> Option<Ranged<T>> {
         let item = self.items.remove(id)?;
-        self.starts.remove(item.span.start);
+        self.take_key(item.span);
         Some(item)
     }
 

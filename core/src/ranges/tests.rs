@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 /// Inserts, or removes what is in the way, and compares every answer with a `BTreeMap`.
 /// Returns how many insertions found the storage full.
 fn agrees_with_model<S: Storage>(steps: &[(u64, u64, bool)]) -> usize {
-    let mut map = ManyRanges::<u64, S>::new();
+    let mut map = Layered::<u64, S>::new();
     let mut model = BTreeMap::<u64, Span>::new();
     let mut refused = 0;
     for (step, &(start, len, removing)) in steps.iter().enumerate() {
-        assert!(step % 16 != 0 || map.starts.check() == model.len());
+        assert!(step % 16 != 0 || map.check() == model.len());
         let span = Span::new(start, len).unwrap();
         let next = model.range(start + 1..).next().map(|(_, next)| *next);
         let above = model.get(&(start + 1)).copied().filter(|s| s.holds(start)).or(next);
@@ -25,7 +25,11 @@ fn agrees_with_model<S: Storage>(steps: &[(u64, u64, bool)]) -> usize {
             model.remove(&victim.end);
             continue;
         }
-        match (map.insert(span, start), first) {
+        let inserted = match step % 3 == 0 && first.is_none() && len != 0 {
+            true => map.insert_vacant(span, start, true).map_err(|Full| Rejected::Full),
+            false => map.insert(span, start),
+        };
+        match (inserted, first) {
             (Ok(_), None) => drop(model.insert(span.end, span)),
             (Err(Rejected::Full), None) => refused += 1,
             (Err(Rejected::Empty), _) => assert_eq!(len, 0),
@@ -37,7 +41,7 @@ fn agrees_with_model<S: Storage>(steps: &[(u64, u64, bool)]) -> usize {
         let id = map.at(span.end - 1).unwrap().0;
         assert_eq!(map.remove(id).unwrap().span, *span);
     }
-    assert!(map.at_or_above(0).is_none() && map.starts.check() == 0);
+    assert!(map.at_or_above(0).is_none() && map.check() == 0);
     refused
 }
 

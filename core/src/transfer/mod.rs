@@ -6,5 +6,5 @@ mod runs;
 mod strided;
 
 pub(crate) use chunks::Chunks;
-pub(crate) use runs::{Move, Run, arrange};
+pub(crate) use runs::{LARGEST_GAP, Move, Run, arrange};
 pub use strided::Strided;

@@ -4,7 +4,7 @@ use crate::driver::Direction;
 use crate::storage::{Id, List};
 
 /// Moving this many needless bytes is cheaper than another driver call.
-const LARGEST_GAP: u64 = 8 << 10;
+pub(crate) const LARGEST_GAP: u64 = 8 << 10;
 
 /// Bytes to copy between host and device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,22 +121,18 @@ impl<'a> Run<'a> {
         let start = moves.iter().position(|one| one.len <= largest)?;
         let rest = moves.get(start..)?;
         let first = rest.first()?;
-        let (mut end, mut extent) = (first.end(), first.fresh);
-        let joins = |next: &&Move| {
+        let (mut end, mut extent, mut count) = (first.end(), first.fresh, 1);
+        let limit = first.device.saturating_add(room);
+        while let Some(next) = rest.get(count) {
             // An upload overwrites its gaps; a download only reads them.
             let may_skip =
-                direction == Direction::ToHost || next.fresh != Id::NONE && next.fresh == extent;
-            let gap = next.device.saturating_sub(end);
-            let joins = next.block == first.block
-                && next.len <= largest
-                && gap <= if may_skip { LARGEST_GAP } else { 0 }
-                && next.end() - first.device <= room;
-            if joins {
-                (end, extent) = (end.max(next.end()), next.fresh);
+                || direction == Direction::ToHost || next.fresh != Id::NONE && next.fresh == extent;
+            let reaches = next.device <= end || next.device - end <= LARGEST_GAP && may_skip();
+            if !reaches || next.block != first.block || next.len > largest || next.end() > limit {
+                break;
             }
-            joins
-        };
-        let count = 1 + rest.iter().skip(1).take_while(joins).count();
+            (end, extent, count) = (end.max(next.end()), next.fresh, count + 1);
+        }
         let (run, later) = rest.split_at_checked(count)?;
         *moves = later;
         Some(Self { moves: run, device: first.device, len: end - first.device })
@@ -152,37 +148,37 @@ mod tests {
     const SIZE: u64 = 60_000;
 
     proptest! {
-            #[test]
-            fn runs_carry_each_byte_once_and_uploads_spare_live_neighbours(
-                pieces in prop::collection::vec((0..SIZE, 1..1500u64), 0..60),
-                upload in any::<bool>(),
-            ) {
-                // Three allocations back to back, of which only the first is fresh.
-                let allocation = |at: u64| at / (SIZE / 3);
-                let mut moves: Vec<_> = pieces.iter().map(|&(at, len)| Move {
-                    block: allocation(at),
-    fresh: if allocation(at) == 0 { Id(0) } else { Id::NONE },
-                    ..Move::plain(at + 7, at, len.min((allocation(at) + 1) * (SIZE / 3) - at))
-                }).collect();
-                let mut wanted = vec![0; SIZE as usize];
-                moves.iter().for_each(|one| wanted[one.device as usize..one.end() as usize].fill(1));
+        #[test]
+        fn runs_carry_each_byte_once_and_uploads_spare_live_neighbours(
+            pieces in prop::collection::vec((0..SIZE, 1..1500u64), 0..60),
+            upload in any::<bool>(),
+        ) {
+            // Three allocations back to back, of which only the first is fresh.
+            let allocation = |at: u64| at / (SIZE / 3);
+            let mut moves: Vec<_> = pieces.iter().map(|&(at, len)| Move {
+                block: allocation(at),
+                fresh: if allocation(at) == 0 { Id(0) } else { Id::NONE },
+                ..Move::plain(at + 7, at, len.min((allocation(at) + 1) * (SIZE / 3) - at))
+            }).collect();
+            let mut wanted = vec![0; SIZE as usize];
+            moves.iter().for_each(|one| wanted[one.device as usize..one.end() as usize].fill(1));
 
-                arrange(&mut moves);
-                let mut carried = vec![0; SIZE as usize];
-                let mut carry = |one: &Move| (one.device..one.end()).for_each(|at| carried[at as usize] += 1);
-                let alone: Vec<_> = moves.iter().filter(|one| one.len > 2000).collect();
-                alone.iter().copied().for_each(&mut carry);
-                let direction = if upload { Direction::ToDevice } else { Direction::ToHost };
-                let mut rest = &moves[..];
-                while let Some(run) = Run::take(&mut rest, direction, 2000, 5000) {
-                    prop_assert!(run.len <= 5000 && allocation(run.device) == allocation(run.device + run.len - 1));
-                    prop_assert!(alone.iter().all(|one| one.end() <= run.device || run.device + run.len <= one.device));
-                    let exact = run.moves.iter().map(|one| one.len).sum::<u64>() == run.len;
-                    prop_assert!(exact || !upload || allocation(run.device) == 0);
-                    run.moves.iter().for_each(&mut carry);
-                }
-                prop_assert!(moves.iter().all(|one| one.host == one.device + 7));
-                prop_assert_eq!(carried, wanted);
+            arrange(&mut moves);
+            let mut carried = vec![0; SIZE as usize];
+            let mut carry = |one: &Move| (one.device..one.end()).for_each(|at| carried[at as usize] += 1);
+            let alone: Vec<_> = moves.iter().filter(|one| one.len > 2000).collect();
+            alone.iter().copied().for_each(&mut carry);
+            let direction = if upload { Direction::ToDevice } else { Direction::ToHost };
+            let mut rest = &moves[..];
+            while let Some(run) = Run::take(&mut rest, direction, 2000, 5000) {
+                prop_assert!(run.len <= 5000 && allocation(run.device) == allocation(run.device + run.len - 1));
+                prop_assert!(alone.iter().all(|one| one.end() <= run.device || run.device + run.len <= one.device));
+                let exact = run.moves.iter().map(|one| one.len).sum::<u64>() == run.len;
+                prop_assert!(exact || !upload || allocation(run.device) == 0);
+                run.moves.iter().for_each(&mut carry);
             }
+            prop_assert!(moves.iter().all(|one| one.host == one.device + 7));
+            prop_assert_eq!(carried, wanted);
         }
+    }
 }

@@ -29,15 +29,10 @@ impl Argument {
 
     #[inline]
     pub(super) fn flags(&self) -> MapFlags {
-        let flag = |bit, flag| if self.is(bit) { flag } else { MapFlags::empty() };
-        flag(map::TO, MapFlags::TO)
-            | flag(map::FROM, MapFlags::FROM)
-            | flag(map::ALWAYS, MapFlags::ALWAYS)
-            | flag(map::DELETE, MapFlags::DELETE)
-            | flag(map::PRESENT, MapFlags::PRESENT)
-            | flag(map::HOLD, MapFlags::HOLD)
-            | flag(map::IMPLICIT, MapFlags::IMPLICIT)
-            | flag(map::CLOSE, MapFlags::CLOSE)
+        // The bits lie in two groups, and a table for each is quicker than a test for each bit.
+        const LOW: [MapFlags; 32] = flags_by_bits(0);
+        const HIGH: [MapFlags; 32] = flags_by_bits(map::IMPLICIT.trailing_zeros());
+        LOW[self.kind as usize % 32] | HIGH[(self.kind / map::IMPLICIT) as usize % 32]
     }
 
     /// The argument that this is a member of.
@@ -62,6 +57,27 @@ impl Argument {
         // SAFETY: the caller knows the base to be null or the address of a live pointer.
         if self.base == 0 { 0 } else { unsafe { pointer::<u64>(self.base).read_unaligned() } }
     }
+}
+
+/// The flags for each value of the five bits of a kind from `shift` up.
+const fn flags_by_bits(shift: u32) -> [MapFlags; 32] {
+    const fn flag(kind: u64, bit: u64, flag: MapFlags) -> MapFlags {
+        if kind & bit != 0 { flag } else { MapFlags::empty() }
+    }
+    let (mut table, mut bits) = ([MapFlags::empty(); 32], 0);
+    while bits < table.len() {
+        let kind = (bits as u64) << shift;
+        table[bits] = flag(kind, map::TO, MapFlags::TO)
+            .union(flag(kind, map::FROM, MapFlags::FROM))
+            .union(flag(kind, map::ALWAYS, MapFlags::ALWAYS))
+            .union(flag(kind, map::DELETE, MapFlags::DELETE))
+            .union(flag(kind, map::IMPLICIT, MapFlags::IMPLICIT))
+            .union(flag(kind, map::CLOSE, MapFlags::CLOSE))
+            .union(flag(kind, map::PRESENT, MapFlags::PRESENT))
+            .union(flag(kind, map::HOLD, MapFlags::HOLD));
+        bits += 1;
+    }
+    table
 }
 
 #[cold]
@@ -180,8 +196,9 @@ impl Workspace {
                     _ if argument.is(map::LITERAL) => {
                         self.capture(&argument, arguments, phase).map(|()| None)?
                     }
-                    _ if argument.is(map::PRIVATE) => self.private(&argument, phase)?,
-                    Some(mapper) => self.expand(&argument, mapper, phase)?,
+                    // Read again, so that the usual kinds can stay in registers.
+                    _ if argument.is(map::PRIVATE) => self.private(&arguments.get(index), phase)?,
+                    Some(mapper) => self.expand(&arguments.get(index), mapper, phase)?,
                     None => None,
                 }
             };
@@ -199,12 +216,10 @@ impl Workspace {
 
     #[inline(always)]
     unsafe fn mapped(&mut self, argument: &Argument, phase: Phase) -> Result<Option<usize>> {
-        let flags = argument.flags();
         let entering = phase == Phase::Enter;
         if !argument.is(map::ATTACH) && !argument.is(map::POINTER_AND_OBJECT) {
-            return self
-                .push(Item::data(argument.base, argument.span(argument.begin)?, flags), argument)
-                .map(Some);
+            let item = Item::data(argument.base, argument.span(argument.begin)?, argument.flags());
+            return self.push(item, argument).map(Some);
         }
         // SAFETY: on entry the pointer is alive. Later it may not be, and its value is not needed.
         let value = if entering { unsafe { argument.pointer_value() } } else { argument.begin };
@@ -219,6 +234,7 @@ impl Workspace {
             }
             return Ok(None);
         }
+        let flags = argument.flags();
         // The older encoding maps the pointer too, unless its structure does, and always attaches it.
         if argument.parent().is_none() && phase != Phase::Update {
             self.push(
