@@ -184,7 +184,8 @@ def execute(run: Run, outboard: Path | None, binary: Path) -> tuple[str, str]:
 def under_check(run: Run) -> Run:
     """The same run, which `outboard check` must let through unless it is mistaken."""
     if run.mistaken:
-        return replace(run, checked=True, fails=True, says=[*run.says, r"check found [1-9]"])
+        # The checker's words take the place of the runtime's.
+        return replace(run, checked=True, fails=True, says=[r"check found [1-9]"])
     return replace(run, checked=True)
 
 

@@ -125,6 +125,13 @@ def the_advice_in_the_manual_removes_the_waste(_: Path) -> None:
         )
 
 
+def a_mappers_parts_are_named_for_the_variable(_: Path) -> None:
+    waste = [one for one in profile("mapper")["waste"] if one["kind"] == "unchanged_upload"]
+    fixes = {one["variable"]: one["fix"] for one in waste}
+    assert fixes.keys() == {"data[0:len] of left", "data[0:len] of right"}, waste
+    assert fixes["data[0:len] of left"].startswith("map left once, with `target data` "), waste
+
+
 def lines_have_their_calls_times_and_bytes(_: Path) -> None:
     process = profile("lines", flags=("--no-waste",))
     lines, size = marked_lines(process, "lines.c"), 8 << 20
@@ -423,6 +430,7 @@ def main() -> int:
     for test in (
         needed_copies_are_not_called_waste,
         the_advice_in_the_manual_removes_the_waste,
+        a_mappers_parts_are_named_for_the_variable,
         lines_have_their_calls_times_and_bytes,
         without_debug_information_functions_stand_for_files,
         the_trace_has_threads_queues_and_memory,

@@ -99,7 +99,9 @@ macro_rules! fail {
 #[inline]
 pub(crate) fn or_report<T>(routine: &str, failed: T, body: impl FnOnce() -> Result<T>) -> T {
     body().unwrap_or_else(|failure| {
-        say(format_args!("error: {routine}: {failure}"));
+        if !watch::has_explained_failure() {
+            say(format_args!("error: {routine}: {failure}"));
+        }
         failed
     })
 }

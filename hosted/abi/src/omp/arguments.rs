@@ -327,8 +327,9 @@ impl Workspace {
             argument.kind & (map::ALWAYS | map::DELETE | map::HOLD | map::CLOSE | map::PRESENT);
         for component in &components {
             let kind = component.kind | if component.is(map::ATTACH) { 0 } else { inherited };
+            let name = watch::part_label(argument.name, component.name);
             // SAFETY: as for the argument itself.
-            unsafe { self.mapped(&Argument { kind, ..*component }, phase) }?;
+            unsafe { self.mapped(&Argument { kind, name, ..*component }, phase) }?;
             inherited &= !map::PRESENT;
         }
         self.components = components;
