@@ -234,7 +234,8 @@ pub unsafe trait Driver: Send + Sync {
         unsupported("lock_pages")
     }
 
-    /// Undoes one whole `lock_pages`.
+    /// Undoes one whole `lock_pages`. Queued copies may name bytes that only share a page with
+    /// what the user pinned: those must still succeed, so wait for them if need be.
     unsafe fn unlock_pages(&self, host: u64, len: u64) -> DriverResult<()> {
         unsupported("unlock_pages")
     }

@@ -4,6 +4,8 @@ pub const ZE_RELAXED_ALLOCATION_LIMITS_EXT_NAME: &::core::ffi::CStr =
     c"ZE_extension_relaxed_allocation_limits";
 pub const ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME: &::core::ffi::CStr =
     c"ZE_experimental_relaxed_allocation_limits";
+pub const ZE_MEMORY_FREE_POLICIES_EXT_NAME: &::core::ffi::CStr =
+    c"ZE_extension_memory_free_policies";
 pub const ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME: &::core::ffi::CStr =
     c"ZE_extension_kernel_max_group_size_properties";
 pub const ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME: &::core::ffi::CStr =
@@ -322,6 +324,7 @@ pub type ze_kernel_uuid_t = _ze_kernel_uuid_t;
 pub type ze_kernel_properties_t = _ze_kernel_properties_t;
 pub type ze_group_count_t = _ze_group_count_t;
 pub type ze_relaxed_allocation_limits_ext_desc_t = _ze_relaxed_allocation_limits_ext_desc_t;
+pub type ze_memory_free_ext_desc_t = _ze_memory_free_ext_desc_t;
 pub type ze_kernel_max_group_size_properties_ext_t = _ze_kernel_max_group_size_properties_ext_t;
 pub type ze_external_memmap_sysmem_ext_desc_t = _ze_external_memmap_sysmem_ext_desc_t;
 pub type ze_device_usablemem_size_ext_properties_t = _ze_device_usablemem_size_ext_properties_t;
@@ -922,6 +925,31 @@ impl Default for _ze_relaxed_allocation_limits_ext_desc_t {
         }
     }
 }
+pub type ze_driver_memory_free_policy_ext_flags_t = u32;
+pub const ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE:
+    _ze_driver_memory_free_policy_ext_flag_t = 1;
+pub const ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_DEFER_FREE:
+    _ze_driver_memory_free_policy_ext_flag_t = 2;
+pub const ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_FORCE_UINT32:
+    _ze_driver_memory_free_policy_ext_flag_t = 2147483647;
+pub type _ze_driver_memory_free_policy_ext_flag_t = ::core::ffi::c_uint;
+pub use self::_ze_driver_memory_free_policy_ext_flag_t as ze_driver_memory_free_policy_ext_flag_t;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct _ze_memory_free_ext_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ::core::ffi::c_void,
+    pub freePolicy: ze_driver_memory_free_policy_ext_flags_t,
+}
+impl Default for _ze_memory_free_ext_desc_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct _ze_kernel_max_group_size_properties_ext_t {
@@ -1234,6 +1262,11 @@ pub struct Api {
         ptr: *mut ::core::ffi::c_void,
         size: usize,
     ) -> ze_result_t,
+    pub zeMemFreeExt: unsafe extern "C" fn(
+        hContext: ze_context_handle_t,
+        pMemFreeDesc: *const ze_memory_free_ext_desc_t,
+        ptr: *mut ::core::ffi::c_void,
+    ) -> ze_result_t,
 }
 impl Api {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -1341,6 +1374,7 @@ impl Api {
             unsafe { __library.get(b"zeCommandListAppendLaunchKernel\0") }.map(|sym| *sym)?;
         let zeContextMakeMemoryResident =
             unsafe { __library.get(b"zeContextMakeMemoryResident\0") }.map(|sym| *sym)?;
+        let zeMemFreeExt = unsafe { __library.get(b"zeMemFreeExt\0") }.map(|sym| *sym)?;
         Ok(Api {
             __library,
             zeInit,
@@ -1398,6 +1432,7 @@ impl Api {
             zeKernelGetProperties,
             zeCommandListAppendLaunchKernel,
             zeContextMakeMemoryResident,
+            zeMemFreeExt,
         })
     }
     pub unsafe fn zeInit(&self, flags: ze_init_flags_t) -> ze_result_t {
@@ -1884,5 +1919,13 @@ impl Api {
         size: usize,
     ) -> ze_result_t {
         unsafe { (self.zeContextMakeMemoryResident)(hContext, hDevice, ptr, size) }
+    }
+    pub unsafe fn zeMemFreeExt(
+        &self,
+        hContext: ze_context_handle_t,
+        pMemFreeDesc: *const ze_memory_free_ext_desc_t,
+        ptr: *mut ::core::ffi::c_void,
+    ) -> ze_result_t {
+        unsafe { (self.zeMemFreeExt)(hContext, pMemFreeDesc, ptr) }
     }
 }

@@ -125,8 +125,8 @@ unsafe impl Driver for Device {
     }
 
     unsafe fn unlock_pages(&self, host: u64, _: u64) -> DriverResult<()> {
-        // SAFETY: a lock is an allocation at the address of its pages.
-        unsafe { self.opened()?.free(host) }
+        // SAFETY: the caller's promise.
+        unsafe { self.opened()?.unlock(host) }
     }
 
     fn locked(&self, host: u64) -> Option<Locked> {

@@ -90,7 +90,7 @@ impl Session {
         Ok(start as u64)
     }
 
-    /// Frees an allocation or undoes a lock.
+    /// Frees an allocation.
     ///
     /// # Safety
     ///
@@ -150,6 +150,18 @@ impl Session {
             ze!(self, zeMemAllocHost(self.context, &description, len as usize, align, &mut start))
         }?;
         Ok(start as u64)
+    }
+
+    /// Waits for queued copies of any bytes in the pages, which would lose their mapping.
+    ///
+    /// # Safety
+    ///
+    /// `host` starts pages that [`Self::lock`] locked.
+    pub(crate) unsafe fn unlock(&self, host: u64) -> DriverResult<()> {
+        let blocking = tagged!(ze_memory_free_ext_desc_t, ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC,
+            freePolicy: ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE);
+        // SAFETY: a lock is an allocation at the address of its pages.
+        unsafe { ze!(self, zeMemFreeExt(self.context, &blocking, pointer(host))) }
     }
 
     pub(crate) fn locked(&self, host: u64) -> Option<Locked> {

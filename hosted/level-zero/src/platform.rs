@@ -138,7 +138,8 @@ fn extensions(api: &Api, driver: ze_driver_handle_t) -> DriverResult<Extensions>
     ];
     Ok(Extensions {
         relaxed_limits: relaxed.into_iter().find(|(name, _)| has(name)).map(|(_, tag)| tag),
-        page_locks: has(ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME),
+        page_locks: has(ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME)
+            && has(ZE_MEMORY_FREE_POLICIES_EXT_NAME),
         free_memory: has(ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME),
         kernel_group_size: has(ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME),
     })

@@ -18,6 +18,7 @@ checks!("memory":
     other_memory_is_not_known_as_locked,
     pages_lock_and_unlock,
     neighbouring_locks_are_independent,
+    a_queued_copy_survives_the_unlocking_of_its_page,
     hints_keep_the_contents,
 );
 
@@ -151,6 +152,20 @@ fn neighbouring_locks_are_independent(rig: &Rig) -> Outcome {
     rig.unlock(low);
     assert_eq!(locked(rig, high).device, seen_at);
     assert_eq!(rig.driver.locked(low.address), None);
+    Ok(())
+}
+
+/// The user may have pinned only the start of the page.
+fn a_queued_copy_survives_the_unlocking_of_its_page(rig: &Rig) -> Outcome {
+    rig.need(Capabilities::PINNING)?;
+    let (queue, page) = (rig.queue(), rig.info().lock_size.max(4096));
+    let (bytes, device) = (noise(0, page), rig.allocate(Device, page / 2));
+    let host = rig.pageable(&bytes);
+    let pinned = host.part(0, 100u64.next_multiple_of(rig.info().lock_size));
+    rig.lock(pinned);
+    rig.copy(queue, device, host.part(page / 2, page / 2));
+    rig.unlock(pinned);
+    assert_bytes(&rig.download(queue, device), &bytes[page as usize / 2..], "uploaded");
     Ok(())
 }
 

@@ -157,6 +157,19 @@ fn serve(handle: Handle, device: usize) {
     }
 }
 
+/// Waits for every command that names the handle.
+pub(crate) fn await_users(state: &mut Locked, name: Handle) -> Outcome {
+    let last_use = |(&handle, list): (&Handle, &List)| {
+        let last = list.unobserved.iter().rposition(|(_, names)| names.contains(&name))?;
+        Some((handle, list.observed + last as u64 + 1))
+    };
+    while let Some((handle, end)) = state.lists.0.iter().find_map(last_use) {
+        wait(state, u64::MAX, |state| state.lists.get(handle).map(|it| it.lost || it.done >= end))?;
+        state.observe(handle, end);
+    }
+    Ok(())
+}
+
 entry_points! {
     fn zeCommandListCreateImmediate(state, context: Handle, device: Handle, it: &ze_command_queue_desc_t, to: &mut Handle) {
         require_tag(it.stype, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC)?;

@@ -113,6 +113,13 @@ impl State {
         Ok(address)
     }
 
+    fn free(&mut self, context: Handle, address: u64) -> Outcome {
+        self.require_unused(address)?;
+        let ours = self.allocations.remove(&address).is_some_and(|it| it.context == context);
+        require!(ours, "{address:#x} is not an allocation of the context");
+        Ok(())
+    }
+
     fn import(
         &mut self,
         context: Handle,
@@ -173,10 +180,15 @@ entry_points! {
     }
 
     fn zeMemFree[address](state, context: Handle, address: u64) {
-        state.require_unused(address)?;
-        let freed = state.allocations.remove(&address);
-        require!(freed.is_some_and(|it| it.context == context), "{address:#x} is not an allocation of the context");
-        Ok(())
+        state.free(context, address)
+    }
+
+    fn zeMemFreeExt(state, context: Handle, it: &ze_memory_free_ext_desc_t, address: u64) {
+        require_tag(it.stype, ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC)?;
+        require!(profile().extensions, "the driver did not offer free policies");
+        require!(it.freePolicy == ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE, "the policy is not to block");
+        crate::lists::await_users(state, address)?;
+        state.free(context, address)
     }
 
     fn zeContextMakeMemoryResident(state, context: Handle, device: Handle, address: u64, len: u64) {

@@ -46,6 +46,7 @@ tables! {
         3 => zeMemFree,
         4 => zeMemGetAllocProperties,
         5 => zeMemGetAddressRange,
+        9 => zeMemFreeExt,
     }
     zeGetEventPoolProcAddrTable {
         0 => zeEventPoolCreate,
