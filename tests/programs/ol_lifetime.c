@@ -21,6 +21,15 @@ static void at_exit(void) {
   void *there = allocate(device, OL_ALLOC_TYPE_DEVICE, 64);
   fill_there(device, there, 64, 1);
   MUST(holds_there(device, there, 64, 1));
+  /* PTX and a new context both need NVIDIA's compiler, which has shut down. */
+  Image image = read_image(".image");
+  ol_program_handle_t program;
+  ol_result_t loaded = olCreateProgram(device, image.bytes, image.len, &program);
+  MUST(on_gpu ? loaded && strstr(loaded->Details, "the program is exiting") : !loaded);
+  OK(olShutDown());
+  start();
+  if (on_gpu) FAILS(UNKNOWN, "the program is exiting", olMemAlloc(device, OL_ALLOC_TYPE_DEVICE, 64, &there));
+  else allocate(device, OL_ALLOC_TYPE_DEVICE, 64);
   OK(olShutDown());
   puts("shut down at exit");
 }
@@ -63,5 +72,6 @@ int main(void) {
     FAILS(UNINITIALIZED, "olInit", olSyncQueue(queue));
   }
   start();
+  allocate(device, OL_ALLOC_TYPE_DEVICE, 64);
   return 0;
 }

@@ -16,12 +16,15 @@ pub struct Kernel {
     pub static_shared_bytes: u32,
     /// How many parameters it takes, if the driver can tell.
     pub parameters: Option<u32>,
+    /// Where the last of them ends, for a driver that needs it at each launch.
+    #[doc(hidden)]
+    pub parameter_bytes: u32,
 }
 
 impl Kernel {
     /// A kernel that declares no shared memory, and whose parameters are not known.
     pub const fn new(handle: u64, max_threads: u32) -> Self {
-        Self { handle, max_threads, static_shared_bytes: 0, parameters: None }
+        Self { handle, max_threads, static_shared_bytes: 0, parameters: None, parameter_bytes: 0 }
     }
 
     /// The same with the shared memory that it declares.

@@ -6,6 +6,7 @@
 
 mod api;
 mod beacon;
+mod compiler;
 mod context;
 mod device;
 mod exit_order;

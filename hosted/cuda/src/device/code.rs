@@ -2,6 +2,7 @@
 
 use super::{Gpu, handle, raw};
 use crate::api::{Api, INVALID_VALUE, out};
+use crate::compiler;
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
 use core::ptr::null;
@@ -51,17 +52,16 @@ impl Gpu {
         ];
         let mut values =
             [errors.as_mut_ptr().cast(), core::ptr::without_provenance_mut(errors.len() - 1)];
-        let module = self.context.enter(|api| {
-            out(|module| unsafe {
-                api.cuModuleLoadDataEx(
-                    module,
-                    copy.as_ptr().cast(),
-                    2,
-                    options.as_ptr(),
-                    values.as_mut_ptr(),
-                )
+        let (start, values) = (copy.as_ptr().cast(), values.as_mut_ptr());
+        let load = || {
+            self.context.enter(|api| {
+                out(|module| unsafe {
+                    api.cuModuleLoadDataEx(module, start, 2, options.as_ptr(), values)
+                })
             })
-        });
+        };
+        let is_compiled = image.starts_with(&object::elf::ELFMAG);
+        let module = if is_compiled { load() } else { compiler::using("cuModuleLoadDataEx", load) };
         let _ = log
             .write_str(&CStr::from_bytes_until_nul(&errors).unwrap_or_default().to_string_lossy());
         module.map(|module| Module(handle(module)))
@@ -75,14 +75,17 @@ impl Gpu {
                 out(|value| api.cuFuncGetAttribute(value, attribute, function))
                     .map(|value| value as u32)
             };
-            let beyond = (0..).find_map(|index| {
-                Some((index as u32, api.cuFuncGetParamInfo(function, index, &mut 0, &mut 0).err()?))
-            });
-            let parameters =
-                beyond.filter(|(_, error)| error.failure == Failure::Other).map(|(count, _)| count);
-            Ok(Kernel::new(handle(function), get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?)
-                .with_static_shared_bytes(get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?)
-                .with_parameters(parameters))
+            let (mut count, mut offset, mut size) = (0, 0, 0);
+            let mut kernel =
+                Kernel::new(handle(function), get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?)
+                    .with_static_shared_bytes(get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?);
+            let beyond = loop {
+                match api.cuFuncGetParamInfo(function, count, &mut offset, &mut size) {
+                    Ok(()) => (count, kernel.parameter_bytes) = (count + 1, (offset + size) as u32),
+                    Err(error) => break error,
+                }
+            };
+            Ok(kernel.with_parameters((beyond.failure == Failure::Other).then_some(count as u32)))
         })
     }
 
@@ -152,14 +155,8 @@ impl Gpu {
             Arguments::Packed([]) if kernel.parameters.is_none() => start(null(), null()),
             Arguments::Packed(bytes) => {
                 // A C structure may end in padding, and the driver wants no byte beyond the last parameter.
-                let (mut offset, mut size) = (bytes.len(), 0);
-                if let Some(last) = kernel.parameters.and_then(|count| count.checked_sub(1)) {
-                    let function = raw(kernel.handle);
-                    self.context.enter(|api| unsafe {
-                        api.cuFuncGetParamInfo(function, last as usize, &mut offset, &mut size)
-                    })?;
-                }
-                let len = offset + size;
+                let len =
+                    kernel.parameters.map_or(bytes.len(), |_| kernel.parameter_bytes as usize);
                 if bytes.len() < len {
                     let text = "the arguments have fewer bytes than the kernel's parameters";
                     return Err(DriverError::new(Failure::Other, "cuLaunchKernel", text));

@@ -6,6 +6,7 @@ mod memory;
 
 use crate::api::{Api, NOT_READY, out};
 use crate::beacon::Beacon;
+use crate::compiler;
 use crate::context::Context;
 use crate::placed::{self, Placed};
 use core::ffi::{CStr, c_int, c_void};
@@ -63,7 +64,7 @@ unsafe impl Driver for Gpu {
     }
 
     fn open(&self) -> DriverResult<()> {
-        self.context.open()?;
+        compiler::using("cuDevicePrimaryCtxRetain", || self.context.open())?;
         let spins = self.context.enter(|api| unsafe {
             let concurrent = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
             let concurrent =
@@ -266,8 +267,9 @@ unsafe impl Driver for Gpu {
         log: &mut dyn fmt::Write,
         linked: &mut dyn FnMut(&[u8]),
     ) -> DriverResult<()> {
-        self.context
-            .enter(|api| unsafe { crate::link::link(api, objects, optimisation, log, linked) })
+        let link =
+            |api: &Api| unsafe { crate::link::link(api, objects, optimisation, log, linked) };
+        compiler::using("cuLinkCreate", || self.context.enter(link))
     }
 
     unsafe fn unload(&self, module: Module) -> DriverResult<()> {
