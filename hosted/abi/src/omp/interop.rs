@@ -8,7 +8,7 @@ use crate::boundary::{Result, array, fatal, or_report};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use outboard::internal::Platform;
+use outboard::internal::{Platform, check_fork};
 use outboard_core::driver::Native;
 use outboard_core::events::Lease;
 use parking_lot::Mutex;
@@ -117,6 +117,9 @@ impl Interop {
     /// failed, so would whatever relies on it, and a construct cannot report that.
     fn barrier(&self) {
         self.set_pending(false);
+        if let Err(error) = check_fork() {
+            fatal(format_args!("an interop object on device {}: {error}", self.target.number));
+        }
         let waited = self.lease.lock().as_mut().map(|lease| self.target.executor().wait(lease));
         if let Some(Err(error)) = waited {
             fatal(format_args!(
