@@ -5,34 +5,30 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-/// The program's process, while it runs.
+/// The program's process.
 static CHILD: AtomicI32 = AtomicI32::new(0);
 
-fn pass_on_signals() {
-    extern "C" fn pass_on(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-        // SAFETY: the kernel gives the information, and these calls are safe in a handler.
+const PASSED_ON: [c_int; 6] =
+    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
+
+/// Returns what the signal did before.
+fn pass_on(signal: c_int) -> libc::sigaction {
+    extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: the kernel gives the information, and `kill` is safe in a handler.
         unsafe {
-            match CHILD.load(Relaxed) {
-                0 => {
-                    libc::signal(signal, libc::SIG_DFL);
-                    libc::raise(signal);
-                }
-                // The terminal's keys have reached the program already.
-                _ if (*info).si_code == libc::SI_KERNEL && signal != libc::SIGHUP => {}
-                child => _ = libc::kill(child, signal),
+            // The terminal's keys have reached the program already.
+            if (*info).si_code != libc::SI_KERNEL || signal == libc::SIGHUP {
+                libc::kill(CHILD.load(Relaxed), signal);
             }
         }
     }
-    for signal in
-        [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2]
-    {
-        // SAFETY: all zeros is an action with an empty mask, and the handler has the form that the flags say.
-        unsafe {
-            let mut action: libc::sigaction = core::mem::zeroed();
-            action.sa_sigaction = pass_on as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-            libc::sigaction(signal, &action, core::ptr::null_mut());
-        }
+    // SAFETY: all zeros is an action with an empty mask, and the handler has the form that the flags say.
+    unsafe {
+        let [mut action, mut before]: [libc::sigaction; 2] = core::mem::zeroed();
+        action.sa_sigaction = handle as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        libc::sigaction(signal, &action, &mut before);
+        before
     }
 }
 
@@ -56,8 +52,12 @@ pub(crate) fn tie(program: &mut Command) {
 /// Outlives the signals that end the program, so that there is still a report.
 pub(crate) fn wait_passing_on_signals(mut child: Child) -> std::io::Result<ExitStatus> {
     CHILD.store(child.id().cast_signed(), Relaxed);
-    pass_on_signals();
+    let inherited = PASSED_ON.map(|signal| (signal, pass_on(signal)));
     let status = child.wait();
-    CHILD.store(0, Relaxed);
+    // One that was ignored, as under `nohup`, must not cut the report short.
+    for (signal, action) in inherited {
+        // SAFETY: the kernel gave this action for this signal.
+        unsafe { libc::sigaction(signal, &action, core::ptr::null_mut()) };
+    }
     status
 }
