@@ -10,6 +10,7 @@ use core::ops::DerefMut;
 pub struct Full;
 
 /// A vector whose growth can fail.
+#[doc(hidden)]
 pub trait List<T>: DerefMut<Target = [T]> {
     /// A list with no elements, which has allocated nothing.
     const EMPTY: Self;
@@ -24,15 +25,18 @@ pub trait List<T>: DerefMut<Target = [T]> {
     fn clear(&mut self);
 }
 
-/// The kind of lists that the core's structures are made of.
+/// The kind of lists that the core's structures are made of. Only this module implements it.
 pub trait Storage: 'static {
     /// For small records of which there is one for each allocation or mapping.
+    #[doc(hidden)]
     type Many<T>: List<T>;
     /// For the rest: blocks, slabs, tree nodes, queues, events and one construct's plan.
+    #[doc(hidden)]
     type Few<T>: List<T>;
 }
 
-/// Storage inside the structures themselves: `MANY` and `FEW` records of each sort.
+/// Storage inside the structures themselves: `MANY` of each sort of record of which there is one for
+/// an allocation or a mapping, and `FEW` of the rest, such as blocks, queues and a construct's items.
 pub struct Fixed<const MANY: usize, const FEW: usize>;
 
 impl<const MANY: usize, const FEW: usize> Storage for Fixed<MANY, FEW> {

@@ -170,6 +170,7 @@ impl<S: Storage> Table<S> {
     }
 
     /// The first attached pointer or descriptor in `host`.
+    #[doc(hidden)]
     pub fn attachment_in(&self, host: Span) -> Option<Span> {
         self.attachments.first_in(host).map(|(_, attachment)| attachment.span)
     }
