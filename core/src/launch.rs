@@ -170,8 +170,7 @@ mod tests {
 
     #[test]
     fn a_launch_beyond_a_limit_names_it() {
-        let kernel =
-            Kernel { handle: 1, max_threads: 256, static_shared_bytes: 100, parameters: Some(1) };
+        let kernel = Kernel::new(1, 256).with_static_shared_bytes(100).with_parameters(Some(1));
         let fine = Launch {
             kernel,
             grid: [9, 1, 1],
