@@ -3,7 +3,7 @@
 // needs: 22
 // flags: -I/usr/lib/llvm-22/include -lLLVMOffload
 // kernels: ol_kernels.lib.c
-// run: OUTBOARD_DRIVERS=cuda,cpu OUTBOARD_CPU_MEMORY=64M
+// run: OUTBOARD_DRIVERS=cuda,cpu OUTBOARD_CPU_MEMORY=64M CUDA_CACHE_DISABLE=1
 // says: shut down at exit
 #include "ol.h"
 
