@@ -7,6 +7,8 @@
 //! - A search halves the teams while that is clearly faster. It then runs the old number and the
 //!   new once more, so that a change of work is not taken for a gain.
 //! - Fewer teams are kept only while they have saved more than they have lost.
+//! - A cycle of heavy and light work can still fool a search, and the savings are then imagined. So
+//!   when launches keep outlasting the measured time of the most teams, that is measured again.
 //! - Each failure makes the next search wait longer, and long enough to make up for it.
 
 /// What a failure cost is at most this share of the time until the next search.
@@ -66,6 +68,8 @@ enum Search {
     Descending(Best),
     Checking(Best),
     Confirming(Best),
+    /// Runs the most teams once, to see whether they are as slow as the savings assume.
+    Auditing,
 }
 
 /// What has been learnt of one kernel.
@@ -78,6 +82,8 @@ pub struct Tuner {
     /// The time that the same work took with the most teams.
     full: u64,
     saved: u64,
+    /// By how much launches have outlasted `full` since the last audit.
+    excess: u64,
     strange: u32,
     launches: u64,
     /// Launches before a search may start, and the least of that after the next failure.
@@ -106,6 +112,7 @@ impl Tuner {
             Some(Search::Descending(best)) => range.below(best.teams),
             Some(Search::Checking(_)) => Some(self.teams),
             Some(Search::Confirming(best)) => Some(best.teams),
+            Some(Search::Auditing) => Some(range.most),
         };
         self.probing |= probe.is_some();
         let watching = self.wait <= 1 && self.search.is_none() && range.below(self.teams).is_some();
@@ -148,6 +155,8 @@ impl Tuner {
                 self.saved = self.saved.max(self.full.saturating_sub(time));
                 return self.back_off(0);
             }
+            Search::Auditing if time < self.full / 2 => return self.start_over(0),
+            Search::Auditing => None,
             _ if self.teams == range.most => return self.back_off(time.saturating_sub(self.usual)),
             _ => {
                 self.back_off(time.saturating_sub(self.usual));
@@ -181,10 +190,21 @@ impl Tuner {
         let allowed = self.saved.saturating_add(if lighter { time } else { self.full });
         self.saved = allowed.saturating_sub(time).min(self.full.saturating_mul(MOST_SAVED));
         if time > allowed || self.strange >= STRANGE_RUN {
-            (self.teams, self.usual, self.saved) = (self.range.most, self.full, 0);
-            (self.search, self.strange) = (None, 0);
-            self.back_off(time.saturating_sub(allowed));
+            return self.start_over(time.saturating_sub(allowed));
         }
+        self.excess = self.excess.saturating_add(time.saturating_sub(self.full));
+        let due = self.excess > self.full.saturating_mul(PAYBACK);
+        // One launch in eight, by the golden ratio, so that audits keep step with no cycle.
+        let drawn = self.launches.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 61 == 0;
+        if due && drawn && self.search.is_none() && !self.probing {
+            (self.search, self.excess) = (Some(Search::Auditing), 0);
+        }
+    }
+
+    fn start_over(&mut self, lost: u64) {
+        (self.teams, self.usual, self.saved) = (self.range.most, self.full, 0);
+        (self.search, self.strange, self.excess) = (None, 0, 0);
+        self.back_off(lost);
     }
 
     fn back_off(&mut self, lost: u64) {
@@ -255,6 +275,30 @@ mod tests {
         }
     }
 
+    /// Each launch has two to the power of one of `bits` as its work.
+    fn share_of_cycle(bits: &[u32]) -> f64 {
+        run(plain, bits.iter().cycle().take(20_000).map(|bits| 1 << bits)).0
+    }
+
+    #[test]
+    fn a_search_that_a_cycle_has_fooled_is_found_out() {
+        for bits in [
+            &[19, 19, 0, 10, 19, 0, 0, 5, 0, 0][..],
+            &[24, 24, 22, 9, 20, 24, 3, 12, 11, 6, 21],
+            &[25, 25, 24, 10, 13, 25, 3, 8],
+            &[9, 16, 10, 8, 10, 5, 16, 16, 11, 5],
+        ] {
+            assert!(share_of_cycle(bits) < 1.05, "{bits:?}: {}", share_of_cycle(bits));
+        }
+    }
+
+    #[test]
+    fn a_true_gain_outlives_its_audits() {
+        let now_and_then_heavy = (1..5000).map(|at| if at % 50 == 0 { 10_000_000 } else { 4000 });
+        let (share, teams) = run(reduction, now_and_then_heavy);
+        assert!(share < 0.2 && teams == 528, "{share}, {teams}");
+    }
+
     #[test]
     fn only_one_of_the_launches_in_flight_is_a_trial() {
         let mut tuner = Tuner::default();
@@ -269,8 +313,7 @@ mod tests {
     proptest! {
         #[test]
         fn any_cycle_of_work_loses_little(bits in prop::collection::vec(0..26u32, 1..12)) {
-            let works = bits.iter().cycle().take(20_000).map(|bits| 1 << bits);
-            let (share, _) = run(plain, works);
+            let share = share_of_cycle(&bits);
             prop_assert!(share < 1.05, "{share}");
         }
 
