@@ -82,12 +82,14 @@ fn spans_agree_with_sets_of_bytes() {
 
 #[test]
 fn a_cleared_map_is_empty_and_works() {
-    let mut map = ManyRanges::<(), Fixed<40, 6>>::new();
+    let mut map = Layered::<(), Fixed<40, 6>>::new();
     for _ in 0..3 {
-        (0..40).for_each(|at| _ = map.insert(Span::between(at, at + 1), ()).unwrap());
+        for at in 0..40 {
+            map.insert_vacant(Span::between(at, at + 1), (), at % 2 == 0).unwrap();
+        }
         assert_eq!(map.at(7).map(|(id, _)| id).and_then(|id| map.value_mut(id)), Some(&mut ()));
         map.clear();
-        assert!(map.len() == 0 && map.at_or_above(0).is_none());
+        assert!(map.len() == 0 && map.check() == 0 && map.at_or_above(0).is_none());
     }
 }
 

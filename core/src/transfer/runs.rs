@@ -147,6 +147,23 @@ mod tests {
 
     const SIZE: u64 = 60_000;
 
+    #[test]
+    fn a_gap_is_crossed_only_if_it_is_short_and_an_upload_stays_in_one_new_extent() {
+        let joins = |direction, gap, extents: [Id; 2]| {
+            let at = |device, fresh| Move { block: 0, fresh, ..Move::plain(device, device, 8) };
+            let moves = [at(0, extents[0]), at(8 + gap, extents[1])];
+            Run::take(&mut &moves[..], direction, 8, SIZE).unwrap().moves.len() == 2
+        };
+        for direction in [Direction::ToDevice, Direction::ToHost] {
+            assert!(joins(direction, LARGEST_GAP, [Id(0); 2]));
+            assert!(!joins(direction, LARGEST_GAP + 1, [Id(0); 2]));
+            for extents in [[Id(0), Id(1)], [Id(0), Id::NONE], [Id::NONE, Id(0)], [Id::NONE; 2]] {
+                assert!(joins(direction, 0, extents));
+                assert_eq!(joins(direction, 1, extents), direction == Direction::ToHost);
+            }
+        }
+    }
+
     proptest! {
         #[test]
         fn runs_carry_each_byte_once_and_uploads_spare_live_neighbours(

@@ -32,6 +32,7 @@ impl Argument {
         // The bits lie in two groups, and a table for each is quicker than a test for each bit.
         const LOW: [MapFlags; 32] = flags_by_bits(0);
         const HIGH: [MapFlags; 32] = flags_by_bits(map::IMPLICIT.trailing_zeros());
+        const { assert!(LOW[31].union(HIGH[31]).is_all(), "a flag is in neither table") };
         LOW[self.kind as usize % 32] | HIGH[(self.kind / map::IMPLICIT) as usize % 32]
     }
 

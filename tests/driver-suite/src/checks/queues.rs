@@ -12,6 +12,7 @@ use crate::rig::{Outcome, Rig, Skip, assert_bytes, noise};
 checks!("queues":
     a_new_queue_is_idle,
     work_runs_in_order,
+    a_download_waits_for_an_upload_from_the_same_bytes,
     polling_alone_completes_work,
     flushed_work_runs_while_the_caller_goes_on,
     a_held_queue_holds_no_other,
@@ -73,6 +74,22 @@ fn work_runs_in_order(rig: &Rig) -> Outcome {
     }
     rig.wait(queue);
     assert_bytes(&relay.read(), &bytes.repeat(ROUNDS as usize + 1), "the relay");
+    Ok(())
+}
+
+/// The two copies share no device memory, so only the queue's order keeps two engines apart.
+fn a_download_waits_for_an_upload_from_the_same_bytes(rig: &Rig) -> Outcome {
+    let queue = rig.queue();
+    for len in [64, 4096, 1 << 20] {
+        let (sent, fetched) = (noise(1, len), noise(2, len));
+        let (to, from) = (rig.allocate(MemoryKind::Device, len), rig.upload(queue, &fetched));
+        let stage = rig.pinned(&sent);
+        rig.copy(queue, to, stage);
+        // The end, which the upload reads last.
+        rig.copy(queue, stage.part(len - 64, 64), from.part(0, 64));
+        assert_bytes(&rig.download(queue, to), &sent, ("the upload", len));
+        assert_bytes(&stage.part(len - 64, 64).read(), &fetched[..64], ("the download", len));
+    }
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! What the executor promises of memory, pins, queues and the life of a device, case by case.
+//! What the executor promises of memory, pins, queues, regions and the life of a device, case by case.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "the simulated device checks each call")]
 
 mod for_kernels;
@@ -7,6 +7,7 @@ mod memory;
 mod pins;
 mod queued;
 mod queues;
+mod regions;
 mod sharing;
 mod threads;
 
