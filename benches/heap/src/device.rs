@@ -12,7 +12,7 @@ pub static INFO: DeviceInfo = {
     info
 };
 
-/// Locked as the hosted runtime locks a device.
+/// Its lock wakes its waiters, and so costs more than the hosted runtime's.
 pub struct Device {
     ledger: Mutex<Ledger<Growable>>,
     last_address: AtomicU64,

@@ -17,8 +17,8 @@ struct Bulk {
 }
 
 impl<H: Shell> Executor<'_, H> {
-    /// Copies behind the queue's work. The copy has completed or is queued when this returns, and the
-    /// staging buffer is unused before and after.
+    /// Copies behind the queue's work. The copy has completed or is queued when this returns. A staged
+    /// one runs on other queues, so an upload must not depend on work that is still on this one.
     pub(super) unsafe fn copy_large(
         &self,
         lease: &mut Lease,

@@ -20,7 +20,7 @@ pub struct Region {
 }
 
 impl Region {
-    /// The queue that it runs on.
+    /// The queue that it runs on. After [`Executor::run_region`] it takes no more work.
     pub fn lease(&mut self) -> &mut Lease {
         &mut self.lease
     }
@@ -145,6 +145,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Maps the plan's items and queues their uploads. After a failure the table is as it was.
+    /// Also returns whether constructs have been seen to meet.
     #[inline]
     unsafe fn begin(&self, plan: &mut Plan<H::Storage>, region: bool) -> Result<(Region, bool)> {
         let mut lease = self.lease()?;
@@ -152,7 +153,7 @@ impl<H: Shell> Executor<'_, H> {
         let mut reserved = false;
         // SAFETY: the caller's promise.
         match unsafe { self.map_items(&mut lease, plan, entered, region, &mut reserved) } {
-            Ok(flags) => Ok((Region { lease, entered, fetched: false }, flags)),
+            Ok(contended) => Ok((Region { lease, entered, fetched: false }, contended)),
             Err(error) => {
                 let undo = |ledger: &mut Ledger<_>, plan: &mut _, _| {
                     if reserved {
@@ -164,7 +165,7 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// Returns whether constructs have been seen to meet.
+    /// The steps of `begin` that can fail. Sets `reserved` once there is something to undo.
     #[inline]
     unsafe fn map_items(
         &self,
@@ -365,7 +366,8 @@ impl<H: Shell> Executor<'_, H> {
     ///
     /// # Safety
     ///
-    /// As for [`Executor::launch`].
+    /// As for [`Executor::launch`]. The results may now lie in the queue's staging buffer, so the
+    /// region's queue is only flushed, polled or waited for until the region ends or this is called again.
     #[inline]
     pub unsafe fn run_region(
         &self,

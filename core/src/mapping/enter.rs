@@ -28,7 +28,7 @@ fn fresh_for(item: &Item, index: usize) -> Fresh {
 
 impl<S: Storage> Table<S> {
     /// Finds or makes every item's entry, counts each once, and holds their memory. New entries have
-    /// no memory yet, and are `Filling` until `ticket`.
+    /// no memory yet, and are `Filling` until `ticket`. Those of a `region` are expected to go soon.
     pub(crate) fn reserve(
         &mut self,
         plan: &mut Plan<S>,
