@@ -109,8 +109,8 @@ pub(super) struct Line {
 struct State {
     lease: ManuallyDrop<Lease>,
     turn: u64,
-    /// Released by the next wait.
-    kept: Vec<Kept>,
+    /// With the last turns that need them. Released by the next wait, or by `Turn::keep`.
+    kept: Vec<(Kept, u64)>,
     backlog: Backlog,
 }
 
@@ -276,12 +276,18 @@ impl Turn<'_> {
         Ok(self.line.executor().flush(self.lease())?)
     }
 
-    /// Keeps something alive until the next wait.
+    /// Keeps something alive until the queue has passed this turn.
     #[inline]
     pub(super) fn keep<T: Send + Sync + 'static>(&mut self, needed: &Arc<T>) {
+        let (number, all) = (self.number(), &mut self.state.kept);
         let is_it = |kept: &Kept| core::ptr::addr_eq(Arc::as_ptr(kept), Arc::as_ptr(needed));
-        if !self.state.kept.iter().rev().any(is_it) {
-            self.state.kept.push(Arc::<T>::clone(needed));
+        match all.iter_mut().rev().find(|(kept, _)| is_it(kept)) {
+            Some((_, last_turn)) => *last_turn = number,
+            None => {
+                // A program that only awaits events never waits for the queue.
+                all.retain(|&(_, last_turn)| !self.line.progress.has_passed(last_turn));
+                all.push((Arc::<T>::clone(needed), number));
+            }
         }
     }
 
@@ -337,7 +343,10 @@ impl Turn<'_> {
                 });
                 self.note_deferred(bytes);
             }
-            Remains::Kept(kept) => self.state.kept.push(kept),
+            Remains::Kept(kept) => {
+                let number = self.number();
+                self.state.kept.push((kept, number));
+            }
         }
     }
 

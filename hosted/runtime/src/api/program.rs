@@ -20,7 +20,8 @@ use std::sync::Arc;
 const FATBIN_MAGIC: &[u8] = b"\x50\xed\x55\xba";
 
 /// An image that is loaded on one device. It is unloaded when it, its kernels and its globals have been
-/// dropped, and each queue that used them has been waited for.
+/// dropped, and each queue that used them has let go: at its next wait, or when it launches from a new
+/// program after an event has shown that the work is over.
 ///
 /// ```
 /// # use outboard::{Device, Program, Shape};

@@ -146,6 +146,31 @@ fn a_rust_kernel_checks_its_arguments_and_reports_its_panic() -> Result<()> {
 }
 
 #[test]
+fn a_queue_that_is_only_awaited_lets_go_of_the_programs_it_has_finished_with() -> Result<()> {
+    let (_alone, rig) = (alone(), Rig::new("cpu")?);
+    let launch_a_new_program = || -> Result<()> {
+        let program = unsafe { Program::load(rig.device, image(rig.device)) }?;
+        rig.queue.fill(&mut program.global::<u32>(&rig.queue, "counters")?, 0)?;
+        unsafe { rig.queue.launch(&program.kernel("bump")?, ONE, ()) }
+    };
+    // Each loaded image is mapped from a file of its own.
+    let loaded = || {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        maps.lines().filter(|line| line.contains("r-xp") && line.contains("/memfd:")).count()
+    };
+    let (before, gate) = (loaded(), rig.hold(&rig.queue)?);
+    (0..3).try_for_each(|_| launch_a_new_program())?;
+    assert_eq!(loaded(), before + 3);
+    drop(gate);
+    for _ in 0..3 {
+        pollster::block_on(rig.queue.record()?)?;
+        launch_a_new_program()?;
+        assert_eq!(loaded(), before + 1);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_cpu_image_takes_integers_and_refuses_what_would_arrive_wrong() -> Result<()> {
     let (_alone, queue) = (alone(), Device::cpu()?.queue()?);
     let widen = unsafe { Program::load(queue.device(), image(queue.device())) }?.kernel("widen")?;
