@@ -4,6 +4,7 @@ use core::any::Any;
 use core::fmt;
 use outboard_core::Error as Core;
 use outboard_core::driver::{DriverError, Failure};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// What the functions of this crate return.
@@ -67,8 +68,18 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    /// Runs the user's code where nothing may unwind, and turns its panic into an error.
+    pub(super) fn catch(what: &str, work: impl FnOnce()) -> Result<()> {
+        catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
+            let error = Self::panicked(what, &*payload);
+            // The payload's destructor is the user's code too.
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(core::mem::forget);
+            error
+        })
+    }
+
     #[cold]
-    pub(super) fn panicked(what: &str, payload: &(dyn Any + Send)) -> Self {
+    fn panicked(what: &str, payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
         Self::new(ErrorKind::Panicked, format_args!("{what} panicked: {text}"))

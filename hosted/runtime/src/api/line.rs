@@ -8,7 +8,6 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use outboard_core::driver::{Capabilities, MemoryKind};
 use outboard_core::events::Lease;
 use parking_lot::{Mutex, MutexGuard};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 /// A host that runs ahead of its queue waits for it before more frees than this are deferred, or
@@ -78,8 +77,8 @@ impl Progress {
 
     /// Runs the user's code on behalf of the queue, whose failure a panic becomes.
     pub(super) fn guard(&self, what: &str, work: impl FnOnce()) {
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(work)) {
-            self.fail(Error::panicked(what, &*payload));
+        if let Err(error) = Error::catch(what, work) {
+            self.fail(error);
         }
     }
 }

@@ -12,7 +12,6 @@ use core::time::Duration;
 use outboard_core::driver::Capabilities;
 use outboard_core::events::Lease;
 use parking_lot::{Condvar, Mutex};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 
 /// Between looks when the driver will call, and when it cannot or is just returning from its call.
@@ -87,7 +86,7 @@ fn serve() {
         let for_watches = unobserved(|| look(&mut watches, &mut bells, &mut due));
         for waker in due.iter().filter_map(|alarm| alarm.upgrade()?.0.lock().take()) {
             // One task's panic must not leave the others asleep.
-            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+            let _ = Error::catch("a waker", || waker.wake());
         }
         // Last, because releasing a queue that has failed waits for it.
         nap = for_watches.into_iter().chain(unobserved(|| put_away(&mut bells))).min();

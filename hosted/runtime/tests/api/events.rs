@@ -172,6 +172,20 @@ fn a_panic_in_a_callback_fails_its_queue_alone(rig: &Rig) -> Result<()> {
     rig.queue.wait()
 }
 
+#[test]
+fn a_panic_whose_payload_panics_too_only_fails_its_queue() -> Result<()> {
+    struct Payload;
+    impl Drop for Payload {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new(Self));
+        }
+    }
+    let (_alone, queue) = (crate::rig::alone(), Device::cpu()?.queue()?);
+    queue.call(|| std::panic::resume_unwind(Box::new(Payload)))?;
+    assert_eq!(message(queue.wait()), "a callback panicked: no message");
+    Ok(())
+}
+
 fn a_failure_reaches_the_queues_that_use_its_results(rig: &Rig) -> Result<()> {
     let [first, second, third] = [rig.device.queue()?, rig.device.queue()?, rig.device.queue()?];
     let (mut buffer, gate) = (first.alloc::<u8>(1)?, rig.hold(&first)?);
