@@ -40,12 +40,14 @@ pub struct Piece<'a> {
     pub(super) block: Option<&'a Block>,
     pub(super) address: u64,
     pub(super) bytes: u64,
+    /// How many elements the slice or view has, which the bytes do not tell if they have no size.
+    pub(super) len: usize,
 }
 
 impl Piece<'_> {
     pub(super) fn of_host<T>(slice: *const [T]) -> Self {
         let (address, bytes) = (slice.expose_provenance(), slice.len() * size_of::<T>());
-        Self { block: None, address: address as u64, bytes: bytes as u64 }
+        Self { block: None, address: address as u64, bytes: bytes as u64, len: slice.len() }
     }
 
     /// Pinned memory is a place on the host, so that any device can copy it.

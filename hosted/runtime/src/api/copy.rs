@@ -94,9 +94,9 @@ impl Drop for Drain<'_> {
 
 impl<'a> Transfer<'a> {
     #[inline]
-    fn whole<T>(to: Piece<'a>, from: Piece<'a>) -> Result<Self> {
-        if to.bytes != from.bytes {
-            let [to, from] = [to, from].map(|end| end.bytes / size_of::<T>() as u64);
+    fn whole(to: Piece<'a>, from: Piece<'a>) -> Result<Self> {
+        if to.len != from.len {
+            let (to, from) = (to.len, from.len);
             return Err(Error::invalid(format_args!(
                 "a copy's target has {to} elements, and its source {from}"
             )));
@@ -109,10 +109,8 @@ impl<'a> Transfer<'a> {
         size: [usize; N],
     ) -> Result<Self> {
         let element = size_of::<T>() as u64;
-        for (piece, Corner { array, .. }) in ends {
-            let bytes = array.iter().try_fold(element, |bytes, &n| bytes.checked_mul(n as u64));
-            if bytes.is_none_or(|bytes| bytes > piece.bytes) {
-                let len = piece.bytes / element.max(1);
+        for (Piece { len, .. }, Corner { array, .. }) in ends {
+            if array.into_iter().try_fold(1, usize::checked_mul).is_none_or(|all| all > len) {
                 return Err(Error::invalid(format_args!(
                     "an array of {array:?} does not fit in {len} elements"
                 )));
@@ -270,7 +268,7 @@ impl Queue {
         mut from: impl Source<'host, T>,
     ) -> Result<()> {
         let _call = serving("Queue::copy");
-        Transfer::whole::<T>(to.piece(), from.piece())?.run(&self.0)
+        Transfer::whole(to.piece(), from.piece())?.run(&self.0)
     }
 
     /// Copies a rectangle of `size` elements between two row-major arrays, as [`copy`](Self::copy)
@@ -317,7 +315,7 @@ impl Queue {
             .try_reserve_exact(from.len())
             .map_err(|error| Error::new(ErrorKind::OutOfMemory, error))?;
         let room = Piece::of_host(&raw mut elements.spare_capacity_mut()[..from.len()]);
-        Transfer::whole::<T>(room, from.piece())?.run(&self.0)?;
+        Transfer::whole(room, from.piece())?.run(&self.0)?;
         // SAFETY: the copy has written them all, and any bytes make a `Pod`.
         unsafe { elements.set_len(from.len()) };
         Ok(elements)
@@ -368,7 +366,7 @@ impl<'host> Scope<'host> {
         mut from: impl Source<'host, T>,
     ) -> Result<()> {
         let _call = serving("Scope::copy");
-        self.queue(&Transfer::whole::<T>(to.piece(), from.piece())?)
+        self.queue(&Transfer::whole(to.piece(), from.piece())?)
     }
 
     /// Like [`Queue::copy_rect`], but slices stay borrowed until the scope ends.

@@ -47,7 +47,7 @@ impl<'a, T: Pod> View<'a, T> {
     #[inline]
     pub(super) fn piece(self) -> Piece<'a> {
         let bytes = (self.len * size_of::<T>()) as u64;
-        Piece { block: Some(self.block), address: self.address, bytes }
+        Piece { block: Some(self.block), address: self.address, bytes, len: self.len }
     }
 
     /// How many elements it has.

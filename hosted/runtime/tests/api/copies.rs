@@ -143,6 +143,15 @@ fn a_bad_copy_moves_nothing(Rig { queue, .. }: &Rig) -> Result<()> {
         }
     }
     assert_eq!(queue.download(&buffer)?, [7; 12]);
+
+    let mut sizeless = queue.alloc::<()>(12)?;
+    queue.copy_rect(&mut sizeless, fits, &[(); 12], fits, [2, 2])?;
+    let short = &[(); 11];
+    let copied = [
+        queue.copy(&mut sizeless, short),
+        queue.copy_rect(&mut sizeless, fits, short, fits, [2, 2]),
+    ];
+    assert_eq!(copied.map(kind), [ErrorKind::InvalidInput; 2]);
     Ok(())
 }
 
