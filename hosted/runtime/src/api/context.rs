@@ -94,7 +94,8 @@ impl Context {
     }
 
     /// Page-locks a slice while `work` runs, so that copies of it go at the link's full speed and, in
-    /// a [scope](Queue::scope), beside the host. Locking takes longer than one copy gains.
+    /// a [scope](Queue::scope), beside the host. Locking takes longer than one copy gains. It is
+    /// [`Unsupported`](ErrorKind::Unsupported), and `work` is not run, if one of the devices cannot pin.
     ///
     /// ```
     /// # let queue = outboard::Device::cpu()?.queue()?;

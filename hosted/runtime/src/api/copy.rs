@@ -249,8 +249,8 @@ impl Queue {
     ///   In that case the copy takes its place in the order of both queues.
     /// - It has finished with a slice when it returns. For that it waits, unless it only uploads 64 KiB
     ///   or less. Large slices are staged by several threads.
-    /// - Between buffers it returns at once, unless both are pinned or their devices cannot reach each
-    ///   other.
+    /// - Between buffers it returns at once if one is in device or shared memory of this queue's device,
+    ///   and that device can reach the other. Any other copy waits, as one between two pinned buffers does.
     ///
     /// ```
     /// # let queue = outboard::Device::cpu()?.queue()?;

@@ -89,7 +89,11 @@ impl Device {
     /// does not show that work succeeded: the host's slice of a buffer that the queue has used, and a
     /// move of it to another queue, need a wait for the queue.
     ///
-    /// `examples/own_driver.rs` is a whole one.
+    /// Events, pinning, and pinned and shared memory are [`Unsupported`](ErrorKind::Unsupported) unless
+    /// the driver has their [capabilities](crate::driver::Capabilities). Without that for callbacks,
+    /// [`Queue::call`] waits for the queue and runs the callback itself.
+    ///
+    /// `examples/own_driver.rs` is a whole driver.
     pub fn register(name: &str, driver: Box<dyn Driver>) -> Result<Self> {
         check_process()?;
         crate::fork::note_use();
@@ -200,7 +204,8 @@ impl Device {
         Ok(())
     }
 
-    /// Gives all cached memory back to the driver, for other libraries and processes to use.
+    /// Gives all cached memory back to the driver, for other libraries and processes to use. The pinned
+    /// buffers that stage copies stay, and count as in use.
     pub fn trim(self) -> Result<()> {
         check_thread()?;
         Ok(self.0.executor().trim()?)

@@ -99,7 +99,8 @@ impl Error {
         self.0.kind
     }
 
-    /// The driver call that failed, with the vendor's code and text.
+    /// The driver call that failed, with the vendor's code and text. An allocation that does not fit has
+    /// none: its message gives the heap's figures.
     pub fn driver_error(&self) -> Option<DriverError> {
         self.0.driver
     }
