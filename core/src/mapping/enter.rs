@@ -59,6 +59,8 @@ impl<S: Storage> Table<S> {
         Ok(())
     }
 
+    // Out of line, since its loop needs every register.
+    #[inline(never)]
     fn resolve(&mut self, plan: &mut Plan<S>, queues: &Queues<S>, region: bool) -> Planned<()> {
         plan.held.reserve(plan.items.len())?;
         let (mut merged, mut looks_up) = (false, false);
@@ -108,33 +110,60 @@ impl<S: Storage> Table<S> {
         created: &mut S::Few<Fresh>,
         queues: &Queues<S>,
     ) -> Planned<bool> {
-        // The hull and the congruence of the entries that it replaces.
-        let (mut host, mut congruence, mut base) = (item.host, 0, item.base);
-        let mut merged = false;
-        while let Some((id, entry)) = self.entries.first_in(item.host) {
-            entry.value.check_idle(ticket, queues)?;
-            if entry.span.covers(item.host) || item.has(MapFlags::IMPLICIT) {
-                self.bind(item, id, outcome_of(&entry.value));
-                return Ok(false);
+        let Some((id, entry)) = self.entries.first_in(item.host) else {
+            if !self.unified || item.has(MapFlags::CLOSE) {
+                self.make(item, fresh_for(item, index), item.base, ticket, region, created)?;
             }
-            // Overlapping items of one construct share an entry, in whatever order they come.
-            let Some(earlier) = created.iter_mut().rfind(|earlier| earlier.entry == id) else {
-                return Err(Stop::Failed(Error::Extends {
-                    item: index,
-                    range: item.host,
-                    mapped: entry.span,
-                }));
-            };
-            base = base.min(entry.value.base);
-            (host, congruence) = (host.hull(earlier.host), congruence.max(earlier.congruence));
-            (earlier.host, earlier.entry, merged) = (Span::NOWHERE, Id::NONE, true);
-            self.entries.remove(id);
-        }
-        if self.unified && !item.has(MapFlags::CLOSE) && !merged {
+            return Ok(false);
+        };
+        entry.value.check_idle(ticket, queues)?;
+        if entry.span.covers(item.host) || item.has(MapFlags::IMPLICIT) {
+            self.bind(item, id, outcome_of(&entry.value));
             return Ok(false);
         }
+        let (fresh, base) = self.swallow(item, index, ticket, created, queues)?;
+        self.make(item, fresh, base, ticket, region, created).map(|()| true)
+    }
+
+    /// Overlapping items of one construct share an entry, in whatever order they come. Removes those
+    /// that the item overlaps, and returns the range and the base of the one that replaces them.
+    #[cold]
+    fn swallow(
+        &mut self,
+        item: &Item,
+        index: usize,
+        ticket: Ticket,
+        created: &mut S::Few<Fresh>,
+        queues: &Queues<S>,
+    ) -> Planned<(Fresh, u64)> {
+        let (mut fresh, mut base) = (fresh_for(item, index), item.base);
+        while let Some((id, entry)) = self.entries.first_in(item.host) {
+            entry.value.check_idle(ticket, queues)?;
+            let Some(earlier) = created.iter_mut().rfind(|earlier| earlier.entry == id) else {
+                let (range, mapped) = (item.host, entry.span);
+                return Err(Stop::Failed(Error::Extends { item: index, range, mapped }));
+            };
+            base = base.min(entry.value.base);
+            fresh.host = fresh.host.hull(earlier.host);
+            fresh.congruence = fresh.congruence.max(earlier.congruence);
+            (earlier.host, earlier.entry) = (Span::NOWHERE, Id::NONE);
+            self.entries.remove(id);
+        }
+        Ok((fresh, base))
+    }
+
+    #[inline(always)]
+    fn make(
+        &mut self,
+        item: &mut Item,
+        fresh: Fresh,
+        base: u64,
+        ticket: Ticket,
+        region: bool,
+        created: &mut S::Few<Fresh>,
+    ) -> Planned<()> {
         if item.has(MapFlags::PRESENT) {
-            return Err(Stop::Failed(Error::NotPresent { item: index, range: item.host }));
+            return Err(Stop::Failed(Error::NotPresent { item: fresh.item, range: item.host }));
         }
         created.reserve(1)?;
         let entry = Entry {
@@ -142,11 +171,10 @@ impl<S: Storage> Table<S> {
             ticket,
             ..Entry::new(base, item.label, Origin::Construct)
         };
-        let entry = self.entries.insert_vacant(host, entry, region)?;
-        let own = fresh_for(item, index);
-        created.push(Fresh { host, congruence: congruence.max(own.congruence), entry, ..own })?;
+        let entry = self.entries.insert_vacant(fresh.host, entry, region)?;
+        created.push(Fresh { entry, ..fresh })?;
         (item.entry, item.outcome) = (entry, Outcome::New);
-        Ok(merged)
+        Ok(())
     }
 
     /// Once everything is placed: gives each item its address, attaches pointers and lists the
