@@ -111,7 +111,7 @@ fn members(part: &str) -> Option<String> {
     Some(text)
 }
 
-/// As [`variable`], but read afresh.
+/// As `variable`, but read afresh.
 pub fn read_label(label: usize) -> Option<Variable> {
     if label & PART == 0 {
         return label_text(label).map(|name| Variable { name, whole: None });
