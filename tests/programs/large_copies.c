@@ -19,7 +19,7 @@ static void round_trip(size_t n, unsigned seed) {
   munmap(pages, n + 64), free(in);
 }
 
-/* Rows that fit a staging buffer, and rows that do not. */
+/* Rows that fit a staging buffer, rows that threads share, and rows that are longer than a buffer. */
 static void box(size_t rows, size_t width) {
   int dev = omp_get_default_device();
   size_t volume[] = {rows, width}, sizes[] = {rows + 2, width + 5}, offsets[] = {1, 3}, n = sizes[0] * sizes[1];
@@ -38,6 +38,6 @@ int main(void) {
   for (size_t k = 0; k < COUNT(sizes); k++) round_trip(sizes[k], k);
 #pragma omp parallel for num_threads(4) schedule(static, 1)
   for (size_t k = 0; k < COUNT(sizes); k++) round_trip(sizes[k], 100 + k);
-  box(100, 7), box(100, 900), box(3000, 900);
+  box(100, 7), box(100, 900), box(3000, 900), box(70000, 4), box(40000, 8), box(3, 1200000);
   return 0;
 }

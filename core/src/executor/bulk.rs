@@ -23,20 +23,15 @@ impl<H: Shell> Executor<'_, H> {
         &self,
         lease: &mut Lease,
         direction: Direction,
-        mut host: u64,
-        mut device: u64,
-        mut len: u64,
+        host: u64,
+        device: u64,
+        len: u64,
     ) -> Result<()> {
-        // Asked every time: the owner of pinned memory can release it without notice. A driver's
-        // copy that starts in a locked range must end in it.
-        while let Some(locked) = self.driver().locked(host) {
-            let part = len.min((locked.host + locked.len).saturating_sub(host)).max(1);
-            // SAFETY: a part of the caller's copy.
-            unsafe { self.copy_straight(lease, direction, host, device, part) }?;
-            (host, device, len) = (host + part, device + part, len - part);
-            if len == 0 {
-                return Ok(());
-            }
+        // SAFETY: the caller's promise.
+        let done = unsafe { self.copy_locked_start(lease, direction, host, device, len) }?;
+        let (host, device, len) = (host + done, device + done, len - done);
+        if len == 0 {
+            return Ok(());
         }
         let threads = self.shell.threads();
         let room = self.stage(lease, direction)?.room;
@@ -55,6 +50,28 @@ impl<H: Shell> Executor<'_, H> {
             // SAFETY: chunks are disjoint parts of the caller's copy, each waited for by its thread.
             self.with_queue(|lease| unsafe { self.pump(lease, &bulk) })
         })
+    }
+
+    /// Queues as much of a copy's start as is pinned, and returns how much that is. A driver's copy
+    /// that starts in a locked range must end in it.
+    unsafe fn copy_locked_start(
+        &self,
+        lease: &mut Lease,
+        direction: Direction,
+        host: u64,
+        device: u64,
+        len: u64,
+    ) -> Result<u64> {
+        let mut done = 0;
+        // Asked every time: the owner of pinned memory can release it without notice.
+        while let Some(locked) = (done < len).then(|| self.driver().locked(host + done)).flatten() {
+            let part =
+                (locked.host + locked.len).saturating_sub(host + done).max(1).min(len - done);
+            // SAFETY: a part of the caller's copy.
+            unsafe { self.copy_straight(lease, direction, host + done, device + done, part) }?;
+            done += part;
+        }
+        Ok(done)
     }
 
     /// One thread alone stages no faster than the driver does.
@@ -111,10 +128,20 @@ impl<H: Shell> Executor<'_, H> {
             let Some((offset, len)) = bulk.chunks.claim() else { break };
             let stage = &halves[usize::from(half)];
             if stage.room == 0 {
+                let (host, device) = (host + offset, device + offset);
                 // SAFETY: a chunk of the caller's copy.
                 unsafe {
-                    self.copy_straight(lease, direction, host + offset, device + offset, len)
-                }?;
+                    let done = self.copy_locked_start(lease, direction, host, device, len)?;
+                    if done < len {
+                        self.copy_straight(
+                            lease,
+                            direction,
+                            host + done,
+                            device + done,
+                            len - done,
+                        )?;
+                    }
+                }
                 continue;
             }
             if direction == Direction::ToDevice {

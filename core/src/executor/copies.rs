@@ -1,14 +1,12 @@
 //! Copies and fills of memory that the user names by its device address.
 
-use super::{Executor, Shell, pointer};
+use super::{Executor, Shell};
 use crate::driver::{Capabilities, Direction, Native};
 use crate::events::Lease;
 use crate::observe::{Happening, Work};
 use crate::ranges::Span;
-use crate::transfer::{Move, Strided};
+use crate::transfer::Move;
 use crate::{Error, Result};
-
-const WIDE_ROW: u64 = 512;
 
 impl<H: Shell> Executor<'_, H> {
     /// Lets [`Direction::OnDevice`] copies name the peer's memory, and returns whether they can.
@@ -55,7 +53,7 @@ impl<H: Shell> Executor<'_, H> {
         self.with_queue(|lease| unsafe { self.copy_row(lease, direction, to, from, len) })
     }
 
-    unsafe fn copy_row(
+    pub(super) unsafe fn copy_row(
         &self,
         lease: &mut Lease,
         direction: Direction,
@@ -97,169 +95,6 @@ impl<H: Shell> Executor<'_, H> {
             // SAFETY: the caller's promise.
             self.submit(lease, |queue| unsafe {
                 self.driver().copy(queue, direction, to, from, len)
-            })
-        })
-    }
-
-    /// Copies the rows of `shape` and waits.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Executor::copy`].
-    pub unsafe fn copy_strided(
-        &self,
-        direction: Direction,
-        to: u64,
-        from: u64,
-        shape: &Strided,
-    ) -> Result<()> {
-        if !self.admit_rows(direction, to, from, shape)? {
-            return Ok(());
-        }
-        // SAFETY: the caller's promise, and the copy is waited for before it ends.
-        self.with_queue(|lease| unsafe { self.copy_rows(lease, direction, to, from, shape) })
-    }
-
-    /// Checks a copy of rows and tells of it. Returns whether there is anything to copy.
-    #[inline]
-    pub(super) fn admit_rows(
-        &self,
-        direction: Direction,
-        to: u64,
-        from: u64,
-        shape: &Strided,
-    ) -> Result<bool> {
-        if shape.is_empty() {
-            return Ok(false);
-        }
-        let (to_len, from_len) = shape.extents();
-        self.check_copy(direction, (to, to_len), (from, from_len))?;
-        self.tell(|| Happening::Copied { direction, to, from, len: shape.volume(), label: 0 });
-        Ok(true)
-    }
-
-    pub(super) unsafe fn copy_rows(
-        &self,
-        lease: &mut Lease,
-        direction: Direction,
-        to: u64,
-        from: u64,
-        shape: &Strided,
-    ) -> Result<()> {
-        if shape.volume() == shape.row_len() {
-            // SAFETY: the caller's promise.
-            return unsafe { self.copy_row(lease, direction, to, from, shape.row_len()) };
-        }
-        self.told(lease, Work::Rows { direction, to, from, shape }, |lease| {
-            // SAFETY: the caller's promise.
-            unsafe { self.copy_many_rows(lease, direction, to, from, shape) }
-        })
-    }
-
-    #[inline]
-    unsafe fn copy_many_rows(
-        &self,
-        lease: &mut Lease,
-        direction: Direction,
-        to: u64,
-        from: u64,
-        shape: &Strided,
-    ) -> Result<()> {
-        let (info, driver) = (self.info(), self.driver());
-        let (to_len, from_len) = shape.extents();
-        let (host, host_len) =
-            if direction == Direction::ToHost { (to, to_len) } else { (from, from_len) };
-        // A driver's copy that starts in a locked range must end in it.
-        let locked = (direction != Direction::OnDevice).then(|| driver.locked(host)).flatten();
-        if locked.is_some_and(|at| at.host + at.len < host + host_len) {
-            return shape.rows(|to_offset, from_offset| {
-                // SAFETY: one row of the caller's copy. The wait frees the staging buffer for the next.
-                unsafe {
-                    self.copy_row(
-                        lease,
-                        direction,
-                        to + to_offset,
-                        from + from_offset,
-                        shape.row_len(),
-                    )
-                }?;
-                self.drain(lease)
-            });
-        }
-        // Packing the rows ourselves saves the driver's own staging and its wait, except that it
-        // uploads wide rows as fast as we could.
-        let packs = direction == Direction::ToHost
-            || direction == Direction::ToDevice && shape.row_len() < WIDE_ROW;
-        if packs && locked.is_none() && !info.has(Capabilities::FAST_PAGEABLE_COPY) {
-            let stage = self.stage(lease, direction)?;
-            if shape.volume() <= stage.room {
-                // SAFETY: the caller's promise, and the rows fit in the stage.
-                return unsafe {
-                    self.copy_rows_through(stage.address, lease, direction, to, from, shape)
-                };
-            }
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.copy_rects(lease, direction, to, from, shape) }
-    }
-
-    unsafe fn copy_rows_through(
-        &self,
-        stage: u64,
-        lease: &mut Lease,
-        direction: Direction,
-        to: u64,
-        from: u64,
-        shape: &Strided,
-    ) -> Result<()> {
-        let on_host = |to: u64, from: u64, shape: &Strided| {
-            shape.rows(|to_offset, from_offset| {
-                // SAFETY: one side is a row of the caller's memory, the other its place in the idle stage.
-                unsafe {
-                    pointer(to + to_offset).copy_from_nonoverlapping(
-                        pointer(from + from_offset),
-                        shape.row_len() as usize,
-                    )
-                };
-                Ok::<_, Error>(())
-            })
-        };
-        let (gathered, scattered) = (shape.dense_destination(), shape.dense_source());
-        // SAFETY: the caller's promise; the stage stays with the queue.
-        unsafe {
-            if direction == Direction::ToDevice {
-                on_host(stage, from, &gathered)?;
-                return self.copy_rects(lease, direction, to, stage, &scattered);
-            }
-            self.copy_rects(lease, direction, stage, from, &gathered)?;
-        }
-        self.drain(lease)?;
-        on_host(to, stage, &scattered)
-    }
-
-    pub(super) unsafe fn copy_rects(
-        &self,
-        lease: &mut Lease,
-        direction: Direction,
-        to: u64,
-        from: u64,
-        shape: &Strided,
-    ) -> Result<()> {
-        let (info, driver) = (self.info(), self.driver());
-        let max_pitch = if info.has(Capabilities::RECT_COPY) { info.max_pitch } else { 0 };
-        shape.rects(to, from, max_pitch, |rect| {
-            // SAFETY: a part of the caller's copy.
-            self.submit(lease, |queue| unsafe {
-                match rect.height {
-                    1 => driver.copy(
-                        queue,
-                        direction,
-                        rect.to.address,
-                        rect.from.address,
-                        rect.width,
-                    ),
-                    _ => driver.copy_rect(queue, direction, rect),
-                }
             })
         })
     }

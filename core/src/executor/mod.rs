@@ -19,6 +19,7 @@ mod pools;
 mod programs;
 mod queued;
 mod queues;
+mod rows;
 #[cfg(feature = "alloc")]
 mod sharing;
 mod staging;

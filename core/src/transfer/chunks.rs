@@ -1,5 +1,6 @@
 //! Cuts a large copy into chunks that any number of threads claim in turn.
 
+use super::strided::{Cut, Strided};
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 /// Below this, the driver call for a chunk costs more than another thread gains.
@@ -30,6 +31,30 @@ impl Chunks {
     pub(crate) fn claim(&self) -> Option<(u64, u64)> {
         let offset = (self.next.fetch_add(1, Ordering::Relaxed) as u64).checked_mul(self.chunk)?;
         (offset < self.len).then(|| (offset, self.chunk.min(self.len - offset)))
+    }
+}
+
+/// The same for a copy of rows, whose chunks are boxes.
+pub(crate) struct Slabs<'a> {
+    shape: &'a Strided,
+    cut: Cut,
+    next: AtomicUsize,
+}
+
+impl<'a> Slabs<'a> {
+    /// Each is as long as a chunk would be, or less, but has at least one row.
+    pub(crate) fn new(shape: &'a Strided, largest: u64, threads: usize) -> Self {
+        let cut = shape.cut(Chunks::new(shape.volume(), largest, threads).chunk);
+        Self { shape, cut, next: AtomicUsize::new(0) }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.cut.slabs as usize
+    }
+
+    /// One that nobody else gets, and where it starts in the destination and in the source.
+    pub(crate) fn claim(&self) -> Option<(Strided, u64, u64)> {
+        self.shape.slab(self.cut, self.next.fetch_add(1, Ordering::Relaxed) as u64)
     }
 }
 

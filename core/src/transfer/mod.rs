@@ -5,6 +5,6 @@ mod chunks;
 mod runs;
 mod strided;
 
-pub(crate) use chunks::Chunks;
+pub(crate) use chunks::{Chunks, Slabs};
 pub(crate) use runs::{LARGEST_GAP, Move, Run, arrange};
 pub use strided::Strided;

@@ -2,12 +2,21 @@
 
 use crate::driver::{Pitched, Rect};
 use crate::{Error, Result};
+use core::cmp::Ordering;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Axis {
     count: u64,
     to: u64,
     from: u64,
+}
+
+/// A way to cut a shape into slabs: each has all of the inner axes, and some steps of the next.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    inner: usize,
+    steps: u64,
+    pub(super) slabs: u64,
 }
 
 const OVERFLOW: Error = Error::BadShape("its size overflows");
@@ -158,7 +167,40 @@ impl Strided {
         (part(first), part(axis.count - first), first * axis.to, first * axis.from)
     }
 
+    /// The cut into the fewest slabs of at most `most` bytes, or of one row if that is more.
+    pub(super) fn cut(&self, most: u64) -> Cut {
+        let (mut cut, mut bytes) = (Cut { inner: 0, steps: 1, slabs: 1 }, self.row);
+        let mut axes = self.axes.iter().take(self.used);
+        for axis in axes.by_ref() {
+            cut.steps = most.checked_div(bytes).unwrap_or(0).max(1);
+            if cut.steps < axis.count {
+                cut.slabs = axis.count.div_ceil(cut.steps);
+                break;
+            }
+            (cut.inner, bytes) = (cut.inner + 1, bytes * axis.count);
+        }
+        Cut { slabs: axes.fold(cut.slabs, |slabs, outer| slabs * outer.count), ..cut }
+    }
+
+    /// The slab of that index, and where it starts on each side.
+    pub(super) fn slab(&self, cut: Cut, mut index: u64) -> Option<(Self, u64, u64)> {
+        let (mut slab, mut to, mut from) = (Self::row(self.row), 0, 0);
+        for (at, axis) in self.axes.iter().enumerate().take(self.used) {
+            let steps = match at.cmp(&cut.inner) {
+                Ordering::Less => axis.count,
+                Ordering::Equal => cut.steps,
+                Ordering::Greater => 1,
+            };
+            let parts = axis.count.div_ceil(steps.max(1));
+            let first = index.checked_rem(parts)? * steps;
+            slab.repeat(steps.min(axis.count - first), axis.to, axis.from).ok()?;
+            (index, to, from) = (index / parts, to + first * axis.to, from + first * axis.from);
+        }
+        (index == 0).then_some((slab, to, from))
+    }
+
     /// Calls `each` with the destination and source offset of every row.
+    #[inline]
     pub fn rows<E>(
         &self,
         each: impl FnMut(u64, u64) -> core::result::Result<(), E>,
@@ -166,6 +208,7 @@ impl Strided {
         if self.is_empty() { Ok(()) } else { self.walk(each) }
     }
 
+    #[inline]
     fn walk<E>(
         &self,
         mut each: impl FnMut(u64, u64) -> core::result::Result<(), E>,
@@ -173,8 +216,11 @@ impl Strided {
         let mut position = [0; Self::MAX_AXES];
         let (mut to, mut from) = (0, 0);
         'rows: loop {
-            each(to, from)?;
-            for (axis, at) in self.axes.iter().zip(&mut position).take(self.used) {
+            let [innermost, outer @ ..] = &self.axes;
+            for at in 0..innermost.count {
+                each(to + at * innermost.to, from + at * innermost.from)?;
+            }
+            for (axis, at) in outer.iter().zip(&mut position).take(self.used.saturating_sub(1)) {
                 if *at + 1 < axis.count {
                     (*at, to, from) = (*at + 1, to + axis.to, from + axis.from);
                     continue 'rows;
@@ -257,6 +303,7 @@ mod tests {
         fn rectangles_move_the_bytes_of_a_reference_loop(
             element in 1..5u64,
             dimensions in prop::collection::vec((0..5u64, 0..2u64, 0..2u64, 0..2u64, 0..2u64), 1..6),
+            most in 0..200u64,
             max_pitch in prop::sample::select(&[0, 40, u64::MAX][..]),
         ) {
             let column = |of: fn(&(u64, u64, u64, u64, u64)) -> u64| dimensions.iter().map(of).collect::<Vec<_>>();
@@ -287,6 +334,11 @@ mod tests {
             prop_assert_eq!(&moved, &wanted);
             prop_assert_eq!(&bytes_of(&shape, to, from), &wanted);
             prop_assert!(volume.len() > 3 || max_pitch != u64::MAX || calls <= 1);
+            let cut = shape.cut(most);
+            let slabs: Vec<_> = (0..).map_while(|index| shape.slab(cut, index)).collect();
+            prop_assert!(slabs.len() as u64 == cut.slabs && slabs.iter().all(|it| it.0.volume() <= most.max(shape.row)));
+            prop_assert!(cut.slabs == 1 || shape.volume() > most && 2 * slabs[0].0.volume() > most);
+            prop_assert_eq!(&slabs.iter().flat_map(|(slab, t, f)| bytes_of(slab, to + t, from + f)).collect::<Vec<_>>(), &wanted);
             let (first, second, t, f) = shape.halves();
             prop_assert_eq!([bytes_of(&first, to, from), bytes_of(&second, to + t, from + f)].concat(), wanted);
         }

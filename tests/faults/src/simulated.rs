@@ -66,6 +66,12 @@ impl State {
         assert!(len != 0 && address + len <= start + size, "empty, or leaves its allocation");
     }
 
+    fn check_host(&self, address: u64, len: u64) {
+        assert_eq!(address & DEVICE_BIT, 0, "not host memory");
+        let lock_end = self.locks.range(..=address).next_back().map_or(0, |(at, len)| at + len);
+        assert!(lock_end <= address || address + len <= lock_end, "it leaves its locked range");
+    }
+
     fn check_unused(&self, start: u64, size: u64) {
         let hit = |at: u64, len: u64| at < start + size && start < at + len;
         for work in self.queues.values().flat_map(|lane| &lane.work) {
@@ -85,7 +91,7 @@ impl State {
     fn queue_copy(&mut self, queue: Queue, direction: Direction, to: u64, from: u64, len: u64) {
         for (address, on_host) in [(to, Direction::ToHost), (from, Direction::ToDevice)] {
             match direction == on_host {
-                true => assert_eq!(address & DEVICE_BIT, 0, "not host memory"),
+                true => self.check_host(address, len),
                 false => self.check_device(address, len),
             }
         }

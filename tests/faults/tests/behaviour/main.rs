@@ -8,6 +8,7 @@ mod pins;
 mod queued;
 mod queues;
 mod regions;
+mod rows;
 mod sharing;
 mod threads;
 

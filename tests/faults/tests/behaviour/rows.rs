@@ -1,0 +1,62 @@
+use crate::allocate;
+use outboard_core::driver::{Direction, Failure};
+use outboard_core::transfer::Strided;
+use outboard_faults::{HostBuffer, Rig, Simulated};
+
+const LEN: u64 = 1 << 20;
+
+/// Three planes of about 80 kB, with gaps between the rows and between the planes.
+fn planes(row: u64) -> Strided {
+    let (mut shape, rows, pitch) = (Strided::row(row), 80_000 / row, row + 3);
+    shape.repeat(rows, pitch, pitch).unwrap();
+    shape.repeat(3, (rows + 1) * pitch, (rows + 1) * pitch).unwrap();
+    shape
+}
+
+/// `base`, with the shape's bytes from `source`.
+fn overlaid(base: &[u8], source: &[u8], shape: &Strided) -> Vec<u8> {
+    let mut bytes = base.to_vec();
+    let row = |at: u64, _| {
+        let range = at as usize..(at + shape.row_len()) as usize;
+        bytes[range.clone()].copy_from_slice(&source[range]);
+        Ok::<_, ()>(())
+    };
+    shape.rows(row).unwrap();
+    bytes
+}
+
+#[test]
+fn many_rows_are_shared_between_threads_and_only_they_are_written() {
+    // With one staging buffer the helpers have none, and meet the pin.
+    for (row, buffers) in [(4, 48), (8, 48), (700, 48), (700, 1), (20_000, 48), (20_000, 1)] {
+        let (source, back) = (HostBuffer::new(LEN as usize, 1), HostBuffer::new(LEN as usize, 2));
+        let device = Simulated::new(Simulated::EVERYTHING);
+        let mut rig = Rig::new(&device);
+        (rig.threads, rig.tuning.staging_buffers) = (3, buffers);
+        let (executor, at, shape) = (rig.executor(), allocate(&rig, LEN), planes(row));
+        let wanted = overlaid(&back[..LEN as usize], &source, &shape);
+        unsafe { executor.pin(source.span(30_000, 20_000)) }.unwrap();
+        let ran = executor.with_queue(|lease| unsafe {
+            executor.queue_fill(lease, at, &[7], LEN)?;
+            executor.queue_transfer(lease, Direction::ToDevice, at, source.at(0), &shape)?;
+            executor.queue_transfer(lease, Direction::ToHost, back.at(0), at, &shape)
+        });
+        assert_eq!(ran, Ok(()));
+        assert!(device.peek(at, LEN) == overlaid(&vec![7; LEN as usize], &source, &shape), "{row}");
+        assert!(back[..LEN as usize] == wanted, "{row}");
+        assert!(rig.faults.count("copy") + rig.faults.count("copy_rect") > 50, "it was not cut");
+        assert_eq!(rig.shut_down(), Ok(()));
+    }
+}
+
+#[test]
+fn a_slab_that_fails_fails_the_copy_and_keeps_no_queue() {
+    let (host, device) = (HostBuffer::new(LEN as usize, 1), Simulated::new(Simulated::EVERYTHING));
+    let mut rig = Rig::new(&device);
+    rig.threads = 3;
+    let (executor, at) = (rig.executor(), allocate(&rig, LEN));
+    rig.faults.fail_named("copy_rect", 5, Failure::Other);
+    let copied = unsafe { executor.copy_strided(Direction::ToHost, host.at(0), at, &planes(700)) };
+    assert!(copied.is_err());
+    assert_eq!(rig.shut_down(), Ok(()));
+}
