@@ -80,10 +80,10 @@ impl<H: Shell> Executor<'_, H> {
         if !self.admit_rows(direction, to, from, shape)? {
             return Ok(());
         }
-        let len = shape.volume();
         // An upload may read host memory at once, and a large copy runs on other queues too.
         let takes_its_turn = direction == Direction::OnDevice
-            || direction == Direction::ToHost && len <= self.stage(lease, direction)?.largest;
+            || direction == Direction::ToHost
+                && shape.weight() <= self.stage(lease, direction)?.largest;
         if !takes_its_turn {
             self.fence(lease)?;
             self.wait(lease)?;

@@ -42,9 +42,10 @@ pub(crate) struct Slabs<'a> {
 }
 
 impl<'a> Slabs<'a> {
-    /// Each is as long as a chunk would be, or less, but has at least one row.
+    /// Each weighs as much as a chunk would, or less, but has at least one row.
     pub(crate) fn new(shape: &'a Strided, largest: u64, threads: usize) -> Self {
-        let cut = shape.cut(Chunks::new(shape.volume(), largest, threads).chunk);
+        let weight = Chunks::new(shape.weight(), largest, threads).chunk;
+        let cut = shape.cut(weight.checked_div(shape.weight_of_byte()).unwrap_or(weight));
         Self { shape, cut, next: AtomicUsize::new(0) }
     }
 

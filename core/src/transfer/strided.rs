@@ -19,6 +19,7 @@ pub(super) struct Cut {
     pub(super) slabs: u64,
 }
 
+const LIGHTEST_ROW: u64 = 32;
 const OVERFLOW: Error = Error::BadShape("its size overflows");
 
 /// The shape of a strided copy: a contiguous row, repeated along axes from the innermost outwards.
@@ -118,6 +119,16 @@ impl Strided {
     /// The bytes copied.
     pub fn volume(&self) -> u64 {
         self.axes.iter().fold(self.row, |bytes, axis| bytes * axis.count)
+    }
+
+    /// The bytes of a plain copy that takes the host as long as packing these rows does.
+    pub(crate) fn weight(&self) -> u64 {
+        self.volume().saturating_mul(self.weight_of_byte())
+    }
+
+    /// A narrow row costs a miss in the cache, however few bytes it has.
+    pub(super) fn weight_of_byte(&self) -> u64 {
+        LIGHTEST_ROW.checked_div(self.row).unwrap_or(1).max(1)
     }
 
     /// Bytes from the first to the last one touched, in the destination and in the source.

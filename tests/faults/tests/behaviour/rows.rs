@@ -5,9 +5,9 @@ use outboard_faults::{HostBuffer, Rig, Simulated};
 
 const LEN: u64 = 1 << 20;
 
-/// Three planes of about 80 kB, with gaps between the rows and between the planes.
+/// Three planes that are worth sharing, with gaps between the rows and between the planes.
 fn planes(row: u64) -> Strided {
-    let (mut shape, rows, pitch) = (Strided::row(row), 80_000 / row, row + 3);
+    let (mut shape, rows, pitch) = (Strided::row(row), 80_000 / row.max(32), row + 3);
     shape.repeat(rows, pitch, pitch).unwrap();
     shape.repeat(3, (rows + 1) * pitch, (rows + 1) * pitch).unwrap();
     shape
@@ -36,12 +36,11 @@ fn many_rows_are_shared_between_threads_and_only_they_are_written() {
         let (executor, at, shape) = (rig.executor(), allocate(&rig, LEN), planes(row));
         let wanted = overlaid(&back[..LEN as usize], &source, &shape);
         unsafe { executor.pin(source.span(30_000, 20_000)) }.unwrap();
-        let ran = executor.with_queue(|lease| unsafe {
-            executor.queue_fill(lease, at, &[7], LEN)?;
-            executor.queue_transfer(lease, Direction::ToDevice, at, source.at(0), &shape)?;
-            executor.queue_transfer(lease, Direction::ToHost, back.at(0), at, &shape)
-        });
-        assert_eq!(ran, Ok(()));
+        unsafe {
+            executor.fill(at, &[7], LEN).unwrap();
+            executor.copy_strided(Direction::ToDevice, at, source.at(0), &shape).unwrap();
+            executor.copy_strided(Direction::ToHost, back.at(0), at, &shape).unwrap();
+        }
         assert!(device.peek(at, LEN) == overlaid(&vec![7; LEN as usize], &source, &shape), "{row}");
         assert!(back[..LEN as usize] == wanted, "{row}");
         assert!(rig.faults.count("copy") + rig.faults.count("copy_rect") > 50, "it was not cut");
