@@ -240,7 +240,8 @@ pub unsafe trait Driver: Send + Sync {
         unsupported("unlock_pages")
     }
 
-    /// The locked range or host allocation that holds this address, whoever made it.
+    /// The locked range or host allocation that holds this address, whoever made it. The core cuts a
+    /// copy that starts in one where it ends.
     fn locked(&self, host: u64) -> Option<Locked> {
         None
     }

@@ -74,6 +74,31 @@ impl<H: Shell> Executor<'_, H> {
         Ok(done)
     }
 
+    /// Queues a copy as it lies. It may start in a locked range and end outside it.
+    pub(super) unsafe fn copy_unstaged(
+        &self,
+        lease: &mut Lease,
+        direction: Direction,
+        to: u64,
+        from: u64,
+        len: u64,
+    ) -> Result<()> {
+        // SAFETY: the two parts of the caller's copy.
+        unsafe {
+            let done = match direction {
+                Direction::ToDevice => self.copy_locked_start(lease, direction, from, to, len)?,
+                Direction::ToHost => self.copy_locked_start(lease, direction, to, from, len)?,
+                Direction::OnDevice => 0,
+            };
+            if done == len {
+                return Ok(());
+            }
+            self.submit(lease, |queue| {
+                self.driver().copy(queue, direction, to + done, from + done, len - done)
+            })
+        }
+    }
+
     /// One thread alone stages no faster than the driver does.
     pub(super) fn staging_pays(&self) -> bool {
         let info = self.info();
@@ -90,8 +115,7 @@ impl<H: Shell> Executor<'_, H> {
         device: u64,
         len: u64,
     ) -> Result<()> {
-        let (to, from) =
-            if direction == Direction::ToHost { (host, device) } else { (device, host) };
+        let (to, from) = ends(direction, host, device);
         // SAFETY: the caller's promise.
         self.submit(lease, |queue| unsafe { self.driver().copy(queue, direction, to, from, len) })
     }
@@ -128,20 +152,9 @@ impl<H: Shell> Executor<'_, H> {
             let Some((offset, len)) = bulk.chunks.claim() else { break };
             let stage = &halves[usize::from(half)];
             if stage.room == 0 {
-                let (host, device) = (host + offset, device + offset);
+                let (to, from) = ends(direction, host + offset, device + offset);
                 // SAFETY: a chunk of the caller's copy.
-                unsafe {
-                    let done = self.copy_locked_start(lease, direction, host, device, len)?;
-                    if done < len {
-                        self.copy_straight(
-                            lease,
-                            direction,
-                            host + done,
-                            device + done,
-                            len - done,
-                        )?;
-                    }
-                }
+                unsafe { self.copy_unstaged(lease, direction, to, from, len) }?;
                 continue;
             }
             if direction == Direction::ToDevice {
@@ -156,4 +169,9 @@ impl<H: Shell> Executor<'_, H> {
         }
         flying[usize::from(!half)].map_or(Ok(()), |chunk| land(lease, !half, chunk))
     }
+}
+
+/// The destination and the source of a copy between the host and the device.
+pub(super) fn ends(direction: Direction, host: u64, device: u64) -> (u64, u64) {
+    if direction == Direction::ToHost { (host, device) } else { (device, host) }
 }

@@ -93,9 +93,7 @@ impl<H: Shell> Executor<'_, H> {
         self.tell(|| Happening::Copied { direction, to, from, len, label: 0 });
         self.told(lease, Work::Copies(direction), |lease| {
             // SAFETY: the caller's promise.
-            self.submit(lease, |queue| unsafe {
-                self.driver().copy(queue, direction, to, from, len)
-            })
+            unsafe { self.copy_unstaged(lease, direction, to, from, len) }
         })
     }
 
@@ -128,7 +126,10 @@ impl<H: Shell> Executor<'_, H> {
     ) -> Result<()> {
         let byte =
             |at: usize| pattern.get(at & pattern.len().wrapping_sub(1)).copied().unwrap_or(0);
-        let seed: [u8; 64] = core::array::from_fn(byte);
+        /// It lies in one page, and so cannot leave a range that its neighbours have locked.
+        #[repr(align(64))]
+        struct Line([u8; 64]);
+        let seed = &Line(core::array::from_fn(byte)).0;
         let (driver, can_fill) = (self.driver(), self.info().has(Capabilities::FILL));
         let give = |lease: &mut Lease| {
             // If the driver cannot fill, upload a little and then double it on the device.

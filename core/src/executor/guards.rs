@@ -1,5 +1,6 @@
 //! Guarded allocations, and the access to their guards that is refused to everyone else.
 
+use super::bulk::ends;
 use super::{Executor, Shell, pointer};
 use crate::driver::Direction;
 use crate::heap::{Allocation, Guarded, Owner, Pool, Refusal, Request};
@@ -35,13 +36,9 @@ impl<H: Shell> Executor<'_, H> {
         direction: Direction,
         mut pieces: impl Iterator<Item = (Span, u64)>,
     ) -> Result<()> {
-        let ends = |span: Span, host| match direction {
-            Direction::ToHost => (host, span.start()),
-            _ => (span.start(), host),
-        };
         if pool == Pool::Host {
             for (span, host) in pieces {
-                let (to, from) = ends(span, host);
+                let (to, from) = ends(direction, host, span.start());
                 // SAFETY: the caller's promise, and the host can reach this pool.
                 unsafe { pointer(to).copy_from(pointer(from), span.len() as usize) };
             }
@@ -50,11 +47,9 @@ impl<H: Shell> Executor<'_, H> {
         // Not staged: that may allocate, and an observer that calls this may be asked to make room.
         self.with_queue(|lease| {
             pieces.try_for_each(|(span, host)| {
-                let (to, from) = ends(span, host);
+                let (to, from) = ends(direction, host, span.start());
                 // SAFETY: the caller's promise, and the copy is waited for before it ends.
-                self.submit(lease, |queue| unsafe {
-                    self.driver().copy(queue, direction, to, from, span.len())
-                })
+                unsafe { self.copy_unstaged(lease, direction, to, from, span.len()) }
             })
         })
     }

@@ -58,18 +58,8 @@ impl<H: Shell> Executor<'_, H> {
         let (is_pinned, is_row) = (end >= host + host_len, len == shape.row_len());
         if runs > 1 && is_pinned && is_row {
             return self.told(lease, Work::Copies(direction), |lease| {
-                let mut done = 0;
-                while done < len {
-                    let run_end = self.driver().locked(host + done).map(|it| it.host + it.len);
-                    let part = run_end.map_or(len, |end| end.saturating_sub(host + done));
-                    let part = part.max(1).min(len - done);
-                    // SAFETY: a part of the caller's copy.
-                    self.submit(lease, |queue| unsafe {
-                        self.driver().copy(queue, direction, to + done, from + done, part)
-                    })?;
-                    done += part;
-                }
-                Ok(())
+                // SAFETY: the caller's promise.
+                unsafe { self.copy_unstaged(lease, direction, to, from, len) }
             });
         }
         let straight = match runs {
@@ -200,9 +190,7 @@ impl<H: Shell> Executor<'_, H> {
     unsafe fn seed(&self, lease: &mut Lease, to: u64, pattern: &[u8], len: u64) -> Result<u64> {
         let upload = |lease: &mut Lease, from: u64, len: u64| {
             // SAFETY: the start of the caller's range, from memory that is kept until the copy is over.
-            self.submit(lease, |queue| unsafe {
-                self.driver().copy(queue, Direction::ToDevice, to, from, len)
-            })
+            unsafe { self.copy_unstaged(lease, Direction::ToDevice, to, from, len) }
         };
         let unit = pattern.len() as u64;
         if !self.info().has(Capabilities::HOST_MEMORY) {

@@ -3,7 +3,7 @@
 
 use super::staging::LARGEST_STAGED;
 use super::{Executor, Shell, pointer};
-use crate::driver::{Capabilities, Direction};
+use crate::driver::{Capabilities, Direction, Pitched, Rect};
 use crate::events::Lease;
 use crate::observe::{Happening, Work};
 use crate::transfer::{Slabs, Strided};
@@ -162,6 +162,7 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
+    /// Queues the rows as they lie. If the first is in a locked range, all must be.
     pub(super) unsafe fn copy_rects(
         &self,
         lease: &mut Lease,
@@ -173,6 +174,10 @@ impl<H: Shell> Executor<'_, H> {
         let (info, driver) = (self.info(), self.driver());
         let max_pitch = if info.has(Capabilities::RECT_COPY) { info.max_pitch } else { 0 };
         shape.rects(to, from, max_pitch, |rect| {
+            if rect.to.address != to && self.leaves_locked_range(direction, rect) {
+                // SAFETY: a part of the caller's copy.
+                return unsafe { self.copy_row_by_row(lease, direction, rect) };
+            }
             // SAFETY: a part of the caller's copy.
             self.submit(lease, |queue| unsafe {
                 match rect.height {
@@ -188,6 +193,37 @@ impl<H: Shell> Executor<'_, H> {
             })
         })
     }
+
+    fn leaves_locked_range(&self, direction: Direction, rect: &Rect) -> bool {
+        let host = match direction {
+            Direction::ToDevice => rect.from,
+            Direction::ToHost => rect.to,
+            Direction::OnDevice => return false,
+        };
+        let end = row_address(host, rect.depth - 1, rect.height - 1) + rect.width;
+        self.driver().locked(host.address).is_some_and(|at| at.host + at.len < end)
+    }
+
+    #[cold]
+    unsafe fn copy_row_by_row(
+        &self,
+        lease: &mut Lease,
+        direction: Direction,
+        rect: &Rect,
+    ) -> Result<()> {
+        for slice in 0..rect.depth {
+            for row in 0..rect.height {
+                let [to, from] = [rect.to, rect.from].map(|side| row_address(side, slice, row));
+                // SAFETY: one row of the caller's copy.
+                unsafe { self.copy_unstaged(lease, direction, to, from, rect.width) }?;
+            }
+        }
+        Ok(())
+    }
+}
+
+const fn row_address(side: Pitched, slice: u64, row: u64) -> u64 {
+    side.address + slice * side.slice_pitch + row * side.row_pitch
 }
 
 /// # Safety

@@ -88,13 +88,17 @@ impl State {
         self.queues.get_mut(&queue.0).expect("not a live queue")
     }
 
-    fn queue_copy(&mut self, queue: Queue, direction: Direction, to: u64, from: u64, len: u64) {
-        for (address, on_host) in [(to, Direction::ToHost), (from, Direction::ToDevice)] {
+    /// Checks where each side of a copy starts, and how far it reaches.
+    fn check_ends(&self, direction: Direction, to: (u64, u64), from: (u64, u64)) {
+        for ((address, len), on_host) in [(to, Direction::ToHost), (from, Direction::ToDevice)] {
             match direction == on_host {
                 true => self.check_host(address, len),
                 false => self.check_device(address, len),
             }
         }
+    }
+
+    fn queue_row(&mut self, queue: Queue, to: u64, from: u64, len: u64) {
         assert!(to + len <= from || from + len <= to, "the ranges of a copy overlap");
         self.lane(queue).work.push_back(Work::Copy { to, from, len });
     }
@@ -275,7 +279,9 @@ unsafe impl Driver for Simulated {
         from: u64,
         len: u64,
     ) -> DriverResult<()> {
-        self.plain().queue_copy(queue, direction, to, from, len);
+        let mut state = self.plain();
+        state.check_ends(direction, (to, len), (from, len));
+        state.queue_row(queue, to, from, len);
         Ok(())
     }
 
@@ -286,9 +292,13 @@ unsafe impl Driver for Simulated {
         rect: &Rect,
     ) -> DriverResult<()> {
         let mut state = self.state(Capabilities::RECT_COPY);
+        let row = |side: Pitched, z, y| side.address + z * side.slice_pitch + y * side.row_pitch;
+        let span = |side: Pitched| {
+            (side.address, row(side, rect.depth - 1, rect.height - 1) + rect.width - side.address)
+        };
+        state.check_ends(direction, span(rect.to), span(rect.from));
         for (z, y) in (0..rect.depth).flat_map(|z| (0..rect.height).map(move |y| (z, y))) {
-            let row = |side: Pitched| side.address + z * side.slice_pitch + y * side.row_pitch;
-            state.queue_copy(queue, direction, row(rect.to), row(rect.from), rect.width);
+            state.queue_row(queue, row(rect.to, z, y), row(rect.from, z, y), rect.width);
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
 use crate::{allocate, on_device};
 use outboard_core::driver::{Direction, Driver, Failure};
 use outboard_core::executor::Shell;
+use outboard_core::heap::Pool;
+use outboard_core::transfer::Strided;
 use outboard_core::{Error, Result, Span};
 use outboard_faults::{HostBuffer, Rig, Simulated};
 
@@ -89,4 +91,44 @@ fn pinning_is_not_remembered_once_the_owner_has_released_the_memory() {
         pin(rig, host.span(0, 100)).unwrap();
         assert_eq!(device.locked_bytes(), 4096);
     });
+}
+
+#[test]
+fn unstaged_copies_are_cut_where_a_locked_run_ends() {
+    type Copier = fn(&Rig<'_>, Direction, u64, u64, u64) -> Result<()>;
+    let copies: [Copier; 3] = [
+        |rig, direction, to, from, len| {
+            let executor = rig.executor();
+            executor
+                .with_queue(|lease| unsafe { executor.queue_copy(lease, direction, to, from, len) })
+        },
+        |rig, direction, to, from, len| {
+            let (executor, row) = (rig.executor(), Strided::row(len));
+            executor.with_queue(|lease| unsafe {
+                executor.queue_transfer(lease, direction, to, from, &row)
+            })
+        },
+        |rig, direction, to, from, len| {
+            let (host, at) = if direction == Direction::ToHost { (to, from) } else { (from, to) };
+            let piece = (Span::new(at, len).unwrap(), host);
+            unsafe { rig.executor().copy_unchecked(Pool::Device, direction, [piece].into_iter()) }
+        },
+    ];
+    // The pin is three runs. The copies are the pin itself, and a neighbour that shares its last page.
+    for (copy, start) in copies.into_iter().flat_map(|copy| [(copy, 100), (copy, 13_000)]) {
+        const LEN: u64 = 12_800;
+        let (source, back) = (HostBuffer::new(30_000, 1), HostBuffer::new(30_000, 2));
+        let device = Simulated::new(Simulated::EVERYTHING);
+        let rig = Rig::new(&device);
+        let (at, copied) = (allocate(&rig, LEN), start as usize..(start + LEN) as usize);
+        let mut wanted = back.to_vec();
+        wanted[copied.clone()].copy_from_slice(&source[copied]);
+        for host in [&source, &back] {
+            pin(&rig, host.span(100, LEN)).unwrap();
+        }
+        copy(&rig, Direction::ToDevice, at, source.at(start), LEN).unwrap();
+        copy(&rig, Direction::ToHost, back.at(start), at, LEN).unwrap();
+        assert!(back[..] == wanted, "from {start}");
+        assert_eq!(rig.shut_down(), Ok(()));
+    }
 }

@@ -1,5 +1,5 @@
 use crate::allocate;
-use outboard_core::driver::{Direction, Failure};
+use outboard_core::driver::{Capabilities, Direction, Failure};
 use outboard_core::transfer::Strided;
 use outboard_faults::{HostBuffer, Rig, Simulated};
 
@@ -44,6 +44,42 @@ fn many_rows_are_shared_between_threads_and_only_they_are_written() {
         assert!(device.peek(at, LEN) == overlaid(&vec![7; LEN as usize], &source, &shape), "{row}");
         assert!(back[..LEN as usize] == wanted, "{row}");
         assert!(rig.faults.count("copy") + rig.faults.count("copy_rect") > 50, "it was not cut");
+        assert_eq!(rig.shut_down(), Ok(()));
+    }
+}
+
+#[test]
+fn no_part_of_a_copy_leaves_a_pin_that_it_starts_in() {
+    // Slices that are not a whole number of rows apart take a driver call each. The second starts
+    // in the pin, and the pin ends in the middle of a row.
+    let mut shape = Strided::row(700);
+    shape.repeat(20, 703, 703).unwrap();
+    shape.repeat(3, 17_000, 17_000).unwrap();
+    let plain = Capabilities::PINNING;
+    for (capabilities, queued) in
+        [plain, Simulated::EVERYTHING].into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let (source, back) = (HostBuffer::new(LEN as usize, 1), HostBuffer::new(LEN as usize, 2));
+        let device = Simulated::new(capabilities);
+        let mut rig = Rig::new(&device);
+        rig.tuning.staging_buffers = 0;
+        let (executor, at) = (rig.executor(), allocate(&rig, LEN));
+        let wanted = overlaid(&back[..LEN as usize], &source, &shape);
+        for host in [&source, &back] {
+            unsafe { executor.pin(host.span(16_384, 8_192)) }.unwrap();
+        }
+        for (direction, to, from) in
+            [(Direction::ToDevice, at, source.at(0)), (Direction::ToHost, back.at(0), at)]
+        {
+            let copied = match queued {
+                false => unsafe { executor.copy_strided(direction, to, from, &shape) },
+                true => executor.with_queue(|lease| unsafe {
+                    executor.queue_transfer(lease, direction, to, from, &shape)
+                }),
+            };
+            copied.unwrap();
+        }
+        assert!(back[..LEN as usize] == wanted, "{capabilities:?}, queued: {queued}");
         assert_eq!(rig.shut_down(), Ok(()));
     }
 }

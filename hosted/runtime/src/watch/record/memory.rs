@@ -9,6 +9,7 @@ use outboard_core::{Error, Span};
 
 /// How much is fetched at a time.
 const WINDOW: usize = 16 * PIECE;
+const PAGE: usize = 4096;
 
 /// The aligned words of `bytes`.
 pub fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
@@ -49,7 +50,7 @@ pub struct Peephole<'a> {
 impl<'a> Peephole<'a> {
     /// Leases its queue.
     pub fn new(device: &'a Device) -> Result<Self, Error> {
-        Ok(Self { device, lease: Some(device.executor().lease()?), window: vec![0; WINDOW] })
+        Ok(Self { device, lease: Some(device.executor().lease()?), window: vec![0; WINDOW + PAGE] })
     }
 
     /// Gives `visit` each recorded piece of the region, with its offset.
@@ -78,7 +79,9 @@ impl<'a> Peephole<'a> {
     ///
     /// As for [`Peephole::read`].
     unsafe fn fetch(&mut self, part: Span, sort: Sort) -> Result<&[u8], Error> {
-        let window = &mut self.window[..part.len() as usize];
+        // A copy must not start in a page that the program has pinned for a neighbour.
+        let start = self.window.as_ptr().addr().wrapping_neg() % PAGE;
+        let window = &mut self.window[start..][..part.len() as usize];
         let (driver, to) = (self.device.driver(), window.as_mut_ptr());
         let on_host = match sort {
             Sort::Device | Sort::Variable => false,
