@@ -9,7 +9,6 @@ use outboard_core::{Error, Span};
 
 /// How much is fetched at a time.
 const WINDOW: usize = 16 * PIECE;
-const PAGE: usize = 4096;
 
 /// The aligned words of `bytes`.
 pub fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
@@ -45,12 +44,17 @@ pub struct Peephole<'a> {
     device: &'a Device,
     lease: Option<Lease>,
     window: Vec<u8>,
+    /// Where a unit of locking starts in it: a copy must not start in one that is pinned for a neighbour.
+    start: usize,
 }
 
 impl<'a> Peephole<'a> {
     /// Leases its queue.
     pub fn new(device: &'a Device) -> Result<Self, Error> {
-        Ok(Self { device, lease: Some(device.executor().lease()?), window: vec![0; WINDOW + PAGE] })
+        let unit = device.info().lock_size.max(1) as usize;
+        let window = vec![0; WINDOW + unit];
+        let start = window.as_ptr().addr().wrapping_neg() % unit;
+        Ok(Self { device, lease: Some(device.executor().lease()?), window, start })
     }
 
     /// Gives `visit` each recorded piece of the region, with its offset.
@@ -79,9 +83,7 @@ impl<'a> Peephole<'a> {
     ///
     /// As for [`Peephole::read`].
     unsafe fn fetch(&mut self, part: Span, sort: Sort) -> Result<&[u8], Error> {
-        // A copy must not start in a page that the program has pinned for a neighbour.
-        let start = self.window.as_ptr().addr().wrapping_neg() % PAGE;
-        let window = &mut self.window[start..][..part.len() as usize];
+        let window = &mut self.window[self.start..][..part.len() as usize];
         let (driver, to) = (self.device.driver(), window.as_mut_ptr());
         let on_host = match sort {
             Sort::Device | Sort::Variable => false,
