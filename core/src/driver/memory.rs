@@ -50,6 +50,14 @@ pub struct Pitched {
     pub slice_pitch: u64,
 }
 
+impl Pitched {
+    /// Where a row of a slice starts.
+    #[doc(hidden)]
+    pub const fn row_address(self, slice: u64, row: u64) -> u64 {
+        self.address + slice * self.slice_pitch + row * self.row_pitch
+    }
+}
+
 /// A copy of up to three dimensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rect {

@@ -3,7 +3,7 @@
 
 use super::staging::LARGEST_STAGED;
 use super::{Executor, Shell, pointer};
-use crate::driver::{Capabilities, Direction, Pitched, Rect};
+use crate::driver::{Capabilities, Direction, Rect};
 use crate::events::Lease;
 use crate::observe::{Happening, Work};
 use crate::transfer::{Slabs, Strided};
@@ -200,7 +200,7 @@ impl<H: Shell> Executor<'_, H> {
             Direction::ToHost => rect.to,
             Direction::OnDevice => return false,
         };
-        let end = row_address(host, rect.depth - 1, rect.height - 1) + rect.width;
+        let end = host.row_address(rect.depth - 1, rect.height - 1) + rect.width;
         self.driver().locked(host.address).is_some_and(|at| at.host + at.len < end)
     }
 
@@ -213,17 +213,13 @@ impl<H: Shell> Executor<'_, H> {
     ) -> Result<()> {
         for slice in 0..rect.depth {
             for row in 0..rect.height {
-                let [to, from] = [rect.to, rect.from].map(|side| row_address(side, slice, row));
+                let [to, from] = [rect.to, rect.from].map(|side| side.row_address(slice, row));
                 // SAFETY: one row of the caller's copy.
                 unsafe { self.copy_unstaged(lease, direction, to, from, rect.width) }?;
             }
         }
         Ok(())
     }
-}
-
-const fn row_address(side: Pitched, slice: u64, row: u64) -> u64 {
-    side.address + slice * side.slice_pitch + row * side.row_pitch
 }
 
 /// # Safety

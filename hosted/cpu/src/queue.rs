@@ -53,9 +53,7 @@ impl Job {
                 &mut Self::Copy { to, from, len } => bytes(to).copy_from(bytes(from), len as usize),
                 &mut Self::Rect(Rect { to, from, width, height, depth }) => {
                     for (z, y) in (0..depth).flat_map(|z| (0..height).map(move |y| (z, y))) {
-                        let [to, from] = [to, from].map(|side| {
-                            bytes(side.address + z * side.slice_pitch + y * side.row_pitch)
-                        });
+                        let [to, from] = [to, from].map(|side| bytes(side.row_address(z, y)));
                         to.copy_from(from, width as usize);
                     }
                 }

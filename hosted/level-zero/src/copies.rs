@@ -137,10 +137,7 @@ fn pieces(rect: Rect, limit: u64) -> impl Iterator<Item = Rect> {
         |len, step: u64| (0..len).step_by(step as usize).map(move |at| (at, step.min(len - at)));
     steps(rect.depth, slices).flat_map(move |(z, depth)| {
         steps(rect.height, limit).map(move |(y, height)| {
-            let moved = |it: Pitched| Pitched {
-                address: it.address + y * it.row_pitch + z * it.slice_pitch,
-                ..it
-            };
+            let moved = |it: Pitched| Pitched { address: it.row_address(z, y), ..it };
             Rect { to: moved(rect.to), from: moved(rect.from), height, depth, ..rect }
         })
     })
