@@ -27,8 +27,9 @@ impl<H: Shell> Executor<'_, H> {
         device: u64,
         len: u64,
     ) -> Result<()> {
+        let (to, from) = ends(direction, host, device);
         // SAFETY: the caller's promise.
-        let done = unsafe { self.copy_locked_start(lease, direction, host, device, len) }?;
+        let done = unsafe { self.copy_locked_start(lease, direction, to, from, len) }?;
         let (host, device, len) = (host + done, device + done, len - done);
         if len == 0 {
             return Ok(());
@@ -37,7 +38,7 @@ impl<H: Shell> Executor<'_, H> {
         let room = self.stage(lease, direction)?.room;
         if room == 0 || !self.staging_pays() {
             // SAFETY: the rest of the caller's copy.
-            return unsafe { self.copy_straight(lease, direction, host, device, len) };
+            return unsafe { self.copy_straight(lease, direction, to + done, from + done, len) };
         }
         if direction == Direction::ToHost {
             self.drain(lease)?;
@@ -58,17 +59,22 @@ impl<H: Shell> Executor<'_, H> {
         &self,
         lease: &mut Lease,
         direction: Direction,
-        host: u64,
-        device: u64,
+        to: u64,
+        from: u64,
         len: u64,
     ) -> Result<u64> {
+        let host = match direction {
+            Direction::ToDevice => from,
+            Direction::ToHost => to,
+            Direction::OnDevice => return Ok(0),
+        };
         let mut done = 0;
         // Asked every time: the owner of pinned memory can release it without notice.
         while let Some(locked) = (done < len).then(|| self.driver().locked(host + done)).flatten() {
             let part =
                 (locked.host + locked.len).saturating_sub(host + done).max(1).min(len - done);
             // SAFETY: a part of the caller's copy.
-            unsafe { self.copy_straight(lease, direction, host + done, device + done, part) }?;
+            unsafe { self.copy_straight(lease, direction, to + done, from + done, part) }?;
             done += part;
         }
         Ok(done)
@@ -85,17 +91,11 @@ impl<H: Shell> Executor<'_, H> {
     ) -> Result<()> {
         // SAFETY: the two parts of the caller's copy.
         unsafe {
-            let done = match direction {
-                Direction::ToDevice => self.copy_locked_start(lease, direction, from, to, len)?,
-                Direction::ToHost => self.copy_locked_start(lease, direction, to, from, len)?,
-                Direction::OnDevice => 0,
-            };
+            let done = self.copy_locked_start(lease, direction, to, from, len)?;
             if done == len {
                 return Ok(());
             }
-            self.submit(lease, |queue| {
-                self.driver().copy(queue, direction, to + done, from + done, len - done)
-            })
+            self.copy_straight(lease, direction, to + done, from + done, len - done)
         }
     }
 
@@ -105,19 +105,6 @@ impl<H: Shell> Executor<'_, H> {
         self.shell.threads() >= 2
             && !info.has(Capabilities::FAST_PAGEABLE_COPY)
             && info.has(Capabilities::EVENTS)
-    }
-
-    unsafe fn copy_straight(
-        &self,
-        lease: &mut Lease,
-        direction: Direction,
-        host: u64,
-        device: u64,
-        len: u64,
-    ) -> Result<()> {
-        let (to, from) = ends(direction, host, device);
-        // SAFETY: the caller's promise.
-        self.submit(lease, |queue| unsafe { self.driver().copy(queue, direction, to, from, len) })
     }
 
     /// Moves chunks until none is left, through the two halves of the staging buffer in turn.
@@ -160,8 +147,9 @@ impl<H: Shell> Executor<'_, H> {
             if direction == Direction::ToDevice {
                 shuttle(stage.address, host + offset, len);
             }
+            let (to, from) = ends(direction, stage.address, device + offset);
             // SAFETY: a chunk of the caller's device memory, and a half that stays with the queue.
-            unsafe { self.copy_straight(lease, direction, stage.address, device + offset, len) }?;
+            unsafe { self.copy_straight(lease, direction, to, from, len) }?;
             // The last chunk needs no event: the queue's end will do.
             let event = if bulk.chunks.any_left() { Some(self.record(lease, half)?) } else { None };
             flying[usize::from(half)] = Some((offset, len, event));

@@ -1,5 +1,6 @@
 //! OpenMP's constructs: plan under the lock, submit without it, retire under it.
 
+use super::bulk::ends;
 use super::{Executor, Ledger, PinMapped, Shell};
 use crate::driver::{Capabilities, Direction, Launch};
 use crate::events::{Lease, Ticket};
@@ -94,8 +95,7 @@ impl<H: Shell> Executor<'_, H> {
         for item in plan.items().iter().filter(|item| item.copied) {
             let (host, device) = (item.mapped.start(), item.device_address(item.mapped.start()));
             let direction = direction(item);
-            let (to, from) =
-                if direction == Direction::ToHost { (host, device) } else { (device, host) };
+            let (to, from) = ends(direction, host, device);
             observer.observe(&Happening::Copied {
                 direction,
                 to,

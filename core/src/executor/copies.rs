@@ -67,10 +67,24 @@ impl<H: Shell> Executor<'_, H> {
                 Direction::ToDevice => self.upload(lease, &[Move::plain(from, to, len)]),
                 Direction::ToHost => self.download(lease, &[Move::plain(to, from, len)]),
                 Direction::OnDevice => self.told(lease, Work::Copies(direction), |lease| {
-                    self.submit(lease, |queue| self.driver().copy(queue, direction, to, from, len))
+                    self.copy_straight(lease, direction, to, from, len)
                 }),
             }
         }
+    }
+
+    /// Queues one copy of the driver's. If it starts in a locked range, it must end in it.
+    #[inline]
+    pub(super) unsafe fn copy_straight(
+        &self,
+        lease: &mut Lease,
+        direction: Direction,
+        to: u64,
+        from: u64,
+        len: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.submit(lease, |queue| unsafe { self.driver().copy(queue, direction, to, from, len) })
     }
 
     /// Queues a copy behind the queue's work.

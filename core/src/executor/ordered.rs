@@ -131,9 +131,7 @@ impl<H: Shell> Executor<'_, H> {
         }
         let queued = self.told(lease, Work::Copies(direction), |lease| {
             // SAFETY: the source is kept until the queue has been waited for.
-            self.submit(lease, |queue| unsafe {
-                self.driver().copy(queue, direction, to, source, len)
-            })
+            unsafe { self.copy_straight(lease, direction, to, source, len) }
         });
         if straight { queued.and(self.drain(lease)) } else { queued }
     }

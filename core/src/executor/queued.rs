@@ -76,7 +76,7 @@ impl<H: Shell> Executor<'_, H> {
                 copied.and(self.drain(lease))
             } else if is_row {
                 self.told(lease, Work::Copies(direction), |lease| {
-                    self.submit(lease, |queue| self.driver().copy(queue, direction, to, from, len))
+                    self.copy_straight(lease, direction, to, from, len)
                 })
             } else {
                 self.told(lease, Work::Rows { direction, to, from, shape }, |lease| {
@@ -178,9 +178,9 @@ impl<H: Shell> Executor<'_, H> {
         while done < len {
             let part = done.min(len - done);
             // SAFETY: two disjoint parts of the caller's range.
-            self.submit(lease, |queue| unsafe {
-                driver.copy(queue, Direction::OnDevice, address + done, address, part)
-            })?;
+            unsafe {
+                self.copy_straight(lease, Direction::OnDevice, address + done, address, part)
+            }?;
             done += part;
         }
         Ok(())

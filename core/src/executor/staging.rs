@@ -136,9 +136,9 @@ impl<H: Shell> Executor<'_, H> {
                     unsafe { copy_nonoverlapping(pointer(source(one)), to, one.len as usize) };
                 }
                 // SAFETY: the run is inside one allocation, and the stage stays with the queue.
-                self.submit(lease, |queue| unsafe {
-                    self.driver().copy(queue, Direction::ToDevice, run.device, staged, run.len)
-                })
+                unsafe {
+                    self.copy_straight(lease, Direction::ToDevice, run.device, staged, run.len)
+                }
             })?;
             if moves.is_empty() {
                 return Ok(());
@@ -203,9 +203,7 @@ impl<H: Shell> Executor<'_, H> {
     unsafe fn fetch(&self, lease: &mut Lease, stage: &Stage, mut moves: &[Move]) -> Result<()> {
         stage.batch(&mut moves, |run, staged| {
             // SAFETY: the run is inside one allocation, and the stage stays with the queue.
-            self.submit(lease, |queue| unsafe {
-                self.driver().copy(queue, Direction::ToHost, staged, run.device, run.len)
-            })
+            unsafe { self.copy_straight(lease, Direction::ToHost, staged, run.device, run.len) }
         })
     }
 
