@@ -34,7 +34,7 @@ impl<H: Shell> Executor<'_, H> {
         if len == 0 {
             return Ok(());
         }
-        let threads = self.shell.threads();
+        let threads = Chunks::threads_for(direction, len, self.shell.threads());
         let room = self.stage(lease, direction)?.room;
         if room == 0 || !self.staging_pays() {
             // SAFETY: the rest of the caller's copy.

@@ -1,10 +1,13 @@
 //! Cuts a large copy into chunks that any number of threads claim in turn.
 
 use super::strided::{Cut, Strided};
+use crate::driver::Direction;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 /// Below this, the driver call for a chunk costs more than another thread gains.
 const SMALLEST: u64 = 128 << 10;
+/// About what a thread stages in the time that one driver call takes.
+const STAGED_IN_A_CALL: u64 = 64 << 10;
 
 pub(crate) struct Chunks {
     len: u64,
@@ -13,6 +16,17 @@ pub(crate) struct Chunks {
 }
 
 impl Chunks {
+    /// How many of `available` threads make a copy fastest. An upload's threads reach the driver
+    /// together and take turns there, so `n` of them need `len / n` of staging and `n` calls, which
+    /// is least at the nearest square root. A download's staging overlaps the other threads' calls.
+    pub(crate) fn threads_for(direction: Direction, len: u64, available: usize) -> usize {
+        let best = match direction {
+            Direction::ToDevice => (len / (STAGED_IN_A_CALL / 4)).isqrt().div_ceil(2).max(2),
+            Direction::ToHost | Direction::OnDevice => u64::MAX,
+        };
+        best.min(available as u64) as usize
+    }
+
     /// Chunks of at most `largest` bytes, small enough that each of `threads` gets one.
     pub(crate) fn new(len: u64, largest: u64, threads: usize) -> Self {
         let share = len.div_ceil((threads as u64).max(1)).next_multiple_of(4096);
@@ -62,6 +76,17 @@ impl<'a> Slabs<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn uploads_take_threads_by_the_root_of_their_size_and_downloads_take_all() {
+        let threads = |direction, available| {
+            [1, 512 << 10, 1 << 20, 4 << 20, u64::MAX]
+                .map(|len| Chunks::threads_for(direction, len, available))
+        };
+        assert_eq!(threads(Direction::ToDevice, 16), [2, 3, 4, 8, 16]);
+        assert_eq!(threads(Direction::ToDevice, 3), [2, 3, 3, 3, 3]);
+        assert_eq!(threads(Direction::ToHost, 16), [16; 5]);
+    }
 
     proptest::proptest! {
         #[test]
