@@ -18,7 +18,7 @@ pub(crate) struct Chunks {
 impl Chunks {
     /// How many of `available` threads make a copy fastest. An upload's threads reach the driver
     /// together and take turns there, so `n` of them need `len / n` of staging and `n` calls, which
-    /// is least at the nearest square root. A download's staging overlaps the other threads' calls.
+    /// is least at the nearest square root. A download is fastest with all of them.
     pub(crate) fn threads_for(direction: Direction, len: u64, available: usize) -> usize {
         let best = match direction {
             Direction::ToDevice => (len / (STAGED_IN_A_CALL / 4)).isqrt().div_ceil(2).max(2),
