@@ -5,6 +5,7 @@
 #include "check.h"
 #include <dlfcn.h>
 #include <pthread.h>
+#include <semaphore.h>
 
 enum { THREADS = 16, SLOTS = 16, LARGEST = 300 << 10, PHASES = 4 };
 static long shared_count[THREADS], operations;
@@ -14,6 +15,7 @@ struct worker {
   uint64_t random;
   int number, device;
   long done, shared_adds;
+  sem_t may_exit;
   u8 out[LARGEST], back[LARGEST], source[LARGEST + 256];
   /* Device memory and mappings that live across many operations, and where in `source` they came from. */
   struct { u8 *device; size_t len, from; } blocks[SLOTS];
@@ -110,6 +112,8 @@ static void *work(void *argument) {
     /* Twice, so that memory is measured between. */
     pthread_barrier_wait(&phase_end), pthread_barrier_wait(&phase_end);
   }
+  /* One at a time: after a `nowait` region, libomp can hang when two threads exit together. */
+  MUST(!sem_wait(&w->may_exit));
   return NULL;
 }
 
@@ -138,6 +142,7 @@ int main(int argc, char **argv) {
   for (int i = 0; i < THREADS; i++) {
     workers[i].random = workers[i].number = i, workers[i].device = i % devices;
     fill(workers[i].source, sizeof workers[i].source, i);
+    MUST(!sem_init(&workers[i].may_exit, 0, 0));
     MUST(!pthread_create(&threads[i], NULL, work, &workers[i]));
   }
   double host[PHASES], gpu[PHASES];
@@ -147,7 +152,7 @@ int main(int argc, char **argv) {
     printf("%ld operations: %.1f MiB resident, %.0f MiB on the GPU\n", operations / PHASES * (phase + 1), host[phase], gpu[phase]);
     pthread_barrier_wait(&phase_end);
   }
-  for (int i = 0; i < THREADS; i++) MUST(!pthread_join(threads[i], NULL));
+  for (int i = 0; i < THREADS; i++) MUST(!sem_post(&workers[i].may_exit) && !pthread_join(threads[i], NULL));
   for (int i = 0; i < THREADS; i++) MUST(shared_count[i] == workers[i].shared_adds);
   /* The first half warms the pools. Other processes may change what the GPU holds, so that is only shown. */
   CHECK(host[PHASES - 1] < host[PHASES / 2 - 1] * 1.1 + 8, "memory grew");
