@@ -21,6 +21,7 @@ impl Chunks {
     /// is least at the nearest square root. A download is fastest with all of them.
     pub(crate) fn threads_for(direction: Direction, len: u64, available: usize) -> usize {
         let best = match direction {
+            // Twice the root, halved upwards, is the root to the nearest whole number.
             Direction::ToDevice => (len / (STAGED_IN_A_CALL / 4)).isqrt().div_ceil(2).max(2),
             Direction::ToHost | Direction::OnDevice => u64::MAX,
         };

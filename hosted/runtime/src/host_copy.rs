@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn a_chunk_writes_exactly_its_bytes_at_any_alignment() {
         let source: Vec<u8> = (0..20_000).map(|at| (at % 251 + 1) as u8).collect();
-        let lengths = [0, 1, 63, 64, 255, 256, 319, 600, 13_000];
+        let lengths = [0, 1, 63, 64, 200, 255, 256, 319, 600, 13_000];
         for (skip, len) in (0..70).flat_map(|skip| lengths.map(|len| (skip, len))) {
             for direction in [Direction::ToDevice, Direction::ToHost] {
                 let mut target = vec![0; 20_000];
