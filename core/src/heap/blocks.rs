@@ -190,7 +190,7 @@ impl<S: Storage> Heap<S> {
             block.idle = false;
         }
         state.cached += block.len;
-        self.may_have_surplus |= state.cached > state.settings.cache_cap;
+        self.may_have_surplus |= state.cached > state.cache_limit;
         if block.listed { Some(()) } else { self.list_empty(id) }
     }
 
@@ -296,7 +296,7 @@ impl<S: Storage> Heap<S> {
     /// it returns `None`: only then is every cache within its cap.
     pub fn take_surplus(&mut self) -> Option<(Pool, Span)> {
         let Some(block) = self.blocks.remove(self.doomed) else {
-            let over = |&pool: &Pool| self.pool(pool).cached > self.pool(pool).settings.cache_cap;
+            let over = |&pool: &Pool| self.pool(pool).cached > self.pool(pool).cache_limit;
             let pool = Pool::ALL.into_iter().find(over);
             self.may_have_surplus = pool.is_some();
             return self.take_cached(pool?);

@@ -38,6 +38,8 @@ enum State {
 
 struct Record {
     outer: Allocation,
+    /// The bytes that `outer` takes. They are not unused, so they do not count as retired.
+    taken: u64,
     whole: Span,
     pool: Pool,
     owner: Owner,
@@ -148,12 +150,18 @@ impl<S: Storage> Heap<S> {
     ) -> Result<Allocation, Refusal> {
         let Tenant { size, pool, .. } = self.tenant(outer).ok_or(Refusal::NotAllocated)?;
         let whole = Span::between(outer.address, outer.address + size);
-        let record = Record { outer, whole, pool, owner, state: State::Live, earlier: Id::NONE };
+        let (_, taken) = self.hide(outer).ok_or(Refusal::NotAllocated)?;
+        let record =
+            Record { outer, taken, whole, pool, owner, state: State::Live, earlier: Id::NONE };
         if self.guards.bodies.insert(body, record).is_err() {
-            return self.free(outer).and(Err(Refusal::Full));
+            return self.free_outer(outer, pool, taken).and(Err(Refusal::Full));
         }
-        self.retire(outer)?;
         Allocation::new(body.start(), BODY, WHOLE_SEGMENT).ok_or(Refusal::Full)
+    }
+
+    fn free_outer(&mut self, outer: Allocation, pool: Pool, taken: u64) -> Result<(), Refusal> {
+        self.pool_mut(pool).retired += taken;
+        self.reclaim(outer)
     }
 
     fn describe(&self, id: Id) -> Option<Guarded> {
@@ -180,6 +188,6 @@ impl<S: Storage> Heap<S> {
         let found = found.filter(|(_, it)| it.value.state == State::Quarantined);
         let (id, _) = found.ok_or(Refusal::NotAllocated)?;
         let record = self.guards.bodies.remove(id).ok_or(Refusal::NotAllocated)?;
-        self.reclaim(record.value.outer)
+        self.free_outer(record.value.outer, record.value.pool, record.value.taken)
     }
 }

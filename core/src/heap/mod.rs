@@ -222,6 +222,10 @@ struct PoolState {
     settings: PoolSettings,
     /// Bytes in blocks that hold no allocation.
     cached: u64,
+    /// The most that `cached` may be at present.
+    cache_limit: u64,
+    /// Bytes of allocations that are retired, and not yet reclaimed.
+    retired: u64,
     /// Slabs with a free slot, by size class. A power of two of them needs no bounds check.
     open_slabs: [Link; CLASSES.next_power_of_two()],
     /// Free segments and empty blocks, of the shared and the large sort.
@@ -235,6 +239,8 @@ impl PoolState {
         Self {
             settings,
             cached: 0,
+            cache_limit: settings.cache_cap,
+            retired: 0,
             open_slabs: [Link::NONE; _],
             bins: Bins::EMPTY,
             lines: [Line::EMPTY; 2],
@@ -245,7 +251,7 @@ impl PoolState {
     /// Field by field, so that firmware needs no image of an empty pool.
     fn clear(&mut self) {
         self.bins.iter_mut().for_each(Bins::clear);
-        (self.cached, self.lines) = (0, [Line::EMPTY; 2]);
+        (self.cached, self.retired, self.lines) = (0, 0, [Line::EMPTY; 2]);
         self.open_slabs = [Link::NONE; _];
         self.counters = Counters::ZERO;
     }
@@ -322,8 +328,20 @@ impl<S: Storage> Heap<S> {
 
     /// Changes a pool's settings. Live allocations stay where they are.
     pub fn configure(&mut self, pool: Pool, settings: PoolSettings) {
-        self.pool_mut(pool).settings = settings.normalised();
+        let pool = self.pool_mut(pool);
+        (pool.settings, pool.cache_limit) = (settings.normalised(), settings.cache_cap);
         self.may_have_surplus = true;
+    }
+
+    /// How many more bytes may lie unused in the pool, cached or retired, before memory must go
+    /// back to the driver. What is retired already has been taken off.
+    ///
+    /// Retired memory may exceed the cache's limit by a sixteenth. Otherwise a full cache would
+    /// leave no room to put off even the smallest free.
+    #[inline]
+    pub fn cache_room(&self, pool: Pool) -> u64 {
+        let &PoolState { cached, cache_limit, retired, .. } = self.pool(pool);
+        cache_limit.saturating_add(cache_limit / 16).saturating_sub(cached + retired)
     }
 
     /// Allocates from the blocks that the heap has.
@@ -383,15 +401,27 @@ impl<S: Storage> Heap<S> {
     }
 
     /// Marks an allocation as freed, but keeps its memory from reuse until [`Heap::reclaim`].
+    #[inline]
     pub fn retire(&mut self, allocation: Allocation) -> Result<(), Refusal> {
-        let (record, slot) = (allocation.record(), allocation.slot());
-        let retired = self.tenant(allocation).and_then(|_| match slot {
-            WHOLE_SEGMENT => self.segments.get_mut(record).map(|it| it.state = State::Retiring),
-            _ => self.slabs.get_mut(record).map(|slab| slab.retire(slot)),
-        });
+        let retired = self.hide(allocation);
+        let retired = retired.map(|(pool, taken)| self.pool_mut(pool).retired += taken);
         #[cfg(feature = "alloc")]
         let retired = retired.or_else(|| self.guards.retire(allocation));
         retired.ok_or(Refusal::NotAllocated)
+    }
+
+    /// Retires a live allocation without counting it. Returns its pool and the bytes that it takes.
+    #[inline]
+    fn hide(&mut self, allocation: Allocation) -> Option<(Pool, u64)> {
+        let Tenant { pool, .. } = self.tenant(allocation)?;
+        if allocation.slot() != WHOLE_SEGMENT {
+            let slab = self.slabs.get_mut(allocation.record())?;
+            slab.retire(allocation.slot());
+            return Some((pool, slab.slot_size.into()));
+        }
+        let segment = self.segments.get_mut(allocation.record())?;
+        segment.state = State::Retiring;
+        Some((pool, segment.size))
     }
 
     /// Makes a retired allocation live again if it is just what the user's `request` asks for.
@@ -402,15 +432,20 @@ impl<S: Storage> Heap<S> {
         if !align.is_power_of_two() || allocation.address & (align - 1) != 0 {
             return false;
         }
-        if allocation.slot() != WHOLE_SEGMENT {
+        let taken = if allocation.slot() == WHOLE_SEGMENT {
+            let segment = self.segments.get_mut(allocation.record()).filter(|it| {
+                (it.state, it.address, it.pool, it.requested)
+                    == (State::Retiring, allocation.address, pool, size)
+            });
+            segment.map(|it| {
+                it.state = State::Live(Owner::User);
+                it.size
+            })
+        } else {
             let slab = self.slabs.get_mut(allocation.record());
-            return slab.is_some_and(|slab| slab.revive(allocation, pool, size));
-        }
-        let segment = self.segments.get_mut(allocation.record()).filter(|it| {
-            (it.state, it.address, it.pool, it.requested)
-                == (State::Retiring, allocation.address, pool, size)
-        });
-        segment.map(|it| it.state = State::Live(Owner::User)).is_some()
+            slab.and_then(|it| it.revive(allocation, pool, size).then_some(it.slot_size.into()))
+        };
+        taken.map(|taken| self.pool_mut(pool).retired -= taken).is_some()
     }
 
     /// Makes the memory of a retired allocation available again.

@@ -220,7 +220,9 @@ impl<S: Storage> Heap<S> {
         };
         usually((is_due && segment.address == allocation.address).then_some(()))?;
         let Segment { pool, block, sort, .. } = *segment;
-        self.pools[pool as usize].counters.freed(segment.bucket(), segment.requested, segment.size);
+        let state = &mut self.pools[pool as usize];
+        state.counters.freed(segment.bucket(), segment.requested, segment.size);
+        state.retired -= if retiring { segment.size } else { 0 };
         segment.state = State::Parked;
         if sort != Sort::Direct {
             self.unpark()?;

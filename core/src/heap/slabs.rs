@@ -43,7 +43,7 @@ pub(super) struct Slab {
     next: Link,
     segment: Link,
     block: Id,
-    slot_size: u32,
+    pub(super) slot_size: u32,
     class: u8,
     pool: Pool,
     slots: [u16; SLOTS],
@@ -178,6 +178,7 @@ impl<S: Storage> Heap<S> {
         let is_empty = slab.free == slab.all;
         let (pool, class) = (&mut self.pools[slab.pool as usize], usize::from(slab.class));
         pool.counters.freed(class, (record & SIZE).into(), slab.slot_size.into());
+        pool.retired -= if retiring { slab.slot_size.into() } else { 0 };
 
         // A slab that was full becomes the first open one.
         let open = pool.open_slab(class);
