@@ -1,13 +1,14 @@
 //! `outboard check`: each process prints what it finds, and this adds it up.
 
-use crate::watched::{Finished, Outcome, Program, total};
+use crate::reports::{Reports, total};
+use crate::watched::{Outcome, Program};
 use anyhow::Result;
-use outboard::internal::say;
+use outboard::internal::say_painted;
 use outboard::internal::watch::{Paint, Tint, counted};
 use std::process::{ExitCode, Stdio};
 
-fn sum_up(finished: &Finished) -> Result<Outcome> {
-    let results = finished.results("check")?;
+fn sum_up(reports: &Reports) -> Result<Outcome> {
+    let results = reports.results("check")?;
     if results.is_empty() {
         let why = "nothing was checked: the program used no device through Outboard";
         return Ok(Outcome::Empty(why.to_owned()));
@@ -16,7 +17,7 @@ fn sum_up(finished: &Finished) -> Result<Outcome> {
     if errors + warnings != 0 {
         let found = format!("{} and {}", counted(errors, "error"), counted(warnings, "warning"));
         let tint = if errors == 0 { Tint::Warning } else { Tint::Error };
-        say(format_args!("check found {}", Paint::of(&std::io::stderr()).tint(tint, found)));
+        say_painted(&format!("check found {}", Paint::of(&std::io::stderr()).tint(tint, found)));
     }
     Ok(if errors == 0 { Outcome::Done } else { Outcome::FoundErrors })
 }

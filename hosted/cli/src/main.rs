@@ -8,6 +8,7 @@ mod manual;
 mod profile;
 mod record;
 mod replay;
+mod reports;
 mod run;
 mod status;
 mod tie;
@@ -81,6 +82,12 @@ fn main() -> ExitCode {
         Ok(cli) => cli.command,
         Err(error) => return usage(&error),
     };
+    if !matches!(command, Command::LibDir | Command::Completions { .. } | Command::ManPages { .. })
+        && let Some((name, value)) = outboard::internal::warn_for_children()
+    {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var(name, value) };
+    }
     let output = match command {
         Command::Run { command } => return run::run(&command),
         Command::Record(options) => return record::run(&options),

@@ -1,12 +1,14 @@
 //! `outboard profile`: runs a program with the profile on, and shows what its processes found.
 
+use crate::reports::Reports;
 use crate::status::{OUR_FAILURE, complain};
-use crate::watched::{Finished, Outcome, Program};
+use crate::watched::{Outcome, Program};
 use anyhow::{Context, Result, ensure};
-use outboard::internal::say;
 use outboard::internal::watch::{
-    AtomicFile, Paint, Progress, TRACE_HEAD, TRACE_TAIL, destination, own_path, render_profile,
+    AtomicFile, Paint, Progress, RESULT, TRACE_HEAD, TRACE_TAIL, destination, own_path,
+    render_profile,
 };
+use outboard::internal::{printable_json, say};
 use serde_json::{Value, json};
 use std::ffi::OsStr;
 use std::fs::File;
@@ -82,7 +84,9 @@ fn join_traces(parts: &[PathBuf], joined: &mut AtomicFile) -> Result<()> {
 
 fn show(options: &Options, output: Option<&Path>, processes: &[Value]) -> Result<()> {
     let text = |paint| match options.json {
-        true => format!("{:#}\n", json!({"version": VERSION, "processes": processes})),
+        true => {
+            printable_json(&format!("{:#}\n", json!({"version": VERSION, "processes": processes})))
+        }
         false => processes.iter().map(|process| render_profile(process, paint)).collect(),
     };
     let printed = match output {
@@ -111,33 +115,39 @@ fn report(
     options: &Options,
     trace: Option<&Path>,
     output: Option<&Path>,
-    finished: &Finished,
+    reports: &Reports,
 ) -> Result<Outcome> {
-    let mut processes = finished.results("profile")?;
+    let mut processes = reports.results("profile")?;
     if !processes.iter().any(used_a_device) {
         processes.clear();
     }
     let shown = show(options, output, &processes);
     if processes.is_empty() {
-        let why = "there is no profile: the program used no device through Outboard, or was killed or left by `_exit`";
+        let why = "there is no profile: the program used no device through Outboard";
         return shown.map(|()| Outcome::Empty(why.to_owned()));
     }
     if let Some(path) = trace {
-        let parts = finished.files("trace")?;
+        let parts = reports.files("trace", RESULT)?;
         ensure!(!parts.is_empty(), "no process could write its trace");
         write_file(path, |file| join_traces(&parts, file))?;
         say(format_args!(
             "the trace is in {}; Perfetto (ui.perfetto.dev) opens it",
             path.display()
         ));
+        let lacking = processes.iter().filter(|process| process["trace"].is_null()).count();
+        ensure!(
+            lacking == 0,
+            "it lacks {lacking} of the processes, which could not write their parts"
+        );
     }
     shown.map(|()| Outcome::Done)
 }
 
 /// Shows the profiles that the settings asked for while another tool's command ran the program.
-pub(crate) fn report_if_any(finished: &Finished) -> Result<()> {
+pub(crate) fn report_if_any(reports: &Reports) -> Result<()> {
     let trace = outboard::internal::settings().trace.as_deref().map(own_path);
-    report(&Options::default(), trace.as_deref(), None, finished).map(drop)
+    report(&Options::default(), trace.as_deref(), None, reports)?;
+    reports.check_complete(KINDS)
 }
 
 fn destinations(options: &Options) -> Result<[Option<PathBuf>; 2]> {
@@ -160,10 +170,12 @@ pub(crate) fn run(options: &Options) -> ExitCode {
     };
     let mut settings =
         vec![("OUTBOARD_PROFILE", OsStr::new(if options.no_waste { "time" } else { "on" }))];
-    settings.extend(trace.iter().map(|path| ("LIBOMPTARGET_PROFILE", path.as_os_str())));
+    // A bare name such as `off` would be read as a switch.
+    let as_setting = trace.as_ref().map(|path| Path::new(".").join(path));
+    settings.extend(as_setting.iter().map(|path| ("LIBOMPTARGET_PROFILE", path.as_os_str())));
     let stdout =
         if options.json && output.is_none() { std::io::stderr().into() } else { Stdio::inherit() };
-    options.program.watch(KINDS, &settings, stdout, |finished| {
-        report(options, trace.as_deref(), output.as_deref(), finished)
+    options.program.watch(KINDS, &settings, stdout, |reports| {
+        report(options, trace.as_deref(), output.as_deref(), reports)
     })
 }

@@ -1,7 +1,8 @@
 //! `outboard record`: runs a program with the recorder on, and says if that came to nothing.
 
+use crate::reports::{Reports, total};
 use crate::status::{OUR_FAILURE, complain};
-use crate::watched::{Finished, Outcome, Program, total};
+use crate::watched::{Outcome, Program};
 use anyhow::{Context, Result, ensure};
 use outboard::internal::watch::printable;
 use std::collections::BTreeMap;
@@ -28,15 +29,15 @@ pub(crate) struct Options {
 }
 
 /// The folder as the setting takes it. It is tried now, and not an hour into the program.
-fn writable(folder: &Path) -> Result<String> {
+fn writable(folder: &Path) -> Result<PathBuf> {
     std::fs::create_dir_all(folder)?;
     tempfile::tempfile_in(folder)?;
     // The slash keeps any space at the end of the name.
-    Ok(format!("{}/", folder.canonicalize()?.to_str().context("its path is not UTF-8")?))
+    Ok(folder.canonicalize()?.join(""))
 }
 
-fn sum_up(finished: &Finished, options: &Options) -> Result<Outcome> {
-    let results = finished.results("record")?;
+fn sum_up(reports: &Reports, options: &Options) -> Result<Outcome> {
+    let results = reports.results("record")?;
     let failed = total(&results, "failed");
     ensure!(failed == 0, "{failed} of the recordings could not be written");
     Ok(match total(&results, "recorded") {
@@ -76,13 +77,13 @@ pub(crate) fn run(options: &Options) -> ExitCode {
         Ok(folder) => folder,
         Err(error) => return complain(&error, OUR_FAILURE),
     };
-    let settings = [
-        ("OUTBOARD_RECORD", &*folder),
-        ("OUTBOARD_RECORD_KERNEL", options.kernel.as_deref().unwrap_or_default()),
-        ("OUTBOARD_RECORD_LAUNCH", &options.launch.to_string()),
+    let launch = options.launch.to_string();
+    let settings: [(_, &OsStr); _] = [
+        ("OUTBOARD_RECORD", folder.as_ref()),
+        ("OUTBOARD_RECORD_KERNEL", options.kernel.as_deref().unwrap_or_default().as_ref()),
+        ("OUTBOARD_RECORD_LAUNCH", launch.as_ref()),
     ];
-    let settings = settings.map(|(name, value)| (name, OsStr::new(value)));
     options
         .program
-        .watch(&["record"], &settings, Stdio::inherit(), |finished| sum_up(finished, options))
+        .watch(&["record"], &settings, Stdio::inherit(), |reports| sum_up(reports, options))
 }

@@ -84,8 +84,8 @@ pub mod internal {
     pub use crate::image::{Format, Image, ImageError};
     pub use crate::place::{Place, copy, copy_strided, follow, queue_copy};
     pub use crate::platform::{Platform, wrap_drivers};
-    pub use crate::report::say;
-    pub use crate::settings::{Offload, Settings, is_privileged, settings};
+    pub use crate::report::{indented, printable_json, say, say_painted};
+    pub use crate::settings::{Offload, Settings, is_privileged, settings, warn_for_children};
 
     /// Recordings of kernels, for the command's replay and for LLVM's own format.
     pub mod record {

@@ -1,8 +1,16 @@
 //! Settings from the environment. `docs/settings.md` lists them.
 
+mod kinds;
+mod reader;
+mod spelling;
+
 use crate::platform::Platform;
 use crate::report::say;
-use outboard_core::executor::{PinMapped, Tuning};
+use core::cell::RefCell;
+use kinds::*;
+use outboard_core::executor::Tuning;
+use reader::Reader;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -47,8 +55,10 @@ pub struct Settings {
     pub zero_copy: Option<bool>,
     /// `OUTBOARD_LLVM`.
     pub llvm: Option<PathBuf>,
-    /// `OUTBOARD_JIT_CACHE`.
+    /// `OUTBOARD_JIT_CACHE`, if it names a folder.
     pub jit_cache: Option<PathBuf>,
+    /// Whether that setting is other than `off`.
+    pub uses_jit_cache: bool,
     /// `LIBOMPTARGET_RECORD`.
     pub record: bool,
     /// `LIBOMPTARGET_RR_SAVE_OUTPUT`.
@@ -63,6 +73,8 @@ pub struct Settings {
     pub(crate) launch_traces: u32,
     /// The folder in which tools leave their results for the command.
     pub reports: Option<PathBuf>,
+    /// The folder in which a command around this process will look for them.
+    pub command_folder: Option<PathBuf>,
     /// `GOMP_NVPTX_JIT`: the level of optimisation.
     pub ptx_optimisation: Option<u8>,
     /// `GOMP_NVPTX_LOWLAT_POOL`.
@@ -83,15 +95,14 @@ pub struct Settings {
     pub(crate) tuning: Tuning,
 }
 
-/// The settings of this process. The first call warns of each bad value.
+/// The settings of this process. The first call warns of each bad value and each misspelt name.
 #[inline]
 pub fn settings() -> &'static Settings {
     static SETTINGS: OnceLock<Settings> = OnceLock::new();
     SETTINGS.get_or_init(|| {
-        let from_environment =
-            |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
-        let (settings, warnings) = Settings::read(&from_environment);
-        for warning in warnings {
+        let (settings, warnings) = from_environment();
+        let given = std::env::var(WARNED).unwrap_or_default();
+        for warning in warnings.iter().filter(|warning| !given.contains(&checksum(warning))) {
             // A Rust program with a logger decides where warnings go.
             match log::max_level() {
                 log::LevelFilter::Off => say(format_args!("warning: {warning}")),
@@ -100,6 +111,33 @@ pub fn settings() -> &'static Settings {
         }
         settings
     })
+}
+
+/// The variable that has the checksums of the warnings that the command has given.
+const WARNED: &str = "OUTBOARD_COMMAND_WARNED";
+
+fn checksum(warning: &str) -> String {
+    format!("{:08x},", crc32fast::hash(warning.as_bytes()))
+}
+
+/// Gives the warnings now, and returns a variable that keeps child processes from repeating them.
+pub fn warn_for_children() -> Option<(&'static str, String)> {
+    settings();
+    let checksums: String = from_environment().1.iter().map(|warning| checksum(warning)).collect();
+    (!checksums.is_empty()).then_some((WARNED, checksums))
+}
+
+#[cold]
+fn from_environment() -> (Settings, Vec<String>) {
+    let known = RefCell::new(vec![WARNED.to_owned()]);
+    let (settings, mut warnings) = Settings::read(&|name| {
+        known.borrow_mut().push(name.to_owned());
+        std::env::var_os(name)
+    });
+    let known = known.into_inner();
+    let misspelt = |(name, _): (OsString, _)| spelling::warning(&name.to_string_lossy(), &known);
+    warnings.extend(std::env::vars_os().filter_map(misspelt));
+    (settings, warnings)
 }
 
 /// Whether this program is set-user-ID, or has gained rights in another way. Whoever starts it must
@@ -114,122 +152,10 @@ pub(crate) fn path_setting(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|_| !is_privileged()).map(PathBuf::from)
 }
 
-/// How to read a value, and what to call it in a warning.
-struct Kind<T>(fn(&str) -> Option<T>, &'static str);
-
-/// For what is made at once, so that a slip of the keyboard does not take the machine.
-const FEW: Kind<u32> =
-    Kind(|text| text.parse().ok().filter(|&n| n <= 1024), "a whole number up to 1024");
-const THREADS: Kind<u32> =
-    Kind(|text| FEW.0(text).filter(|&n| n != 0), "a whole number from 1 to 1024");
-const POSITIVE: Kind<u32> =
-    Kind(|text| text.parse().ok().filter(|&n| n != 0), "a whole number above 0");
-const SIZE: Kind<u64> = Kind(size, "a size, such as 4096, 64K or 2GiB");
-const SMALL_SIZE: Kind<u32> = Kind(|text| size(text)?.try_into().ok(), "a size below 4GiB");
-const SWITCH: Kind<bool> = Kind(switch, "on or off");
-const MASK: Kind<u32> = Kind(mask, "a bit mask, such as 16, 0x30 or -1");
-
-fn switch(text: &str) -> Option<bool> {
-    match text {
-        "1" | "on" | "yes" | "true" => Some(true),
-        "0" | "off" | "no" | "false" => Some(false),
-        _ => None,
-    }
-}
-
-fn mask(text: &str) -> Option<u32> {
-    match text.strip_prefix("0x") {
-        Some(digits) => u32::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok().or_else(|| text.parse::<i32>().ok().map(i32::cast_unsigned)),
-    }
-}
-
-fn size(text: &str) -> Option<u64> {
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = match unit.trim_start() {
-        "" | "b" => 0,
-        "k" | "kb" | "kib" => 10,
-        "m" | "mb" | "mib" => 20,
-        "g" | "gb" | "gib" => 30,
-        _ => return None,
-    };
-    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
-}
-
-fn offload(text: &str) -> Option<Offload> {
-    match text {
-        "default" => Some(Offload::Default),
-        "mandatory" => Some(Offload::Mandatory),
-        "disabled" => Some(Offload::Disabled),
-        _ => None,
-    }
-}
-
-/// Of several options the last counts.
-fn optimisation(text: &str) -> Option<u8> {
-    let level = |option: &str| option.strip_prefix("-o")?.parse().ok().filter(|&level| level <= 4);
-    text.split_whitespace().map(level).collect::<Option<Vec<u8>>>()?.pop()
-}
-
-fn pin_mapped(text: &str) -> Option<PinMapped> {
-    match (text, switch(text)) {
-        ("mandatory", _) => Some(PinMapped::Always),
-        (_, on) => on.map(|on| if on { PinMapped::IfPossible } else { PinMapped::Never }),
-    }
-}
-
-fn profiling(text: &str) -> Option<Profiling> {
-    match (text, switch(text)) {
-        ("time", _) => Some(Profiling::Time),
-        (_, on) => on.map(|on| if on { Profiling::Waste } else { Profiling::Off }),
-    }
-}
-
-fn platforms(text: &str) -> Option<Vec<Platform>> {
-    text.split(',')
-        .map(|name| Platform::ALL.into_iter().find(|platform| platform.name() == name.trim()))
-        .collect()
-}
-
-/// The longest path on Linux.
-const LONGEST_VALUE: usize = 4096;
-
-struct Reader<'a> {
-    source: &'a dyn Fn(&str) -> Option<String>,
-    warnings: Vec<String>,
-}
-
-impl Reader<'_> {
-    /// The value without the spaces around it, unless that leaves nothing or too much.
-    fn text(&mut self, name: &str) -> Option<String> {
-        let given = (self.source)(name)?;
-        if given.len() > LONGEST_VALUE {
-            self.warnings
-                .push(format!("{name} is ignored: it is longer than {LONGEST_VALUE} bytes"));
-            return None;
-        }
-        Some(given.trim().to_owned()).filter(|given| !given.is_empty())
-    }
-
-    fn path(&mut self, name: &str) -> Option<PathBuf> {
-        self.text(name).filter(|_| !is_privileged()).map(PathBuf::from)
-    }
-
-    fn get<T>(&mut self, name: &str, Kind(parse, expected): Kind<T>) -> Option<T> {
-        let given = self.text(name)?;
-        let value = parse(&given.to_ascii_lowercase());
-        if value.is_none() {
-            self.warnings.push(format!("{name}={given:?} is ignored: it should be {expected}"));
-        }
-        value
-    }
-}
-
 impl Settings {
     /// The settings that `source` gives by name, and a warning for each bad one.
-    pub fn read(source: &dyn Fn(&str) -> Option<String>) -> (Self, Vec<String>) {
-        let mut reader = Reader { source, warnings: Vec::new() };
+    pub fn read(source: &dyn Fn(&str) -> Option<OsString>) -> (Self, Vec<String>) {
+        let mut reader = Reader::new(source);
 
         let mut cpu = outboard_cpu::Options::default();
         cpu.devices = reader.get("OUTBOARD_CPU_DEVICES", FEW).unwrap_or(cpu.devices);
@@ -241,20 +167,17 @@ impl Settings {
         tuning.heap_bytes = reader.get("LIBOMPTARGET_HEAP_SIZE", SIZE);
         tuning.initial_queues = reader.get("LIBOMPTARGET_NUM_INITIAL_STREAMS", FEW).unwrap_or(0);
         tuning.initial_events = reader.get("LIBOMPTARGET_NUM_INITIAL_EVENTS", FEW).unwrap_or(0);
-        let pinning = reader
-            .get("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", Kind(pin_mapped, "on, off or mandatory"));
+        let pinning = reader.get("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", PINNING);
         tuning.pin_mapped = pinning.unwrap_or(tuning.pin_mapped);
         tuning.synchronous = reader.get("OUTBOARD_SYNCHRONOUS", SWITCH).unwrap_or(false);
-        tuning.cache_keep = reader.get("OUTBOARD_CACHE_KEEP", SIZE);
+        tuning.cache_keep = reader.get("OUTBOARD_CACHE_KEEP", RESERVE);
         if let Some(bytes) = reader.get("OUTBOARD_STAGING_CAP", SIZE) {
             tuning.staging_buffers =
                 (bytes / u64::from(tuning.staging_bytes)).try_into().unwrap_or(u32::MAX);
         }
 
         let settings = Self {
-            offload: reader
-                .get("OMP_TARGET_OFFLOAD", Kind(offload, "default, mandatory or disabled"))
-                .unwrap_or(Offload::Default),
+            offload: reader.get("OMP_TARGET_OFFLOAD", OFFLOAD).unwrap_or(Offload::Default),
             num_teams: reader.get("OMP_NUM_TEAMS", POSITIVE),
             teams_thread_limit: reader.get("OMP_TEAMS_THREAD_LIMIT", POSITIVE),
             info: reader.get("LIBOMPTARGET_INFO", MASK).unwrap_or(0),
@@ -264,33 +187,32 @@ impl Settings {
                 .get("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS", SWITCH)
                 .unwrap_or(false),
             zero_copy: reader.get("OUTBOARD_ZERO_COPY", SWITCH),
-            llvm: reader.path("OUTBOARD_LLVM"),
-            jit_cache: reader.path("OUTBOARD_JIT_CACHE"),
+            llvm: reader.path("OUTBOARD_LLVM", "a libLLVM"),
+            jit_cache: reader.path_or_switch("OUTBOARD_JIT_CACHE"),
+            uses_jit_cache: reader.as_switch("OUTBOARD_JIT_CACHE").unwrap_or(true),
             record: reader.get("LIBOMPTARGET_RECORD", SWITCH).unwrap_or(false) && !is_privileged(),
             save_output: reader.get("LIBOMPTARGET_RR_SAVE_OUTPUT", SWITCH).unwrap_or(false),
-            profile: reader
-                .get("OUTBOARD_PROFILE", Kind(profiling, "on, off or time"))
-                .unwrap_or(Profiling::Off),
-            trace: reader.path("LIBOMPTARGET_PROFILE"),
+            profile: reader.get("OUTBOARD_PROFILE", PROFILING).unwrap_or(Profiling::Off),
+            trace: reader.path("LIBOMPTARGET_PROFILE", "a file"),
             trace_slices: reader.get("OUTBOARD_TRACE_SLICES", POSITIVE).unwrap_or(250_000),
             check: reader.get("OUTBOARD_CHECK", SWITCH).unwrap_or(false),
-            quarantine: reader.get("OUTBOARD_QUARANTINE", SIZE),
+            quarantine: reader.get("OUTBOARD_QUARANTINE", RESERVE),
             allocation_traces: reader
                 .get("OFFLOAD_TRACK_ALLOCATION_TRACES", SWITCH)
                 .unwrap_or(false),
             launch_traces: reader.get("OFFLOAD_TRACK_NUM_KERNEL_LAUNCH_TRACES", FEW).unwrap_or(0),
-            reports: reader.path("OUTBOARD_REPORTS"),
-            ptx_optimisation: reader.get("GOMP_NVPTX_JIT", Kind(optimisation, "-O0 to -O4")),
+            reports: reader.path("OUTBOARD_REPORTS", "a folder"),
+            command_folder: reader.path("OUTBOARD_COMMAND_FOLDER", "a folder"),
+            ptx_optimisation: reader.get("GOMP_NVPTX_JIT", OPTIMISATION),
             low_latency_pool: reader.get("GOMP_NVPTX_LOWLAT_POOL", SMALL_SIZE).unwrap_or(8 << 10),
             tune_launches: reader.get("OUTBOARD_TUNE_LAUNCHES", SWITCH).unwrap_or(true),
-            record_to: reader.path("OUTBOARD_RECORD"),
-            record_kernel: source("OUTBOARD_RECORD_KERNEL").filter(|name| !name.is_empty()),
+            record_to: reader.path("OUTBOARD_RECORD", "a folder"),
+            record_kernel: reader
+                .text("OUTBOARD_RECORD_KERNEL")
+                .map(|name| name.to_string_lossy().into()),
             record_launch: reader.get("OUTBOARD_RECORD_LAUNCH", POSITIVE).unwrap_or(1).into(),
             trace_calls: reader.get("OFFLOAD_TRACE", SWITCH).unwrap_or(false),
-            platforms: reader.get(
-                "OUTBOARD_DRIVERS",
-                Kind(platforms, "names from `outboard info`, separated by commas"),
-            ),
+            platforms: reader.get("OUTBOARD_DRIVERS", PLATFORMS),
             largest_pooled: reader.get("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD", SIZE),
             block_capacity: reader.get("OUTBOARD_BLOCK_SIZE", SIZE),
             cache_cap: reader.get("OUTBOARD_CACHE_CAP", SIZE),
@@ -305,12 +227,12 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::cell::RefCell;
+    use outboard_core::executor::PinMapped;
+    use reader::LONGEST_VALUE;
+    use std::os::unix::ffi::OsStringExt;
 
     fn read(pairs: &[(&str, &str)]) -> (Settings, Vec<String>) {
-        Settings::read(&|name| {
-            pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
-        })
+        Settings::read(&|name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into()))
     }
 
     #[test]
@@ -358,6 +280,96 @@ mod tests {
             read(&[("OUTBOARD_LLVM", &long), ("LIBOMPTARGET_NUM_INITIAL_STREAMS", "1025")]);
         assert_eq!((settings.llvm, settings.tuning), (None, Tuning::DEFAULT));
         assert!(warnings[0].ends_with("up to 1024") && warnings[1].ends_with("than 4096 bytes"));
+    }
+
+    /// The settings as text, which can be compared, if they get no warning.
+    fn understood(name: &str, value: &str) -> String {
+        let (settings, warnings) = read(&[(name, value)]);
+        assert_eq!(warnings, [""; 0]);
+        format!("{settings:?}")
+    }
+
+    #[test]
+    fn quotes_and_invisible_characters_around_a_value_change_nothing() {
+        for (name, value) in [
+            ("OUTBOARD_CHECK", "on"),
+            ("OUTBOARD_CACHE_CAP", "64 M"),
+            ("OUTBOARD_DRIVERS", "cpu,cuda"),
+            ("OUTBOARD_RECORD", "my Kernels"),
+            ("OUTBOARD_RECORD_KERNEL", "solve:32"),
+        ] {
+            let clean = understood(name, value);
+            assert_ne!(clean, understood(name, "\"\""));
+            for form in ["\"{}\"", " ' {} '\r", "“{}”", "\u{feff}{}\u{a0}\u{200b}"] {
+                assert_eq!(understood(name, &form.replace("{}", value)), clean, "{form}");
+            }
+        }
+        let drivers = |value| read(&[("OUTBOARD_DRIVERS", value)]).0.platforms;
+        assert_eq!(drivers("cpu level_zero;"), Some(vec![Platform::Cpu, Platform::LevelZero]));
+        assert_eq!([drivers("All"), drivers(",")], [Some(Platform::ALL.into()), None]);
+    }
+
+    #[test]
+    fn off_is_understood_or_named_and_is_never_a_path() {
+        let paths =
+            ["OUTBOARD_RECORD", "OUTBOARD_REPORTS", "OUTBOARD_LLVM", "LIBOMPTARGET_PROFILE"];
+        for off in ["off", "0", "No", " FALSE ", "'off'", "none", "disabled"] {
+            for name in paths {
+                assert_eq!(understood(name, off), understood(name, ""), "{name}={off}");
+            }
+            for name in ["OUTBOARD_QUARANTINE", "OUTBOARD_CPU_DEVICES", "LIBOMPTARGET_INFO"] {
+                assert_eq!(understood(name, off), understood(name, "0"), "{name}={off}");
+            }
+            let (settings, _) = read(&[("OUTBOARD_JIT_CACHE", off), ("OUTBOARD_DRIVERS", off)]);
+            assert_eq!((settings.uses_jit_cache, settings.platforms), (false, Some(vec![])));
+        }
+        assert!(read(&[("OUTBOARD_CACHE_CAP", "off")]).1[0].contains("should be a size"));
+        assert_eq!(understood("OUTBOARD_JIT_CACHE", "On"), understood("OUTBOARD_JIT_CACHE", ""));
+        for name in paths {
+            let (settings, warnings) = read(&[(name, "1")]);
+            assert_eq!(format!("{settings:?}"), understood(name, ""));
+            assert!(warnings[0].starts_with(name) && warnings[0].ends_with("write ./1"));
+        }
+    }
+
+    #[test]
+    fn a_path_keeps_its_bytes() {
+        let path = |given: &[u8]| {
+            let value = OsString::from_vec(given.to_vec());
+            Settings::read(&|name| (name == "OUTBOARD_RECORD").then(|| value.clone())).0.record_to
+        };
+        assert_eq!(
+            path(b" \xe9t\xe9 \xe9 "),
+            Some(OsString::from_vec(b"\xe9t\xe9 \xe9".into()).into())
+        );
+        assert_eq!([path(b"./off"), path(b"~a")], [Some("./off".into()), Some("~a".into())]);
+        assert_eq!(path(b"~/a"), std::env::home_dir().map(|home| home.join("a")));
+    }
+
+    #[test]
+    fn a_misspelt_name_is_given_the_nearest_one() {
+        let known = RefCell::new(Vec::new());
+        Settings::read(&|name| {
+            known.borrow_mut().push(name.to_owned());
+            None
+        });
+        let known = known.into_inner();
+        for (given, meant) in [
+            ("OUTBOARD_CHEK", "OUTBOARD_CHECK"),
+            ("outboard_check", "OUTBOARD_CHECK"),
+            ("OUTBOARD_CHECK ", "OUTBOARD_CHECK"),
+            ("OUTBORD_PROFILE", "OUTBOARD_PROFILE"),
+            ("OUTBOARD_PROFILING", "OUTBOARD_PROFILE"),
+            ("OUTBOARD_SYNC", "OUTBOARD_SYNCHRONOUS"),
+            ("OUTBOARD_CACHECAP", "OUTBOARD_CACHE_CAP"),
+            ("OUTBOARD_INFO", "LIBOMPTARGET_INFO"),
+        ] {
+            let warning = spelling::warning(given, &known).unwrap();
+            assert!(warning.contains(given) && warning.ends_with(meant), "{warning}");
+        }
+        for other in ["OUTBOARD_CHECK", "OUTBOARD_ROOT", "OUTBOARD_TEST_SEED", "KEYBOARD_LAYOUT"] {
+            assert_eq!(spelling::warning(other, &known), None);
+        }
     }
 
     #[test]

@@ -4,12 +4,14 @@
 
 use outboard::internal::Settings;
 use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (text, names) = (String::from_utf8_lossy(bytes), RefCell::new(Vec::new()));
+    let names = RefCell::new(Vec::new());
     let (settings, warnings) = Settings::read(&|name| {
         names.borrow_mut().push(name.to_owned());
-        Some(text.to_string())
+        Some(OsStr::from_bytes(bytes).to_owned())
     });
     for warning in warnings {
         assert!(names.borrow().iter().any(|name| warning.starts_with(name)), "{warning}");

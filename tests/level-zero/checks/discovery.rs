@@ -38,7 +38,7 @@ fn loader(name: &str, contents: &[u8]) -> String {
 }
 
 fn library_without_calls() -> Vec<u8> {
-    env::var_os("OUTBOARD_ZE_TEST_DRIVER").map(|path| fs::read(path).unwrap()).unwrap_or_default()
+    env::var_os("OUTBOARD_TEST_ZE_DRIVER").map(|path| fs::read(path).unwrap()).unwrap_or_default()
 }
 
 #[track_caller]

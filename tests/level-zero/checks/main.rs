@@ -34,7 +34,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use support::control;
 
 /// Names the check that a child process runs.
-const CHILD: &str = "OUTBOARD_ZE_CHECK";
+const CHILD: &str = "OUTBOARD_TEST_ZE_CHECK";
 
 /// How a check's process must end.
 enum Ending {

@@ -17,7 +17,7 @@ checks!(
 
 /// Whether it succeeded, and all that it printed. That is passed on, for the loader's leak report.
 fn outboard(arguments: &[&str]) -> (bool, String) {
-    let command = env::var_os("OUTBOARD_ZE_COMMAND").unwrap();
+    let command = env::var_os("OUTBOARD_TEST_ZE_COMMAND").unwrap();
     let output = Command::new(command).args(arguments).output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     eprintln!("{said}");
@@ -25,7 +25,7 @@ fn outboard(arguments: &[&str]) -> (bool, String) {
 }
 
 fn openmp() -> (bool, String) {
-    outboard(&["run", &format!("{}/openmp", env::var("OUTBOARD_ZE_KERNELS").unwrap())])
+    outboard(&["run", &format!("{}/openmp", env::var("OUTBOARD_TEST_ZE_KERNELS").unwrap())])
 }
 
 fn info_lists_the_gpus() {

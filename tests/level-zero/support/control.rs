@@ -8,7 +8,7 @@ use libloading::Library;
 /// Whether `run` has put the test driver under the loader.
 pub fn present() -> Result<(), String> {
     let absent = "the test driver is not set up: use tests/run level-zero";
-    std::env::var_os("OUTBOARD_ZE_TEST_DRIVER").map(drop).ok_or_else(|| absent.to_owned())
+    std::env::var_os("OUTBOARD_TEST_ZE_DRIVER").map(drop).ok_or_else(|| absent.to_owned())
 }
 
 macro_rules! call {
@@ -20,7 +20,7 @@ macro_rules! call {
 
 static DRIVER: LazyLock<Library> = LazyLock::new(|| {
     // SAFETY: the test driver does nothing when it is loaded.
-    unsafe { Library::new(std::env::var_os("OUTBOARD_ZE_TEST_DRIVER").unwrap()) }.unwrap()
+    unsafe { Library::new(std::env::var_os("OUTBOARD_TEST_ZE_DRIVER").unwrap()) }.unwrap()
 });
 
 /// Lets `skip` of the `calls` pass and fails the next `times`. They are one function's, or all

@@ -7,7 +7,7 @@ use object::{Architecture, BinaryFormat, Endianness, SectionKind};
 
 /// One of the files in `kernels/`, as `run` has compiled it.
 pub fn spirv(name: &str) -> Result<Vec<u8>, String> {
-    let folder = std::env::var_os("OUTBOARD_ZE_KERNELS")
+    let folder = std::env::var_os("OUTBOARD_TEST_ZE_KERNELS")
         .ok_or("no SPIR-V is built: use tests/level-zero/run")?;
     Ok(std::fs::read(Path::new(&folder).join(name).with_extension("spv")).unwrap())
 }

@@ -13,11 +13,8 @@ pub(crate) struct Entry {
 }
 
 fn folder() -> Option<PathBuf> {
-    match &settings().jit_cache {
-        Some(off) if off.as_os_str().eq_ignore_ascii_case("off") => None,
-        Some(chosen) => Some(chosen.clone()),
-        None => Some(cache_folder()?.join("jit")),
-    }
+    let folder = settings().jit_cache.clone().or_else(|| Some(cache_folder()?.join("jit")));
+    folder.filter(|_| settings().uses_jit_cache)
 }
 
 fn warn(folder: &Path, error: &io::Error) {

@@ -8,8 +8,8 @@ pub(crate) mod structors;
 
 use crate::boundary::{Failure, Result, address};
 use core::ffi::CStr;
-use outboard::internal::Device;
 use outboard::internal::watch::housekeeping;
+use outboard::internal::{Device, indented};
 use outboard_core::driver::{Direction, Global};
 use outboard_core::heap::{Allocation, Pool, Request};
 use outboard_core::lifecycle::ProgramId;
@@ -39,7 +39,7 @@ impl Module {
         match unsafe { device.executor().load(image, &mut log) } {
             Ok(id) => Ok(Self { device, id }),
             Err(error) if log.is_empty() => Err(error.into()),
-            Err(error) => fail!("{error}: {}", log.trim()),
+            Err(error) => fail!("{error}: {}", indented(&log)),
         }
     }
 

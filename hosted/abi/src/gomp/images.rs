@@ -83,9 +83,9 @@ unsafe fn link_and_load(gpu: &Gpu, objects: &[&[u8]]) -> Result<Module> {
     };
     if let Err(error) = linked {
         fail!(
-            "{error}, for {}. The driver's compiler says:\n{}",
+            "{error}, for {}. The driver's compiler says:\n    {}",
             device.architecture(),
-            log.trim()
+            outboard::internal::indented(&log)
         );
     }
     // SAFETY: it was made from those objects.

@@ -51,7 +51,9 @@ impl<'a> Site<'a> {
 
 impl fmt::Display for Site<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.map_or(Ok(()), |at| write!(f, " at {}:{}", Self::texts(at)[0], at.line))
+        self.0.map_or(Ok(()), |at| {
+            write!(f, " at {}:{}", watch::printable(&Self::texts(at)[0]), at.line)
+        })
     }
 }
 

@@ -59,7 +59,7 @@ pub(super) struct Kernel {
 
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.name.to_string_lossy();
+        let name = watch::printable(&self.name.to_string_lossy()).into_owned();
         match watch::region(&name) {
             Some((function, line)) => write!(f, "kernel {name} (line {line} of {function})"),
             None => write!(f, "kernel {name}"),

@@ -6,6 +6,7 @@ use crate::boundary::{address, array, guard};
 use crate::loader;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use outboard::internal::watch::printable;
 use outboard::internal::{Device, Image, ImageError, check_fork};
 use parking_lot::Mutex;
 use std::ffi::CString;
@@ -71,7 +72,9 @@ impl Library {
                 descriptor: core::ptr::from_ref(descriptor).addr(),
                 serial: 0,
                 is_main: own.is_some() && own == loader::file_at(libc::getauxval(libc::AT_PHDR)),
-                path: own.map_or("the program".into(), |file| file.path.to_string_lossy().into()),
+                path: own.map_or("the program".into(), |file| {
+                    printable(&file.path.to_string_lossy()).into()
+                }),
                 images: images.iter().map(read_image).collect(),
                 entries: read_entries(descriptor.entries),
             }

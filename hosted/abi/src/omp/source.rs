@@ -31,12 +31,12 @@ impl Location {
         // SAFETY: the promise made to `new`.
         let fields = unsafe { self.0.as_ref().and_then(|ident| fields(ident.source)) };
         fields.map_or_else(String::new, |[file, _, line, column]| {
-            format!(" at {file}:{line}:{column}")
+            watch::printable(&format!(" at {file}:{line}:{column}")).into()
         })
     }
 }
 
 /// The expression in a map clause, from the name that came with it.
 pub(super) fn variable(label: usize) -> Option<String> {
-    watch::read_label(label).map(|variable| variable.name)
+    watch::read_label(label).map(|variable| watch::printable(&variable.name).into())
 }

@@ -24,7 +24,7 @@
 //! | Names | [`names::kernel`] for a launch, [`names::variable`] for a label |
 //! | Memory before and after a kernel | On `Submitting` or `Submitted`, `Executor::settle` the queue, then copy. |
 //! | The device | Its executor. Nobody is told of what a tool does inside its own methods. |
-//! | Results | [`output::deliver`] to the command, and [`output::AtomicFile`] at [`output::own_path`] |
+//! | Results | [`delivery::deliver`] to the command, and [`output::AtomicFile`] at [`output::own_path`] |
 //! | The terminal | [`terminal::Paint`] and [`terminal::Progress`] |
 //!
 //! Sites and names ask the loader, so get them before taking a lock: a thread in a library's
@@ -34,6 +34,7 @@
 mod calls;
 mod check;
 mod debug_info;
+mod delivery;
 mod names;
 mod observers;
 mod output;
@@ -53,13 +54,15 @@ pub(crate) mod exported {
         Call, Scope, call, current, housekeeping, is_housekeeping, resume, site,
     };
     pub use super::check::{has_explained_failure, refuses_host_free, report_bad_shape};
+    pub use super::delivery::{LOST, OUR_FAILURE, RESULT, UNFINISHED, process_of};
     pub use super::names::{Variable, clang_fields, demangle, part_label, read_label, region};
     pub use super::observers::unobserved;
     pub use super::output::{AtomicFile, destination, own_path, rank};
     pub use super::profile::{START_UP, TRACE_HEAD, TRACE_TAIL, render as render_profile};
     pub use super::site::{Site, Source};
-    pub use super::terminal::{Paint, Progress, Tint, counted, duration, printable, size};
+    pub use super::terminal::{Paint, Progress, Tint, counted, duration, size};
     pub use super::{Ending, finish, hand_out, is_on};
+    pub use crate::report::printable;
 }
 
 use crate::device::Device;
@@ -131,6 +134,9 @@ struct Watcher(&'static Device);
 
 impl Observer for Watcher {
     fn observe(&self, happening: &Happening<'_>) {
+        if let Happening::Opened = happening {
+            delivery::announce();
+        }
         names::observe(self.0, happening);
         unobserved(|| tools().iter().for_each(|tool| tool.observe(self.0, happening)));
     }
@@ -168,6 +174,9 @@ pub fn finish(ending: Ending) {
         let report = std::panic::AssertUnwindSafe(|| tool.finish(ending));
         let _ = unobserved(|| std::panic::catch_unwind(report));
     }
+    if TOOLS.get().is_some() {
+        delivery::conclude();
+    }
 }
 
 // A low number runs last: this comes after the front ends' finalisers and before CUDA's.
@@ -177,6 +186,8 @@ static AT_EXIT: extern "C" fn() = {
     extern "C" fn at_exit() {
         finish(Ending::Exit);
         signals::die_if_interrupted();
+        #[cfg(target_env = "gnu")]
+        delivery::fail_if_unheard();
     }
     at_exit
 };

@@ -1,7 +1,5 @@
 //! Where results go, when many processes of one job may have them.
 
-use crate::report::say;
-use crate::settings::settings;
 use std::ffi::OsString;
 use std::fs::{File, Metadata, Permissions};
 use std::io::{self, BufWriter, Write};
@@ -9,8 +7,6 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::time::UNIX_EPOCH;
 use tempfile::NamedTempFile;
 
 const NOT_PLAIN: &str = "it is not a plain file";
@@ -113,29 +109,6 @@ impl Write for AtomicFile {
     fn flush(&mut self) -> io::Result<()> {
         self.draft.flush()
     }
-}
-
-/// This process's file in the folder that the command collects, if it does.
-pub(crate) fn report_path(kind: &str) -> Option<PathBuf> {
-    // The id is not enough: it is kept across an `exec`, and other machines have the same ones.
-    static BEGAN: LazyLock<u128> =
-        LazyLock::new(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
-    let (rank, process) = (rank().unwrap_or(0), std::process::id());
-    let name = format!("{kind}.{rank:06}.{process:010}.{}.json", *BEGAN);
-    Some(settings().reports.as_ref()?.join(name))
-}
-
-/// Leaves a tool's result for the command, in place of this process's earlier one. Returns whether
-/// that was done; if not, the tool should print it.
-pub(crate) fn deliver(tool: &str, result: &serde_json::Value) -> bool {
-    let Some(path) = report_path(tool) else { return false };
-    let written = AtomicFile::create(&path).and_then(|mut file| {
-        serde_json::to_writer(&mut file, result)?;
-        file.commit()
-    });
-    let complain =
-        |error: &_| say(format_args!("warning: cannot write {}: {error}", path.display()));
-    written.inspect_err(complain).is_ok()
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Places in the program. Each is described once and kept, so it outlives its library.
 
 use super::debug_info::{self, Code};
-use super::terminal::printable;
+use crate::report::printable;
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::fmt;

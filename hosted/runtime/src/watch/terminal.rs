@@ -1,7 +1,7 @@
 //! Text for people: colour, progress, sizes and times.
 
+use crate::report::printable;
 use core::fmt::Display;
-use std::borrow::Cow;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
@@ -68,7 +68,7 @@ impl Progress {
     pub fn new(what: impl Display, total: u64) -> Self {
         let due = is_smart_terminal(&std::io::stderr())
             .then(|| Instant::now() + Duration::from_millis(500));
-        Self { what: what.to_string(), total, due, drawn: false }
+        Self { what: printable(&what.to_string()).into(), total, due, drawn: false }
     }
 
     /// Says that `done` units are done.
@@ -92,15 +92,6 @@ impl Drop for Progress {
             draw("");
         }
     }
-}
-
-/// A name from the program, with its control characters spelt out.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
-        return text.into();
-    }
-    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(spell).collect()
 }
 
 /// A count with its noun, such as "1 byte" or "2 bytes".

@@ -4,7 +4,7 @@ mod llvm;
 
 use super::cache;
 use crate::boundary::{Failure, Result};
-use outboard::internal::{Device, Format, Image, Platform, is_privileged};
+use outboard::internal::{Device, Format, Image, Platform, indented, is_privileged};
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
@@ -47,7 +47,7 @@ fn link(object: &[u8]) -> Result<Vec<u8>> {
             Ok(done) if done.status.success() => return std::fs::read(&output).map_err(failed),
             Ok(done) => fail!(
                 "{linker} could not link its compiled bitcode: {}",
-                String::from_utf8_lossy(&done.stderr).trim()
+                indented(&String::from_utf8_lossy(&done.stderr))
             ),
         }
     }

@@ -1,7 +1,7 @@
 //! What is found: how it is worded, printed once, and counted for the command.
 
-use crate::report::say;
-use crate::watch::{self, Paint, Site, Tint, output, printable};
+use crate::report::{printable_lines, say, say_painted};
+use crate::watch::{self, Paint, Site, Tint, delivery, printable};
 use core::fmt::{self, Display, Write};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -119,11 +119,11 @@ impl Finding {
         text += &paint.tint(Tint::Strong, printable(&self.title));
         for line in &self.lines {
             let _ = match line {
-                Line::Note(note) => write!(text, "\n    {note}"),
+                Line::Note(note) => write!(text, "\n    {}", printable_lines(note)),
                 Line::Act(verb, act) => write!(text, "\n    {} {act}", printable(verb)),
             };
         }
-        say(format_args!("{text}"));
+        say_painted(&text);
     }
 
     /// Prints and counts it, unless that has been done.
@@ -158,7 +158,7 @@ impl Tally {
     fn deliver(&self) {
         if crate::settings::settings().check {
             let counts = serde_json::json!({ "errors": self.errors, "warnings": self.warnings });
-            output::deliver("check", &counts);
+            delivery::deliver("check", &counts);
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::report::say;
 use crate::settings::{Profiling, settings};
 use crate::watch::terminal::Paint;
-use crate::watch::{Ending, devices, output};
+use crate::watch::{Ending, delivery, devices, output};
 use core::cmp::Reverse;
 use outboard_core::heap::Pool;
 use serde_json::{Value, json};
@@ -149,7 +149,7 @@ pub(super) fn publish(profile: &Profile, ending: Ending) {
         "waste": waste,
         "trace": trace,
     });
-    if !output::deliver("profile", &report) {
+    if !delivery::deliver("profile", &report) {
         let mut stream = std::io::stderr();
         let text = render(&report, Paint::of(&stream));
         // A closed or full stream must not change how the program ends.

@@ -1,7 +1,8 @@
 //! A profile for people to read.
 
 use super::START_UP;
-use crate::watch::terminal::{Paint, Tint, duration, printable, size};
+use crate::report::printable;
+use crate::watch::terminal::{Paint, Tint, duration, size};
 use serde_json::Value;
 
 const MOST_LINES: usize = 30;

@@ -2,8 +2,10 @@
 
 use super::rows::{Kind, Row};
 use super::{Profile, Transfer, report};
+use crate::report::printable_json;
 use crate::settings::settings;
-use crate::watch::output::{AtomicFile, own_path, rank, report_path};
+use crate::watch::delivery::report_path;
+use crate::watch::output::{AtomicFile, own_path, rank};
 use crate::watch::terminal::Progress;
 use crate::watch::{devices, names};
 use core::cmp::{Ordering, Reverse};
@@ -160,11 +162,8 @@ impl Trace {
         let pid = std::process::id();
         let name = rank()
             .map_or_else(report::program, |rank| format!("{} (rank {rank})", report::program()));
-        write!(
-            out,
-            "{}",
-            json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
-        )?;
+        let event = json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}});
+        out.write_all(printable_json(&event.to_string()).as_bytes())?;
         let mut name_track = |tid: u32, name: String| {
             let event = json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}});
             write!(out, ",\n{event}")
@@ -222,7 +221,8 @@ impl Trace {
         let mut descriptions = FxHashMap::default();
         for (done, slice) in slices.iter().enumerate() {
             let key = (slice.row.id(), slice.what, slice.cargo.names.as_ptr());
-            let description = descriptions.entry(key).or_insert_with(|| slice.description());
+            let description =
+                descriptions.entry(key).or_insert_with(|| printable_json(&slice.description()));
             let (tid, start, len) = (slice.track, Micro(slice.start), Micro(slice.len));
             write!(
                 out,

@@ -9,7 +9,7 @@ use super::pieces::Pieces;
 use super::writer::Writer;
 use crate::device::Device;
 use crate::platform::Platform;
-use crate::watch::{AtomicFile, Progress, own_path, printable};
+use crate::watch::{AtomicFile, Progress, own_path};
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -103,7 +103,7 @@ impl Capture {
 
         let mut peephole = Peephole::new(device)?;
         let mut progress =
-            Progress::new(format_args!("recording {}", printable(&subject.name)), total(&regions));
+            Progress::new(format_args!("recording {}", subject.name), total(&regions));
         // These lead to code and constants, which a replay has from the image.
         let linked: HashSet<_> = layout.links.iter().map(|link| link.value).collect();
         let (mut number, mut done) = (0, 0);
@@ -154,10 +154,8 @@ impl Capture {
     /// Writes the pieces that are no longer as they were.
     pub(super) fn finish(&mut self) -> Result<()> {
         let mut writer = Writer::output(AtomicFile::create(&self.folder.join(OUTPUT))?, self.seal)?;
-        let mut progress = Progress::new(
-            format_args!("recording the output of {}", printable(&self.name)),
-            self.size(),
-        );
+        let mut progress =
+            Progress::new(format_args!("recording the output of {}", self.name), self.size());
         let (mut earlier, mut done) = (vec![0; PIECE], 0);
         for (number, region) in
             self.regions.iter().enumerate().filter(|(_, it)| it.sort != Sort::Scratch)

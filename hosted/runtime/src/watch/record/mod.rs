@@ -34,7 +34,7 @@ pub(crate) mod exported {
 }
 
 use super::names::{self, KernelName};
-use super::{Ending, Tool, output, printable, size};
+use super::{Ending, Tool, delivery, printable, size};
 use crate::device::Device;
 use crate::platform::Platform;
 use crate::report::say;
@@ -134,7 +134,7 @@ impl Record {
         let tally = self.tally.lock();
         let launches = with_launches.then_some(&tally.launches);
         let result = serde_json::json!({ "recorded": tally.recorded, "failed": tally.failed, "launches": launches });
-        output::deliver("record", &result);
+        delivery::deliver("record", &result);
     }
 }
 
@@ -232,6 +232,7 @@ impl Recorder for Record {
 impl Tool for Record {
     fn observe(&self, device: &'static Device, happening: &Happening<'_>) {
         match *happening {
+            Happening::Opened => self.deliver(false),
             Happening::Loaded { program, image } => {
                 let layout = match device.platform() {
                     Platform::LevelZero => {
@@ -260,5 +261,17 @@ impl Tool for Record {
 
     fn finish(&self, _: Ending) {
         self.deliver(true);
+        // The command would say this, but the settings can be used without it.
+        let (settings, tally) = (settings(), self.tally.lock());
+        if settings.reports.is_none()
+            && tally.recorded + tally.failed == 0
+            && !tally.launches.is_empty()
+        {
+            let name = settings.record_kernel.as_deref().unwrap_or_default();
+            say(format_args!(
+                "warning: nothing was recorded: no launch fits OUTBOARD_RECORD_KERNEL={name:?} and OUTBOARD_RECORD_LAUNCH={}",
+                settings.record_launch
+            ));
+        }
     }
 }
