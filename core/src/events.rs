@@ -1,8 +1,8 @@
-//! Pools of queues and events, and work that waits for a queue to pass a point.
+//! Pools of queues and events, and the points that a queue has passed.
 
 use crate::driver::{DriverError, Event, Queue};
 use crate::heap::Allocation;
-use crate::storage::{Arena, FewArena, Full, Id, List, ManyArena, Storage};
+use crate::storage::{Arena, FewArena, Full, Id, List, Storage};
 
 const SEQUENCE_BITS: u32 = 48;
 
@@ -16,11 +16,20 @@ impl Ticket {
     /// Given to nobody: sequence numbers start at 1.
     pub(crate) const NONE: Self = Self(0);
 
-    fn slot(self) -> Id {
+    fn new(slot: Id, sequence: u64) -> Self {
+        Self(u64::from(slot.0) << SEQUENCE_BITS | sequence)
+    }
+
+    /// Another point of the same queue.
+    pub(crate) fn at(self, sequence: u64) -> Self {
+        Self::new(self.slot(), sequence)
+    }
+
+    pub(crate) fn slot(self) -> Id {
         Id((self.0 >> SEQUENCE_BITS) as u32)
     }
 
-    fn sequence(self) -> u64 {
+    pub(crate) fn sequence(self) -> u64 {
         self.0 & ((1 << SEQUENCE_BITS) - 1)
     }
 }
@@ -46,6 +55,8 @@ pub struct Lease {
     pub(crate) starts_next: bool,
     /// Frees wait for this queue.
     pub(crate) has_deferred: bool,
+    /// Fences wait for this queue.
+    pub(crate) is_watched: bool,
 }
 
 impl Lease {
@@ -84,24 +95,16 @@ struct Slot {
     /// Empty while it is leased.
     kit: Kit,
     next_idle: Id,
-    oldest_deferred: Id,
-    newest_deferred: Id,
+    is_watched: bool,
     /// Other threads that are waiting for it, and a failure that one of them was told of.
     guests: u32,
     failure: Option<DriverError>,
-}
-
-struct Deferred {
-    sequence: u64,
-    allocation: Allocation,
-    next: Id,
 }
 
 /// The queues of one device.
 #[doc(hidden)]
 pub struct Queues<S: Storage> {
     slots: FewArena<Slot, S>,
-    deferred: ManyArena<Deferred, S>,
     /// The last released comes first: its buffers are in the cache.
     idle: Id,
     leased: usize,
@@ -118,7 +121,7 @@ impl<S: Storage> Default for Queues<S> {
 impl<S: Storage> Queues<S> {
     /// No queues.
     pub const fn new() -> Self {
-        Self { slots: Arena::new(), deferred: Arena::new(), idle: Id::NONE, leased: 0, floor: 0 }
+        Self { slots: Arena::new(), idle: Id::NONE, leased: 0, floor: 0 }
     }
 
     /// How many queues there are, and how many of them are leased.
@@ -146,8 +149,7 @@ impl<S: Storage> Queues<S> {
             marked: None,
             kit: Kit::default(),
             next_idle: Id::NONE,
-            oldest_deferred: Id::NONE,
-            newest_deferred: Id::NONE,
+            is_watched: false,
             guests: 0,
             failure: None,
         })?;
@@ -158,7 +160,7 @@ impl<S: Storage> Queues<S> {
     fn lend(&mut self, id: Id) -> Option<Lease> {
         let slot = self.slots.get_mut(id)?;
         self.leased += 1;
-        let last = Ticket(u64::from(id.0) << SEQUENCE_BITS | slot.passed);
+        let last = Ticket::new(id, slot.passed);
         Some(Lease {
             queue: slot.queue,
             last,
@@ -166,10 +168,11 @@ impl<S: Storage> Queues<S> {
             busy: false,
             starts_next: false,
             has_deferred: false,
+            is_watched: false,
         })
     }
 
-    /// Ends a lease whose work has completed and whose deferred frees were taken.
+    /// Ends a lease whose work has completed and whose deferred frees have ended.
     #[inline]
     pub fn release(&mut self, lease: Lease) {
         self.give_back(lease);
@@ -235,67 +238,28 @@ impl<S: Storage> Queues<S> {
         (sequence >= ticket.sequence()).then_some(event)
     }
 
-    /// Keeps a retired allocation until the queue has completed the work given so far.
-    pub fn defer(&mut self, lease: &mut Lease, allocation: Allocation) -> Result<(), Full> {
-        let ticket = lease.ticket();
-        let slot = self.slots.get_mut(ticket.slot()).ok_or(Full)?;
-        let id = self.deferred.insert(Deferred {
-            sequence: ticket.sequence(),
-            allocation,
-            next: Id::NONE,
-        })?;
-        match self.deferred.get_mut(core::mem::replace(&mut slot.newest_deferred, id)) {
-            Some(newest) => newest.next = id,
-            None => slot.oldest_deferred = id,
+    /// Says whether fences wait for the lease's queue.
+    pub(crate) fn watch(&mut self, lease: &mut Lease, is_watched: bool) {
+        if let Some(slot) = self.slots.get_mut(lease.last.slot()) {
+            (slot.is_watched, lease.is_watched) = (is_watched, is_watched);
         }
-        (lease.has_deferred, lease.busy) = (true, true);
-        Ok(())
     }
 
-    /// An allocation that was deferred on the ticket's queue, at a point that has passed.
-    pub fn take_due(&mut self, ticket: Ticket) -> Option<Allocation> {
-        let slot = self.slots.get_mut(ticket.slot())?;
-        self.deferred.get(slot.oldest_deferred).filter(|oldest| oldest.sequence <= slot.passed)?;
-        let due = self.deferred.remove(slot.oldest_deferred)?;
-        slot.oldest_deferred = due.next;
-        if due.next == Id::NONE {
-            slot.newest_deferred = Id::NONE;
-        }
-        Some(due.allocation)
-    }
-
-    /// Takes back the oldest allocation deferred on the lease's queue that is `wanted`.
-    pub(crate) fn undefer(
-        &mut self,
-        lease: &Lease,
-        mut wanted: impl FnMut(Allocation) -> bool,
-    ) -> Option<Allocation> {
-        let slot = self.slots.get_mut(lease.last.slot())?;
-        let (mut earlier, mut id) = (Id::NONE, slot.oldest_deferred);
-        while let Some(other) = self.deferred.get(id).filter(|it| !wanted(it.allocation)) {
-            (earlier, id) = (id, other.next);
-        }
-        let found = self.deferred.remove(id)?;
-        match self.deferred.get_mut(earlier) {
-            Some(earlier) => earlier.next = found.next,
-            None => slot.oldest_deferred = found.next,
-        }
-        if found.next == Id::NONE {
-            slot.newest_deferred = earlier;
-        }
-        Some(found.allocation)
-    }
-
-    /// A queue on which frees are deferred, and the point of the last. The caller waits for it as a
+    /// The next queue after that of `last` for which `until` gives a ticket. `until` is shown how far
+    /// the queue is known to have got, and whether it is watched. The caller waits for the queue as a
     /// guest, and then calls [`Queues::leave`].
-    pub(crate) fn visit_deferred(&mut self) -> Option<(Queue, Ticket)> {
-        let (id, sequence) = self
-            .slots
-            .iter()
-            .find_map(|(id, slot)| Some((id, self.deferred.get(slot.newest_deferred)?.sequence)))?;
-        let slot = self.slots.get_mut(id)?;
+    pub(crate) fn visit(
+        &mut self,
+        last: Option<Ticket>,
+        until: impl Fn(Ticket, bool) -> Option<Ticket>,
+    ) -> Option<(Queue, Ticket)> {
+        let mut rest = self.slots.iter().filter(|(id, _)| last.is_none_or(|it| it.slot().0 < id.0));
+        let ticket =
+            rest.find_map(|(id, slot)| until(Ticket::new(id, slot.passed), slot.is_watched));
+        drop(rest);
+        let slot = self.slots.get_mut(ticket?.slot())?;
         slot.guests += 1;
-        Some((slot.queue, Ticket(u64::from(id.0) << SEQUENCE_BITS | sequence)))
+        Some((slot.queue, ticket?))
     }
 
     /// A driver reports a failure once, so one that a guest met is kept for the lease's holder.

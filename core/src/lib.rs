@@ -23,6 +23,8 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
+#[doc(hidden)]
+pub mod deferred;
 #[allow(unsafe_code)]
 pub mod driver;
 mod error;

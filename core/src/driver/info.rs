@@ -30,6 +30,11 @@ bitflags::bitflags! {
         const INTEGRATED = 1 << 9;
         /// The host must touch no shared memory while any kernel runs, whatever that kernel uses.
         const EXCLUSIVE_SHARED_MEMORY = 1 << 10;
+        /// Other libraries can give the device work that uses our memory, and
+        /// [`Driver::wait_idle`] works.
+        const FOREIGN_WORK = 1 << 11;
+        /// [`Driver::fence`] works. It needs [`Capabilities::EVENTS`].
+        const FENCE = 1 << 12;
     }
 }
 

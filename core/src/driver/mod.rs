@@ -213,6 +213,18 @@ pub unsafe trait Driver: Send + Sync {
         unsupported("follow")
     }
 
+    /// Makes the event stand for all work that anyone has started on the device so far, other
+    /// libraries too. It does not wait, and may spoil a graph that another library is capturing.
+    unsafe fn fence(&self, event: Event) -> DriverResult<()> {
+        unsupported("fence")
+    }
+
+    /// Waits for all work that anyone has started on the device so far, other libraries too. With
+    /// `spare_captures` it harms no graph that is being captured, and may hold up other threads.
+    fn wait_idle(&self, spare_captures: bool) -> DriverResult<()> {
+        unsupported("wait_idle")
+    }
+
     /// Nanoseconds between two timed events that have completed.
     unsafe fn elapsed(&self, start: Event, end: Event) -> DriverResult<u64> {
         unsupported("elapsed")

@@ -109,6 +109,8 @@ impl<'a, H: Shell> Executor<'a, H> {
             let info = self.info();
             self.with(|ledger| ledger.take_page_sizes(info));
         }
+        let policy = self.deferral_policy();
+        self.with(|ledger| ledger.deferred.configure(policy));
         for (limit, bytes) in [(Limit::Stack, tuning.stack_bytes), (Limit::Heap, tuning.heap_bytes)]
         {
             if let Some(Err(error)) = bytes.map(|bytes| driver.set_limit(limit, bytes)) {
@@ -134,8 +136,7 @@ impl<'a, H: Shell> Executor<'a, H> {
             observer.observe(&Happening::Closing);
         }
         let mut ledger = self.shell.ledger();
-        #[cfg(feature = "alloc")]
-        while ledger.tidying {
+        while ledger.has_guests() {
             drop(ledger);
             self.shell.relax(u16::MAX.into());
             ledger = self.shell.ledger();
@@ -147,6 +148,10 @@ impl<'a, H: Shell> Executor<'a, H> {
             return Ok(());
         }
         ledger.table.clear();
+        ledger.deferred.clear();
+        if let Some((_, event)) = ledger.fence.take() {
+            ledger.events[0].give_back(event);
+        }
         ledger.staging_buffers = 0;
         drop(ledger);
 

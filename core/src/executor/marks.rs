@@ -84,7 +84,7 @@ impl<H: Shell> Executor<'_, H> {
     #[doc(hidden)]
     pub unsafe fn wait_beside(&self, queue: Queue, ticket: Ticket) -> Result<()> {
         // Even a failed wait leaves the queue idle.
-        self.wait_watched(queue).and(self.note_passed(ticket))
+        self.wait_watched(queue).and(self.release_deferred(ticket))
     }
 
     /// A passed mark is a completion point like a wait: it releases the frees deferred before it.

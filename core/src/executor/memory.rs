@@ -51,7 +51,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     #[inline]
-    fn tell_allocated(&self, request: &Request, allocation: Allocation) {
+    pub(super) fn tell_allocated(&self, request: &Request, allocation: Allocation) {
         let address = allocation.address();
         if request.owner == Owner::User {
             let span = || Span::between(address, address + request.size);
@@ -93,7 +93,7 @@ impl<H: Shell> Executor<'_, H> {
         let mut last = Refusal::NeedBlock;
         for remedy in [Remedy::None, Remedy::FinishDeferred, Remedy::Trim, Remedy::ExactSize] {
             match remedy {
-                Remedy::FinishDeferred => self.finish_deferred(),
+                Remedy::FinishDeferred => self.finish_deferred()?,
                 Remedy::Trim => self.trim()?,
                 Remedy::None | Remedy::ExactSize => {}
             }
@@ -183,7 +183,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     #[inline]
-    fn refuse_free(
+    pub(super) fn refuse_free(
         &self,
         ledger: impl Deref<Target = Ledger<H::Storage>>,
         address: u64,
@@ -203,72 +203,6 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.heap.free(allocation))
             .map_err(|_| Error::NotAllocated(allocation.address()))?;
         self.release_surplus()
-    }
-
-    /// Frees the user's allocation once the queue has completed the work given to it so far.
-    ///
-    /// # Safety
-    ///
-    /// Nothing but that work uses the memory any more.
-    pub unsafe fn free_after(
-        &self,
-        lease: &mut Lease,
-        address: u64,
-        kind: MemoryKind,
-    ) -> Result<()> {
-        let mut ledger = self.shell.ledger();
-        let Some((allocation, pool, size)) = ledger.heap.recall(address, kind) else {
-            return Err(self.refuse_free(ledger, address, kind));
-        };
-        ledger.queues.defer(lease, allocation)?;
-        // It was just found live, so this cannot be refused.
-        let _ = ledger.heap.retire(allocation);
-        drop(ledger);
-        self.tell(|| Happening::Freed { pool, span: Span::between(address, address + size) });
-        Ok(())
-    }
-
-    /// Frees the user's allocation, but keeps its memory from reuse until [`Executor::reclaim`]. It
-    /// is for memory that several queues may still be using.
-    #[doc(hidden)]
-    pub fn retire(&self, address: u64, kind: MemoryKind) -> Result<Allocation> {
-        let mut ledger = self.shell.ledger();
-        let Some((allocation, pool, size)) = ledger.heap.recall(address, kind) else {
-            return Err(self.refuse_free(ledger, address, kind));
-        };
-        // It was just found live, so this cannot be refused.
-        let _ = ledger.heap.retire(allocation);
-        drop(ledger);
-        self.tell(|| Happening::Freed { pool, span: Span::between(address, address + size) });
-        Ok(allocation)
-    }
-
-    /// Lets the memory that [`Executor::retire`] kept be used again.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Executor::free`].
-    #[doc(hidden)]
-    pub unsafe fn reclaim(&self, allocation: Allocation) -> Result<()> {
-        self.with(|ledger| ledger.heap.reclaim(allocation))
-            .map_err(|_| Error::NotAllocated(allocation.address()))?;
-        self.release_surplus()
-    }
-
-    /// Device memory for this very request that [`Executor::free_after`] is keeping for the queue.
-    /// Earlier work may still be using it, so only the queue's later work can use it at once.
-    #[doc(hidden)]
-    pub fn reuse(&self, lease: &mut Lease, request: &Request) -> Option<Allocation> {
-        if request.pool != Pool::Device || !lease.has_deferred {
-            return None;
-        }
-        let allocation = self.with(|Ledger { heap, queues, .. }| {
-            let allocation = queues.undefer(lease, |it| heap.revive(it, request))?;
-            heap.remember(allocation);
-            Some(allocation)
-        })?;
-        self.tell_allocated(request, allocation);
-        Some(allocation)
     }
 
     /// Gives back the blocks that the heap may not keep. Inside a callback that is left to the next
@@ -296,8 +230,10 @@ impl<H: Shell> Executor<'_, H> {
         outcome
     }
 
-    /// Gives every cached block back to the driver, and the scratch memory of idle queues.
+    /// Gives every cached block back to the driver, and the scratch memory of idle queues. It first
+    /// waits for the device if freed memory is waiting for that.
     pub fn trim(&self) -> Result<()> {
+        self.finish_fenced()?;
         self.tell(|| Happening::Trimming);
         self.with(|Ledger { heap, queues, .. }| {
             queues.idle_kits(|kit| {

@@ -6,6 +6,7 @@
 mod bulk;
 mod constructs;
 mod copies;
+mod deferred;
 mod device;
 #[cfg(feature = "alloc")]
 mod for_kernels;
@@ -30,8 +31,9 @@ pub use marks::Mark;
 #[doc(hidden)]
 pub use ordered::Outbox;
 
+use crate::deferred::{Deferred, Fence};
 use crate::driver::{
-    DeviceInfo, Direction, Driver, DriverError, DriverResult, Failure, MemoryKind,
+    DeviceInfo, Direction, Driver, DriverError, DriverResult, Event, Failure, MemoryKind,
 };
 use crate::events::{Events, Lease, Queues};
 use crate::heap::{Heap, Pool, PoolSettings};
@@ -51,6 +53,9 @@ pub struct Ledger<S: Storage> {
     pub table: Table<S>,
     pins: Pins<S>,
     queues: Queues<S>,
+    deferred: Deferred<S>,
+    /// A fence that is under way, and the event that was recorded for it.
+    fence: Option<(Fence, Event)>,
     /// Untimed and timed.
     events: [Events<S>; 2],
     programs: Programs<S>,
@@ -62,6 +67,8 @@ pub struct Ledger<S: Storage> {
     /// A thread that is in no call of the user's is giving blocks back.
     #[cfg(feature = "alloc")]
     tidying: bool,
+    /// Threads that are waiting for this device on behalf of another.
+    guests: u32,
     staging_buffers: u32,
 }
 
@@ -79,6 +86,8 @@ impl<S: Storage> Ledger<S> {
             table: Table::new(),
             pins: Pins::new(),
             queues: Queues::new(),
+            deferred: Deferred::new(),
+            fence: None,
             events: [Events::new(), Events::new()],
             programs: Programs::new(),
             state: DeviceState::Closed,
@@ -86,6 +95,7 @@ impl<S: Storage> Ledger<S> {
             contended: false,
             #[cfg(feature = "alloc")]
             tidying: false,
+            guests: 0,
             staging_buffers: 0,
         }
     }
@@ -109,6 +119,19 @@ impl<S: Storage> Ledger<S> {
     /// Where the device is in its life.
     pub fn state(&self) -> DeviceState {
         self.state
+    }
+
+    fn is_ready(&self) -> bool {
+        matches!(self.state, DeviceState::Ready)
+    }
+
+    /// Whether a thread that is in no call for this device is using its driver.
+    fn has_guests(&self) -> bool {
+        #[cfg(feature = "alloc")]
+        if self.tidying {
+            return true;
+        }
+        self.guests != 0
     }
 
     /// Its pinned ranges.
@@ -162,6 +185,10 @@ pub struct Tuning {
     pub pin_mapped: PinMapped,
     /// Wait after every copy and launch, so that a failure is blamed on the right one.
     pub synchronous: bool,
+    /// Leave alone any graph that the program is capturing. Without this a fence is quicker, and
+    /// does not block.
+    #[doc(hidden)]
+    pub spare_captures: bool,
     /// The cached device memory that [`Executor::tidy`] leaves, if not 1/256 of the device's.
     #[cfg(feature = "alloc")]
     #[doc(hidden)]
@@ -179,6 +206,7 @@ impl Tuning {
         heap_bytes: None,
         pin_mapped: PinMapped::Never,
         synchronous: false,
+        spare_captures: true,
         #[cfg(feature = "alloc")]
         cache_keep: None,
     };
@@ -270,6 +298,13 @@ pub unsafe trait Shell: Sync {
     /// Whether this thread is inside a driver's callback, where it must not call the driver.
     fn in_callback(&self) -> bool {
         false
+    }
+
+    /// Shows `visit` each other device whose work may use this one's device memory, or with
+    /// `host_memory` its pinned and shared memory.
+    #[doc(hidden)]
+    fn each_peer(&self, host_memory: bool, visit: &mut dyn FnMut(&Self)) {
+        let _ = (host_memory, visit);
     }
 
     /// Asks for [`Executor::tidy`] to be called at a steady pace from now on. It may ask again.

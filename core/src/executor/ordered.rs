@@ -60,7 +60,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Makes a wait for the queue also one for the queues that it is ordered with.
-    pub fn fence(&self, lease: &mut Lease) -> Result<()> {
+    pub fn join_ordered(&self, lease: &mut Lease) -> Result<()> {
         self.record(lease, false).map(drop)
     }
 
@@ -85,7 +85,7 @@ impl<H: Shell> Executor<'_, H> {
             || direction == Direction::ToHost
                 && shape.weight() <= self.stage(lease, direction)?.largest;
         if !takes_its_turn {
-            self.fence(lease)?;
+            self.join_ordered(lease)?;
             self.wait(lease)?;
         }
         // SAFETY: the caller's promise, and the copy is waited for before it ends.

@@ -207,9 +207,7 @@ impl<H: Shell> Executor<'_, H> {
             at += unit;
         }
         let mut sent = upload(lease, buffer.address(), size);
-        let deferred = self.with(|ledger| {
-            ledger.queues.defer(lease, buffer).map(|()| _ = ledger.heap.retire(buffer))
-        });
+        let deferred = self.with(|ledger| ledger.defer(lease, buffer));
         if deferred.is_err() {
             sent = sent.and(self.wait(lease));
             // SAFETY: the queue is idle, even after a failed wait.

@@ -14,10 +14,7 @@ impl<S: Storage> Ledger<S> {
     #[inline]
     pub(super) fn pass(&mut self, ticket: Ticket) {
         self.queues.advance(ticket);
-        while let Some(allocation) = self.queues.take_due(ticket) {
-            // It was retired when it was deferred, so this cannot be refused.
-            let _ = self.heap.reclaim(allocation);
-        }
+        self.deferred.pass_queue(&mut self.heap, ticket);
     }
 
     /// Ends a lease whose work has completed, and returns whether blocks may have to be released.
@@ -69,6 +66,11 @@ impl<H: Shell> Executor<'_, H> {
     /// Waits for the queue's work and ends the lease, which it does even if the work failed.
     #[inline]
     pub fn release(&self, mut lease: Lease) -> Result<()> {
+        if lease.is_watched {
+            // No new guest comes after this, and the wait sees the present ones out.
+            self.with(|ledger| ledger.queues.watch(&mut lease, false));
+            (lease.has_deferred, lease.busy) = (true, true);
+        }
         let waited = self.drain(&mut lease);
         let surplus = self.with(|ledger| ledger.end_lease(lease));
         waited.and(if surplus { self.release_surplus() } else { Ok(()) })
@@ -135,7 +137,7 @@ impl<H: Shell> Executor<'_, H> {
         self.checked(flushed).and(self.wait_queue(queue))
     }
 
-    fn wait_queue(&self, queue: Queue) -> Result<()> {
+    pub(super) fn wait_queue(&self, queue: Queue) -> Result<()> {
         let mut polled = Ok(false);
         while matches!(polled, Ok(false)) && self.shell.progress() {
             // SAFETY: pooled queues are destroyed only by a shutdown, which nobody runs beside us.
@@ -168,42 +170,26 @@ impl<H: Shell> Executor<'_, H> {
     #[inline]
     fn completed(&self, lease: &mut Lease) -> Result<()> {
         lease.busy = false;
-        if !core::mem::take(&mut lease.has_deferred) {
+        if !core::mem::take(&mut lease.has_deferred) && !lease.is_watched {
             return Ok(());
         }
         self.release_deferred(lease.last_ticket())
     }
 
-    fn release_deferred(&self, ticket: Ticket) -> Result<()> {
+    /// Passes the ticket, and returns any failure of the queue's work that a guest was told of.
+    pub(super) fn release_deferred(&self, ticket: Ticket) -> Result<()> {
         let mut attempt = 0u32;
         loop {
             let report = self.with(|ledger| {
                 ledger.pass(ticket);
-                ledger.queues.take_report(ticket)
+                Some((ledger.queues.take_report(ticket)?, ledger.heap.may_have_surplus()))
             });
-            if let Some(report) = report {
-                return report.map_err(Error::Driver).and(self.release_surplus());
+            if let Some((report, surplus)) = report {
+                let released = if surplus { self.release_surplus() } else { Ok(()) };
+                return report.map_err(Error::Driver).and(released);
             }
             self.shell.relax(attempt);
             attempt = attempt.saturating_add(1);
-        }
-    }
-
-    /// Waits for every queue on which frees are deferred.
-    pub(super) fn finish_deferred(&self) {
-        // Bounded, because other threads may defer more all the while.
-        for _ in 0..self.with(|ledger| ledger.queues.counts().0) {
-            let Some((queue, ticket)) = self.with(|ledger| ledger.queues.visit_deferred()) else {
-                break;
-            };
-            let failure = match self.wait_queue(queue) {
-                Err(Error::Driver(error)) => Some(error),
-                _ => None,
-            };
-            self.with(|ledger| {
-                ledger.pass(ticket);
-                ledger.queues.leave(ticket, failure);
-            });
         }
     }
 

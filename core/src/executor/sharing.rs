@@ -16,7 +16,7 @@ impl<H: Shell> Executor<'_, H> {
         self.info().memory >> 8
     }
 
-    fn cache_to_keep(&self) -> u64 {
+    pub(super) fn cache_to_keep(&self) -> u64 {
         self.shell.tuning().cache_keep.unwrap_or(self.trifle())
     }
 
@@ -39,7 +39,8 @@ impl<H: Shell> Executor<'_, H> {
         ledger.tidying = true;
         drop(ledger);
         let mut pools = Pool::ALL.into_iter().filter(|pool| pool.kind() == MemoryKind::Device);
-        let tidied = pools.try_for_each(|pool| self.tidy_pool(pool));
+        let tidied =
+            self.advance_fence().and_then(|_| pools.try_for_each(|pool| self.tidy_pool(pool)));
         self.shell.ledger().tidying = false;
         tidied
     }

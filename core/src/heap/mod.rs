@@ -333,6 +333,12 @@ impl<S: Storage> Heap<S> {
         self.may_have_surplus = true;
     }
 
+    /// The most bytes that the pool may cache at present.
+    #[inline]
+    pub(crate) fn cache_limit(&self, pool: Pool) -> u64 {
+        self.pool(pool).cache_limit
+    }
+
     /// How many more bytes may lie unused in the pool, cached or retired, before memory must go
     /// back to the driver. What is retired already has been taken off.
     ///

@@ -1,18 +1,16 @@
 //! Pools of queues and events beside plain lists.
 
-use crate::heap::Shadowed;
 use crate::seeds::for_seeds;
 use fastrand::Rng;
 use outboard_core::driver::{Event, Queue};
 use outboard_core::events::{Events, Lease, Queues, Ticket};
-use outboard_core::heap::{Allocation, Pool, Request};
 use outboard_core::storage::{Fixed, Full, Growable, Storage};
 
-/// A lease, and the points of its queue in order, each with what waits for it.
+/// A lease, and the points of its queue in order.
 struct Leased {
     lease: Lease,
     adopted: bool,
-    points: Vec<(Ticket, Vec<Allocation>)>,
+    points: Vec<Ticket>,
 }
 
 struct World<S: Storage> {
@@ -35,14 +33,12 @@ impl<S: Storage> World<S> {
     /// The queue passes its first `count` points.
     fn advance(&mut self, at: usize, count: usize) {
         let points: Vec<_> = self.leased[at].points.drain(..count).collect();
-        let Some(&(last, _)) = points.last() else { return };
+        let Some(&last) = points.last() else { return };
         self.queues.advance(last);
         // News of an earlier point may come late.
-        self.queues.advance(points[0].0);
-        self.passed.extend(points.iter().map(|point| point.0));
+        self.queues.advance(points[0]);
+        self.passed.extend(points);
         self.passed.drain(..self.passed.len().saturating_sub(30));
-        let due = std::iter::from_fn(|| self.queues.take_due(last));
-        assert!(due.eq(points.into_iter().flat_map(|point| point.1)));
     }
 
     fn release(&mut self, at: usize) {
@@ -57,20 +53,13 @@ impl<S: Storage> World<S> {
         let leased = self.leased.len();
         assert_eq!(self.queues.counts(), (self.idle.len() + leased, leased));
         assert!(self.passed.iter().all(|&ticket| self.queues.passed(ticket)));
-        for &(ticket, _) in self.leased.iter().flat_map(|leased| &leased.points) {
-            assert!(!self.queues.passed(ticket) && self.queues.take_due(ticket).is_none());
+        for &ticket in self.leased.iter().flat_map(|leased| &leased.points) {
+            assert!(!self.queues.passed(ticket));
         }
     }
 }
 
 fn run_queues<S: Storage>(mut random: Rng, steps: u64) -> u64 {
-    let mut source = Shadowed::<Growable>::new();
-    let allocations: Vec<_> = (0..64)
-        .map(|_| {
-            let address = source.allocate(Request::new(Pool::Device, 1)).unwrap();
-            source.heap.find(address).unwrap().allocation
-        })
-        .collect();
     let (leased, idle, passed) = Default::default();
     let mut world = World { queues: Queues::<S>::new(), leased, idle, passed };
     let mut full = 0;
@@ -86,12 +75,7 @@ fn run_queues<S: Storage>(mut random: Rng, steps: u64) -> u64 {
                 let count = random.usize(..=points.len());
                 world.advance(at, count);
             }
-            _ => {
-                let mut waiting = allocations[step as usize % 60..][..random.usize(..3)].to_vec();
-                waiting
-                    .retain(|&it| world.queues.defer(lease, it).inspect_err(|_| full += 1).is_ok());
-                points.push((lease.ticket(), waiting));
-            }
+            _ => points.push(lease.ticket()),
         }
         world.check();
     }

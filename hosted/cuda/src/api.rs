@@ -7,13 +7,19 @@ use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use cudarc::driver::sys::{
     self, CUDA_MEMCPY3D, CUcontext, CUevent, CUfunction, CUmodule, CUstream,
 };
+use libloading::os::unix::Library;
 use outboard_core::driver::{DriverError, DriverResult, Failure};
 use std::sync::OnceLock;
 
 pub(crate) const INVALID_VALUE: i32 = 1;
+const STUB_LIBRARY: i32 = 34;
 pub(crate) const NOT_READY: i32 = 600;
+pub(crate) const CONTEXT_DESTROYED: i32 = 709;
 pub(crate) const NOT_PERMITTED: i32 = 800;
 pub(crate) const PEER_ALREADY_ENABLED: i32 = 704;
+
+/// The oldest CUDA whose driver has every call that we cannot do without, and that driver.
+const OLDEST: (c_int, &str) = (11040, "CUDA 11.4 (driver 470)");
 
 macro_rules! functions {
     ($($name:ident $($suffix:literal)? ($($argument:ident: $type:ty),*);)*) => {
@@ -27,7 +33,7 @@ macro_rules! functions {
             /// # Safety
             ///
             /// `library` is the CUDA driver.
-            unsafe fn find(library: &'static libloading::Library) -> Self {
+            unsafe fn find(library: &Library) -> Self {
                 Self {
                     // SAFETY: each signature is the one in `cuda.h` for that symbol.
                     $($name: unsafe { library.get(concat!(stringify!($name), $($suffix,)? "\0").as_bytes()) }.ok().map(|symbol| *symbol),)*
@@ -66,6 +72,8 @@ functions! {
     cuCtxSetCurrent(context: CUcontext);
     cuCtxGetFlags(flags: *mut c_uint);
     cuCtxGetDevice(device: *mut c_int);
+    cuCtxSynchronize();
+    cuCtxRecordEvent(context: CUcontext, event: CUevent);
     cuCtxSetLimit(limit: sys::CUlimit, value: usize);
     cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
     cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
@@ -135,21 +143,41 @@ impl Api {
     }
 
     fn start() -> Result<Self, String> {
-        // cudarc panics if there is no library, and its own probe loads and unloads it.
+        // The name without a number is often a toolkit's stub, which is only for linking.
         // SAFETY: loading the CUDA driver runs only its own initialisers.
-        let probe = unsafe { libloading::os::unix::Library::new("libcuda.so.1") };
-        let handle = probe.map_err(|error| {
+        let load = |name| unsafe { Library::new(name) };
+        let library = load("libcuda.so.1").or_else(|error| load("libcuda.so").map_err(|_| error));
+        let library = library.map_err(|error| {
             let cause = core::error::Error::source(&error)
                 .map_or_else(|| error.to_string(), ToString::to_string);
             format!("NVIDIA's driver is not installed ({cause})")
         })?;
-        // SAFETY: the handle stays open for ever, cudarc finds the same library, and `cuInit` takes
-        // no pointer.
+        // SAFETY: it is the CUDA driver, its handle stays open for ever, and `out` gives room for
+        // the answer.
         unsafe {
-            crate::exit_order::postpone_shutdown(handle.into_raw());
-            let api = Self::find(sys::culib());
-            api.cuInit(0).map(|()| api).map_err(|error| error.to_string())
+            let api = Self::find(&library);
+            crate::exit_order::postpone_shutdown(library.into_raw());
+            match out(|version| api.cuDriverGetVersion(version)) {
+                Err(error) if error.code == STUB_LIBRARY => Err(
+                    "the libcuda that was found is a toolkit's stub, and not NVIDIA's driver: take \
+                     its folder out of LD_LIBRARY_PATH"
+                        .to_owned(),
+                ),
+                Ok(version) if version < OLDEST.0 => Err(format!(
+                    "NVIDIA's driver is for CUDA {}.{}, and the oldest that Outboard works with is \
+                     for {}",
+                    version / 1000,
+                    version % 1000 / 10,
+                    OLDEST.1
+                )),
+                _ => api.cuInit(0).map(|()| api).map_err(|error| error.to_string()),
+            }
         }
+    }
+
+    /// Whether an event can be recorded behind a whole context, as it can from CUDA 12.5.
+    pub(crate) fn has_fence(&self) -> bool {
+        self.cuCtxRecordEvent.is_some()
     }
 
     #[cold]
@@ -166,8 +194,10 @@ impl Api {
             2 => Failure::OutOfMemory,
             500 => Failure::NotFound,
             801 => Failure::Unsupported,
-            // Shut down, uncorrectable memory or link errors, and the faults that poison a context.
-            4 | 214 | 220 | 700 | 702 | 709 | 710 | 714..=719 => Failure::DeviceLost,
+            // Shut down or reset, and uncorrectable errors of memory or a link.
+            4 | CONTEXT_DESTROYED | 214 | 220 => Failure::DeviceLost,
+            // The sticky errors: cuda.h says of each that all later work fails in the same way.
+            226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911 => Failure::DeviceLost,
             _ => Failure::Other,
         };
         DriverError::new(failure, call, text.unwrap_or("unknown error")).with_code(code)

@@ -2,6 +2,7 @@
 //! memory behind its work, and the thread watches that word.
 
 use crate::api::{Api, out};
+use crate::parameters::FAT_BINARY;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use cudarc::driver::sys::{self, CUstream};
@@ -33,7 +34,6 @@ impl Beacon {
 
     /// What kernels print is written out by the driver's wait. A fat binary's symbols cannot be seen.
     pub(crate) fn note_image(&self, image: &[u8]) {
-        const FAT_BINARY: &[u8] = &0xba55_ed50u32.to_le_bytes();
         if image.starts_with(FAT_BINARY) || memchr::memmem::find(image, b"vprintf").is_some() {
             self.forbid();
         }

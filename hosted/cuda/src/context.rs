@@ -3,7 +3,7 @@
 use crate::api::{Api, NOT_PERMITTED, out};
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
-use cudarc::driver::sys::{CUcontext, CUctx_st};
+use cudarc::driver::sys::{CUcontext, CUctx_st, CUstreamCaptureMode};
 use outboard_core::driver::DriverResult;
 
 /// The core orders `open` and `close` with every other call, so relaxed accesses are enough.
@@ -58,21 +58,42 @@ impl Context {
     }
 
     /// Makes the context current for good, unless this thread has one for the same device.
+    #[inline]
     pub(crate) fn attach(&self) -> DriverResult<()> {
-        // SAFETY: `out` gives room for the answer, and the device is open, so its context is alive.
+        let (api, ours) = (self.api, self.handle());
+        // SAFETY: `out` gives room for the answers, and the device is open, so its context is alive.
         unsafe {
-            match out(|device| self.api.cuCtxGetDevice(device)) {
-                Ok(device) if device == self.device => Ok(()),
-                _ => self.api.cuCtxSetCurrent(self.handle()),
-            }
+            let theirs: CUcontext = out(|context| api.cuCtxGetCurrent(context))?;
+            let is_right = theirs == ours
+                || !theirs.is_null() && out(|device| api.cuCtxGetDevice(device)) == Ok(self.device);
+            if is_right { Ok(()) } else { api.cuCtxSetCurrent(ours) }
         }
+    }
+
+    /// Like `enter`, for calls that come when the heap decides and not when the program does. Unless
+    /// this thread's capture mode is relaxed, they would spoil a graph that any thread is capturing.
+    pub(crate) fn beside_captures<T>(
+        &self,
+        call: impl FnOnce(&Api) -> DriverResult<T>,
+    ) -> DriverResult<T> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+        // SAFETY: it swaps a valid mode with the thread's.
+        let mut swap = |api: &Api| unsafe { api.cuThreadExchangeStreamCaptureMode(&mut mode) };
+        self.enter(|api| {
+            swap(api)?;
+            let result = call(api);
+            // The same swap has just worked, and a failure must not lose what `call` made.
+            let _ = swap(api);
+            result
+        })
     }
 
     /// Whether the driver refuses this thread's calls, as it does in a stream's callback.
     pub(crate) fn is_forbidden(&self) -> bool {
+        // With no context the call would fail anyway, and compute-sanitizer would report that.
         // SAFETY: `out` gives room for the answer.
-        let asked: DriverResult<c_int> = out(|device| unsafe { self.api.cuCtxGetDevice(device) });
-        asked.is_err_and(|error| error.code == NOT_PERMITTED)
+        let ask = |api: &Api| out(|device| unsafe { api.cuCtxGetDevice(device) });
+        !self.handle().is_null() && self.enter(ask).is_err_and(|error| error.code == NOT_PERMITTED)
     }
 
     /// Runs `call` with the context current. A thread that had another gets it back.

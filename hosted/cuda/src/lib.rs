@@ -4,6 +4,7 @@
 //! This crate is a part of `outboard`, which is the one to depend on. Its own interface is no promise,
 //! and may change in any release.
 
+mod anchor;
 mod api;
 mod beacon;
 mod compiler;
@@ -11,6 +12,7 @@ mod context;
 mod device;
 mod exit_order;
 mod link;
+mod parameters;
 mod placed;
 
 use api::{Api, out};
@@ -54,7 +56,9 @@ fn describe(api: &'static Api, ordinal: c_int) -> DriverResult<Discovered> {
         | Capabilities::EVENTS
         | Capabilities::RECT_COPY
         | Capabilities::FILL
-        | Capabilities::CALLBACKS;
+        | Capabilities::CALLBACKS
+        | Capabilities::FOREIGN_WORK;
+    info.capabilities.set(Capabilities::FENCE, api.has_fence());
     for (capability, attribute) in [
         (Capabilities::SHARED_MEMORY, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY),
         (Capabilities::PINNING, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED),

@@ -7,6 +7,7 @@ use crate::settings::settings;
 use crate::watch::{self, Launches, Observers};
 use core::any::TypeId;
 use core::ops::DerefMut;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::time::Duration;
 use outboard_core::Result;
 use outboard_core::driver::{DeviceInfo, Direction, Discovered, Driver, DriverResult, MemoryKind};
@@ -32,6 +33,8 @@ pub struct Device {
     server: OnceLock<Box<Server>>,
     /// How many front ends hold it. Locked while the last one shuts it down.
     holders: parking_lot::Mutex<u32>,
+    /// Another device's queues have been given its memory.
+    pub(crate) has_peers: AtomicBool,
     ledger: Lock<Ledger<Growable>>,
 }
 
@@ -59,6 +62,7 @@ impl Device {
             placement: Placement::new(settings.record_to.is_some()),
             server: OnceLock::new(),
             holders: parking_lot::Mutex::new(0),
+            has_peers: AtomicBool::new(false),
             ledger: Lock::new(ledger),
         }
     }
@@ -66,8 +70,13 @@ impl Device {
     /// Its operations.
     #[inline]
     pub fn executor(&self) -> Executor<'_> {
+        Executor::new(self.shell())
+    }
+
+    #[inline]
+    fn shell(&self) -> &DeviceShell {
         // SAFETY: the shell is a transparent wrapper of the device.
-        Executor::new(unsafe { &*core::ptr::from_ref(self).cast::<DeviceShell>() })
+        unsafe { &*core::ptr::from_ref(self).cast::<DeviceShell>() }
     }
 
     #[inline]
@@ -262,6 +271,13 @@ unsafe impl Shell for DeviceShell {
 
     fn in_callback(&self) -> bool {
         self.0.in_callback()
+    }
+
+    fn each_peer(&self, host_memory: bool, visit: &mut dyn FnMut(&Self)) {
+        if host_memory || self.0.has_peers.load(Relaxed) {
+            let others = Platform::devices_found().filter(|other| !core::ptr::eq(*other, &self.0));
+            others.for_each(|other| visit(other.shell()));
+        }
     }
 
     fn start_tidying(&self) {

@@ -45,6 +45,7 @@ fn route(to: Place, from: Place, from_len: u64) -> Result<Route> {
             let peers = to.platform() == source.platform()
                 && to.platform() != Platform::Custom
                 && unsafe { to.executor().reach_peer(source.executor().native()?) }?;
+            source.has_peers.fetch_or(peers, core::sync::atomic::Ordering::Relaxed);
             if peers { Route::One(to, Direction::OnDevice) } else { Route::Bounce }
         }
     })

@@ -170,6 +170,7 @@ impl Settings {
         let pinning = reader.get("LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS", PINNING);
         tuning.pin_mapped = pinning.unwrap_or(tuning.pin_mapped);
         tuning.synchronous = reader.get("OUTBOARD_SYNCHRONOUS", SWITCH).unwrap_or(false);
+        tuning.spare_captures = reader.get("OUTBOARD_SPARE_CAPTURES", SWITCH).unwrap_or(true);
         tuning.cache_keep = reader.get("OUTBOARD_CACHE_KEEP", RESERVE);
         if let Some(bytes) = reader.get("OUTBOARD_STAGING_CAP", SIZE) {
             tuning.staging_buffers =

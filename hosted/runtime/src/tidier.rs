@@ -8,7 +8,9 @@ use std::sync::Once;
 use std::time::{Duration, Instant};
 
 /// A block goes back when it has been empty for one period, or at most two.
-const PERIOD: Duration = Duration::from_millis(500);
+const PERIOD: Duration = Duration::from_millis(250);
+/// Several times what a process needs to tidy, also on a busy host.
+const PATIENCE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(50);
 /// After a wait in vain there is none for this long. What others hold is then no mere cache, and
 /// some programs go on asking, for ever less, until they get it.
@@ -22,7 +24,7 @@ pub(crate) fn start() {
         // A forked child has no such thread, and may have inherited the lock from it.
         // A driver that is stuck must not keep the process from ending.
         if crate::fork::check().is_ok()
-            && let Some(mut exiting) = EXITING.try_lock_for(4 * PERIOD)
+            && let Some(mut exiting) = EXITING.try_lock_for(PATIENCE)
         {
             *exiting = true;
         }
@@ -51,10 +53,10 @@ fn tidy() {
     }
 }
 
-/// Sleeps and returns true, until others have had twice the time that they need to tidy.
+/// Sleeps and returns true, until others have had ample time to tidy.
 pub(crate) fn await_memory(attempt: u32) -> bool {
     static GAVE_UP: Mutex<Option<Instant>> = Mutex::new(None);
-    if RETRY * attempt >= 4 * PERIOD {
+    if RETRY * attempt >= PATIENCE {
         *GAVE_UP.lock() = Some(Instant::now());
         return false;
     }

@@ -157,6 +157,7 @@ unsafe impl Driver for Faulty<'_> {
         record(queue: Queue, event: Event) -> ();
         query_event(event: Event) -> bool;
         wait_event(event: Event) -> ();
+        fence(event: Event) -> ();
         follow(queue: Queue, event: Event) -> ();
         elapsed(start: Event, end: Event) -> u64;
         call_host(queue: Queue, function: unsafe extern "C" fn(*mut c_void), argument: *mut c_void) -> ();
@@ -213,6 +214,11 @@ unsafe impl Driver for Faulty<'_> {
     unsafe fn wait(&self, queue: Queue) -> DriverResult<()> {
         // SAFETY: the caller's promise.
         self.gate("wait").and(unsafe { self.inner.wait(queue) })
+    }
+
+    fn wait_idle(&self, spare_captures: bool) -> DriverResult<()> {
+        self.gate("wait_idle")?;
+        self.inner.wait_idle(spare_captures)
     }
 
     fn create_event(&self, timed: bool) -> DriverResult<Event> {

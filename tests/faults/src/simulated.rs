@@ -142,7 +142,7 @@ pub struct Simulated {
 }
 
 impl Simulated {
-    /// Every capability that it can have.
+    /// Every capability that it can have, but for those of a device that other libraries use too.
     pub const EVERYTHING: Capabilities = Capabilities::HOST_MEMORY
         .union(Capabilities::SHARED_MEMORY)
         .union(Capabilities::EVENTS)
@@ -340,6 +340,22 @@ unsafe impl Driver for Simulated {
         let mut state = self.plain();
         assert!(state.events.contains(&event.0), "not a live event");
         state.lane(queue).work.push_back(Work::Mark(event));
+        Ok(())
+    }
+
+    unsafe fn fence(&self, event: Event) -> DriverResult<()> {
+        let mut state = self.state(Capabilities::FENCE);
+        assert!(state.events.contains(&event.0), "not a live event");
+        let busy = state.queues.values_mut().filter(|lane| !lane.work.is_empty());
+        busy.for_each(|lane| lane.work.push_back(Work::Mark(event)));
+        Ok(())
+    }
+
+    fn wait_idle(&self, _spare_captures: bool) -> DriverResult<()> {
+        let mut state = self.state(Capabilities::FOREIGN_WORK);
+        for queue in state.queues.keys().copied().collect::<Vec<_>>() {
+            while !state.step(Queue(queue)) {}
+        }
         Ok(())
     }
 

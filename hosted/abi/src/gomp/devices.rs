@@ -2,14 +2,13 @@
 
 use super::images::Image;
 use super::libgomp::{self, Abi};
-use super::postponed::Postponed;
 use super::queues::Queues;
 use super::stream::Stream;
 use super::{stacks, succeeds};
 use crate::boundary::{Failure, Result, or_report, pointer};
 use core::ffi::{c_char, c_int, c_uint, c_void};
 use core::ptr::{from_ref, null, null_mut};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use outboard::internal::{Device, Executor, Platform, allow_cores, check_fork, say};
 use outboard_core::driver::{Capabilities, Nameplate};
 use outboard_core::lifecycle::DeviceState;
@@ -40,10 +39,9 @@ pub(super) struct Gpu {
     /// CUDA's default stream, which carries synchronous work as it does with GCC's own plugin.
     /// Programs rely on that order when they call other libraries.
     pub(super) main: Stream,
-    /// How many kernels threads are waiting for.
-    pub(super) running: AtomicU32,
     pub(super) queues: Queues,
-    pub(super) postponed: Postponed,
+    /// A free in a callback filled the batch of deferred frees, and could not wait there.
+    pub(super) owes_fence: AtomicBool,
     pub(super) images: Mutex<Vec<Image>>,
 }
 
@@ -115,10 +113,14 @@ impl Gpu {
         self.device.executor()
     }
 
-    /// Whether all that we have queued is known to have completed.
+    /// Takes the fence that a callback could not. GCC's plugin waits in its next allocation too.
     #[inline]
-    pub(super) fn is_idle(&self) -> bool {
-        self.main.is_idle() && self.queues.are_idle()
+    pub(super) fn pay_fence(&self) -> Result<()> {
+        if self.owes_fence.load(Ordering::Relaxed) && !self.device.in_callback() {
+            self.owes_fence.store(false, Ordering::Relaxed);
+            self.executor().relieve()?;
+        }
+        Ok(())
     }
 
     /// Waits for all that we have queued, and runs the callbacks behind it.
@@ -131,7 +133,6 @@ impl Gpu {
     /// What the program could still allocate.
     fn free_memory(&self) -> Result<u64> {
         self.queues.reap()?;
-        self.postponed.free_if_due(self)?;
         Ok(self.executor().available_memory()?)
     }
 }
@@ -170,9 +171,8 @@ fn open(slot: &Slot) -> Result<()> {
         plate: slot.facts().plate,
         handle: executor.native()?.device as c_int,
         main: Stream::main(device)?,
-        running: AtomicU32::new(0),
         queues: Queues::default(),
-        postponed: Postponed::default(),
+        owes_fence: AtomicBool::new(false),
         images: Mutex::default(),
     };
     slot.open.store(Box::into_raw(Box::new(gpu)), Ordering::Release);
@@ -187,9 +187,8 @@ fn close(slot: &Slot) -> Result<()> {
     }
     // SAFETY: `open` leaked it, and libgomp has ended every use of the device.
     let gpu = unsafe { Box::from_raw(open) };
-    let freed = gpu.postponed.free(&gpu);
     let Gpu { device, main, queues, images, .. } = *gpu;
-    let streams = freed.and(queues.close()).and(main.close());
+    let streams = queues.close().and(main.close());
     let unloaded = images.into_inner().into_iter().map(Image::unload).fold(streams, Result::and);
     // SAFETY: all of ours is released. What the program still holds on the device is gone after
     // `acc_shutdown` with any runtime.

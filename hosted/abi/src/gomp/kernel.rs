@@ -28,7 +28,7 @@ pub(super) struct Kernel {
     found: driver::Kernel,
     /// The gangs, workers and vector length that it was compiled for, or 0.
     pub(super) compiled_for: [u32; 3],
-    mailbox: Option<Arc<Mailbox>>,
+    pub(super) mailbox: Option<Arc<Mailbox>>,
     /// Resident blocks of each number of warps, plus one; 0 until the driver has been asked.
     occupancy: [AtomicU32; MOST_WARPS as usize],
     /// For launches that the host times, and for those on queues, which the device times.
@@ -115,13 +115,10 @@ impl Kernel {
         let (executor, main, stream) = (self.gpu.executor(), &self.gpu.main, self.stream());
         let start = choice.filter(|choice| choice.timed).map(|choice| (choice, Instant::now()));
         let run = || {
-            self.gpu.running.fetch_add(1, Relaxed);
             // SAFETY: the caller's promise.
             let given =
                 stream.give(|feed| Ok(unsafe { executor.launch(&mut feed.lease, launch) }?));
-            let ran = given.map(|()| queued()).and_then(|()| stream.wait());
-            self.gpu.running.fetch_sub(1, Relaxed);
-            ran
+            given.map(|()| queued()).and_then(|()| stream.wait())
         };
         if let Some(mailbox) = &self.mailbox {
             let turn = main.turn();

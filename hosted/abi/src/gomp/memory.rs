@@ -1,7 +1,6 @@
 //! Device memory, and copies.
 
 use super::devices::{self, Gpu};
-use super::postponed::MOST_HELD;
 use super::queues::AsyncQueue;
 use super::{profiling, stream, succeeds};
 use crate::boundary::{Result, address, or_report, pointer};
@@ -20,21 +19,18 @@ const ALIGNMENT: u64 = 256;
 /// upload. From these sizes so do we, to stage the copy faster.
 const BLOCKING_DOWNLOAD: u64 = 256 << 10;
 const BLOCKING_UPLOAD: u64 = 8 << 20;
-/// A longer upload that was left queued could be overtaken by the program's next step.
-const LONGEST_POSTED: u64 = 64 << 10;
 /// Stands for the host where a device is asked for.
 const HOST: c_int = -1;
 
 #[inline]
 fn allocate(gpu: &Gpu, size: u64) -> Result<u64> {
     gpu.queues.reap()?;
-    gpu.postponed.free_if_due(gpu)?;
+    gpu.pay_fence()?;
     let request = Request::new(Pool::Device, size).aligned(ALIGNMENT);
     let allocation = match gpu.executor().allocate(&request) {
         // Memory may be waiting for its callback.
         Err(Error::OutOfMemory { .. }) => {
             gpu.settle()?;
-            gpu.postponed.free(gpu)?;
             gpu.executor().allocate(&request)
         }
         other => other,
@@ -44,28 +40,19 @@ fn allocate(gpu: &Gpu, size: u64) -> Result<u64> {
 
 /// # Safety
 ///
-/// Nothing uses the memory but work that was queued through us.
+/// Nothing uses the memory but work that the device has been given.
 #[inline]
 unsafe fn free(gpu: &Gpu, memory: u64) -> Result<()> {
     // libgomp frees memory that queues are still using, and counts on `cuMemFree` to wait for them.
-    if let Some(stream) = stream::calling_back() {
-        // That stream has come to this very free, but the program need not have ordered the others.
-        if !gpu.queues.are_idle_but(stream) {
-            let found = gpu.executor().allocation_at(memory);
-            gpu.postponed.put(memory, found.map_or(0, |found| found.span.len()));
-            return Ok(());
+    // SAFETY: the caller's promise. A fence on a GPU waits for every stream.
+    if unsafe { gpu.executor().free_fenced(memory, MemoryKind::Device) }? {
+        gpu.owes_fence.store(true, Ordering::Relaxed);
+        // libgomp's callbacks run inside calls that must not wait, such as `acc_async_test`.
+        if !stream::is_calling_back() {
+            gpu.pay_fence()?;
         }
-    } else if !gpu.is_idle() {
-        if gpu.device.in_callback() {
-            // The program's own callback, where the driver allows no wait.
-            gpu.executor().check_range(memory, 1)?;
-            gpu.postponed.put(memory, MOST_HELD);
-            return Ok(());
-        }
-        gpu.settle()?;
     }
-    // SAFETY: the caller's promise, and that work is over.
-    Ok(unsafe { gpu.executor().free(memory, MemoryKind::Device) }?)
+    Ok(())
 }
 
 #[inline]
@@ -98,22 +85,13 @@ unsafe fn copy_shape(
 ) -> Result<()> {
     match shape.is_empty() || direction == Direction::OnDevice && to == from {
         true => Ok(()),
-        false => gpu.main.finish(|lease| {
+        false => gpu.main.finish(|feed| {
             // SAFETY: the caller's promise.
-            Ok(unsafe { gpu.executor().copy_in_order(lease, direction, to, from, shape) }?)
+            Ok(unsafe {
+                gpu.executor().copy_in_order(&mut feed.lease, direction, to, from, shape)
+            }?)
         }),
     }
-}
-
-/// Whether an upload that is on the main stream lands so soon that nobody need wait for it. The
-/// program may hand the memory to MPI or to a non-blocking stream next, and the host itself can read
-/// memory that is not from the device's pool.
-#[inline]
-fn lands_at_once(gpu: &Gpu, to: u64, len: u64) -> bool {
-    len <= LONGEST_POSTED
-        && gpu.running.load(Ordering::Relaxed) == 0
-        && gpu.queues.are_idle()
-        && gpu.executor().allocation_at(to).is_some_and(|found| found.pool == Pool::Device)
 }
 
 /// # Safety
@@ -125,17 +103,12 @@ unsafe fn upload(gpu: &Gpu, to: u64, from: u64, len: u64) -> Result<()> {
         return Ok(());
     }
     let executor = gpu.executor();
-    let landed = gpu.main.give(|feed| {
+    // It is waited for, since the program may hand the memory to MPI or a non-blocking stream next.
+    gpu.main.finish(|feed| {
         // SAFETY: the caller's promise, and the outbox is the lease's own.
-        unsafe { executor.post(&mut feed.lease, &mut feed.outbox, to, from, len) }?;
-        if lands_at_once(gpu, to, len) {
-            return Ok(None);
-        }
-        executor.drain(&mut feed.lease)?;
-        Ok(Some(gpu.main.turn() + 1))
-    })?;
-    landed.into_iter().for_each(|turn| gpu.main.pass(turn));
-    Ok(())
+        let posted = unsafe { executor.post(&mut feed.lease, &mut feed.outbox, to, from, len) };
+        Ok(posted.and(executor.drain(&mut feed.lease))?)
+    })
 }
 
 /// # Safety
@@ -178,11 +151,11 @@ unsafe fn queue_copy(
         let blocks =
             len >= if direction == Direction::ToHost { BLOCKING_DOWNLOAD } else { BLOCKING_UPLOAD };
         // SAFETY: the caller's promise.
-        queue.stream_for_work()?.give(|feed| unsafe {
+        queue.stream()?.give(|feed| unsafe {
             if !blocks || queue.beside_kernel {
                 return Ok(executor.queue_copy(&mut feed.lease, direction, to, from, len)?);
             }
-            executor.fence(&mut feed.lease)?;
+            executor.join_ordered(&mut feed.lease)?;
             Ok(executor.queue_transfer(&mut feed.lease, direction, to, from, &Strided::row(len))?)
         })
     })
@@ -251,7 +224,7 @@ entry_points! {
     fn GOMP_OFFLOAD_free(ordinal: c_int, memory: *mut c_void) -> bool {
         let _call = watch::call("free", Site::caller);
         succeeds("freeing device memory", || {
-            // SAFETY: the program has finished with the memory, as SPEC.md asks of it.
+            // SAFETY: the program starts no more work on memory that it frees.
             unsafe { free(devices::gpu(ordinal)?, address(memory)) }?;
             profiling::freed(address(memory));
             Ok(())

@@ -22,7 +22,6 @@ mod libgomp;
 mod memory;
 mod openacc;
 mod openmp;
-mod postponed;
 mod profiling;
 mod queues;
 mod reverse;

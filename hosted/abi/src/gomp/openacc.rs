@@ -100,7 +100,7 @@ impl Region<'_> {
             None => self.dimensions(&kernel.waited, 0)?,
             Some(_) => self.dimensions(&kernel.queued, QUEUE_TIMING)?,
         };
-        let own = queue.map(AsyncQueue::stream_for_work).transpose()?;
+        let own = queue.map(AsyncQueue::stream).transpose()?;
         let stream = own.as_deref().unwrap_or(&kernel.gpu.main);
         // SAFETY: the caller's promise.
         let (argument, block) = unsafe { self.arguments(stream) }?;
@@ -124,6 +124,11 @@ impl Region<'_> {
         } else {
             // SAFETY: the caller's promise.
             unsafe { kernel.run(&launch, choice, || event.send(LAUNCH_END)) }?;
+            // With GCC's plugin the region ends by freeing its arguments, which waits for the
+            // program's other streams too.
+            if self.count != 0 {
+                executor.finish_device(true)?;
+            }
         }
         if let Some(block) = block {
             stream.hold(|feed| feed.blocks.give_back(block));

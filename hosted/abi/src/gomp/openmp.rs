@@ -65,7 +65,10 @@ unsafe fn run(kernel: &Kernel, variables: u64, (teams, threads): (isize, isize))
     let launch =
         kernel.launch(Shape { blocks, threads: [info.warp_size, warps], shared_bytes }, &words);
     // SAFETY: the caller's promise, and each warp has a stack until the kernel has ended.
-    unsafe { kernel.run(&launch, choice, || {}) }
+    unsafe { kernel.run(&launch, choice, || {}) }?;
+    // GCC's plugin ends a region with `cuCtxSynchronize`, so programs can rely on the wait for their
+    // other streams, and cannot be capturing a graph. With reverse offload it only frees.
+    Ok(kernel.gpu.executor().finish_device(kernel.mailbox.is_some())?)
 }
 
 entry_points! {

@@ -43,10 +43,6 @@ impl Queues {
         !self.any.load(Relaxed) || self.streams.lock().iter().all(|stream| stream.is_idle())
     }
 
-    pub(super) fn are_idle_but(&self, one: Queue) -> bool {
-        self.streams.lock().iter().all(|stream| stream.queue() == one || stream.is_idle())
-    }
-
     /// The list is not locked meanwhile. Removal leaves no gap, so it is gone through backwards.
     #[inline]
     fn each(&self, visit: impl Fn(&Stream) -> Result<()>) -> Result<()> {
@@ -96,29 +92,18 @@ impl AsyncQueue {
     }
 
     #[inline]
-    fn stream(&self) -> Result<Arc<Stream>> {
+    pub(super) fn stream(&self) -> Result<Arc<Stream>> {
         check_fork().map_err(Failure::new)?;
         Ok(Arc::clone(&self.stream.lock()))
-    }
-
-    /// The stream, for work that is to follow the synchronous work so far.
-    #[inline]
-    pub(super) fn stream_for_work(&self) -> Result<Arc<Stream>> {
-        let stream = self.stream()?;
-        if !stream.is_owned() && !self.beside_kernel {
-            // The program's own stream need not be ordered with the uploads on the main one.
-            self.gpu.main.settle()?;
-        }
-        Ok(stream)
     }
 
     fn wait(&self) -> Result<()> {
         let stream = self.stream()?;
         stream.wait()?;
         stream.reap()?;
-        // Reverse offload must not wait for the main stream.
-        if self.gpu.is_idle() && !self.beside_kernel {
-            self.gpu.postponed.free_if_due(self.gpu)?;
+        // A fence must not wait for other queues, or for the kernel that reverse offload serves.
+        if !self.beside_kernel && self.gpu.owes_fence.load(Relaxed) && self.gpu.queues.are_idle() {
+            self.gpu.pay_fence()?;
         }
         Ok(())
     }

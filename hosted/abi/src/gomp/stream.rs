@@ -24,12 +24,12 @@ const MAIN_OUTBOX: Outbox = Outbox::new(512 << 10, 8 << 20);
 const OTHER_OUTBOX: Outbox = Outbox::new(64 << 10, 64 << 10);
 
 thread_local! {
-    static CALLING_BACK: Cell<Option<Queue>> = const { Cell::new(None) };
+    static CALLING_BACK: Cell<bool> = const { Cell::new(false) };
 }
 
-/// If this thread is running one of libgomp's callbacks, the queue that it was given to.
+/// Whether this thread is running one of libgomp's callbacks.
 #[inline]
-pub(super) fn calling_back() -> Option<Queue> {
+pub(super) fn is_calling_back() -> bool {
     CALLING_BACK.get()
 }
 
@@ -154,9 +154,9 @@ impl Stream {
 
     /// Takes a turn at work that ends with a wait for the stream.
     #[inline]
-    pub(super) fn finish(&self, work: impl FnOnce(&mut Lease) -> Result<()>) -> Result<()> {
+    pub(super) fn finish(&self, work: impl FnOnce(&mut Feed) -> Result<()>) -> Result<()> {
         let mut feed = self.feed.lock();
-        work(&mut feed.lease).map(|()| self.pass(self.turn()))
+        work(&mut feed).map(|()| self.pass(self.turn()))
     }
 
     /// Holds back later work until the other stream, of the same device, has done what it has now.
@@ -233,7 +233,7 @@ impl Stream {
             drop(feed);
             match task {
                 Task::Call(function, argument) => {
-                    let outer = CALLING_BACK.replace(Some(self.queue));
+                    let outer = CALLING_BACK.replace(true);
                     // SAFETY: libgomp asked for this call, once its turn had passed.
                     unsafe { function(argument) };
                     CALLING_BACK.set(outer);

@@ -56,8 +56,7 @@ pub(super) fn destroy(session: &Session, event: Handle) -> Result<()> {
 
 pub(super) fn sync(session: &Session, event: Handle) -> Result<()> {
     let event = session.events.get(event)?;
-    event.check(|mark| event.device.executor().wait_mark(mark).map(|()| true))?;
-    session.backlog.reclaim()
+    event.check(|mark| event.device.executor().wait_mark(mark).map(|()| true)).map(drop)
 }
 
 /// # Safety

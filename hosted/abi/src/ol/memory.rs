@@ -23,7 +23,7 @@ pub(super) fn locate(address: u64) -> Option<(&'static Device, Option<Found>)> {
 
 #[inline]
 pub(super) fn allocate(
-    session: &Session,
+    _: &Session,
     device: Handle,
     kind: u32,
     size: usize,
@@ -39,16 +39,7 @@ pub(super) fn allocate(
         memory_type::MANAGED => Pool::Shared,
         _ => refuse!(InvalidEnumeration, "there is no type {kind} of allocation"),
     };
-    let request = Request::new(pool, size as u64);
-    session.backlog.make_room()?;
-    let allocation = match executor.allocate(&request) {
-        Err(Error::OutOfMemory { .. }) => {
-            session.backlog.reclaim_down_to(0)?;
-            executor.allocate(&request)
-        }
-        other => other,
-    };
-    out.write(allocation?.address());
+    out.write(executor.allocate(&Request::new(pool, size as u64))?.address());
     Ok(())
 }
 
@@ -61,9 +52,17 @@ pub(super) unsafe fn free(session: &Session, memory: *const c_void) -> Result<()
     // Any device will refuse an address that is in no heap, and tell the tools of it.
     let anywhere = || Some((devices::all().next()?, None));
     let (device, found) = locate(address).or_else(anywhere).ok_or(Error::NotAllocated(address))?;
-    let (kind, len) = found.map_or((MemoryKind::Device, 0), |it| (it.pool.kind(), it.span.len()));
-    // SAFETY: the caller's promise.
-    unsafe { session.backlog.free(device, address, kind, len) }
+    let (executor, kind) =
+        (device.executor(), found.map_or(MemoryKind::Device, |it| it.pool.kind()));
+    // SAFETY: the caller's promise, and fences wait for every queue of the session.
+    unsafe {
+        if session.live_queues.are_idle() {
+            executor.free_exposed(address, kind)?;
+        } else if executor.free_fenced(address, kind)? {
+            executor.relieve()?;
+        }
+    }
+    Ok(())
 }
 
 /// An address that is asked about.
@@ -153,7 +152,7 @@ pub(super) unsafe fn register(
 pub(super) fn unregister(session: &Session, device: Handle, memory: *const c_void) -> Result<()> {
     let (device, address) = (devices::real(device)?, non_null(memory, "Ptr")?);
     let ours = session.registrations.take(device, address);
-    session.backlog.drain();
+    session.live_queues.drain();
     // SAFETY: the work that was queued has completed.
     let unpinned =
         unsafe { device.executor().unpin(ours.as_ref().map_or(address, |it| it.host.start())) };

@@ -2,7 +2,6 @@
 //!
 //! Only `entry` and `ffi` know that version's signatures and numbers. Later versions change them.
 
-mod backlog;
 mod call;
 mod devices;
 mod entry;
@@ -12,6 +11,7 @@ mod ffi;
 mod handles;
 mod info;
 mod launch;
+mod live_queues;
 mod memory;
 mod programs;
 mod queues;

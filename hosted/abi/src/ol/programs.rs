@@ -138,7 +138,7 @@ pub(super) fn destroy(session: &Session, program: Handle) -> Result<()> {
     for (_, symbol) in program.symbols.lock().drain() {
         session.symbols.remove(symbol)?;
     }
-    session.backlog.drain();
+    session.live_queues.drain();
     program.unload()
 }
 

@@ -35,8 +35,6 @@ pub(super) struct Queue {
 
 struct State {
     lease: ManuallyDrop<Lease>,
-    /// A mark behind that many pieces of work, which shows progress in a queue that is never idle.
-    probe: Option<(Mark, u64)>,
     /// Met while looking at the queue for another call's sake, and kept for the next wait.
     failure: Option<outboard_core::Error>,
 }
@@ -103,37 +101,21 @@ impl Queue {
         self.destroyed.load(Ordering::Acquire)
     }
 
-    /// The same as [`Queue::is_past`], after asking the driver. It never waits for the queue.
-    pub(super) fn has_reached(&self, count: u64) -> bool {
-        if !self.is_past(count)
-            && let Some(mut state) = self.state.try_lock()
-            && let Err(failure) = self.look(&mut state, count)
-        {
-            // A failed queue is known to be idle only after a wait.
-            let _ = self.device.executor().wait(&mut state.lease);
-            state.failure.get_or_insert(failure);
-            self.passed(self.given());
-        }
-        self.is_past(count)
+    /// Whether all its work is known to have completed, without asking the driver.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_past(self.given())
     }
 
-    fn look(&self, state: &mut State, count: u64) -> outboard_core::Result<()> {
-        let executor = self.device.executor();
-        if let Some((mark, behind)) = &state.probe {
-            if !self.is_past(*behind) && !executor.poll_mark(mark)? {
-                return Ok(());
-            }
-            self.passed(*behind);
-            state.probe.take().into_iter().for_each(|(mark, _)| executor.release_mark(mark));
+    /// The same after asking the driver, for a queue that gets no more work. A failure is kept for
+    /// [`Queue::sync`].
+    pub(super) fn has_ended(&self) -> bool {
+        if let Err(failure) = self.poll() {
+            // A failed queue is known to be idle only after a wait.
+            self.state.lock().failure.get_or_insert(failure);
+            self.drain();
         }
-        if self.is_past(count) {
-            return Ok(());
-        }
-        match executor.poll(&mut state.lease)? {
-            true => self.passed(self.given()),
-            false => state.probe = Some((executor.mark(&mut state.lease, false)?, self.given())),
-        }
-        Ok(())
+        self.is_idle()
     }
 
     /// Waits for the work given so far, and keeps any failure for [`Queue::sync`].
@@ -168,12 +150,13 @@ impl Queue {
         self.wait().map_err(|error| self.blame(error))
     }
 
-    fn is_empty(&self) -> Result<bool> {
+    /// Whether the work given so far has completed. It never waits.
+    fn poll(&self) -> outboard_core::Result<bool> {
         let count = self.given();
         // The thread that has the lock is giving it work, and may wait a long time while it does.
         if !self.is_past(count)
             && let Some(mut state) = self.state.try_lock()
-            && self.device.executor().poll(&mut state.lease).map_err(|error| self.blame(error))?
+            && self.device.executor().poll(&mut state.lease)?
         {
             self.passed(count);
         }
@@ -184,7 +167,6 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         let (executor, state) = (self.device.executor(), self.state.get_mut());
-        state.probe.take().into_iter().for_each(|(mark, _)| executor.release_mark(mark));
         // SAFETY: the lease is not used again. Nobody is left to hear of a failure.
         let _ = executor.release(unsafe { ManuallyDrop::take(&mut state.lease) });
     }
@@ -192,32 +174,33 @@ impl Drop for Queue {
 
 pub(super) fn create(session: &Session, device: Handle, out: Out<'_, Handle>) -> Result<()> {
     let (device, out) = (devices::real(device)?, out.required("Queue")?);
-    session.backlog.release_queues();
-    let lease = ManuallyDrop::new(device.executor().lease()?);
+    session.live_queues.release_destroyed();
+    let mut lease = ManuallyDrop::new(device.executor().lease()?);
+    device.executor().watch(&mut lease);
     let queue = Arc::new(Queue {
         device,
         given: AtomicU64::new(0),
         done: AtomicU64::new(0),
         destroyed: AtomicBool::new(false),
-        state: Mutex::new(State { lease, probe: None, failure: None }),
+        state: Mutex::new(State { lease, failure: None }),
         last_kernel: Mutex::default(),
         noted: AtomicU64::new(0),
     });
-    session.backlog.watch(Arc::clone(&queue));
+    session.live_queues.add(Arc::clone(&queue));
     out.write(session.queues.add(queue));
     Ok(())
 }
 
-/// Does not wait: the backlog keeps the queue until its work is over.
+/// Does not wait: the session keeps the queue until its work is over.
 pub(super) fn destroy(session: &Session, queue: Handle) -> Result<()> {
     session.queues.remove(queue)?.destroyed.store(true, Ordering::Release);
-    session.backlog.release_queues();
+    session.live_queues.release_destroyed();
     Ok(())
 }
 
 #[inline]
 pub(super) fn sync(session: &Session, queue: Handle) -> Result<()> {
-    session.queues.get(queue)?.sync().and(session.backlog.reclaim())
+    session.queues.get(queue)?.sync()
 }
 
 /// # Safety
@@ -244,7 +227,7 @@ impl Subject for Arc<Queue> {
     fn property(&self, property: u32) -> Result<Value> {
         match property {
             ffi::queue::DEVICE => Ok(devices::handle_of(self.device).into()),
-            ffi::queue::EMPTY => self.is_empty().map(Value::from),
+            ffi::queue::EMPTY => self.poll().map(Value::from).map_err(|error| self.blame(error)),
             _ => no_such("a queue", property),
         }
     }

@@ -1,10 +1,10 @@
 //! Everything that lives from the first `olInit` to the last `olShutDown`.
 
-use super::backlog::Backlog;
 use super::devices;
 use super::error::{Code, Result, refuse};
 use super::events::Event;
 use super::handles::Table;
+use super::live_queues::LiveQueues;
 use super::memory::Registrations;
 use super::programs::{Program, Symbol};
 use super::queues::Queue;
@@ -17,7 +17,7 @@ pub(super) struct Session {
     pub(super) programs: Table<Program>,
     pub(super) symbols: Table<Symbol>,
     pub(super) registrations: Registrations,
-    pub(super) backlog: Backlog,
+    pub(super) live_queues: LiveQueues,
 }
 
 /// How many calls of `olInit` have had no `olShutDown`. Locked while the session starts or ends.
@@ -49,7 +49,7 @@ pub(super) fn init() -> Result<()> {
             programs: Table::new("program", Code::InvalidArgument),
             symbols: Table::new("symbol", Code::InvalidArgument),
             registrations: Registrations::default(),
-            backlog: Backlog::default(),
+            live_queues: LiveQueues::default(),
         });
     }
     *users += 1;
@@ -67,7 +67,7 @@ pub(super) fn shut_down() -> Result<()> {
 impl Session {
     /// Releases all that it can, and then reports the first failure.
     fn end(self) -> Result<()> {
-        let mut outcome = self.backlog.finish();
+        let mut outcome = self.live_queues.finish();
         for program in self.programs.take_all() {
             outcome = outcome.and(program.unload());
         }

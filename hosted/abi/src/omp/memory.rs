@@ -30,7 +30,8 @@ fn allocate(routine: &'static str, pool: Pool, size: usize, device: c_int) -> *m
 
 /// # Safety
 ///
-/// Nothing uses the memory any more. If the device is the host, it is from `malloc`.
+/// Nothing uses the memory any more, but work that other libraries have given the device. If the
+/// device is the host, it is from `malloc`.
 #[inline]
 unsafe fn free(routine: &'static str, pool: Pool, memory: *mut c_void, device: c_int) {
     if memory.is_null() {
@@ -40,7 +41,7 @@ unsafe fn free(routine: &'static str, pool: Pool, memory: *mut c_void, device: c
     // SAFETY: the caller's promise.
     or_report(routine, (), || unsafe {
         match devices::by_number(device.into())? {
-            Some(target) => target.executor().free(address(memory), pool.kind())?,
+            Some(target) => target.executor().free_exposed(address(memory), pool.kind())?,
             None if watch::refuses_host_free(address(memory)) => {}
             None => libc::free(memory),
         }

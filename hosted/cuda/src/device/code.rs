@@ -2,7 +2,7 @@
 
 use super::{Gpu, handle, raw};
 use crate::api::{Api, INVALID_VALUE, out};
-use crate::compiler;
+use crate::{compiler, parameters};
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
 use core::ptr::null;
@@ -52,7 +52,7 @@ impl Gpu {
         ];
         let mut values =
             [errors.as_mut_ptr().cast(), core::ptr::without_provenance_mut(errors.len() - 1)];
-        let (start, values) = (copy.as_ptr().cast(), values.as_mut_ptr());
+        let (start, values) = (copy.as_ptr().cast::<c_void>(), values.as_mut_ptr());
         let load = || {
             self.context.enter(|api| {
                 out(|module| unsafe {
@@ -64,10 +64,17 @@ impl Gpu {
         let module = if is_compiled { load() } else { compiler::using("cuModuleLoadDataEx", load) };
         let _ = log
             .write_str(&CStr::from_bytes_until_nul(&errors).unwrap_or_default().to_string_lossy());
-        module.map(|module| Module(handle(module)))
+        let module = Module(handle(module?));
+        // The copy, because an ELF image can be read only where it is aligned.
+        let counts =
+            parameters::count(unsafe { core::slice::from_raw_parts(start.cast(), image.len()) });
+        self.parameters.lock().insert(module.0, counts);
+        Ok(module)
     }
 
     pub(super) unsafe fn find_kernel(&self, module: Module, name: &CStr) -> DriverResult<Kernel> {
+        let listed =
+            self.parameters.lock().get(&module.0).and_then(|it| it.get(name.to_bytes()).copied());
         self.context.enter(|api| unsafe {
             let function =
                 out(|function| api.cuModuleGetFunction(function, raw(module.0), name.as_ptr()))?;
@@ -75,17 +82,19 @@ impl Gpu {
                 out(|value| api.cuFuncGetAttribute(value, attribute, function))
                     .map(|value| value as u32)
             };
-            let (mut count, mut offset, mut size) = (0, 0, 0);
             let mut kernel =
                 Kernel::new(handle(function), get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?)
                     .with_static_shared_bytes(get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?);
-            let beyond = loop {
-                match api.cuFuncGetParamInfo(function, count, &mut offset, &mut size) {
+            // Where the image does not tell their number, the driver does by refusing one too many.
+            let (mut count, mut offset, mut size) = (0, 0, 0);
+            while listed != Some(count) {
+                match api.cuFuncGetParamInfo(function, count as usize, &mut offset, &mut size) {
                     Ok(()) => (count, kernel.parameter_bytes) = (count + 1, (offset + size) as u32),
-                    Err(error) => break error,
+                    Err(error) if error.failure == Failure::Other => break,
+                    Err(_) => return Ok(kernel),
                 }
-            };
-            Ok(kernel.with_parameters((beyond.failure == Failure::Other).then_some(count as u32)))
+            }
+            Ok(kernel.with_parameters(Some(count)))
         })
     }
 

@@ -17,22 +17,15 @@ const PORTABLE_AND_MAPPED: u32 = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOST
 // makes its calls in the device's context, with room for their answers.
 #[allow(clippy::undocumented_unsafe_blocks, reason = "the one reason is given above")]
 impl Gpu {
-    /// Frees come when the heap decides. Unless this thread's mode is relaxed, they would spoil any
-    /// graph that the program is capturing.
-    fn beside_captures(&self, free: impl FnOnce(&Api) -> DriverResult<()>) -> DriverResult<()> {
-        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
-        // SAFETY: it swaps a valid mode with the thread's.
-        let mut swap = |api: &Api| unsafe { api.cuThreadExchangeStreamCaptureMode(&mut mode) };
-        self.context.enter(|api| {
-            swap(api)?;
-            free(api).and(swap(api))
-        })
+    /// Makes sure first that the memory is still ours.
+    fn freeing(&self, free: impl FnOnce(&Api) -> DriverResult<()>) -> DriverResult<()> {
+        self.context.beside_captures(|api| self.anchor.check(api).and_then(|()| free(api)))
     }
 
     pub(super) fn allocate_memory(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
         let (size, everywhere) =
             (size as usize, sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32);
-        self.context.enter(|api| {
+        self.context.beside_captures(|api| {
             out(|address| match kind {
                 MemoryKind::Device => unsafe { api.cuMemAlloc(address, size) },
                 MemoryKind::Host => unsafe {
@@ -45,7 +38,7 @@ impl Gpu {
     }
 
     pub(super) unsafe fn release(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
-        self.beside_captures(|api| match kind {
+        self.freeing(|api| match kind {
             MemoryKind::Host => unsafe { api.cuMemFreeHost(address) },
             _ => match self.placed.forget(address) {
                 Some(size) => unsafe { api.cuMemUnmap(address, size) },
@@ -61,11 +54,13 @@ impl Gpu {
         kind: MemoryKind,
         address: u64,
     ) -> DriverResult<()> {
+        // After a reset, making a stream would call into a context that the program has ended.
+        self.freeing(|_| Ok(()))?;
         let Some(queue) = (kind == MemoryKind::Device).then(|| self.create_queue().ok()).flatten()
         else {
             return unsafe { self.free(kind, address) };
         };
-        let freed = self.beside_captures(|api| unsafe {
+        let freed = self.freeing(|api| unsafe {
             api.cuMemFreeAsync(address, raw(queue.0))?;
             api.cuStreamSynchronize(raw(queue.0))
         });

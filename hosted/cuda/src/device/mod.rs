@@ -4,10 +4,12 @@ mod code;
 mod copies;
 mod memory;
 
+use crate::anchor::Anchor;
 use crate::api::{Api, NOT_READY, out};
 use crate::beacon::Beacon;
 use crate::compiler;
 use crate::context::Context;
+use crate::parameters::Counts;
 use crate::placed::{self, Placed};
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
@@ -17,6 +19,8 @@ use outboard_core::driver::{
     Advice, DeviceInfo, Direction, Driver, DriverResult, Event, Global, Kernel, Launch, Limit,
     Locked, MemoryKind, Module, Nameplate, Native, Queue, Rect,
 };
+use parking_lot::Mutex;
+use std::collections::HashMap;
 
 /// A context's flags for yielding or blocking in waits.
 const SLEEPING_WAITS: u32 = sys::CUctx_flags::CU_CTX_SCHED_YIELD as u32
@@ -27,6 +31,9 @@ pub(crate) struct Gpu {
     context: Context,
     placed: Placed,
     beacon: Beacon,
+    anchor: Anchor,
+    /// By the module's handle.
+    parameters: Mutex<HashMap<u64, Counts>>,
 }
 
 impl Gpu {
@@ -36,6 +43,8 @@ impl Gpu {
             context: Context::new(api, device),
             placed: Placed::default(),
             beacon: Beacon::default(),
+            anchor: Anchor::default(),
+            parameters: Mutex::default(),
         }
     }
 }
@@ -65,6 +74,8 @@ unsafe impl Driver for Gpu {
 
     fn open(&self) -> DriverResult<()> {
         compiler::using("cuDevicePrimaryCtxRetain", || self.context.open())?;
+        let anchored = self.context.beside_captures(|api| self.anchor.open(api));
+        anchored.inspect_err(|_| _ = self.context.close())?;
         let spins = self.context.enter(|api| unsafe {
             let concurrent = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
             let concurrent =
@@ -79,7 +90,9 @@ unsafe impl Driver for Gpu {
     }
 
     unsafe fn close(&self) -> DriverResult<()> {
-        let freed = self.context.enter(|api| unsafe { self.beacon.close(api) });
+        let freed = self.context.beside_captures(|api| {
+            self.anchor.close(api).and_then(|()| unsafe { self.beacon.close(api) })
+        });
         self.context.close().and(freed)
     }
 
@@ -115,7 +128,7 @@ unsafe impl Driver for Gpu {
 
     fn free_memory(&self) -> Option<u64> {
         self.context
-            .enter(|api| out(|free| unsafe { api.cuMemGetInfo(free, &mut 0) }))
+            .beside_captures(|api| out(|free| unsafe { api.cuMemGetInfo(free, &mut 0) }))
             .ok()
             .map(|free| free as u64)
     }
@@ -205,6 +218,22 @@ unsafe impl Driver for Gpu {
         self.context.enter(|api| unsafe { api.cuStreamWaitEvent(raw(queue.0), raw(event.0), 0) })
     }
 
+    unsafe fn fence(&self, event: Event) -> DriverResult<()> {
+        let context = self.context.handle();
+        self.context.enter(|api| {
+            // After a reset the event is gone, and the driver would crash on it.
+            self.anchor.check(api)?;
+            unsafe { api.cuCtxRecordEvent(context, raw(event.0)) }
+        })
+    }
+
+    fn wait_idle(&self, spare_captures: bool) -> DriverResult<()> {
+        match spare_captures {
+            true => self.context.beside_captures(|api| self.anchor.wait_idle(api)),
+            false => self.context.enter(|api| unsafe { api.cuCtxSynchronize() }),
+        }
+    }
+
     unsafe fn elapsed(&self, start: Event, end: Event) -> DriverResult<u64> {
         let milliseconds = self.context.enter(|api| {
             out(|time| unsafe { api.cuEventElapsedTime(time, raw(start.0), raw(end.0)) })
@@ -273,6 +302,7 @@ unsafe impl Driver for Gpu {
     }
 
     unsafe fn unload(&self, module: Module) -> DriverResult<()> {
+        self.parameters.lock().remove(&module.0);
         self.context.enter(|api| unsafe { api.cuModuleUnload(raw(module.0)) })
     }
 

@@ -206,9 +206,9 @@ impl Block {
 impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
-        let (address, bytes, kind) = (self.address, self.bytes, self.kind);
+        let (address, kind) = (self.address, self.kind);
         let remains = match core::mem::replace(&mut self.tenure, Tenure::Borrowed) {
-            Tenure::Allocated => Remains::Allocation { address, bytes, kind },
+            Tenure::Allocated => Remains::Allocation { address, kind },
             Tenure::Lent(loan) => Remains::Kept(loan),
             Tenure::Borrowed => return,
         };

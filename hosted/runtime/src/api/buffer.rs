@@ -86,14 +86,13 @@ fn allocate(line: &Arc<Line>, kind: MemoryKind, bytes: u64, align: u64) -> Resul
     let request = Request::new(Pool::of(kind), bytes);
     let request = request.aligned(request.align.max(align));
     let block = |address, turn| Block::new(line, (address, bytes), kind, Tenure::Allocated, turn);
-    if line.has_backlog() {
+    if line.has_deferred() {
         let mut turn = line.turn()?;
         if let Some(reused) = line.executor().reuse(turn.lease(), &request) {
-            turn.note_reused(bytes);
             // Earlier work may still be using it, as if it had been this buffer all along.
             return Ok(block(reused.address(), turn.number()));
         }
-        turn.relieve()?;
+        turn.relieve(request.pool)?;
     }
     Ok(block(line.executor().allocate(&request)?.address(), 0))
 }

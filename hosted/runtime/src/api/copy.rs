@@ -7,6 +7,7 @@ use super::{
 };
 use bytemuck::Pod;
 use core::marker::PhantomData;
+use outboard_core::heap::Pool;
 use outboard_core::transfer::Strided;
 
 /// An upload of no more than this is copied aside, so that it need not wait for the queue.
@@ -170,8 +171,7 @@ impl<'a> Transfer<'a> {
 
     fn upload_at_once(&self, line: &Line) -> Result<()> {
         let mut turn = line.turn()?;
-        turn.relieve()?;
-        turn.note_deferred(0);
+        turn.relieve(Pool::Host)?;
         let start = core::ptr::with_exposed_provenance(self.from.address as usize);
         // SAFETY: the source is a borrowed slice of plain data, and is read before this returns.
         self.give(line, turn, |turn| unsafe {

@@ -7,13 +7,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 use outboard_core::driver::{Capabilities, MemoryKind};
 use outboard_core::events::Lease;
+use outboard_core::heap::Pool;
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::{Arc, OnceLock};
-
-/// A host that runs ahead of its queue waits for it before more frees than this are deferred, or
-/// more than an eighth of the device's memory.
-const MOST_DEFERRED: u32 = 1024;
-const LEAST_DEFERRED_BYTES: u64 = 64 << 20;
 
 /// The turn of memory whose uses we do not see, which no queue is ever known to have passed.
 pub(super) const UNKNOWN: u64 = u64::MAX;
@@ -88,7 +84,7 @@ pub(super) type Kept = Arc<dyn Send + Sync>;
 
 /// What a dropped buffer leaves to its line.
 pub(super) enum Remains {
-    Allocation { address: u64, bytes: u64, kind: MemoryKind },
+    Allocation { address: u64, kind: MemoryKind },
     Kept(Kept),
 }
 
@@ -102,7 +98,8 @@ pub(super) struct Line {
     /// The remains, with their last turns, of buffers whose destructors found the state locked.
     orphans: Mutex<Vec<(Remains, u64)>>,
     has_orphans: AtomicBool,
-    has_backlog: AtomicBool,
+    /// The core may be keeping freed memory for this queue.
+    has_deferred: AtomicBool,
 }
 
 struct State {
@@ -110,14 +107,6 @@ struct State {
     turn: u64,
     /// With the last turns that need them. Released by the next wait, or by `Turn::keep`.
     kept: Vec<(Kept, u64)>,
-    backlog: Backlog,
-}
-
-/// At least what the core is keeping until the queue has passed it.
-#[derive(Default)]
-struct Backlog {
-    count: u32,
-    bytes: u64,
 }
 
 /// The sole right to give the line work. All that is given in one turn shares its number.
@@ -129,7 +118,7 @@ pub(super) struct Turn<'a> {
 impl Line {
     pub(super) fn new(context: Context, device: Device, lease: Lease) -> Arc<Self> {
         let lease = ManuallyDrop::new(lease);
-        let state = State { lease, turn: 0, kept: Vec::new(), backlog: Backlog::default() };
+        let state = State { lease, turn: 0, kept: Vec::new() };
         Arc::new(Self {
             device,
             context,
@@ -137,7 +126,7 @@ impl Line {
             state: Mutex::new(state),
             orphans: Mutex::default(),
             has_orphans: AtomicBool::new(false),
-            has_backlog: AtomicBool::new(false),
+            has_deferred: AtomicBool::new(false),
         })
     }
 
@@ -154,8 +143,8 @@ impl Line {
     }
 
     #[inline]
-    pub(super) fn has_backlog(&self) -> bool {
-        self.has_backlog.load(Relaxed) || self.has_orphans.load(Relaxed)
+    pub(super) fn has_deferred(&self) -> bool {
+        self.has_deferred.load(Relaxed) || self.has_orphans.load(Relaxed)
     }
 
     #[inline]
@@ -222,7 +211,7 @@ impl Line {
 
     #[inline]
     fn release(&self, remains: Remains) {
-        if let Remains::Allocation { address, kind, .. } = remains {
+        if let Remains::Allocation { address, kind } = remains {
             // SAFETY: its buffer is gone, and the queue has passed its last use.
             report_free(unsafe { self.executor().free(address, kind) });
         }
@@ -247,7 +236,7 @@ impl Drop for Line {
             // Not left to `release`, which knows nothing of work given through the raw handle.
             let waited = executor.wait(&mut lease);
             for (remains, _) in orphans {
-                if let Remains::Allocation { address, kind, .. } = remains {
+                if let Remains::Allocation { address, kind } = remains {
                     // SAFETY: its buffer is gone, and the queue is idle even after a failed wait.
                     report_free(unsafe { executor.free(address, kind) });
                 }
@@ -290,26 +279,13 @@ impl Turn<'_> {
         }
     }
 
-    /// Counts a free that the core has deferred on this queue.
-    pub(super) fn note_deferred(&mut self, bytes: u64) {
-        let backlog = &mut self.state.backlog;
-        (backlog.count, backlog.bytes) =
-            (backlog.count.saturating_add(1), backlog.bytes.saturating_add(bytes));
-        self.line.has_backlog.store(true, Relaxed);
-    }
-
-    /// Counts one that was taken back.
-    pub(super) fn note_reused(&mut self, bytes: u64) {
-        let backlog = &mut self.state.backlog;
-        (backlog.count, backlog.bytes) =
-            (backlog.count.saturating_sub(1), backlog.bytes.saturating_sub(bytes));
-    }
-
-    /// Waits if too much memory is waiting for the queue. Call it before the turn gives any work.
-    pub(super) fn relieve(&mut self) -> Result<()> {
-        let Backlog { count, bytes, .. } = self.state.backlog;
-        let most_bytes = (self.line.device.info().memory / 8).max(LEAST_DEFERRED_BYTES);
-        if count < MOST_DEFERRED && bytes <= most_bytes { Ok(()) } else { self.wait() }
+    /// Waits if too much memory is waiting for the queue to take more from `pool`. Call it before
+    /// the turn gives any work.
+    pub(super) fn relieve(&mut self, pool: Pool) -> Result<()> {
+        match self.line.executor().is_too_far_ahead(self.lease(), pool) {
+            true => self.wait(),
+            false => Ok(()),
+        }
     }
 
     fn wait(&mut self) -> Result<()> {
@@ -327,20 +303,19 @@ impl Turn<'_> {
         self.state.turn += 1;
         line.progress.upstream.lock().clear();
         self.state.kept.clear();
-        self.state.backlog = Backlog::default();
-        line.has_backlog.store(false, Relaxed);
+        line.has_deferred.store(false, Relaxed);
         self.adopt_orphans();
         line.progress.check()
     }
 
     fn defer(&mut self, remains: Remains) {
         match remains {
-            Remains::Allocation { address, bytes, kind } => {
+            Remains::Allocation { address, kind } => {
                 // SAFETY: its buffer is gone, and only this queue's work has used it.
                 report_free(unsafe {
                     self.line.executor().free_after(self.lease(), address, kind)
                 });
-                self.note_deferred(bytes);
+                self.line.has_deferred.store(true, Relaxed);
             }
             Remains::Kept(kept) => {
                 let number = self.number();

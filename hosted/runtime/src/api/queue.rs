@@ -5,6 +5,7 @@ use super::{Buffer, Context, Device, Memory, Pinned, Result, Shared, View, ViewM
 use bytemuck::Pod;
 use core::fmt;
 use outboard_core::driver::{Capabilities, Direction};
+use outboard_core::heap::Pool;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -115,8 +116,7 @@ impl Queue {
         }
         if !matches!(pattern.len(), 1 | 2 | 4) || !line.device.info().has(Capabilities::FILL) {
             // The core uploads such a pattern from memory that it frees behind the fill.
-            turn.relieve()?;
-            turn.note_deferred(0);
+            turn.relieve(Pool::Host)?;
         }
         view.block.overwrite(&mut turn, piece.bytes, |turn| {
             // SAFETY: the view is exclusive, and the block knows that this turn uses it.

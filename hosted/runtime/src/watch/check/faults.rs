@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 /// With their count they fill one cache line.
 const KEPT: usize = 7;
-/// `CUDA_ERROR_DEINITIALIZED`: the process is ending, and no kernel is to blame.
-const CUDA_SHUT_DOWN: i32 = 4;
+/// CUDA has shut down, or the program has reset the device. Neither is a kernel's fault.
+const CUDA_ENDED: [i32; 2] = [4, 709];
 
 /// Held while a fault is being reported.
 pub(super) static REPORTING: Mutex<()> = Mutex::new(());
@@ -106,7 +106,9 @@ impl Launches {
     #[cold]
     pub(crate) fn report_loss(&self, error: &DriverError) {
         let launched = self.newest();
-        if launched.is_empty() || self.platform == Platform::Cuda && error.code == CUDA_SHUT_DOWN {
+        if launched.is_empty()
+            || self.platform == Platform::Cuda && CUDA_ENDED.contains(&error.code)
+        {
             return;
         }
         let _reporting = REPORTING.try_lock_for(PATIENCE);

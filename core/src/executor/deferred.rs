@@ -1,0 +1,283 @@
+//! Frees that wait for work on the device, and the waits and fences that end them.
+//!
+//! The [list](crate::deferred) decides when a fence is due. There are two ways to take one. The usual
+//! one blocks until the device is idle. The other records an event and goes on, but on CUDA it spoils
+//! any graph that the program is capturing, so it needs [`Tuning::spare_captures`] to be off.
+//!
+//! [`Tuning::spare_captures`]: super::Tuning::spare_captures
+
+use super::{Executor, Ledger, Shell};
+use crate::deferred::{Deferred, Fence, Freed, Policy};
+use crate::driver::{Capabilities, Event, MemoryKind};
+use crate::events::{Lease, Ticket};
+use crate::heap::{Allocation, Pool, Request};
+use crate::observe::Happening;
+use crate::ranges::Span;
+use crate::storage::{Full, Storage};
+use crate::{Error, Result};
+
+impl<S: Storage> Ledger<S> {
+    /// Frees live memory once the queue has completed the work given to it so far.
+    pub(super) fn defer(
+        &mut self,
+        lease: &mut Lease,
+        allocation: Allocation,
+    ) -> core::result::Result<(), Full> {
+        self.deferred.after_queue(&mut self.heap, allocation, lease.ticket())?;
+        (lease.has_deferred, lease.busy) = (true, true);
+        Ok(())
+    }
+}
+
+impl<H: Shell> Executor<'_, H> {
+    /// Frees the user's allocation once the queue has completed the work given to it so far.
+    ///
+    /// # Safety
+    ///
+    /// Nothing but that work uses the memory any more.
+    pub unsafe fn free_after(
+        &self,
+        lease: &mut Lease,
+        address: u64,
+        kind: MemoryKind,
+    ) -> Result<()> {
+        self.free_by(address, kind, |ledger, freed| ledger.defer(lease, freed.allocation)).map(drop)
+    }
+
+    /// Lets `list` put the user's allocation on the list, and returns whether [`Executor::relieve`]
+    /// has something to do.
+    #[inline]
+    fn free_by(
+        &self,
+        address: u64,
+        kind: MemoryKind,
+        list: impl FnOnce(&mut Ledger<H::Storage>, Freed) -> core::result::Result<(), Full>,
+    ) -> Result<bool> {
+        let mut ledger = self.shell.ledger();
+        let Some((allocation, pool, size)) = ledger.heap.recall(address, kind) else {
+            return Err(self.refuse_free(ledger, address, kind));
+        };
+        list(&mut ledger, Freed { allocation, pool, size })?;
+        let is_due = ledger.deferred.wants_fence() | ledger.heap.may_have_surplus();
+        drop(ledger);
+        self.tell(|| Happening::Freed { pool, span: Span::between(address, address + size) });
+        Ok(is_due)
+    }
+}
+
+#[doc(hidden)]
+impl<H: Shell> Executor<'_, H> {
+    /// Frees the user's allocation, which other libraries' work may still be using. Like a driver's
+    /// free it may wait for the device, but few calls do.
+    ///
+    /// # Safety
+    ///
+    /// Nothing uses the memory any more, but work that other libraries have given the device.
+    #[inline]
+    pub unsafe fn free_exposed(&self, address: u64, kind: MemoryKind) -> Result<()> {
+        if self.shell.observer().is_some() {
+            self.prepare_observed_free(address)?;
+        }
+        let list =
+            |Ledger { heap, deferred, .. }: &mut _, freed| deferred.free_exposed(heap, freed);
+        if self.free_by(address, kind, list)? { self.relieve() } else { Ok(()) }
+    }
+
+    /// The same for memory that [watched](Executor::watch) queues may be using too. It never waits,
+    /// and returns whether the caller must call [`Executor::relieve`] as soon as it may wait.
+    ///
+    /// # Safety
+    ///
+    /// Nothing uses the memory any more, but work that has been given to a watched queue, or to any
+    /// queue of a device with [`Capabilities::FOREIGN_WORK`].
+    #[inline]
+    pub unsafe fn free_fenced(&self, address: u64, kind: MemoryKind) -> Result<bool> {
+        if self.shell.observer().is_some() {
+            self.finish_for_checker()?;
+        }
+        let list = |Ledger { heap, deferred, .. }: &mut _, freed| deferred.after_fence(heap, freed);
+        self.free_by(address, kind, list)
+    }
+
+    /// The checker reads and overwrites memory as soon as it hears of the free.
+    #[cold]
+    fn prepare_observed_free(&self, address: u64) -> Result<()> {
+        self.finish_for_checker()?;
+        self.tell(|| Happening::Dropping { device: address });
+        Ok(())
+    }
+
+    /// Waits for other libraries' work if the heap has guards, whose bytes are about to be read.
+    pub fn finish_for_checker(&self) -> Result<()> {
+        let is_needed = self.info().has(Capabilities::FOREIGN_WORK)
+            && self.with(|ledger| ledger.heap.is_guarding() && ledger.is_ready())
+            && !self.shell.in_callback();
+        if is_needed { self.wait_for_own_device(true) } else { Ok(()) }
+    }
+
+    /// Has fences wait for the work of this queue, until the lease ends.
+    pub fn watch(&self, lease: &mut Lease) {
+        self.with(|ledger| ledger.queues.watch(lease, true));
+    }
+
+    /// Device memory for this very request that [`Executor::free_after`] is keeping for the queue.
+    /// Earlier work may still be using it, so only the queue's later work can use it at once.
+    pub fn reuse(&self, lease: &mut Lease, request: &Request) -> Option<Allocation> {
+        if request.pool != Pool::Device || !lease.has_deferred {
+            return None;
+        }
+        let allocation = self.with(|Ledger { heap, deferred, .. }| {
+            let allocation = deferred.revive(heap, lease.last_ticket(), request)?;
+            heap.remember(allocation);
+            Some(allocation)
+        })?;
+        self.tell_allocated(request, allocation);
+        Some(allocation)
+    }
+
+    /// Whether so much waits for this queue that its owner should wait before it allocates more.
+    pub fn is_too_far_ahead(&self, lease: &Lease, pool: Pool) -> bool {
+        lease.has_deferred
+            && self.with(|it| it.deferred.wants_wait(&it.heap, lease.last_ticket(), pool))
+    }
+
+    /// Takes a fence if the batch is full, and gives back the blocks that the heap may not keep.
+    /// Inside a callback that is left to the next call.
+    #[cold]
+    pub fn relieve(&self) -> Result<()> {
+        if self.shell.in_callback() {
+            return Ok(());
+        }
+        let is_full = self.with(|ledger| ledger.deferred.wants_fence() && ledger.is_ready());
+        let fenced = if is_full { self.end_batch() } else { Ok(()) };
+        fenced.and(self.release_surplus())
+    }
+
+    fn end_batch(&self) -> Result<()> {
+        let is_urgent = self.with(|ledger| ledger.deferred.is_urgent());
+        if !is_urgent && self.advance_fence()? { Ok(()) } else { self.wait_for_device(true) }
+    }
+
+    /// Waits for all work on the device, that of other libraries too, and ends the frees that waited
+    /// for it. Unless `spare_captures` is set, it may spoil graphs that are being captured.
+    pub fn finish_device(&self, spare_captures: bool) -> Result<()> {
+        self.wait_for_device(spare_captures)?;
+        if self.with(|it| it.heap.may_have_surplus()) { self.release_surplus() } else { Ok(()) }
+    }
+
+    /// Ends the frees that wait for a fence, if there are any.
+    pub fn finish_fenced(&self) -> Result<()> {
+        let is_needed = self.with(|ledger| ledger.deferred.awaits_fence() && ledger.is_ready());
+        if is_needed && !self.shell.in_callback() { self.finish_device(true) } else { Ok(()) }
+    }
+
+    /// Ends every deferred free, for want of memory.
+    pub(super) fn finish_deferred(&self) -> Result<()> {
+        self.visit_queues(|deferred, ticket, _| deferred.last_on_queue(ticket));
+        self.finish_fenced()
+    }
+
+    /// The fence that blocks.
+    fn wait_for_device(&self, spare_captures: bool) -> Result<()> {
+        let (fence, is_needed, host_memory) = self.with(|Ledger { deferred, .. }| {
+            (deferred.begin_fence(), deferred.awaits_fence(), deferred.has_host_memory())
+        });
+        if is_needed {
+            self.shell.each_peer(host_memory, &mut |peer| Executor::new(peer).wait_for_peer());
+        }
+        self.wait_for_own_device(spare_captures)?;
+        self.with(|Ledger { heap, deferred, .. }| deferred.pass_fence(heap, fence));
+        Ok(())
+    }
+
+    /// Waits for this device on behalf of another, and keeps it from shutting down meanwhile.
+    fn wait_for_peer(&self) {
+        if self.with(|ledger| ledger.is_ready().then(|| ledger.guests += 1)).is_some() {
+            // A device that has failed runs nothing more, and its own next use reports that.
+            let _ = self.wait_for_own_device(true);
+            self.with(|ledger| ledger.guests -= 1);
+        }
+    }
+
+    fn wait_for_own_device(&self, spare_captures: bool) -> Result<()> {
+        let driver_waits = self.info().has(Capabilities::FOREIGN_WORK);
+        // The driver's wait covers our queues too, but does not answer kernels that call the host.
+        if !driver_waits || self.shell.progress() {
+            self.visit_queues(|_, passed, is_watched| is_watched.then_some(passed));
+        }
+        let spare_captures = spare_captures && self.shell.tuning().spare_captures;
+        if driver_waits { self.checked(self.driver().wait_idle(spare_captures)) } else { Ok(()) }
+    }
+
+    /// Waits for each leased queue for which `until` gives a ticket, and passes that ticket. `until`
+    /// is given the last ticket that the queue has passed, and whether it is watched.
+    fn visit_queues(&self, until: impl Fn(&Deferred<H::Storage>, Ticket, bool) -> Option<Ticket>) {
+        let mut last = None;
+        while let Some((queue, ticket)) = self.with(|Ledger { queues, deferred, .. }| {
+            queues.visit(last, |passed, is_watched| until(deferred, passed, is_watched))
+        }) {
+            let failure = match self.wait_queue(queue) {
+                Err(Error::Driver(error)) => Some(error),
+                _ => None,
+            };
+            self.with(|ledger| {
+                ledger.pass(ticket);
+                ledger.queues.leave(ticket, failure);
+            });
+            last = Some(ticket);
+        }
+    }
+
+    /// The fence that does not block: begins one, and looks at it and at any that is under way.
+    /// Returns false if this kind of fence cannot be used now.
+    pub(super) fn advance_fence(&self) -> Result<bool> {
+        let Some(fence) = self.begin_unblocking_fence() else { return Ok(false) };
+        let event = self.take_event(false)?;
+        // This comes first because it is where a driver notices that the program has reset it.
+        // SAFETY: the event is lent to us.
+        let recorded = self.checked(unsafe { self.driver().fence(event) });
+        recorded.inspect_err(|_| self.give_event(false, event))?;
+        let earlier = self.with(|ledger| ledger.fence.take());
+        let polled = earlier.map_or(Ok(()), |(fence, event)| self.poll_fence(fence, event));
+        polled.and(self.poll_fence(fence, event)).map(|()| true)
+    }
+
+    fn begin_unblocking_fence(&self) -> Option<Fence> {
+        let (fence, host_memory) = self.with(|Ledger { deferred, .. }| {
+            let can = !deferred.policy().fence_blocks && deferred.awaits_fence();
+            can.then(|| (deferred.begin_fence(), deferred.has_host_memory()))
+        })?;
+        let mut has_peers = false;
+        self.shell.each_peer(host_memory, &mut |peer| has_peers |= peer.ledger().is_ready());
+        (!has_peers).then_some(fence)
+    }
+
+    /// Passes the fence if its event has completed, and otherwise keeps both for a later look.
+    fn poll_fence(&self, fence: Fence, event: Event) -> Result<()> {
+        // SAFETY: the event is lent to us.
+        let passed = self.checked(unsafe { self.driver().query_event(event) });
+        self.with(|ledger| {
+            match passed {
+                Ok(true) => ledger.deferred.pass_fence(&mut ledger.heap, fence),
+                // Only the oldest is kept, so that one passes even if the device is never idle.
+                Ok(false) if ledger.fence.is_none() => return ledger.fence = Some((fence, event)),
+                Ok(false) | Err(_) => {}
+            }
+            ledger.events[0].give_back(event);
+        });
+        passed.map(drop)
+    }
+
+    /// What the list needs to know of this device.
+    pub(super) fn deferral_policy(&self) -> Policy {
+        let (info, spare_captures) = (self.info(), self.shell.tuning().spare_captures);
+        Policy {
+            has_foreign_work: info.has(Capabilities::FOREIGN_WORK),
+            fence_blocks: spare_captures || !info.has(Capabilities::FENCE),
+            #[cfg(feature = "alloc")]
+            keep: self.cache_to_keep(),
+            #[cfg(not(feature = "alloc"))]
+            keep: 0,
+        }
+    }
+}
