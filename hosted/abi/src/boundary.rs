@@ -28,11 +28,16 @@ pub(crate) fn guard<T>(name: &str, body: impl FnOnce() -> T) -> T {
 /// Ends the program, keeping what it has printed so far.
 #[cold]
 pub(crate) fn fatal(message: fmt::Arguments<'_>) -> ! {
+    take_leave(message);
+    std::process::abort()
+}
+
+/// Writes out what the program has printed, the error that is about to end it, and the tools' reports.
+pub(crate) fn take_leave(message: fmt::Arguments<'_>) {
     // SAFETY: a null stream means all of them.
     unsafe { libc::fflush(core::ptr::null_mut()) };
     say(format_args!("error: {message}"));
     watch::finish(watch::Ending::Fatal);
-    std::process::abort()
 }
 
 #[inline]

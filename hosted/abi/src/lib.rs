@@ -12,3 +12,4 @@ mod gomp;
 mod loader;
 mod ol;
 mod omp;
+mod unserved;

@@ -2,7 +2,7 @@
 //! ask for. Every step is safe when many processes take it at once, also on different machines.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use outboard::internal::{cache_folder, private_folder, spare_folders};
+use outboard::internal::{LlvmRelease, cache_folder, private_folder, spare_folders};
 use std::ffi::CString;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{ErrorKind, Write};
@@ -10,13 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub(crate) const LIBRARY: &str = "liboutboard.so";
-const NAMES: [&str; 5] = [
-    LIBRARY,
-    "libomptarget.so.19.1",
-    "libomptarget.so.22.1",
-    "libgomp-plugin-nvptx.so.1",
-    "libLLVMOffload.so.22.1",
-];
+const GCC_PLUGIN: &str = "libgomp-plugin-nvptx.so.1";
 
 /// The folder that holds the library under each of its names.
 pub(crate) fn link_folder() -> Result<PathBuf> {
@@ -107,7 +101,9 @@ fn unpack(bytes: &[u8], folder: &Path) -> Result<()> {
 }
 
 fn make_links(folder: &Path, target: &Path) -> Result<()> {
-    for name in NAMES.into_iter().filter(|name| Path::new(name) != target) {
+    let names =
+        [LIBRARY, GCC_PLUGIN].map(String::from).into_iter().chain(LlvmRelease::library_names());
+    for name in names.filter(|name| Path::new(name) != target) {
         let link = folder.join(name);
         match std::os::unix::fs::symlink(target, &link) {
             Err(_) if std::fs::read_link(&link).is_ok_and(|existing| existing == target) => {}

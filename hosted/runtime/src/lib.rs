@@ -57,6 +57,7 @@ mod folders;
 mod fork;
 mod host_copy;
 mod image;
+mod llvm_releases;
 mod lock;
 mod place;
 mod placement;
@@ -82,6 +83,7 @@ pub mod internal {
     pub use crate::folders::{cache_folder, private_folder, spare_folders};
     pub use crate::fork::{check as check_fork, note_use};
     pub use crate::image::{Format, Image, ImageError};
+    pub use crate::llvm_releases::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease};
     pub use crate::place::{Place, copy, copy_strided, follow, queue_copy};
     pub use crate::platform::{Platform, wrap_drivers};
     pub use crate::report::{indented, printable_json, say, say_painted};

@@ -8,6 +8,7 @@ use super::live_queues::LiveQueues;
 use super::memory::Registrations;
 use super::programs::{Program, Symbol};
 use super::queues::Queue;
+use crate::unserved::check_liboffload;
 use outboard::internal::note_use;
 use parking_lot::{Mutex, RecursiveRwLock};
 
@@ -32,12 +33,16 @@ const NOT_STARTED: &str = "liboffload is not initialised: call olInit first";
 pub(super) fn with<T>(call: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
     match &*SESSION.read() {
         Some(session) => call(session),
-        None => refuse!(Uninitialized, "{NOT_STARTED}"),
+        None => {
+            check_liboffload();
+            refuse!(Uninitialized, "{NOT_STARTED}")
+        }
     }
 }
 
 /// Loads the drivers, and opens no device.
 pub(super) fn init() -> Result<()> {
+    check_liboffload();
     let mut users = USERS.lock();
     if *users == 0 {
         note_use();

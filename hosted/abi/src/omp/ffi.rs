@@ -129,7 +129,8 @@ pub(super) struct KernelArguments {
     pub(super) shared_bytes: u32,
 }
 
-pub(super) const NEWEST_KERNEL_ARGUMENTS: u32 = 3;
+/// The version that all served releases pass.
+pub(super) const KERNEL_ARGUMENTS: u32 = 3;
 pub(super) const KERNEL_NOWAIT: u64 = 1;
 
 /// One dimension of a strided update. The last is the element itself.

@@ -3,7 +3,7 @@
 use super::devices;
 use super::ffi::{self, Descriptor, DeviceImage, LongEntry, ShortEntry, entry};
 use crate::boundary::{address, array, guard};
-use crate::loader;
+use crate::{loader, unserved};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use outboard::internal::watch::printable;
@@ -35,6 +35,8 @@ pub(super) struct Library {
 static LIBRARIES: Mutex<Vec<Arc<Library>>> = Mutex::new(Vec::new());
 static REGISTERED: AtomicU64 = AtomicU64::new(0);
 static REQUIREMENTS: AtomicU64 = AtomicU64::new(0);
+/// Up to clang 18, each file calls `__tgt_register_requires` and then registers.
+static REQUIREMENTS_CAME_FIRST: AtomicBool = AtomicBool::new(false);
 static EXITING: AtomicBool = AtomicBool::new(false);
 
 /// The registered libraries, oldest first.
@@ -61,6 +63,8 @@ impl Library {
     ///
     /// The descriptor is as clang lays it out, and its library stays loaded while it is registered.
     unsafe fn read(descriptor: &Descriptor) -> Self {
+        // Before any more of it is read, since a later release may lay it out differently.
+        unserved::check_libomptarget(address(descriptor));
         // SAFETY: the caller's promise, and the executable is never unloaded.
         unsafe {
             let own = loader::file_at(address(descriptor));
@@ -68,7 +72,7 @@ impl Library {
                 Image::read(array(image.start, image.end.addr().saturating_sub(image.start.addr())))
             };
             let images = array(descriptor.images, descriptor.image_count.max(0) as usize);
-            Self {
+            let library = Self {
                 descriptor: core::ptr::from_ref(descriptor).addr(),
                 serial: 0,
                 is_main: own.is_some() && own == loader::file_at(libc::getauxval(libc::AT_PHDR)),
@@ -77,7 +81,17 @@ impl Library {
                 }),
                 images: images.iter().map(read_image).collect(),
                 entries: read_entries(descriptor.entries),
+            };
+            if REQUIREMENTS_CAME_FIRST.swap(false, Relaxed) && !has_long_entries(descriptor.entries)
+            {
+                // What is loaded starts further on only if there is a container around it.
+                let mut read = images.iter().zip(&library.images);
+                let has_containers = read.any(|(given, image)| {
+                    image.as_ref().is_ok_and(|it| it.bytes.as_ptr() != given.start)
+                });
+                unserved::refuse_registration(&library.path, has_containers);
             }
+            library
         }
     }
 
@@ -101,6 +115,18 @@ impl Library {
     }
 }
 
+/// # Safety
+///
+/// The pair bounds a table of one of the two forms.
+unsafe fn has_long_entries([start, end]: [*const u8; 2]) -> bool {
+    let bytes = end.addr().saturating_sub(start.addr());
+    // SAFETY: the caller's promise.
+    let head = unsafe { array(start.cast::<u64>(), (bytes / 8).min(2)) };
+    // A long entry starts with a zero. So does a short one for a requirement, but its name follows.
+    matches!(head, &[0, second] if second as u16 == 1 && (second >> 16) as u16 <= 16 && second >> 32 <= 0xff)
+        && bytes % size_of::<LongEntry>() == 0
+}
+
 /// The kernels and variables of a table, whose requirements are noted on the way.
 ///
 /// # Safety
@@ -121,11 +147,7 @@ unsafe fn read_entries([start, end]: [*const u8; 2]) -> Vec<Entry> {
                 flags,
             })
         };
-        // A long entry starts with a zero. So does a short one for a requirement, but its name follows.
-        let head = array(start.cast::<u64>(), (bytes / 8).min(2));
-        if matches!(head, &[0, second] if second as u16 == 1 && (second >> 16) as u16 <= 16 && second >> 32 <= 0xff)
-            && bytes % size_of::<LongEntry>() == 0
-        {
+        if has_long_entries([start, end]) {
             let entries = array(start.cast::<LongEntry>(), bytes / size_of::<LongEntry>()).iter();
             let ours = entries.filter(|entry| entry.language == ffi::LANGUAGE_OPENMP);
             return ours
@@ -133,6 +155,7 @@ unsafe fn read_entries([start, end]: [*const u8; 2]) -> Vec<Entry> {
                 .collect();
         }
         // `llvm-omp-kernel-replay` registers one long entry, with neither version nor language.
+        let head = array(start.cast::<u64>(), (bytes / 8).min(2));
         if head == [u32::MAX.into(), 0] && bytes == size_of::<LongEntry>() {
             let e = &*start.cast::<LongEntry>();
             return Vec::from_iter(decode(e.address, e.name, e.size, e.flags, e.data));
@@ -183,6 +206,7 @@ export! {
 
     fn __tgt_register_requires(clauses: i64) {
         REQUIREMENTS.fetch_or(clauses as u64, Relaxed);
+        REQUIREMENTS_CAME_FIRST.store(true, Relaxed);
     }
 }
 

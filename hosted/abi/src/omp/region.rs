@@ -150,8 +150,11 @@ export! {
         unsafe {
             let mut asked = match (*given).version {
                 0 | 1 => KernelArguments::version_1((*given).count, (*given).arrays, (*given).trips, teams, threads),
-                ..=ffi::NEWEST_KERNEL_ARGUMENTS => *given,
-                version => fatal(format_args!("this program passes kernel arguments of version {version}, from a compiler newer than we know")),
+                ffi::KERNEL_ARGUMENTS => *given,
+                version => {
+                    crate::unserved::refuse_kernel_arguments(version);
+                    return RUN_ON_HOST;
+                }
             };
             if teams == -1 {
                 asked.teams[0] = 1;

@@ -1,0 +1,159 @@
+//! Notices programs that we would run wrongly, or that would never reach us, and says so.
+
+use crate::boundary::{guard, take_leave};
+use crate::loader::{Mapped, find_mapped};
+use core::fmt;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use outboard::internal::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease, Offload, say, settings};
+
+/// The releases for which `holds` does, such as "22" or "19 to 22". They follow each other.
+fn releases(holds: impl Fn(&LlvmRelease) -> bool) -> Option<String> {
+    let majors: Vec<u32> =
+        LlvmRelease::ALL.iter().filter(|it| holds(it)).map(|it| it.major).collect();
+    Some(match majors[..] {
+        [] => return None,
+        [.., last] if holds(&LlvmRelease::ALL[0]) => format!("{last} or earlier"),
+        [only] => only.to_string(),
+        [first, .., last] => format!("{first} to {last}"),
+    })
+}
+
+/// Ends the program with a status and not a crash, as the loader does for a library that is missing.
+/// Its exit handlers do not run, since they would make more of the calls that we have refused.
+fn refuse(message: fmt::Arguments<'_>) -> ! {
+    take_leave(message);
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(1) }
+}
+
+/// Ends the program, unless offloading is disabled: on the host, code of any release runs as it should.
+fn refuse_openmp(what: fmt::Arguments<'_>) {
+    if settings().offload != Offload::Disabled {
+        let served = releases(|release| release.openmp_is_served).unwrap_or_default();
+        refuse(format_args!(
+            "{what}. Outboard serves clang and flang {served}; build it with one of those, or run it without Outboard"
+        ));
+    }
+}
+
+/// Refuses the file that holds `descriptor` if it was linked with a libomptarget that is not served.
+pub(crate) fn check_libomptarget(descriptor: u64) {
+    let linked = find_mapped(|file| {
+        let mut needed = file.holds(descriptor).then(|| file.needed())?;
+        let suffix = needed.find_map(|name| name.strip_prefix(LIBOMPTARGET))?;
+        // A build between releases has a suffix such as `23.0git`.
+        let major: u32 = suffix.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+        let is_served = LlvmRelease::ALL.iter().any(|it| it.major == major && it.openmp_is_served);
+        (!is_served).then(|| (file.path(), major, suffix.to_owned()))
+    });
+    if let Some((path, major, suffix)) = linked {
+        refuse_openmp(format_args!(
+            "{path} was built by clang {major}, for {LIBOMPTARGET}{suffix}"
+        ));
+    }
+}
+
+/// Refuses a file that registers as only old releases do. One that was linked with Outboard itself,
+/// or with a newer libomptarget, shows its release in no other way.
+#[cold]
+pub(crate) fn refuse_registration(path: &str, has_containers: bool) {
+    // Before 15 there were no containers, so without one it is either 18 or very old.
+    let built =
+        releases(|it| it.registers_requirements && (it.registers_containers || !has_containers));
+    refuse_openmp(format_args!("{path} was built by clang {}", built.unwrap_or_default()));
+}
+
+/// Refuses a region whose kernel arguments have a version that no served release passes.
+#[cold]
+pub(crate) fn refuse_kernel_arguments(version: u32) {
+    let built = releases(|release| release.kernel_arguments == version).unwrap_or_else(|| {
+        let older = LlvmRelease::ALL.iter().rfind(|release| release.kernel_arguments < version);
+        format!("{} or later", older.map_or(0, |release| release.major + 1))
+    });
+    refuse_openmp(format_args!(
+        "a region was built by clang {built}: its kernel arguments have version {version}"
+    ));
+}
+
+/// Refuses a process that has loaded a liboffload of another release. The calls that we lack would
+/// go to that library with our handles, and some of the others have different parameters.
+#[cold]
+pub(crate) fn check_liboffload() {
+    let other = find_mapped(|file| {
+        let suffix = file.soname()?.strip_prefix(LIBOFFLOAD)?;
+        let is_served =
+            LlvmRelease::ALL.iter().any(|it| it.suffix == suffix && it.liboffload_is_served);
+        (!is_served).then(|| (file.path(), suffix.to_owned()))
+    });
+    if let Some((path, suffix)) = other {
+        let served = releases(|release| release.liboffload_is_served).unwrap_or_default();
+        refuse(format_args!(
+            "the program uses liboffload {suffix} ({path}). Outboard serves liboffload {served}; build it with that, or run it without Outboard"
+        ));
+    }
+}
+
+/// Whether this is a libgomp that was configured with no offload target, as conda-forge's is. The
+/// code that loads plugins is then left out, and with it the first name that it would look up.
+fn loads_no_plugin(file: &Mapped<'_>) -> bool {
+    // Packages rename their copies, to names such as `libgomp-a34b3233.so.1`.
+    file.soname().is_some_and(|name| name.starts_with("libgomp"))
+        && file.names_symbol(c"GOMP_offload_register_ver")
+        && !file.has_constant(b"GOMP_OFFLOAD_version")
+}
+
+/// Warns if a loaded file gives its regions to such a libgomp. Returns whether it found one.
+fn check_libgomp() -> bool {
+    let mut libgomps = Vec::new();
+    find_mapped(|file| {
+        libgomps.extend(
+            file.soname()
+                .filter(|_| loads_no_plugin(file))
+                .map(|name| (name.to_owned(), file.path())),
+        );
+        None::<()>
+    });
+    let offloads = [c"GOMP_offload_register_ver", c"GOMP_target_ext", c"GOACC_parallel_keyed"];
+    let found = libgomps.iter().find_map(|(soname, libgomp)| {
+        find_mapped(|file| {
+            let uses_it = file.needed().any(|name| name == soname);
+            (uses_it && offloads.iter().any(|symbol| file.names_symbol(symbol)))
+                .then(|| (file.path(), libgomp))
+        })
+    });
+    let Some((user, libgomp)) = found else { return false };
+    if settings().offload != Offload::Disabled {
+        say(format_args!(
+            "warning: the regions of {user} run on the host: {libgomp} was built without offloading, and loads no plugin. \
+             Use a libgomp that does, such as the one that came with the offloading compiler"
+        ));
+    }
+    true
+}
+
+/// The process that is to look again at exit. A forked child must not: the loader's lock may be held.
+static LOOKS_AT_EXIT: AtomicU32 = AtomicU32::new(0);
+
+// Such a libgomp never calls us, so we look when we are preloaded, and at exit for what has been
+// loaded since, such as a Python extension.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn look() {
+        if !guard("start", check_libgomp) {
+            LOOKS_AT_EXIT.store(std::process::id(), Relaxed);
+        }
+    }
+    look
+};
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = {
+    extern "C" fn look_again() {
+        if LOOKS_AT_EXIT.load(Relaxed) == std::process::id() {
+            guard("exit", check_libgomp);
+        }
+    }
+    look_again
+};
