@@ -1,4 +1,5 @@
-/* A bitcode image is compiled once, found in the cache afterwards, and never taken from a bad cache. */
+/* A bitcode image is compiled once, found in the cache afterwards, and never taken from a bad cache
+   or from that of another LLVM than the one at hand. */
 #include "check.h"
 #include <glob.h>
 #include <sys/stat.h>
@@ -37,7 +38,7 @@ int main(int argc, char **argv) {
   if (argc > 1) return compute();
   MUST(mkdtemp(folder));
   const char *no_llvm = "OUTBOARD_LLVM=/nonexistent/libLLVM.so", *advice = "apt install libllvm";
-  char cache[100], entries[110], command[110];
+  char cache[100], entries[110], command[300];
   sprintf(cache, "%s/outboard/jit", folder), sprintf(entries, "%s/*", cache);
   glob_t found;
   struct stat about;
@@ -56,6 +57,23 @@ int main(int argc, char **argv) {
   expect(argv[0], no_llvm, false, advice);
   expect(argv[0], "", true, nullptr);
   expect(argv[0], no_llvm, true, nullptr);
+
+#ifdef HAS_CC
+  /* The machine's LLVM under another version's number. */
+  char other[110];
+  snprintf(command, sizeof command,
+           "echo 'void LLVMGetVersion(int *a, int *b, int *c) { *a = 99, *b = *c = 1; }' | "
+           "cc -shared -fPIC -xc - -o %s/other.so -Wl,--no-as-needed -l:libLLVM.so.22.1", folder);
+  sprintf(other, "OUTBOARD_LLVM=%s/other.so", folder);
+  MUST(system(command) == 0);
+  expect(argv[0], other, true, nullptr);
+  MUST(glob(entries, 0, nullptr, &found) == 0 && found.gl_pathc == 2 && strstr(found.gl_pathv[1], "llvm-99.1.1"));
+  /* An entry that is found is not written again. */
+  struct stat before;
+  MUST(stat(found.gl_pathv[0], &before) == 0);
+  expect(argv[0], "", true, nullptr);
+  MUST(stat(found.gl_pathv[0], &about) == 0 && about.st_ino == before.st_ino);
+#endif
   sprintf(command, "rm -r %s", folder);
   return system(command);
 }

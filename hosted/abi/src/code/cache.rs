@@ -21,6 +21,12 @@ fn warn(folder: &Path, error: &io::Error) {
     say(format_args!("warning: compiled images are not cached in {}: {error}", folder.display()));
 }
 
+fn read_whole(path: &Path) -> Option<Vec<u8>> {
+    let bytes = std::fs::read(path).ok()?;
+    let (digest, image) = bytes.split_at_checked(Sha256::output_size())?;
+    (Sha256::digest(image)[..] == *digest).then(|| image.to_vec())
+}
+
 impl Entry {
     /// Where the image that is made from these inputs belongs. `None` if there is no cache.
     pub(crate) fn find(inputs: &[&[u8]], architecture: &str) -> Option<Self> {
@@ -35,10 +41,24 @@ impl Entry {
         Some(Self { folder, name: format!("{digits}.{architecture}") })
     }
 
+    /// Where it belongs if it is made by this compiler.
+    pub(crate) fn made_by(&self, compiler: &str) -> Self {
+        Self { folder: self.folder.clone(), name: format!("{}.{compiler}", self.name) }
+    }
+
     pub(crate) fn read(&self) -> Option<Vec<u8>> {
-        let bytes = std::fs::read(self.folder.join(&self.name)).ok()?;
-        let (digest, image) = bytes.split_at_checked(Sha256::output_size())?;
-        (Sha256::digest(image)[..] == *digest).then(|| image.to_vec())
+        read_whole(&self.folder.join(&self.name))
+    }
+
+    /// The image that was last written under any [`Entry::made_by`].
+    pub(crate) fn read_by_any(&self) -> Option<Vec<u8>> {
+        let start = self.made_by("").name;
+        let entries = self.folder.read_dir().ok()?.flatten();
+        let mut entries: Vec<_> = entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&start))
+            .collect();
+        entries.sort_by_cached_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());
+        entries.iter().rev().find_map(|entry| read_whole(&entry.path()))
     }
 
     /// The entry appears whole or not at all, however many processes write it.

@@ -1,12 +1,14 @@
 //! LLVM's C interface, from whichever `libLLVM` the machine has.
 
-use crate::boundary::{Failure, Result, array};
+use crate::boundary::{Failure, Result, address, array};
+use crate::loader;
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use core::ptr::null_mut;
 use libloading::Library;
 use outboard::internal::settings;
 use parking_lot::Mutex;
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 type Handle = *mut c_void;
@@ -32,6 +34,7 @@ macro_rules! interface {
 }
 
 interface! {
+    fn LLVMGetVersion(*mut c_uint, *mut c_uint, *mut c_uint);
     fn LLVMContextCreate() -> Handle;
     fn LLVMContextDispose(Handle);
     fn LLVMContextSetDiagnosticHandler(Handle, unsafe extern "C" fn(Handle, *mut c_void), *mut c_void);
@@ -81,6 +84,10 @@ fn candidates() -> Vec<PathBuf> {
 }
 
 fn load() -> Result<&'static Llvm> {
+    // Loading takes the loader's lock, so ours is not held meanwhile.
+    if let Some(llvm) = *LOADED.lock() {
+        return Ok(llvm);
+    }
     // SAFETY: LLVM's initialisers are sound to run, and the library is never unloaded.
     let found = candidates()
         .into_iter()
@@ -95,7 +102,22 @@ fn load() -> Result<&'static Llvm> {
              the program's compiler (on Debian, `apt install libllvm22`), or set OUTBOARD_LLVM to its path"
         );
     };
-    Ok(Box::leak(Box::new(llvm)))
+    Ok(LOADED.lock().get_or_insert_with(|| Box::leak(Box::new(llvm))))
+}
+
+/// A name for the LLVM that would compile. The size of its file tells two builds of one version
+/// apart, and is the same on every machine that has the same build.
+pub(super) fn identity() -> Result<String> {
+    let llvm = load()?;
+    let [mut major, mut minor, mut patch] = [0; 3];
+    // SAFETY: there is room for each number, and the library is never unloaded.
+    let file = unsafe {
+        (llvm.LLVMGetVersion)(&mut major, &mut minor, &mut patch);
+        loader::file_at(address(llvm.LLVMContextCreate as *const ()))
+    };
+    let about =
+        file.and_then(|file| std::fs::metadata(OsStr::from_bytes(file.path.as_bytes())).ok());
+    Ok(format!("llvm-{major}.{minor}.{patch}-{}", about.map_or(0, |about| about.len())))
 }
 
 /// A module in a context of its own.
@@ -236,11 +258,8 @@ fn compile(
     backend: &str,
     finish: impl FnOnce(&Session) -> Result<Vec<u8>>,
 ) -> Result<Vec<u8>> {
-    // Loading takes the loader's lock, so ours is not held meanwhile.
-    let known = *LOADED.lock();
-    let llvm = known.map_or_else(load, Ok)?;
-    let mut loaded = LOADED.lock();
-    *loaded = Some(llvm);
+    let llvm = load()?;
+    let _alone = LOADED.lock();
     // SAFETY: the initialisers take nothing, the session does not move while its context lives,
     // and a module that is parsed whole no longer needs its buffer.
     unsafe {

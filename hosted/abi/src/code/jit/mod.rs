@@ -4,6 +4,7 @@ mod llvm;
 
 use super::cache;
 use crate::boundary::{Failure, Result};
+use core::ffi::CStr;
 use outboard::internal::{Device, Format, Image, Platform, indented, is_privileged};
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
@@ -14,14 +15,26 @@ pub(crate) fn compile(image: &Image<'_>, device: &Device) -> Result<Option<Vec<u
     if image.format != Format::Bitcode {
         return Ok(None);
     }
-    let entry = cache::Entry::find(&[image.bytes], device.architecture());
+    let is_linked = device.platform() != Platform::Cuda;
+    // Linking binds it to symbol versions of this C library, which the other machines that share
+    // the cache may lack.
+    // SAFETY: it has no preconditions, and returns a constant C string.
+    let libc =
+        if is_linked { unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) } } else { c"" };
+    let entry = cache::Entry::find(&[image.bytes, libc.to_bytes()], device.architecture());
+    let compiler = match llvm::identity() {
+        Ok(compiler) => compiler,
+        // With no LLVM here, what any has made will do, as on a node that shares a home folder.
+        Err(absent) => return entry.and_then(|entry| entry.read_by_any()).map(Some).ok_or(absent),
+    };
+    let entry = entry.map(|entry| entry.made_by(&compiler));
     if let Some(cached) = entry.as_ref().and_then(cache::Entry::read) {
         return Ok(Some(cached));
     }
-    let compiled = if device.platform() == Platform::Cuda {
-        llvm::to_ptx(image.bytes, device.architecture())?
-    } else {
+    let compiled = if is_linked {
         link(&llvm::to_object(image.bytes)?)?
+    } else {
+        llvm::to_ptx(image.bytes, device.architecture())?
     };
     entry.inspect(|entry| entry.write(&compiled));
     Ok(Some(compiled))
