@@ -3,7 +3,7 @@
 //! None of them can ask for what the heap has cached. So what lies unused goes back by itself, and
 //! whoever runs out waits long enough for the others to do the same.
 
-use super::{Executor, Shell};
+use super::{Executor, Ledger, Shell};
 use crate::driver::{Failure, MemoryKind};
 use crate::heap::{Allocation, Pool, PoolSettings, Request};
 use crate::lifecycle::DeviceState;
@@ -13,16 +13,23 @@ use crate::{Error, Result};
 impl<H: Shell> Executor<'_, H> {
     /// An amount of device memory that others will not miss.
     fn trifle(&self) -> u64 {
-        self.info().memory >> 8
+        PoolSettings::usual_keep(self.info().memory)
     }
 
     pub(super) fn cache_to_keep(&self) -> u64 {
         self.shell.tuning().cache_keep.unwrap_or(self.trifle())
     }
 
-    /// Tells the shell once the heap holds more than it may keep unused.
+    /// Tells the heap how full the device is now, and the shell once the heap holds more than it may
+    /// keep unused.
     pub(super) fn note_growth(&self) {
-        let (in_use, spare) = self.with(|ledger| ledger.heap.held(MemoryKind::Device));
+        let ((in_use, spare), wants_report) = self
+            .with(|Ledger { heap, .. }| (heap.held(MemoryKind::Device), heap.wants_free_memory()));
+        if wants_report {
+            let unheld = self.info().memory.saturating_sub(in_use + spare);
+            let free = self.driver().free_memory().unwrap_or(unheld);
+            self.with(|ledger| ledger.heap.report_free_memory(free));
+        }
         if in_use + spare > self.cache_to_keep() {
             self.shell.start_tidying();
         }

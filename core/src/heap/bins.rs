@@ -2,6 +2,7 @@
 
 use super::records::{Link, Records};
 use super::segments::{Need, Segment, State};
+use super::sorts::{BINNED, Sort};
 use crate::storage::List;
 use core::hint::select_unpredictable;
 use core::ops::DerefMut;
@@ -19,8 +20,12 @@ pub(super) struct Bins {
 }
 
 impl Bins {
-    /// For the shared sort, from 256 bytes, and for the large one, from 128 KiB.
-    pub(super) const EMPTY: [Self; 2] = [Self::new(8), Self::new(17)];
+    /// For the shared sorts, from 256 bytes, and for the large ones, from 128 KiB.
+    pub(super) const EMPTY: [Self; BINNED] = {
+        let mut all = [Self::new(8); BINNED];
+        (all[Sort::LARGE.0 as usize], all[BINNED - 1]) = (Self::new(17), Self::new(17));
+        all
+    };
 
     const fn new(unit_shift: u32) -> Self {
         Self { filled: 0, unit_shift, heads: [Link::NONE; BINS] }
@@ -105,5 +110,35 @@ impl Bins {
             };
         }
         Some(ample).filter(|&ample| ample != Link::NONE)
+    }
+
+    /// The least free segment of at most `most` bytes that `need` fits in.
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub(super) fn tightest<L>(&self, segments: &Records<L>, need: &Need, most: u64) -> Option<Link>
+    where
+        L: List<Segment> + DerefMut<Target = [Segment]>,
+    {
+        let (mut best, mut most) = (None, most);
+        for bin in self.bin_of(need.size)..=self.bin_of(most) {
+            let mut link = self.heads[usize::from(bin) % BINS];
+            for _ in 0..PATIENCE {
+                if link == Link::NONE {
+                    break;
+                }
+                let segment = segments.get(link)?;
+                if segment.size <= most && segment.padding_for(need).is_some() {
+                    if segment.size == need.size {
+                        return Some(link);
+                    }
+                    (best, most) = (Some(link), segment.size - 1);
+                }
+                link = segment.next;
+            }
+            if best.is_some() {
+                break;
+            }
+        }
+        best
     }
 }

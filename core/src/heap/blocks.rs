@@ -2,7 +2,8 @@
 
 use super::hints::Hints;
 use super::records::{Link, Record, usually};
-use super::segments::{Need, Segment, Sort, State};
+use super::segments::{Need, Segment, State};
+use super::sorts::Sort;
 use super::stats::{DIRECT_BUCKET, LARGE_BUCKET};
 use super::{Allocation, Heap, Pool, PoolState, Refusal, Request};
 use crate::ranges::Span;
@@ -70,7 +71,7 @@ impl<S: Storage> Heap<S> {
         Ok(match settings.slab_class(request) {
             _ if direct => {
                 let size = ((request.size - 1) | (settings.isolation - 1)) + 1;
-                (Need { size, sort: Sort::Direct, ..need }, DIRECT_BUCKET)
+                (Need { size, sort: Sort::DIRECT, ..need }, DIRECT_BUCKET)
             }
             Some(class) => (self.slab_need(request.pool, class), class),
             None => (need, LARGE_BUCKET),
@@ -82,42 +83,47 @@ impl<S: Storage> Heap<S> {
     ///
     /// A large request that no empty block can hold trades the oldest of them for one that is as
     /// large as they are together. So the heap grows only by what they lack, and a program that
-    /// repeats itself soon has blocks that suit it.
+    /// repeats itself soon has blocks that suit it. Where large blocks are not cut up, the new one
+    /// is no larger than the request.
     #[inline(never)]
     pub fn block_for(&mut self, request: &Request, exact: bool) -> Result<BlockSpec, Refusal> {
         let settings = self.pool(request.pool).settings;
-        let in_pages = |size: u64| ((size - 1) | (settings.page_size - 1)) + 1;
-        let (least, sort) = self.least_block(request, exact || !settings.pools(request))?;
-        let mut size = in_pages(least);
-        match sort {
-            Sort::Shared => size = size.max(settings.block_capacity),
-            Sort::Large if size <= settings.cache_cap => {
-                // Sizes recur. Where rounding to pages wastes much, two can share the waste.
-                if size - least > least / 16 && in_pages(2 * least) <= settings.cache_cap {
-                    size = in_pages(2 * least);
-                }
-                size = self.trade(request.pool, size);
-            }
-            // A large block that could never be cached would only be pinned by its leftovers.
-            Sort::Large | Sort::Direct => {
-                return Ok(BlockSpec { size: self.least_block(request, true)?.0, direct: true });
+        let (least, need) = self.least_block(request, exact || !settings.pools(request))?;
+        let mut size = settings.in_pages(least);
+        if need.sort < Sort::LARGE {
+            return Ok(BlockSpec { size: size.max(settings.block_capacity), direct: false });
+        }
+        #[cfg(feature = "alloc")]
+        if need.sort == Sort::WHOLE {
+            size = self.pool(request.pool).whole_size(&need);
+            if size <= settings.cache_cap {
+                self.replace_outgrown(&need, size);
+                return Ok(BlockSpec { size, direct: false });
             }
         }
-        Ok(BlockSpec { size, direct: false })
+        // A large block that could never be cached would only be pinned by its leftovers.
+        if need.sort == Sort::DIRECT || size > settings.cache_cap {
+            return Ok(BlockSpec { size: self.least_block(request, true)?.0, direct: true });
+        }
+        // Sizes recur. Where rounding to pages wastes much, two can share the waste.
+        if size - least > least / 16 && settings.in_pages(2 * least) <= settings.cache_cap {
+            size = settings.in_pages(2 * least);
+        }
+        Ok(BlockSpec { size: self.trade(request.pool, size), direct: false })
     }
 
     /// The bytes that hold a request wherever the driver puts them.
     #[inline(always)]
-    fn least_block(&self, request: &Request, direct: bool) -> Result<(u64, Sort), Refusal> {
+    fn least_block(&self, request: &Request, direct: bool) -> Result<(u64, Need), Refusal> {
         let (need, _) = self.need(request, direct)?;
         let slack = need.align.saturating_sub(self.pool(request.pool).settings.block_alignment);
-        Ok((need.size + slack, need.sort))
+        Ok((need.size + slack, need))
     }
 
     fn trade(&mut self, pool: Pool, wanted: u64) -> u64 {
         let mut traded = 0;
         while traded < wanted
-            && let Some((id, len)) = self.take_empty(pool, Sort::Large)
+            && let Some((id, len)) = self.take_empty(pool, Sort::LARGE)
         {
             self.doom(id, pool);
             traded += len;
@@ -126,7 +132,8 @@ impl<S: Storage> Heap<S> {
     }
 
     /// Takes in the block at `address`, which overlaps no other, and serves `request` from it. After
-    /// a refusal the block is still the caller's.
+    /// a refusal the block is still the caller's. On a shared device, the first
+    /// block that does not start at a page may be refused with [`Refusal::NeedBlock`].
     pub fn allocate_in(
         &mut self,
         spec: BlockSpec,
@@ -137,7 +144,13 @@ impl<S: Storage> Heap<S> {
         let (need, bucket) = self.need(request, spec.direct)?;
         let Need { pool, sort, .. } = need;
         let mut segment = Segment { address, size: spec.size, pool, sort, ..Segment::BLANK };
-        let padding = segment.padding_for(&need).ok_or(Refusal::BadAlignment)?;
+        let padding = segment.padding_for(&need);
+        #[cfg(feature = "alloc")]
+        if sort == Sort::WHOLE && address & (self.pool(pool).settings.page_size - 1) != 0 {
+            self.pool_mut(pool).whole.starts_at_pages = false;
+            padding.ok_or(Refusal::NeedBlock)?;
+        }
+        let padding = padding.ok_or(Refusal::BadAlignment)?;
         self.reserve(if spec.direct { 1 } else { 3 }, bucket)?;
         let (len, first, hints) = (spec.size, Link::NONE, Hints::new(span));
         let block = Block {
@@ -159,6 +172,13 @@ impl<S: Storage> Heap<S> {
         let state = self.pool_mut(pool);
         state.cached += len;
         state.counters.grew(bucket, len);
+        #[cfg(feature = "alloc")]
+        {
+            state.note_block(len);
+            if sort == Sort::WHOLE {
+                state.fit_whole(&mut segment, &need, padding);
+            }
+        }
         self.first_tenant(segment, &need, bucket, request).ok_or(Refusal::Full)
     }
 
@@ -171,7 +191,8 @@ impl<S: Storage> Heap<S> {
     ) -> Option<Allocation> {
         let link = self.segments.insert(segment)?;
         self.blocks.value_mut(segment.block)?.first = link;
-        if bucket == DIRECT_BUCKET {
+        // Direct and whole blocks are not cut up.
+        if need.sort > Sort::LARGE {
             return self.settle(link, request.size, request.owner);
         }
         self.pools[need.pool as usize].bins(need.sort).add(&mut self.segments, link)?;
@@ -198,10 +219,17 @@ impl<S: Storage> Heap<S> {
     fn list_empty(&mut self, id: Id) -> Option<()> {
         let block = self.blocks.value_mut(id)?;
         let pool = block.pool;
-        let Some(line) = self.pools[pool as usize].lines.get_mut(block.sort as usize) else {
+        let state = &mut self.pools[pool as usize];
+        let Some(line) = state.lines.get_mut(block.sort.line()) else {
             return self.doom(id, pool);
         };
-        (block.listed, block.next) = (true, Id::NONE);
+        block.listed = true;
+        // A block that cannot stay in any case must not push the others out first.
+        if block.len > state.cache_limit && line.oldest != Id::NONE {
+            block.next = core::mem::replace(&mut line.oldest, id);
+            return Some(());
+        }
+        block.next = Id::NONE;
         match self.blocks.value_mut(core::mem::replace(&mut line.newest, id)) {
             Some(newest) => newest.next = id,
             None => line.oldest = id,
@@ -211,7 +239,7 @@ impl<S: Storage> Heap<S> {
 
     /// Takes the oldest empty block of this sort out of its line, and returns it with its size.
     fn take_empty(&mut self, pool: Pool, sort: Sort) -> Option<(Id, u64)> {
-        let line = self.pools[pool as usize].lines.get_mut(sort as usize)?;
+        let line = self.pools[pool as usize].lines.get_mut(sort.line())?;
         loop {
             let id = line.oldest;
             let block = self.blocks.value_mut(id)?;
@@ -225,9 +253,31 @@ impl<S: Storage> Heap<S> {
         }
     }
 
+    /// Takes an empty block out of its line, wherever it stands.
+    #[cfg(feature = "alloc")]
+    pub(super) fn unlist(&mut self, id: Id) -> Option<()> {
+        let block = self.blocks.value_mut(id)?;
+        block.listed = false;
+        let (next, line) =
+            (block.next, self.pools[block.pool as usize].lines.get_mut(block.sort.line())?);
+        let (mut before, mut at) = (Id::NONE, line.oldest);
+        while at != id {
+            (before, at) = (at, self.blocks.value_mut(at)?.next);
+        }
+        match self.blocks.value_mut(before) {
+            Some(before) => before.next = next,
+            None => line.oldest = next,
+        }
+        if line.newest == id {
+            line.newest = before;
+        }
+        Some(())
+    }
+
     /// Notes which of the pool's blocks are empty now, if it caches more than `keep` bytes.
     #[cfg(feature = "alloc")]
     pub(crate) fn mark_idle(&mut self, pool: Pool, keep: u64) {
+        self.pool_mut(pool).note_idle(0);
         let &PoolState { cached, lines, .. } = self.pool(pool);
         for Line { oldest: mut id, .. } in lines.into_iter().filter(|_| cached > keep) {
             while let Some(block) = self.blocks.value_mut(id) {
@@ -240,13 +290,14 @@ impl<S: Storage> Heap<S> {
     /// marked, large ones first. The caller must give it back to the driver.
     #[cfg(feature = "alloc")]
     pub(crate) fn take_idle(&mut self, pool: Pool, keep: u64) -> Option<Span> {
-        for sort in [Sort::Large, Sort::Shared] {
+        for sort in [Sort::LARGE, Sort::SHARED] {
             // Those that stay go to the end of the line, so the first of them comes round again.
             let mut first_to_stay = None;
             while self.pool(pool).cached > keep
-                && let Some((id, _)) = self.take_empty(pool, sort)
+                && let Some((id, len)) = self.take_empty(pool, sort)
             {
                 if self.blocks.value_mut(id)?.idle {
+                    self.pool_mut(pool).note_idle(len);
                     self.doom(id, pool)?;
                     return self.take_surplus().map(|(_, block)| block);
                 }
@@ -261,7 +312,7 @@ impl<S: Storage> Heap<S> {
     }
 
     /// Takes an empty block that is in no line out of use, and queues it to be given back.
-    fn doom(&mut self, id: Id, pool: Pool) -> Option<()> {
+    pub(super) fn doom(&mut self, id: Id, pool: Pool) -> Option<()> {
         self.unpark()?;
         let block = self.blocks.value_mut(id)?;
         block.next = core::mem::replace(&mut self.doomed, id);
@@ -270,7 +321,7 @@ impl<S: Storage> Heap<S> {
         while let Some(slab) = self.first_slab_from(first) {
             self.dissolve_slab(slab)?;
         }
-        if sort != Sort::Direct {
+        if sort != Sort::DIRECT {
             self.pools[pool as usize].bins(sort).remove(&mut self.segments, first)?;
         }
         self.segments.get_mut(first)?.state = State::Vacant;
@@ -299,7 +350,10 @@ impl<S: Storage> Heap<S> {
             let over = |&pool: &Pool| self.pool(pool).cached > self.pool(pool).cache_limit;
             let pool = Pool::ALL.into_iter().find(over);
             self.may_have_surplus = pool.is_some();
-            return self.take_cached(pool?);
+            let (pool, block) = self.take_cached(pool?)?;
+            #[cfg(feature = "alloc")]
+            self.pool_mut(pool).note_overflow(block.len());
+            return Some((pool, block));
         };
         self.doomed = block.value.next;
         let pool = self.pool_mut(block.value.pool);
@@ -310,8 +364,8 @@ impl<S: Storage> Heap<S> {
 
     /// The pool's oldest empty block, large ones first, which the caller must give back to the driver.
     pub fn take_cached(&mut self, pool: Pool) -> Option<(Pool, Span)> {
-        let large = self.take_empty(pool, Sort::Large);
-        let (id, _) = large.or_else(|| self.take_empty(pool, Sort::Shared))?;
+        let large = self.take_empty(pool, Sort::LARGE);
+        let (id, _) = large.or_else(|| self.take_empty(pool, Sort::SHARED))?;
         self.doom(id, pool)?;
         self.take_surplus()
     }

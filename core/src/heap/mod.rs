@@ -13,8 +13,13 @@ mod hints;
 mod records;
 mod segments;
 mod settings;
+#[cfg(feature = "alloc")]
+mod sharing;
 mod slabs;
+mod sorts;
 mod stats;
+#[cfg(feature = "alloc")]
+mod whole;
 
 pub use blocks::BlockSpec;
 #[cfg(feature = "alloc")]
@@ -31,8 +36,9 @@ use blocks::{Block, Line};
 use core::num::NonZeroU64;
 use hints::Recent;
 use records::{Link, Records, usually};
-use segments::{Need, Segment, Sort, State};
+use segments::{Need, Segment, State};
 use slabs::{CLASSES, Slab};
+use sorts::{BINNED, Sort};
 use stats::Counters;
 
 /// A part of the heap with blocks, settings and statistics of its own.
@@ -226,12 +232,16 @@ struct PoolState {
     cache_limit: u64,
     /// Bytes of allocations that are retired, and not yet reclaimed.
     retired: u64,
+    #[cfg(feature = "alloc")]
+    whole: whole::Whole,
     /// Slabs with a free slot, by size class. A power of two of them needs no bounds check.
     open_slabs: [Link; CLASSES.next_power_of_two()],
-    /// Free segments and empty blocks, of the shared and the large sort.
-    bins: [Bins; 2],
+    /// Free segments and empty blocks, of each sort.
+    bins: [Bins; BINNED],
     lines: [Line; 2],
     counters: Counters,
+    #[cfg(feature = "alloc")]
+    allowance: sharing::Allowance,
 }
 
 impl PoolState {
@@ -245,6 +255,18 @@ impl PoolState {
             bins: Bins::EMPTY,
             lines: [Line::EMPTY; 2],
             counters: Counters::ZERO,
+            #[cfg(feature = "alloc")]
+            whole: whole::Whole::OFF,
+            #[cfg(feature = "alloc")]
+            allowance: sharing::Allowance::NONE,
+        }
+    }
+
+    fn set_limit(&mut self) {
+        self.cache_limit = self.settings.cache_cap;
+        #[cfg(feature = "alloc")]
+        {
+            self.cache_limit = self.allowance.limit(self.cache_limit);
         }
     }
 
@@ -254,6 +276,10 @@ impl PoolState {
         (self.cached, self.retired, self.lines) = (0, 0, [Line::EMPTY; 2]);
         self.open_slabs = [Link::NONE; _];
         self.counters = Counters::ZERO;
+        #[cfg(feature = "alloc")]
+        {
+            self.whole.slack = 0;
+        }
     }
 
     #[inline]
@@ -263,7 +289,7 @@ impl PoolState {
 
     #[inline]
     fn bins(&mut self, sort: Sort) -> &mut Bins {
-        &mut self.bins[sort as usize % 2]
+        &mut self.bins[usize::from(sort.0) % BINNED]
     }
 }
 
@@ -329,7 +355,8 @@ impl<S: Storage> Heap<S> {
     /// Changes a pool's settings. Live allocations stay where they are.
     pub fn configure(&mut self, pool: Pool, settings: PoolSettings) {
         let pool = self.pool_mut(pool);
-        (pool.settings, pool.cache_limit) = (settings.normalised(), settings.cache_cap);
+        pool.settings = settings.normalised();
+        pool.set_limit();
         self.may_have_surplus = true;
     }
 
@@ -372,6 +399,11 @@ impl<S: Storage> Heap<S> {
     fn allocate_with_effort(&mut self, request: Request) -> Result<Allocation, Refusal> {
         let (need, bucket) = self.need(&request, false)?;
         self.unpark();
+        // Every whole block that would do has been looked at.
+        #[cfg(feature = "alloc")]
+        if need.sort == Sort::WHOLE {
+            return Err(Refusal::NeedBlock);
+        }
         let pool = &mut self.pools[request.pool as usize];
         let source = pool.bins(need.sort).search(&self.segments, &need);
         let source = source.filter(|_| pool.settings.pools(&request)).ok_or(Refusal::NeedBlock)?;

@@ -3,23 +3,13 @@
 //! No two binned segments are neighbours, and none spans two blocks.
 
 use super::records::{Link, Record, usually};
+use super::sorts::Sort;
 use super::stats::{DIRECT_BUCKET, LARGE_BUCKET};
 use super::{Allocation, Heap, Owner, Pool, Refusal, WHOLE_SEGMENT};
 use crate::storage::{Id, Storage};
 
 /// Pooled segments are multiples of this.
 pub(super) const GRANULE: u64 = 256;
-
-/// What a block is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sort {
-    /// Slabs, and requests up to half its size.
-    Shared,
-    /// Larger requests, so that nothing small pins a huge block.
-    Large,
-    /// One allocation, with which it is given back.
-    Direct,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
@@ -63,7 +53,7 @@ impl Record for Segment {
         next: Link::NONE,
         block: Id(0),
         pool: Pool::Device,
-        sort: Sort::Shared,
+        sort: Sort::SHARED,
         state: State::Vacant,
         bin: 0,
     };
@@ -83,8 +73,8 @@ impl Segment {
 
     #[inline]
     fn bucket(&self) -> usize {
-        const { assert!(Sort::Direct as usize == 2 && DIRECT_BUCKET == LARGE_BUCKET + 1) };
-        LARGE_BUCKET + self.sort as usize / 2
+        const { assert!(DIRECT_BUCKET == LARGE_BUCKET + 1) };
+        LARGE_BUCKET + usize::from(self.sort.0 / Sort::DIRECT.0)
     }
 }
 
@@ -109,11 +99,15 @@ impl<S: Storage> Heap<S> {
         if size.wrapping_sub(1) | size | align >= IMPOSSIBLE {
             return Err(Refusal::BadSize);
         }
-        let settings = &self.pool(pool).settings;
+        let state = self.pool(pool);
+        let settings = &state.settings;
         let size = ((size - 1) | (settings.isolation - 1) | (GRANULE - 1)) + 1;
         let align = align.max(settings.isolation);
-        let sort =
-            if size.max(align) > settings.block_capacity / 2 { Sort::Large } else { Sort::Shared };
+        let (sort, size) = if size.max(align) > settings.block_capacity / 2 {
+            state.large_sort(size)
+        } else {
+            (state.shared_sort(size), size)
+        };
         Ok(Need { size, align, pool, sort })
     }
 
@@ -135,6 +129,11 @@ impl<S: Storage> Heap<S> {
             self.parked = Link::NONE;
         } else {
             self.unpark()?;
+            #[cfg(feature = "alloc")]
+            if need.sort == Sort::WHOLE {
+                link = self.take_whole(&need)?;
+                return self.settle(link, size, owner);
+            }
             link = self.pools[pool as usize].bins(need.sort).likely(&self.segments, &need)?;
             let likely = self.segments.get(link)?;
             usually(
@@ -224,7 +223,7 @@ impl<S: Storage> Heap<S> {
         state.counters.freed(segment.bucket(), segment.requested, segment.size);
         state.retired -= if retiring { segment.size } else { 0 };
         segment.state = State::Parked;
-        if sort != Sort::Direct {
+        if sort != Sort::DIRECT {
             self.unpark()?;
             self.parked = link;
         }
@@ -236,6 +235,10 @@ impl<S: Storage> Heap<S> {
     pub(super) fn return_segment(&mut self, mut link: Link) -> Option<()> {
         let segments = &mut self.segments;
         let &Segment { below, mut above, mut size, pool, sort, .. } = segments.get(link)?;
+        #[cfg(feature = "alloc")]
+        if sort == Sort::WHOLE {
+            return self.return_whole(link);
+        }
         let bins = self.pools[pool as usize].bins(sort);
         let upper = segments.get_mut(above)?;
         if upper.state == State::Free {

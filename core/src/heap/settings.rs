@@ -49,12 +49,27 @@ impl PoolSettings {
             Pool::Device | Pool::Scratch | Pool::Zeroed => {
                 settings.page_size = info.page_size;
                 // Other libraries and processes need the device's memory too.
-                settings.cache_cap = info.memory >> if pool == Pool::Device { 3 } else { 8 };
+                settings.cache_cap = if pool == Pool::Device {
+                    info.memory / 8
+                } else {
+                    Self::usual_keep(info.memory)
+                };
             }
         }
         settings.block_capacity =
             (info.memory / 64).clamp(64 << 10, 2 * MIB).max(settings.page_size);
         settings
+    }
+
+    /// An amount of a device's memory that others will not miss.
+    pub(crate) const fn usual_keep(memory: u64) -> u64 {
+        memory >> 8
+    }
+
+    /// `size`, which is not zero, rounded up to whole pages.
+    #[inline]
+    pub(super) fn in_pages(&self, size: u64) -> u64 {
+        ((size - 1) | (self.page_size - 1)) + 1
     }
 
     /// Rounds what must be a power of two, so that no setting can break the arithmetic.

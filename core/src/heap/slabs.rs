@@ -1,7 +1,7 @@
 //! Small allocations: slabs of up to 64 equal slots, in four size classes for each doubling.
 
 use super::records::{Link, Record, usually};
-use super::segments::{GRANULE, Need, Sort, State};
+use super::segments::{GRANULE, Need, State};
 use super::{Allocation, Heap, Owner, Pool, Tenant};
 use crate::storage::{Id, Storage};
 use core::hint::select_unpredictable;
@@ -123,8 +123,9 @@ impl<S: Storage> Heap<S> {
         let size = slot_size(class);
         let most = (self.pool(pool).settings.block_capacity / 8).min(u32::MAX.into()) as u32;
         let slots = most.checked_div(size).unwrap_or(1).clamp(1, SLOTS as u32);
+        let sort = self.pool(pool).shared_sort(size.into());
         let (size, align) = (u64::from(slots * size), (size & size.wrapping_neg()).into());
-        Need { size: size.next_multiple_of(GRANULE), align, pool, sort: Sort::Shared }
+        Need { size: size.next_multiple_of(GRANULE), align, pool, sort }
     }
 
     /// Makes an empty slab of a segment, as the first open one of its class.

@@ -42,13 +42,24 @@ pub struct Shadowed<S: Storage> {
     blocks: BTreeMap<u64, Block>,
     tenants: BTreeMap<u64, Tenant>,
     tallies: [Tally; 5],
+    /// For each pool, the bytes that are retired, and whether it has refused a block's alignment.
+    retired: [u64; 5],
+    misaligned: [bool; 5],
     next_block: u64,
 }
 
 impl<S: Storage> Shadowed<S> {
     pub fn new() -> Self {
-        let (blocks, tenants, tallies) = Default::default();
-        Self { heap: Box::default(), blocks, tenants, tallies, next_block: 1 << 32 }
+        let (blocks, tenants, tallies, retired, misaligned) = Default::default();
+        Self {
+            heap: Box::default(),
+            blocks,
+            tenants,
+            tallies,
+            retired,
+            misaligned,
+            next_block: 1 << 32,
+        }
     }
 
     pub fn configure(&mut self, pool: Pool, change: impl FnOnce(&mut PoolSettings)) {
@@ -64,7 +75,14 @@ impl<S: Storage> Shadowed<S> {
         let spec = self.heap.block_for(request, exact)?;
         self.release_surplus();
         let address = self.next_block.next_multiple_of(settings.block_alignment);
-        let allocation = self.heap.allocate_in(spec, address, request)?;
+        let allocation = match self.heap.allocate_in(spec, address, request) {
+            // It hoped for a block that starts at a page, and must not hope again.
+            Err(Refusal::NeedBlock) => {
+                assert!(!std::mem::replace(&mut self.misaligned[request.pool as usize], true));
+                return self.grow(request, exact);
+            }
+            other => other?,
+        };
         let exclusive = exact || request.own_block || request.size > settings.largest_pooled;
         let padding = request.align.max(settings.isolation) - 1;
         assert!(!exclusive || spec.size() <= request.size + 2 * padding + 255);
@@ -123,7 +141,10 @@ impl<S: Storage> Shadowed<S> {
         let tenant = self.tenants.get_mut(&address).unwrap();
         let expected = if tenant.retired { Err(Refusal::NotAllocated) } else { Ok(()) };
         assert_eq!(self.heap.retire(tenant.allocation), expected);
+        let pool = tenant.request.pool;
+        self.retired[pool as usize] += if tenant.retired { 0 } else { tenant.taken };
         tenant.retired = true;
+        self.check_stats(pool);
     }
 
     /// Frees it, or reclaims it if it is retired.
@@ -138,6 +159,7 @@ impl<S: Storage> Shadowed<S> {
         for again in [right, wrong, Heap::retire] {
             assert_eq!(again(&mut self.heap, allocation), Err(Refusal::NotAllocated));
         }
+        self.retired[request.pool as usize] -= if retired { taken } else { 0 };
         let (&at, block) = self.blocks.range_mut(..=address).next_back().unwrap();
         block.tenants -= 1;
         let exclusive = block.exclusive;
@@ -190,6 +212,9 @@ impl<S: Storage> Shadowed<S> {
             misses: stats.misses,
         };
         assert_eq!(actual, self.tallies[pool as usize]);
+        let cap = self.heap.settings(pool).cache_cap;
+        let unused = actual.cached + self.retired[pool as usize];
+        assert_eq!(self.heap.cache_room(pool), cap.saturating_add(cap / 16).saturating_sub(unused));
     }
 
     fn look_up(&self, address: u64) {
@@ -223,7 +248,7 @@ impl<S: Storage> Shadowed<S> {
                 let block = self.blocks.remove(&span.start()).expect("a live block");
                 assert_eq!((block.pool, block.len), (pool, span.len()));
             }
-            (self.tenants, self.tallies) = Default::default();
+            (self.tenants, self.tallies, self.retired) = Default::default();
             Pool::ALL.into_iter().for_each(|pool| self.check_stats(pool));
         }
         assert_eq!((self.blocks.len(), self.heap.counts()), (0, (0, 0, 0)));
@@ -240,6 +265,10 @@ fn random_settings(random: &mut Rng, settings: &mut PoolSettings) {
 /// Returns how many requests found the storage full.
 fn run<S: Storage>(mut random: Rng, steps: u64) -> u64 {
     let mut shadowed = Shadowed::<S>::new();
+    if random.bool() {
+        // Every cap is above the usual one of so small a device, so the cap is the cache's limit.
+        shadowed.heap.share_device(1 << 20, None);
+    }
     for pool in Pool::ALL {
         shadowed.configure(pool, |settings| {
             random_settings(&mut random, settings);

@@ -8,6 +8,11 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().expect("a whole number"))
 }
 
+/// How many times as many cases as usual to run.
+pub fn scale() -> u64 {
+    setting("OUTBOARD_TEST_SCALE").unwrap_or(1)
+}
+
 struct Running(u64);
 
 impl Drop for Running {
@@ -21,7 +26,7 @@ impl Drop for Running {
 /// Calls `run` for each seed. It is to take `steps` steps, whose total is printed.
 pub fn for_seeds(seeds: u64, steps: u64, mut run: impl FnMut(Rng, u64)) {
     let first = setting("OUTBOARD_TEST_SEED").unwrap_or(0);
-    let seeds = seeds * setting("OUTBOARD_TEST_SCALE").unwrap_or(1);
+    let seeds = seeds * scale();
     for seed in first..first + seeds {
         let _running = Running(seed);
         run(Rng::with_seed(seed), steps);

@@ -44,6 +44,7 @@ impl Device {
         let settings = settings();
         let mut ledger = Ledger::new();
         ledger.configure_for(found.driver.info());
+        ledger.heap.share_device(found.driver.info().memory, settings.tuning.cache_keep);
         for pool in Pool::ALL {
             let mut chosen = ledger.heap.settings(pool);
             chosen.largest_pooled = settings.largest_pooled.unwrap_or(chosen.largest_pooled);

@@ -1,0 +1,84 @@
+//! Large blocks that hold one allocation at a time.
+//!
+//! A block cannot go back to the driver while anything lives in it. If a cached block of 4 GiB were
+//! cut up, an array of 2 MiB could keep all of it for the rest of the run. So on a device that others
+//! use too, a large block is only reused for a request that nearly fills it.
+//!
+//! Such a block has one segment. While that is free it spans the block; while it is in use or
+//! parked it is only the allocation's pages, and the rest of the block is *slack*.
+
+use super::records::Link;
+use super::segments::{Need, Segment};
+use super::sorts::Sort;
+use super::{Heap, PoolState};
+use crate::storage::Storage;
+
+/// What a pool knows of its whole blocks.
+pub(super) struct Whole {
+    pub(super) is_on: bool,
+    /// Drivers promise little alignment, but as a rule start whole pages at the start of a page.
+    /// Until one does not, an aligned array need not cost a further page.
+    pub(super) starts_at_pages: bool,
+    /// The slack of all blocks together.
+    pub(super) slack: u64,
+}
+
+impl Whole {
+    pub(super) const OFF: Self = Self { is_on: false, starts_at_pages: true, slack: 0 };
+}
+
+impl PoolState {
+    /// The size of a new whole block for `need`.
+    pub(super) fn whole_size(&self, need: &Need) -> u64 {
+        let page = if self.whole.starts_at_pages { self.settings.page_size } else { 1 };
+        let given = self.settings.block_alignment.max(page);
+        self.settings.in_pages(need.size + need.align.saturating_sub(given))
+    }
+
+    /// Shrinks the segment of a whole block to what `need` takes.
+    pub(super) fn fit_whole(&mut self, segment: &mut Segment, need: &Need, padding: u64) {
+        self.whole.slack += segment.size - need.size;
+        (segment.address, segment.size) = (segment.address + padding, need.size);
+    }
+}
+
+impl<S: Storage> Heap<S> {
+    /// Takes the least empty block that holds `need`, unless even that would waste too much.
+    ///
+    /// It may be a quarter larger than a new one would be. Slack cannot be given back when the
+    /// device fills up, so all of it together also stays within a quarter of the cache's limit.
+    pub(super) fn take_whole(&mut self, need: &Need) -> Option<Link> {
+        let pool = &mut self.pools[need.pool as usize];
+        let least = pool.whole_size(need);
+        let spare = (pool.cache_limit / 4).saturating_sub(pool.whole.slack);
+        let most = least + spare.min(least / 4);
+        let bins = pool.bins(Sort::WHOLE);
+        let link = bins.tightest(&self.segments, need, most)?;
+        bins.remove(&mut self.segments, link)?;
+        let segment = self.segments.get_mut(link)?;
+        pool.fit_whole(segment, need, segment.padding_for(need)?);
+        Some(link)
+    }
+
+    /// Lets the segment of a whole block span it again, and bins it.
+    #[inline(never)]
+    pub(super) fn return_whole(&mut self, link: Link) -> Option<()> {
+        let segment = self.segments.get_mut(link)?;
+        let block = self.blocks.get(segment.block)?.span;
+        let pool = &mut self.pools[segment.pool as usize];
+        pool.whole.slack -= block.len() - segment.size;
+        (segment.address, segment.size) = (block.start(), block.len());
+        pool.bins(Sort::WHOLE).add(&mut self.segments, link)
+    }
+
+    /// Gives up an empty block whose requests a new one of `size` bytes can serve as well. Without
+    /// that, a buffer that keeps growing would fill the cache with the blocks that it has outgrown.
+    pub(super) fn replace_outgrown(&mut self, need: &Need, size: u64) -> Option<()> {
+        let smaller = Need { size: size - size / 5, align: 1, ..*need };
+        let bins = self.pools[need.pool as usize].bins(Sort::WHOLE);
+        let link = bins.tightest(&self.segments, &smaller, size - 1)?;
+        let id = self.segments.get(link)?.block;
+        self.unlist(id)?;
+        self.doom(id, need.pool)
+    }
+}
