@@ -274,26 +274,27 @@ impl<S: Storage> Heap<S> {
         Some(())
     }
 
-    /// Notes which of the pool's blocks are empty now, if it caches more than `keep` bytes.
+    /// Notes which of the pool's blocks are empty now, if more than `keep` of its bytes are unused.
     #[cfg(feature = "alloc")]
     pub(crate) fn mark_idle(&mut self, pool: Pool, keep: u64) {
         self.pool_mut(pool).note_idle(0);
-        let &PoolState { cached, lines, .. } = self.pool(pool);
-        for Line { oldest: mut id, .. } in lines.into_iter().filter(|_| cached > keep) {
+        let (unused, lines) = (self.pool(pool).counters.unused(), self.pool(pool).lines);
+        for Line { oldest: mut id, .. } in lines.into_iter().filter(|_| unused > keep) {
             while let Some(block) = self.blocks.value_mut(id) {
                 (block.idle, id) = (block.tenants == 0, block.next);
             }
         }
     }
 
-    /// While the pool caches more than `keep` bytes: a block that has been empty ever since it was
-    /// marked, large ones first. The caller must give it back to the driver.
+    /// While more than `keep` of the pool's bytes are unused, in empty blocks or in others: a block
+    /// that has been empty ever since it was marked, large ones first. The caller must give it back
+    /// to the driver.
     #[cfg(feature = "alloc")]
     pub(crate) fn take_idle(&mut self, pool: Pool, keep: u64) -> Option<Span> {
         for sort in [Sort::LARGE, Sort::SHARED] {
             // Those that stay go to the end of the line, so the first of them comes round again.
             let mut first_to_stay = None;
-            while self.pool(pool).cached > keep
+            while self.pool(pool).counters.unused() > keep
                 && let Some((id, len)) = self.take_empty(pool, sort)
             {
                 if self.blocks.value_mut(id)?.idle {

@@ -105,6 +105,11 @@ impl Counters {
         }
     }
 
+    /// The bytes that are held from the driver, and that no allocation takes.
+    pub(super) fn unused(&self) -> u64 {
+        self.reserved - self.in_use
+    }
+
     pub(super) fn shrank(&mut self, bytes: u64) {
         self.reserved -= bytes;
     }
@@ -140,7 +145,7 @@ impl<S: Storage> Heap<S> {
     pub(crate) fn held(&self, kind: MemoryKind) -> (u64, u64) {
         let pools = Pool::ALL.into_iter().filter(|pool| pool.kind() == kind);
         pools.map(|pool| &self.pool(pool).counters).fold((0, 0), |(in_use, spare), counters| {
-            (in_use + counters.in_use, spare + counters.reserved - counters.in_use)
+            (in_use + counters.in_use, spare + counters.unused())
         })
     }
 
