@@ -1,6 +1,7 @@
-/* A mock of libcuda.so.1 with two devices, for GCC's programs.
+/* A mock of libcuda.so.1 with two devices.
 
-   A kernel is the host's version of its region, run once on the mock's memory. A stream is a thread
+   A kernel of GCC's is the host's version of its region, run once on the mock's memory, and one of
+   clang's does nothing. A stream is a thread
    that does nothing until someone asks for its work, so a missing wait or order gives wrong data.
    Time passes only in kernels, so that what is measured does not depend on the machine's load. */
 #define _GNU_SOURCE
@@ -15,7 +16,7 @@
 #include <unistd.h>
 
 enum { INVALID = 1, NO_MEMORY = 2, NO_DEVICE = 100, BAD_IMAGE = 200, NO_CONTEXT = 201, BAD_PTX = 218, NOT_FOUND = 500, NOT_READY = 600 };
-enum { NOT_PERMITTED = 800 };
+enum { STUB = 34, NOT_PERMITTED = 800, CAPTURING = 900 };
 enum { DEVICES = 2, STREAMS = 128, RANGES = 1024, NON_BLOCKING = 1 };
 
 struct mock mock;
@@ -45,7 +46,12 @@ static struct context { int device; } primary[DEVICES] = {{0}, {1}};
 static __thread struct context *current;
 
 int cuInit(unsigned flags) { return getenv("MOCK_NO_DEVICE") ? NO_DEVICE : 0; }
-int cuDriverGetVersion(int *version) { return *version = getenv("MOCK_NEWER") ? 13010 : 12040, 0; }
+int cuDriverGetVersion(int *version) {
+#ifdef MOCK_STUB
+  return STUB;
+#endif
+  return *version = atoi(getenv("MOCK_VERSION") ?: "12040"), 0;
+}
 int cuGetErrorString(int code, const char **text) {
   *text = code == 700 ? "an illegal memory access was encountered" : code == NO_DEVICE ? "no CUDA-capable device is detected" : "mock error";
   return 0;
@@ -67,14 +73,24 @@ int cuCtxCreate_v2(void **context, unsigned flags, int device) {
   *context = current = malloc(sizeof *current);
   return current->device = device, 0;
 }
-int cuThreadExchangeStreamCaptureMode(int *mode) { return 0; }
+
+/* Graph capture. As on an H100 with driver 580, allocating, freeing and waiting for a stream spoil
+   only a global capture, and only from a thread that is not relaxed. Waiting for a context spoils any. */
+static __thread int capture_mode;
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  int old = capture_mode;
+  return capture_mode = *mode, *mode = old, 0;
+}
+#define SPOILS(condition) if (mock.capture && (condition)) return mock.spoilt++, CAPTURING
+#define SPOILS_GLOBAL SPOILS(mock.capture == MOCK_GLOBAL && capture_mode != 2)
+
 int cuCtxGetCurrent(void **context) { return *context = current, 0; }
 int cuCtxSetCurrent(void *context) { return current = context, 0; }
 int cuCtxGetDevice(int *device) { return in_callback ? NOT_PERMITTED : current ? *device = current->device, 0 : NO_CONTEXT; }
 
 /* Streams and events. Stream 0 is the default one, for both devices. */
 
-struct event { int stream; long point; double time; };
+struct event { long points[STREAMS]; double time; };
 struct work {
   struct work *next;
   long after[STREAMS];
@@ -102,6 +118,12 @@ static int want(int stream, long point) {
 
 static int await(int stream, long point) {
   while (!want(stream, point)) pthread_cond_wait(&changed, &lock);
+  return sticky;
+}
+
+static int await_all(void) {
+  mock.device_waits++;
+  for (int stream = 0; stream < stream_count; stream++) await(stream, streams[stream].given);
   return sticky;
 }
 
@@ -161,7 +183,7 @@ int cuStreamQuery(void *stream) { IN_CONTEXT; return want(number(stream), stream
 int cuStreamWaitEvent(void *stream, struct event *event, unsigned flags) {
   IN_CONTEXT;
   struct work work = {0};
-  work.after[event->stream] = event->point;
+  memcpy(work.after, event->points, sizeof work.after);
   return give(stream, work), 0;
 }
 int cuLaunchHostFunc(void *stream, void (*call)(void *), void *argument) {
@@ -173,15 +195,32 @@ int cuEventCreate(struct event **event, unsigned flags) { IN_CONTEXT; return moc
 int cuEventDestroy_v2(struct event *event) { IN_CONTEXT; return mock.objects--, 0; }
 int cuEventRecord(struct event *event, void *stream) {
   IN_CONTEXT;
-  return event->stream = number(stream), event->point = give(stream, (struct work){.event = event}), 0;
+  memset(event->points, 0, sizeof event->points);
+  return event->points[number(stream)] = give(stream, (struct work){.event = event}), 0;
 }
-int cuEventQuery(struct event *event) { IN_CONTEXT; return want(event->stream, event->point) ? 0 : NOT_READY; }
-int cuEventSynchronize(struct event *event) { IN_CONTEXT; return await(event->stream, event->point); }
+int cuCtxRecordEvent(struct context *context, struct event *event) {
+  IN_CONTEXT;
+  SPOILS(1);
+  for (int stream = 0; stream < stream_count; stream++) event->points[stream] = streams[stream].given;
+  return 0;
+}
+int cuCtxSynchronize(void) { IN_CONTEXT; SPOILS(1); return await_all(); }
+int cuEventQuery(struct event *event) {
+  IN_CONTEXT;
+  int passed = 1;
+  for (int stream = 0; stream < stream_count; stream++) passed &= want(stream, event->points[stream]);
+  return passed ? 0 : NOT_READY;
+}
+int cuEventSynchronize(struct event *event) {
+  IN_CONTEXT;
+  for (int stream = 0; stream < stream_count; stream++) await(stream, event->points[stream]);
+  return sticky;
+}
 int cuEventElapsedTime(float *ms, struct event *start, struct event *end) { IN_CONTEXT; return *ms = end->time - start->time, 0; }
 
 /* Memory */
 
-static struct range { char *start; size_t len; int pinned; } ranges[RANGES];
+static struct range { char *start; size_t len; int pinned; long id; } ranges[RANGES];
 
 static struct range *holding(const void *address, size_t len, int pinned) {
   const char *at = address;
@@ -191,36 +230,44 @@ static struct range *holding(const void *address, size_t len, int pinned) {
 }
 
 static int allocate(void **address, size_t size, int pinned) {
+  static long last_id;
   struct range *range = ranges;
   if (!pinned && size > MOCK_MEMORY - mock.device_bytes) return NO_MEMORY;
   while (range->start) range++;
   if (!size || posix_memalign(address, 256, size)) return INVALID;
   /* Fresh memory is not zero. Only its start is spoilt, so that large blocks cost nothing. */
-  *range = (struct range){memset(*address, 0xa5, size < 1 << 16 ? size : 1 << 16), size, pinned};
-  mock.allocations++, mock.objects++, mock.device_bytes += pinned ? 0 : size;
+  *range = (struct range){memset(*address, 0xa5, size < 1 << 16 ? size : 1 << 16), size, pinned, ++last_id};
+  /* The least size is what the runtime waits for the device with. */
+  mock.allocations += size > 256, mock.objects++, mock.device_bytes += pinned ? 0 : size;
   return 0;
 }
 
 /* It waits for the device, as the real one does. */
 static int release(void *address, int pinned) {
-  for (int stream = 0; stream < stream_count; stream++) await(stream, streams[stream].given);
+  await_all();
   struct range *range = holding(address, 1, pinned);
   if (!range || range->start != address) return INVALID;
   mock.objects--, mock.device_bytes -= pinned ? 0 : range->len;
   return free(address), range->start = NULL, 0;
 }
 
-int cuMemAlloc_v2(void **address, size_t size) { IN_CONTEXT; return allocate(address, size, 0); }
-int cuMemHostAlloc(void **address, size_t size, unsigned flags) { IN_CONTEXT; return allocate(address, size, 1); }
-int cuMemFree_v2(void *address) { IN_CONTEXT; return release(address, 0); }
-int cuMemFreeHost(void *address) { IN_CONTEXT; return release(address, 1); }
+int cuMemAlloc_v2(void **address, size_t size) { IN_CONTEXT; SPOILS_GLOBAL; return allocate(address, size, 0); }
+int cuMemHostAlloc(void **address, size_t size, unsigned flags) { IN_CONTEXT; SPOILS_GLOBAL; return allocate(address, size, 1); }
+int cuMemFree_v2(void *address) { IN_CONTEXT; SPOILS_GLOBAL; return release(address, 0); }
+int cuMemFreeHost(void *address) { IN_CONTEXT; SPOILS_GLOBAL; return release(address, 1); }
+/* The program's next allocations get the addresses of all that there was. */
+void mock_reset(void) {
+  LOCKED;
+  for (struct range *range = ranges; range < ranges + RANGES; range++) range->id += 1L << 32;
+}
 int cuMemGetInfo_v2(size_t *unused, size_t *total) { IN_CONTEXT; return *unused = MOCK_MEMORY - mock.device_bytes, *total = MOCK_MEMORY, 0; }
 int cuPointerGetAttributes(unsigned count, const int *attributes, void **values, char *address) {
-  enum { DEVICE_POINTER = 3, HOST_POINTER = 4, START = 11, SIZE = 12 };
+  enum { DEVICE_POINTER = 3, HOST_POINTER = 4, ID = 7, START = 11, SIZE = 12 };
   IN_CONTEXT;
-  struct range *range = holding(address, 1, 1);
+  struct range *range = holding(address, 1, attributes[0] != ID);
   for (unsigned i = 0; range && i < count; i++) {
     if (attributes[i] == DEVICE_POINTER || attributes[i] == HOST_POINTER) *(char **)values[i] = address;
+    if (attributes[i] == ID) *(long *)values[i] = range->id;
     if (attributes[i] == START) *(char **)values[i] = range->start;
     if (attributes[i] == SIZE) *(size_t *)values[i] = range->len;
   }
@@ -288,7 +335,8 @@ int cuLinkDestroy(struct link *link) { return free(link->text), free(link), 0; }
 
 int cuModuleLoadDataEx(struct module **module, const char *image) {
   IN_CONTEXT;
-  if (strncmp(image, MARK, strlen(MARK)) || (mock.refusals && mock.refusals--)) return BAD_IMAGE;
+  int is_ptx = strstr(image, "__omp_offloading") != NULL;
+  if ((!is_ptx && strncmp(image, MARK, strlen(MARK))) || (mock.refusals && mock.refusals--)) return BAD_IMAGE;
   *module = last_module = calloc(1, sizeof **module);
   return mock.objects++, (*module)->text = strdup(image), 0;
 }
@@ -347,10 +395,12 @@ void GOMP_offload_register_ver(unsigned version, void ***host_table, int type, v
   ((__typeof__(&GOMP_offload_register_ver))dlsym(RTLD_NEXT, __func__))(version, host_table, type, data);
 }
 
+static void do_nothing(void *unused) {}
 int cuModuleGetFunction(struct kernel **kernel, struct module *module, const char *name) {
   for (*kernel = kernels; *kernel < kernels + kernel_count; ++*kernel)
     if (!strcmp((*kernel)->name, name) && strstr(module->text, name)) return 0;
-  return NOT_FOUND;
+  static struct kernel of_clang = {"", do_nothing};
+  return *kernel = &of_clang, strstr(name, "__omp_offloading") ? 0 : NOT_FOUND;
 }
 int cuFuncGetAttribute(int *value, int attribute, struct kernel *kernel) { return *value = attribute ? 0 : MOCK_WARPS * 32, 0; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, struct kernel *kernel, int threads, size_t shared) {

@@ -8,7 +8,7 @@ enum { MOCK_COSTLY = 8 };
 
 extern struct mock {
   /* Calls so far. */
-  long allocations, uploads, rectangles, launches, links;
+  long allocations, uploads, rectangles, launches, links, device_waits;
   /* What exists now. `objects` are streams, events, modules and allocations of any kind. */
   long objects, device_bytes, primary_users;
   /* The last launch and link. */
@@ -18,6 +18,9 @@ extern struct mock {
   volatile int hold, block_us, fault;
   /* So many images are refused. */
   int refusals;
+  /* Another thread is capturing a graph in this mode, and so many calls have spoilt it. */
+  enum { MOCK_GLOBAL = 1, MOCK_THREAD_LOCAL } capture;
+  int spoilt;
 } mock;
 
 /* A variable of the module that was loaded last, or null. */
@@ -25,9 +28,15 @@ void *mock_variable(const char *name);
 /* Whether that module's PTX has this text. */
 int mock_linked(const char *text);
 
+/* Resets the devices, after which the program has allocated every address that was in use. */
+void mock_reset(void);
+
 int cuInit(unsigned flags);
 int cuCtxCreate_v2(void **context, unsigned flags, int device);
 int cuCtxGetCurrent(void **context);
+int cuCtxSetCurrent(void *context);
+int cuCtxSynchronize(void);
+int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuCtxGetDevice(int *device);
 int cuStreamCreate(void **stream, unsigned flags);
 int cuStreamSynchronize(void *stream);

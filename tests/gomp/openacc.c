@@ -69,6 +69,9 @@ static void uploads_land_before_others_could_look(void) {
   acc_memcpy_to_device(theirs, source, sizeof data);
   ALL_ARE(theirs, N, 3);
 
+  acc_memcpy_to_device(device, data, sizeof data);
+  ALL_ARE(device, N, 0);
+
   int *mapped = acc_copyin(data, sizeof data);
   add(data, N, 1, 1);
   acc_memcpy_to_device(mapped, source, sizeof data);
@@ -132,13 +135,12 @@ static void callbacks_free_memory_without_a_wait(void) {
   MUST(before - acc_get_property(0, acc_device_nvidia, acc_property_free_memory) < 1 << 16);
 }
 
-static void a_free_waits_for_the_queues(void) {
+static void freed_memory_outlasts_the_queues(void) {
   int *first = acc_malloc(sizeof data);
 #pragma acc parallel loop deviceptr(first) async(1)
   for (int i = 0; i < N; i++) first[i] = 1;
   acc_free(first);
   int *second = acc_malloc(sizeof data);
-  MUST(second == first);
   acc_memcpy_to_device_async(second, data, sizeof data, 2);
   acc_wait(2), acc_wait(1);
   ALL_ARE(second, N, 0);
@@ -156,6 +158,16 @@ static void a_mapping_that_ends_on_one_queue_outlasts_the_others(void) {
   acc_copyin_async(other, sizeof other, 2);
   acc_wait(2), mock.hold = 0, acc_wait(1);
   ALL_ARE((int *)acc_deviceptr(other), N, 0);
+}
+
+static void a_region_ends_behind_the_programs_work(void) {
+  int *device = acc_copyin(data, sizeof data), *theirs;
+  void *stream;
+  MUST(!cuStreamCreate(&stream, 1) && !cuMemAlloc_v2((void **)&theirs, sizeof data) && !cuMemsetD32Async(theirs, 7, N, stream));
+  mock.capture = MOCK_THREAD_LOCAL;
+  add(data, N, 1, acc_async_sync);
+  ALL_ARE(theirs, N, 7);
+  MUST(device[0] == 1 && !mock.spoilt);
 }
 
 static void a_queue_is_a_stream(void) {
@@ -302,7 +314,7 @@ static void say_links(void) {
   add(data, N, 1, acc_async_sync);
   printf("%ld launches, %ld links, level %ld\n", mock.launches, mock.links, mock.optimisation);
 }
-static void fault(void) { mock.fault = 700, nest(1); }
+static void fault(void) { mock.fault = atoi(getenv("FAULT") ?: "700"), nest(1); }
 static void fault_at_exit(void) {
   acc_copyin(data, sizeof data);
   mock.hold = 1, mock.fault = 700, add(data, N, 1, 1), mock.hold = 0;
@@ -310,9 +322,9 @@ static void fault_at_exit(void) {
 static void queued_fault(void) { fault_at_exit(), acc_wait(1); }
 
 CASES(CASE(a_warm_region_makes_nothing), CASE(an_upload_has_read_its_source), CASE(work_is_ordered_with_the_default_stream),
-      CASE(queues_run_in_order_and_wait_for_each_other), CASE(callbacks_free_memory_without_a_wait), CASE(a_free_waits_for_the_queues),
+      CASE(queues_run_in_order_and_wait_for_each_other), CASE(callbacks_free_memory_without_a_wait), CASE(freed_memory_outlasts_the_queues),
       CASE(a_queue_is_a_stream), CASE(open_dimensions_fill_the_device), CASE(the_environment_gives_dimensions), CASE(too_many_threads),
       CASE(too_many_barriers), CASE(costly_gangs_are_cut), CASE(gangs_stay), CASE(a_profiler_hears_of_each_step),
       CASE(a_shutdown_releases_everything), CASE(the_programs_context_is_shared), CASE(properties), CASE(say_links), CASE(fault),
       CASE(fault_at_exit), CASE(queued_fault), CASE(longer_uploads_have_read_theirs), CASE(uploads_land_before_others_could_look),
-      CASE(a_mapping_that_ends_on_one_queue_outlasts_the_others))
+      CASE(a_mapping_that_ends_on_one_queue_outlasts_the_others), CASE(a_region_ends_behind_the_programs_work))

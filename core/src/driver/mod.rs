@@ -342,6 +342,7 @@ pub unsafe trait Driver: Send + Sync {
     }
 
     /// Makes this the device that other libraries use on this thread, if the vendor has that notion.
+    /// It may be called at any time, and does nothing while the device is closed.
     #[doc(hidden)]
     fn attach_thread(&self) -> DriverResult<()> {
         Ok(())

@@ -53,10 +53,14 @@ impl<H: Shell> Executor<'_, H> {
         self.checked(unsafe { self.driver().destroy_queue(queue) })
     }
 
-    /// Makes this the device that other libraries use on this thread.
-    pub fn attach_thread(&self) -> Result<()> {
-        self.open()?;
-        self.checked(self.driver().attach_thread())
+    /// Makes this the device that other libraries use on this thread. The stock runtimes do that in
+    /// every call that reaches the driver, and programs count on it when they call `cudaMalloc` next.
+    ///
+    /// It does nothing for a device that is closed, or inside a callback.
+    #[inline]
+    pub fn attach_thread(&self) {
+        // Whatever makes this fail also fails the thread's next call that matters.
+        let _ = self.driver().attach_thread();
     }
 
     /// Makes a wait for the queue also one for the queues that it is ordered with.

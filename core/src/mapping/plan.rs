@@ -223,6 +223,12 @@ impl<S: Storage> Default for Plan<S> {
 }
 
 impl<S: Storage> Plan<S> {
+    /// Whether its construct allocated, copied or freed anything.
+    #[doc(hidden)]
+    pub fn used_device(&self) -> bool {
+        self.fresh.len() + self.leaving.len() + self.uploads.len() + self.downloads.len() != 0
+    }
+
     /// A construct with no items.
     pub const fn new() -> Self {
         Self {

@@ -61,10 +61,11 @@ impl Context {
     #[inline]
     pub(crate) fn attach(&self) -> DriverResult<()> {
         let (api, ours) = (self.api, self.handle());
-        // SAFETY: `out` gives room for the answers, and the device is open, so its context is alive.
+        // SAFETY: `out` gives room for the answers, and a context that we hold is alive.
         unsafe {
             let theirs: CUcontext = out(|context| api.cuCtxGetCurrent(context))?;
             let is_right = theirs == ours
+                || ours.is_null()
                 || !theirs.is_null() && out(|device| api.cuCtxGetDevice(device)) == Ok(self.device);
             if is_right { Ok(()) } else { api.cuCtxSetCurrent(ours) }
         }

@@ -3,14 +3,14 @@
 use super::images::Image;
 use super::libgomp::{self, Abi};
 use super::queues::Queues;
-use super::stream::Stream;
+use super::stream::{Stream, is_calling_back};
 use super::{stacks, succeeds};
 use crate::boundary::{Failure, Result, or_report, pointer};
 use core::ffi::{c_char, c_int, c_uint, c_void};
 use core::ptr::{from_ref, null, null_mut};
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use outboard::internal::{Device, Executor, Platform, allow_cores, check_fork, say};
-use outboard_core::driver::{Capabilities, Nameplate};
+use outboard_core::driver::Nameplate;
 use outboard_core::lifecycle::DeviceState;
 use parking_lot::Mutex;
 use std::ffi::CString;
@@ -107,7 +107,21 @@ pub(super) fn gpu(ordinal: c_int) -> Result<&'static Gpu> {
     open.ok_or_else(|| Failure::new(format_args!("device {ordinal} has been shut down")))
 }
 
+/// An open device, which becomes the thread's current one as it does with GCC's plugin.
+#[inline]
+pub(super) fn attached(ordinal: c_int) -> Result<&'static Gpu> {
+    gpu(ordinal).inspect(|gpu| gpu.attach_thread())
+}
+
 impl Gpu {
+    /// libgomp's callbacks would run on the driver's thread with GCC's plugin, so they change nothing.
+    #[inline]
+    pub(super) fn attach_thread(&self) {
+        if !is_calling_back() {
+            self.executor().attach_thread();
+        }
+    }
+
     #[inline]
     pub(super) fn executor(&self) -> Executor<'static> {
         self.device.executor()
@@ -137,18 +151,18 @@ impl Gpu {
     }
 }
 
-fn unfit(device: &Device, required: c_uint) -> Option<String> {
+/// Why the GPUs cannot serve a program with these `requires` clauses.
+fn unmet(required: c_uint) -> Option<String> {
     let unknown = required & !(UNIFIED_ADDRESS | UNIFIED_SHARED_MEMORY | REVERSE_OFFLOAD);
-    let reaches = device.info().has(Capabilities::PAGEABLE_ACCESS);
-    match required & UNIFIED_SHARED_MEMORY != 0 && !reaches {
-        true => Some(format!(
-            "the program requires unified_shared_memory, and {} cannot reach pageable memory",
-            device.name()
-        )),
-        false => {
-            (unknown != 0).then(|| format!("the program requires something unknown ({unknown:#x})"))
-        }
+    if required & UNIFIED_SHARED_MEMORY != 0 {
+        // It asks whether a device shares memory before it tells what the program requires. So it
+        // would go on making copies, and a copy back would undo writes through the host's pointers.
+        return Some(
+            "the program requires unified_shared_memory, which libgomp 14 cannot give on a GPU"
+                .to_owned(),
+        );
     }
+    (unknown != 0).then(|| format!("the program requires something unknown ({unknown:#x})"))
 }
 
 fn open(slot: &Slot) -> Result<()> {
@@ -164,7 +178,8 @@ fn open(slot: &Slot) -> Result<()> {
     });
     let (device, executor) = (slot.device, slot.device.executor());
     device.hold();
-    executor.attach_thread()?;
+    executor.open()?;
+    executor.attach_thread();
     stacks::make_room(device);
     let gpu = Gpu {
         device,
@@ -218,10 +233,9 @@ entry_points! {
     /// -1 if there are devices that do not meet the program's `requires`. libgomp 12 passes none.
     fn GOMP_OFFLOAD_get_num_devices(required: c_uint) -> c_int {
         let required = if libgomp::get().abi == Abi::Gcc14 { required } else { 0 };
-        let Some(why) = slots().iter().find_map(|slot| unfit(slot.device, required)) else {
+        let Some(why) = unmet(required).filter(|_| !slots().is_empty()) else {
             return slots().len() as c_int;
         };
-        // libgomp takes the first so many devices, so it gets all or none.
         say(format_args!("warning: the GPUs are left out: {why}"));
         -1
     }
@@ -258,9 +272,7 @@ entry_points! {
     /// Called when a thread first uses a device, or changes to it.
     fn GOMP_OFFLOAD_openacc_create_thread_data(ordinal: c_int) -> *const Gpu {
         or_report("attaching a thread", null(), || {
-            let gpu = gpu(ordinal)?;
-            gpu.executor().attach_thread()?;
-            Ok(from_ref(gpu))
+            attached(ordinal).map(from_ref)
         })
     }
 

@@ -284,7 +284,7 @@ entry_points! {
         let _call = watch::resume(watch::START_UP, Site::unknown);
         or_report("loading the program's PTX", -1, || {
             // SAFETY: they are libgomp's.
-            watch::housekeeping(|| unsafe { load(devices::gpu(ordinal)?, version, contents, table, extras) })
+            watch::housekeeping(|| unsafe { load(devices::attached(ordinal)?, version, contents, table, extras) })
         })
     }
 

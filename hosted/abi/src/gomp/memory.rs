@@ -124,7 +124,7 @@ unsafe fn copy(
 ) -> bool {
     let _call = watch::call(name(direction), Site::caller);
     succeeds(name(direction), || {
-        let (gpu, (to, from)) = (devices::gpu(ordinal)?, addresses(to, from, len)?);
+        let (gpu, (to, from)) = (devices::attached(ordinal)?, addresses(to, from, len)?);
         // SAFETY: the caller's promise.
         unsafe {
             match direction {
@@ -148,6 +148,7 @@ unsafe fn queue_copy(
     let _call = watch::call(name(direction), Site::caller);
     succeeds(name(direction), || {
         let (executor, (to, from)) = (queue.gpu.executor(), addresses(to, from, len)?);
+        queue.gpu.attach_thread();
         let blocks =
             len >= if direction == Direction::ToHost { BLOCKING_DOWNLOAD } else { BLOCKING_UPLOAD };
         // SAFETY: the caller's promise.
@@ -197,7 +198,7 @@ unsafe fn copy_box(volume: [u64; 3], to: Side, from: Side) -> c_int {
         // SAFETY: the caller's promise.
         unsafe {
             copy_shape(
-                devices::gpu(ordinal)?,
+                devices::attached(ordinal)?,
                 direction,
                 start(to, to_start)?,
                 start(from, from_start)?,
@@ -215,7 +216,7 @@ entry_points! {
         }
         let _call = watch::call("allocate", Site::caller);
         or_report("allocating device memory", null_mut(), || {
-            let memory = allocate(devices::gpu(ordinal)?, size)?;
+            let memory = allocate(devices::attached(ordinal)?, size)?;
             profiling::allocated(memory, size);
             Ok(pointer(memory))
         })
@@ -225,7 +226,7 @@ entry_points! {
         let _call = watch::call("free", Site::caller);
         succeeds("freeing device memory", || {
             // SAFETY: the program starts no more work on memory that it frees.
-            unsafe { free(devices::gpu(ordinal)?, address(memory)) }?;
+            unsafe { free(devices::attached(ordinal)?, address(memory)) }?;
             profiling::freed(address(memory));
             Ok(())
         })

@@ -43,6 +43,7 @@ pub(super) unsafe fn launch(
     let launch = Launch::new(found?, shape.groups, shape.group_size, Arguments::Packed(packed))
         .with_shared_bytes(shared_size(shape.shared_bytes)?);
     let executor = device.executor();
+    executor.attach_thread();
     // SAFETY: the caller's promise, and the symbol's program is loaded on this device.
     let start = |lease: &mut _| unsafe { executor.launch(lease, &launch) };
     let launched = match &queue {

@@ -40,6 +40,7 @@ pub(super) fn allocate(
         _ => refuse!(InvalidEnumeration, "there is no type {kind} of allocation"),
     };
     out.write(executor.allocate(&Request::new(pool, size as u64))?.address());
+    executor.attach_thread();
     Ok(())
 }
 
@@ -62,6 +63,7 @@ pub(super) unsafe fn free(session: &Session, memory: *const c_void) -> Result<()
             executor.relieve()?;
         }
     }
+    executor.attach_thread();
     Ok(())
 }
 

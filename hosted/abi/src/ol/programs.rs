@@ -113,6 +113,7 @@ pub(super) unsafe fn create(
     let image = image_for(device, &bytes)?;
     // Opened apart, so that a failure to open is not put down to the image.
     device.executor().open()?;
+    device.executor().attach_thread();
     let compiled = jit::compile(&image, device).map_err(|why| Code::CompileFailure.because(why))?;
     let image = compiled.as_deref().map_or(Ok(image), |compiled| image_for(device, compiled))?;
     // SAFETY: the caller's promise.

@@ -46,6 +46,7 @@ impl Queue {
         &self,
         work: impl FnOnce(&mut Lease) -> outboard_core::Result<T>,
     ) -> outboard_core::Result<T> {
+        self.device.executor().attach_thread();
         let mut state = self.state.lock();
         let worked = work(&mut state.lease);
         // Also after a failure, which may have left a part of the work queued.

@@ -53,6 +53,7 @@ pub(super) unsafe fn copy(
     }
     let (to, from) =
         (place(to_device, to, len, "DstPtr")?, place(from_device, from, len, "SrcPtr")?);
+    from.device.or(to.device).inspect(|device| device.executor().attach_thread());
     // SAFETY: the caller's promise.
     unsafe {
         let Some(queue) = queue else { return Ok(internal::copy(to, from, len)?) };

@@ -45,6 +45,9 @@ fn try_run(
         }
     };
     done.map_err(|error| diagnostics::failed(target, workspace.explain(error)))?;
+    if phase == Phase::Update || workspace.plan.used_device() {
+        executor.attach_thread();
+    }
     match phase {
         Phase::Enter => workspace.return_addresses(target.device, arguments),
         Phase::Exit => {}

@@ -88,6 +88,7 @@ impl Interop {
         }
         let native = target.executor().native()?;
         let lease = with_queue.then(|| target.executor().lease()).transpose()?;
+        target.executor().attach_thread();
         let interop = Arc::new(Self {
             target,
             runtime,

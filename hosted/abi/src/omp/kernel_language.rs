@@ -49,6 +49,7 @@ unsafe fn launch(host: u64, configuration: Configuration, parameters: &[u8]) -> 
         fail!("there is no device to run the kernel")
     };
     let (kernel, executor) = (target.kernel(host)?, target.executor());
+    executor.attach_thread();
     if target.device.platform() != Platform::Cuda {
         fail!("{kernel} is on {}, which has no grids of threads", target.device.name());
     }

@@ -21,7 +21,9 @@ fn allocate(routine: &'static str, pool: Pool, size: usize, device: c_int) -> *m
     or_report(routine, null_mut(), || match devices::by_number(device.into())? {
         _ if size == 0 => Ok(null_mut()),
         Some(target) => {
-            Ok(pointer(target.executor().allocate(&Request::new(pool, size as u64))?.address()))
+            let allocation = target.executor().allocate(&Request::new(pool, size as u64))?;
+            target.executor().attach_thread();
+            Ok(pointer(allocation.address()))
         }
         // SAFETY: `malloc` has no preconditions.
         None => Ok(unsafe { libc::malloc(size) }),
@@ -41,7 +43,10 @@ unsafe fn free(routine: &'static str, pool: Pool, memory: *mut c_void, device: c
     // SAFETY: the caller's promise.
     or_report(routine, (), || unsafe {
         match devices::by_number(device.into())? {
-            Some(target) => target.executor().free_exposed(address(memory), pool.kind())?,
+            Some(target) => {
+                target.executor().free_exposed(address(memory), pool.kind())?;
+                target.executor().attach_thread();
+            }
             None if watch::refuses_host_free(address(memory)) => {}
             None => libc::free(memory),
         }

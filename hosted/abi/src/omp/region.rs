@@ -56,6 +56,7 @@ impl Running {
         let region = unsafe { executor.begin_region(&mut workspace.plan, concurrent) };
         let mut region = region.map_err(|error| workspace.explain(error))?;
 
+        executor.attach_thread();
         workspace.words.clear();
         if asked.version >= 3 {
             workspace.words.push(kernel.launch_environment(region.lease())?);

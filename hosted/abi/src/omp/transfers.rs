@@ -100,6 +100,13 @@ impl Transfer {
                 }
             }
         }
+        // Between two devices, LLVM's runtime leaves the source's current.
+        let device = match self {
+            Self::Nothing => None,
+            Self::Copy { to, from, .. } | Self::Box { to, from, .. } => from.device.or(to.device),
+            Self::Fill { to, .. } => to.device,
+        };
+        device.inspect(|device| device.executor().attach_thread());
         Ok(())
     }
 
