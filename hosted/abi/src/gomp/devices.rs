@@ -4,7 +4,7 @@ use super::images::Image;
 use super::libgomp::{self, Abi};
 use super::queues::Queues;
 use super::stream::{Stream, is_calling_back};
-use super::{stacks, succeeds};
+use super::{reverse, stacks, succeeds};
 use crate::boundary::{Failure, Result, or_report, pointer};
 use core::ffi::{c_char, c_int, c_uint, c_void};
 use core::ptr::{from_ref, null, null_mut};
@@ -130,7 +130,10 @@ impl Gpu {
     /// Takes the fence that a callback could not. GCC's plugin waits in its next allocation too.
     #[inline]
     pub(super) fn pay_fence(&self) -> Result<()> {
-        if self.owes_fence.load(Ordering::Relaxed) && !self.device.in_callback() {
+        if self.owes_fence.load(Ordering::Relaxed)
+            && !self.device.in_callback()
+            && !reverse::has_callers()
+        {
             self.owes_fence.store(false, Ordering::Relaxed);
             self.executor().relieve()?;
         }

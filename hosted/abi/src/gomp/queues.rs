@@ -101,8 +101,8 @@ impl AsyncQueue {
         let stream = self.stream()?;
         stream.wait()?;
         stream.reap()?;
-        // A fence must not wait for other queues, or for the kernel that reverse offload serves.
-        if !self.beside_kernel && self.gpu.owes_fence.load(Relaxed) && self.gpu.queues.are_idle() {
+        // The program has not asked to wait for other queues.
+        if self.gpu.owes_fence.load(Relaxed) && self.gpu.queues.are_idle() {
             self.gpu.pay_fence()?;
         }
         Ok(())

@@ -9,7 +9,7 @@ use super::stream::Stream;
 use crate::boundary::{Result, pointer};
 use core::cell::Cell;
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use outboard_core::events::Lease;
 use outboard_core::heap::{Allocation, Pool, Request};
 use parking_lot::Mutex;
@@ -39,6 +39,15 @@ pub(super) struct Mailbox {
 
 thread_local! {
     static SERVED: Cell<*const Mailbox> = const { Cell::new(core::ptr::null()) };
+}
+
+/// How many kernels that can call the host are running.
+static CALLERS: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether a kernel may be waiting for the host. A wait for the whole device would then hold back
+/// the copies that its answer needs.
+pub(super) fn has_callers() -> bool {
+    CALLERS.load(Ordering::Relaxed) != 0
 }
 
 /// The device's progress hook.
@@ -71,7 +80,9 @@ impl Mailbox {
     /// must not, because libgomp may be holding the lock that an answer needs.
     pub(super) fn serve_during<T>(&self, work: impl FnOnce() -> T) -> T {
         let outer = SERVED.replace(self);
+        CALLERS.fetch_add(1, Ordering::Relaxed);
         let result = work();
+        CALLERS.fetch_sub(1, Ordering::Relaxed);
         SERVED.set(outer);
         result
     }
