@@ -4,7 +4,7 @@ use super::bulk::ends;
 use super::{Executor, Ledger, PinMapped, Shell};
 use crate::driver::{Capabilities, Direction, Launch};
 use crate::events::{Lease, Ticket};
-use crate::mapping::{Item, MapFlags, Outcome, Plan, Stop};
+use crate::mapping::{Item, MapFlags, Outcome, Plan, Release, Stop, Table};
 use crate::observe::{Attempt, Happening, Observer};
 use crate::ranges::Span;
 use crate::transfer::Strided;
@@ -44,23 +44,31 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Ends a construct and its lease. `close` runs under the lock once no work is in flight.
+    /// `exposes` says that the program can have learnt the address of the construct's memory.
     #[inline]
     fn conclude(
         &self,
         mut lease: Lease,
         plan: &mut Plan<H::Storage>,
         outcome: Result<()>,
-        close: impl FnOnce(&mut Ledger<H::Storage>, &mut Plan<H::Storage>, bool),
+        exposes: bool,
+        close: impl FnOnce(
+            &mut Table<H::Storage>,
+            &mut Plan<H::Storage>,
+            &mut Release<'_, H::Storage>,
+            bool,
+        ),
     ) -> Result<()> {
-        let outcome = outcome.and(self.drain(&mut lease));
+        self.unwatch(&mut lease);
+        let mut outcome = outcome.and(self.drain(&mut lease));
         if let Some(observer) = self.shell.observer().filter(|_| outcome.is_ok()) {
-            for gone in plan.leaving.iter() {
-                observer.observe(&Happening::Dropping { device: gone.device });
-            }
+            outcome = self.tell_dropping(observer, plan, exposes);
         }
-        let surplus = self.with(|ledger| {
-            close(ledger, plan, outcome.is_ok());
-            ledger.end_lease(lease)
+        let is_due = self.with(|ledger| {
+            let Ledger { table, heap, deferred, .. } = ledger;
+            let mut release = Release { heap, deferred, exposes, is_due: false };
+            close(table, plan, &mut release, outcome.is_ok());
+            release.is_due | ledger.end_lease(lease)
         });
         if let Err(error @ (Error::Extends { item, .. } | Error::NotPresent { item, .. })) = outcome
         {
@@ -70,7 +78,36 @@ impl<H: Shell> Executor<'_, H> {
             );
         }
         let unpinned = self.departed(plan);
-        outcome.and(unpinned).and(if surplus { self.release_surplus() } else { Ok(()) })
+        outcome.and(unpinned).and(if is_due { self.relieve_mappings() } else { Ok(()) })
+    }
+
+    /// The checker reads an entry's memory when it hears of this, so other libraries must be done.
+    #[cold]
+    fn tell_dropping(
+        &self,
+        observer: &dyn Observer,
+        plan: &Plan<H::Storage>,
+        exposes: bool,
+    ) -> Result<()> {
+        if !plan.leaving.is_empty() && (exposes || self.with(|it| it.table.drops_exposed(plan))) {
+            self.finish_for_checker()?;
+        }
+        for gone in plan.leaving.iter() {
+            observer.observe(&Happening::Dropping { device: gone.device });
+        }
+        Ok(())
+    }
+
+    /// [`Executor::relieve`], after making room on the list for any extents that found it full.
+    #[cold]
+    fn relieve_mappings(&self) -> Result<()> {
+        while self.with(|ledger| ledger.table.has_stranded()) {
+            self.finish_fenced()?;
+            if !self.with(|it| it.table.free_stranded(&mut it.heap, &mut it.deferred)) {
+                break;
+            }
+        }
+        self.relieve()
     }
 
     fn departed(&self, plan: &Plan<H::Storage>) -> Result<()> {
@@ -155,12 +192,12 @@ impl<H: Shell> Executor<'_, H> {
         match unsafe { self.map_items(&mut lease, plan, entered, region, &mut reserved) } {
             Ok(contended) => Ok((Region { lease, entered, fetched: false }, contended)),
             Err(error) => {
-                let undo = |ledger: &mut Ledger<_>, plan: &mut _, _| {
+                let undo = |table: &mut Table<_>, plan: &mut _, release: &mut Release<'_, _>, _| {
                     if reserved {
-                        ledger.table.abandon(plan, &mut ledger.heap);
+                        table.abandon(plan, release);
                     }
                 };
-                self.conclude(lease, plan, Err(error), undo).and(Err(error))
+                self.conclude(lease, plan, Err(error), false, undo).and(Err(error))
             }
         }
     }
@@ -230,9 +267,11 @@ impl<H: Shell> Executor<'_, H> {
     pub unsafe fn enter(&self, plan: &mut Plan<H::Storage>) -> Result<()> {
         // SAFETY: the caller's promise.
         let (region, _) = unsafe { self.begin(plan, false) }?;
-        self.conclude(region.lease, plan, Ok(()), |ledger, plan, arrived| match arrived {
-            true => ledger.table.retire(plan, &mut ledger.heap),
-            false => ledger.table.abandon(plan, &mut ledger.heap),
+        self.conclude(region.lease, plan, Ok(()), true, |table, plan, release, arrived| {
+            match arrived {
+                true => table.retire(plan, release),
+                false => table.abandon(plan, release),
+            }
         })
     }
 
@@ -252,7 +291,7 @@ impl<H: Shell> Executor<'_, H> {
                 // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
                 unsafe { self.download(&mut lease, &plan.downloads) }
             });
-        self.conclude(lease, plan, outcome, retire)
+        self.conclude(lease, plan, outcome, true, retire)
     }
 
     /// `target update`: copies the mapped items, `TO` or else `FROM`, and waits.
@@ -275,7 +314,7 @@ impl<H: Shell> Executor<'_, H> {
                 // SAFETY: as above.
                 unsafe { self.download(&mut lease, &plan.downloads) }
             });
-        self.conclude(lease, plan, outcome, retire)
+        self.conclude(lease, plan, outcome, true, retire)
     }
 
     /// `target update` of the rows of `shape`, which is the same on both sides and starts at `host`.
@@ -317,7 +356,7 @@ impl<H: Shell> Executor<'_, H> {
             // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
             unsafe { self.copy_rows(&mut lease, direction, to, from, shape) }
         });
-        self.conclude(lease, plan, copied, retire)?;
+        self.conclude(lease, plan, copied, true, retire)?;
         if device.is_some() {
             return Ok(());
         }
@@ -406,7 +445,9 @@ impl<H: Shell> Executor<'_, H> {
                 false => self.download(&mut region.lease, &plan.downloads),
             }
         };
-        self.conclude(region.lease, plan, outcome, retire)
+        // A kernel that calls the host can have given it addresses, to start other work with.
+        let exposes = !plan.fresh.is_empty() && self.shell.progress();
+        self.conclude(region.lease, plan, outcome, exposes, retire)
     }
 
     /// Ends a region that failed with `error`, which it returns: drains its work, copies nothing
@@ -421,9 +462,11 @@ impl<H: Shell> Executor<'_, H> {
         // A kernel that stopped half way may have left anything in its scratch memory.
         let _ = self.drain(&mut region.lease);
         let _ = self.drop_scratch(&mut region.lease);
-        let _ = self.conclude(region.lease, plan, Err(error), |ledger, plan, _| {
-            ledger.table.abandon(plan, &mut ledger.heap)
-        });
+        let exposes = self.shell.progress();
+        let _ =
+            self.conclude(region.lease, plan, Err(error), exposes, |table, plan, release, _| {
+                table.abandon(plan, release)
+            });
         error
     }
 }
@@ -438,9 +481,10 @@ fn tell_bypassed(observer: &dyn Observer, item: &Item) {
 
 #[inline]
 fn retire<S: crate::storage::Storage>(
-    ledger: &mut Ledger<S>,
+    table: &mut Table<S>,
     plan: &mut Plan<S>,
+    release: &mut Release<'_, S>,
     _succeeded: bool,
 ) {
-    ledger.table.retire(plan, &mut ledger.heap);
+    table.retire(plan, release);
 }

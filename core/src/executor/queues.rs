@@ -66,14 +66,19 @@ impl<H: Shell> Executor<'_, H> {
     /// Waits for the queue's work and ends the lease, which it does even if the work failed.
     #[inline]
     pub fn release(&self, mut lease: Lease) -> Result<()> {
-        if lease.is_watched {
-            // No new guest comes after this, and the wait sees the present ones out.
-            self.with(|ledger| ledger.queues.watch(&mut lease, false));
-            (lease.has_deferred, lease.busy) = (true, true);
-        }
+        self.unwatch(&mut lease);
         let waited = self.drain(&mut lease);
         let surplus = self.with(|ledger| ledger.end_lease(lease));
         waited.and(if surplus { self.release_surplus() } else { Ok(()) })
+    }
+
+    /// No new guest comes to the queue after this, and the next wait sees the present ones out.
+    #[inline]
+    pub(super) fn unwatch(&self, lease: &mut Lease) {
+        if lease.is_watched {
+            self.with(|ledger| ledger.queues.watch(lease, false));
+            (lease.has_deferred, lease.busy) = (true, true);
+        }
     }
 
     /// Runs `work` on a leased queue and waits for it, whatever it returns.

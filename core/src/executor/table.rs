@@ -12,12 +12,13 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.table.translate(host))
     }
 
-    /// The same, or else the address itself if kernels use host memory in place.
+    /// The same, or else the address itself if kernels use host memory in place. It is for the program,
+    /// which may pass it to other libraries.
     #[doc(hidden)]
     #[inline]
     pub fn address_in_kernels(&self, host: u64) -> Option<u64> {
         self.with(|Ledger { table, .. }| {
-            table.translate(host).or(table.uses_host_memory().then_some(host))
+            table.expose(host).or(table.uses_host_memory().then_some(host))
         })
     }
 

@@ -1,10 +1,9 @@
 //! Entering a construct: reserve its entries, then (after `place`) commit to its uploads.
 
 use super::plan::{Fresh, Leaving};
-use super::{Entry, Item, MapFlags, Origin, Outcome, Plan, Planned, State, Stop, Table};
+use super::{Entry, Item, MapFlags, Origin, Outcome, Plan, Planned, Release, State, Stop, Table};
 use crate::Error;
 use crate::events::{Queues, Ticket};
-use crate::heap::Heap;
 use crate::ranges::Span;
 use crate::storage::{Full, Id, List, Storage};
 use crate::transfer;
@@ -209,7 +208,7 @@ impl<S: Storage> Table<S> {
     }
 
     /// Undoes `reserve`, `place` and `commit`, once no work of theirs is in flight.
-    pub(crate) fn abandon(&mut self, plan: &mut Plan<S>, heap: &mut Heap<S>) {
+    pub(crate) fn abandon(&mut self, plan: &mut Plan<S>, release: &mut Release<'_, S>) {
         self.latest = Ticket::NONE;
         self.detach(plan);
         plan.leaving.clear();
@@ -236,10 +235,10 @@ impl<S: Storage> Table<S> {
                         pinned: true,
                     });
                 }
-                self.remove(id, heap);
+                self.remove(id, release);
             }
         }
-        self.retire(plan, heap);
+        self.retire(plan, release);
     }
 }
 

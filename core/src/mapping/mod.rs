@@ -8,18 +8,20 @@
 mod attach;
 mod enter;
 mod exit;
+mod extents;
 mod place;
 mod plan;
 
 pub use plan::{Item, MapFlags, Plan, Pointer};
 
+pub(crate) use extents::Release;
 pub(crate) use plan::Outcome;
 
 use crate::events::{Queues, Ticket};
-use crate::heap::{Allocation, Heap};
 use crate::ranges::{Layered, ManyRanges, RangeMap, Ranged, Rejected, Span};
 use crate::storage::{Arena, Full, Id, List, ManyArena, Storage};
 use crate::{Error, Result};
+use extents::Extent;
 
 /// Why a construct could not be planned. The table is as it was.
 #[derive(Clone, Copy, Debug)]
@@ -122,14 +124,6 @@ impl Entry {
     }
 }
 
-/// One allocation, which the entries in it and the constructs working on them keep alive.
-struct Extent {
-    allocation: Allocation,
-    /// The start of the driver's allocation around it.
-    block: u64,
-    users: u32,
-}
-
 /// An entry, as the table shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -152,6 +146,8 @@ pub struct Mapping {
 pub struct Table<S: Storage> {
     entries: Layered<Entry, S>,
     extents: ManyArena<Extent, S>,
+    /// The first of the unused extents that the list of deferred frees has had no room for.
+    stranded: Id,
     /// Attached pointers by host address, with their values on the device.
     attachments: ManyRanges<u64, S>,
     /// A construct failed while attaching, so the device may not have those values.
@@ -173,6 +169,7 @@ impl<S: Storage> Table<S> {
         Self {
             entries: Layered::new(),
             extents: Arena::new(),
+            stranded: Id::NONE,
             attachments: RangeMap::new(),
             attachments_in_doubt: false,
             unified: false,
@@ -290,28 +287,6 @@ impl<S: Storage> Table<S> {
         Some(())
     }
 
-    /// Keeps an entry's memory alive until the construct is retired. Room must be reserved.
-    #[inline]
-    fn hold(&mut self, entry: Id, held: &mut S::Few<Id>) -> Option<()> {
-        let id = self.entries.get(entry)?.value.extent;
-        if held.last() != Some(&id) {
-            let extent = self.extents.get_mut(id)?;
-            held.push(id).ok()?;
-            extent.users += 1;
-        }
-        Some(())
-    }
-
-    #[inline]
-    fn leave_extent(&mut self, id: Id, heap: &mut Heap<S>) -> Option<()> {
-        let extent = self.extents.get_mut(id)?;
-        extent.users -= 1;
-        if extent.users == 0 {
-            heap.free(self.extents.remove(id)?.allocation).ok()?;
-        }
-        Some(())
-    }
-
     /// Takes an entry out, with the attachments in it, and returns its extent.
     #[inline(always)]
     fn unlink(&mut self, id: Id) -> Option<Id> {
@@ -324,19 +299,19 @@ impl<S: Storage> Table<S> {
     }
 
     #[inline(always)]
-    fn remove(&mut self, id: Id, heap: &mut Heap<S>) -> Option<()> {
+    fn remove(&mut self, id: Id, release: &mut Release<'_, S>) -> Option<()> {
         let extent = self.unlink(id)?;
-        self.leave_extent(extent, heap)
+        self.leave_extent(extent, release)
     }
 
     /// Ends a construct whose work has completed: removes what it drained and drops its holds.
-    pub(crate) fn retire(&mut self, plan: &mut Plan<S>, heap: &mut Heap<S>) {
+    pub(crate) fn retire(&mut self, plan: &mut Plan<S>, release: &mut Release<'_, S>) {
         // Backwards, since the entry that was made last is the cheapest to remove.
         for leaving in plan.leaving.iter().rev() {
-            self.remove(leaving.entry, heap);
+            self.remove(leaving.entry, release);
         }
         while let Some(extent) = plan.held.pop() {
-            self.leave_extent(extent, heap);
+            self.leave_extent(extent, release);
         }
     }
 
@@ -350,6 +325,7 @@ impl<S: Storage> Table<S> {
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
         self.extents.clear();
+        self.stranded = Id::NONE;
         self.attachments.clear();
     }
 }

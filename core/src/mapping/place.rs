@@ -100,14 +100,14 @@ impl<S: Storage> Table<S> {
             let recorded = plan
                 .held
                 .reserve(1)
-                .and_then(|()| self.extents.insert(Extent { allocation, block, users: 1 }));
+                .and_then(|()| self.extents.insert(Extent::new(allocation, block)));
             let Ok(extent) = recorded else {
                 let _ = heap.free(allocation);
                 return Err(Full);
             };
             plan.held.push(extent)?;
             let mut entries = 0;
-            lay_out(waiting, |fresh, offset| {
+            let laid_out = lay_out(waiting, |fresh, offset| {
                 fresh.device = start + offset;
                 if let Some(entry) = self.entries.value_mut(fresh.entry) {
                     (entry.device, entry.extent) = (fresh.device, extent);
@@ -117,7 +117,8 @@ impl<S: Storage> Table<S> {
                     (item.outcome, item.storage) = (Outcome::New, Placement { block, extent });
                 }
             });
-            self.extents.get_mut(extent).ok_or(Full)?.users += entries;
+            let extent = self.extents.get_mut(extent).ok_or(Full)?;
+            (extent.users, extent.size) = (extent.users + entries, laid_out.size);
         }
         Ok(None)
     }

@@ -69,6 +69,10 @@ impl Running {
         if hands_over {
             region.lease().start_next();
         }
+        // While the region is parked this thread may take a fence, which must answer the kernel's calls.
+        if asked.flags & ffi::KERNEL_NOWAIT != 0 && target.device.serve_kernels() {
+            executor.watch(region.lease());
+        }
         // SAFETY: the compiler made the kernel for these arguments. A failure ends the program.
         unsafe { executor.run_region(&mut region, &workspace.plan, &launch) }?;
         if hands_over {

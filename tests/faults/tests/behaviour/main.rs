@@ -11,6 +11,7 @@ mod regions;
 mod rows;
 mod sharing;
 mod threads;
+mod unmapping;
 
 use outboard_core::Result;
 use outboard_core::driver::{Arguments, Launch, MemoryKind};
