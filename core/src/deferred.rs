@@ -140,13 +140,16 @@ struct Batch {
     bytes: u64,
     /// The batch is full when this exceeds [`Policy::keep`].
     weight: u64,
+    /// The same goes for this, the memory that it keeps from going back to the driver. That is far
+    /// more than `bytes` if small frees are the last to leave their blocks.
+    held: u64,
     is_full: bool,
     /// The memory must be back before the free returns, even if that takes a wait.
     is_urgent: bool,
 }
 
 impl Batch {
-    const EMPTY: Self = Self { bytes: 0, weight: 0, is_full: false, is_urgent: false };
+    const EMPTY: Self = Self { bytes: 0, weight: 0, held: 0, is_full: false, is_urgent: false };
 }
 
 /// The deferred frees of one device. See the [module](self).
@@ -216,6 +219,7 @@ impl<S: Storage> Deferred<S> {
     pub fn after_fence(&mut self, heap: &mut Heap<S>, freed: Freed) -> Result<(), Full> {
         let Freed { allocation, pool, size } = freed;
         self.fenced.push::<S>(&mut self.entries, allocation, self.next_fence)?;
+        let held = heap.held_by_retired(pool);
         // It is live, so this cannot be refused.
         let _ = heap.retire(allocation);
         self.has_host_memory |= matches!(pool, Pool::Host | Pool::Shared);
@@ -229,11 +233,12 @@ impl<S: Storage> Deferred<S> {
         };
         batch.bytes = batch.bytes.saturating_add(size);
         batch.weight = batch.weight.saturating_add(weight);
+        batch.held = batch.held.saturating_add(heap.held_by_retired(pool).saturating_sub(held));
         batch.is_urgent |= heap.cache_room(pool) == 0 || size > heap.settings(pool).largest_pooled;
         // The batch ends before another free like this one would take it over the cache's limit.
         // Otherwise a loop would get a block from the driver and give it back in every batch.
         batch.is_full |= batch.is_urgent
-            || batch.weight > keep
+            || batch.weight.max(batch.held) > keep
             || batch.bytes.saturating_add(size) > heap.cache_limit(pool);
         Ok(())
     }

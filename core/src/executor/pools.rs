@@ -50,7 +50,8 @@ impl<H: Shell> Executor<'_, H> {
         self.configure_pool(Pool::Scratch, |it| it.cache_cap = it.cache_cap.max(wanted));
     }
 
-    /// Bytes of device memory that could still be allocated: what the heap keeps for later counts too.
+    /// Bytes of device memory that could still be allocated. What the heap keeps for later counts
+    /// too, and so does freed memory that still waits for work on the device.
     #[doc(hidden)]
     pub fn available_memory(&self) -> Result<u64> {
         let unheld = self.free_memory()?.unwrap_or(0);

@@ -11,9 +11,11 @@ use crate::storage::{Id, Storage};
 
 #[repr(C)]
 pub(super) struct Block {
-    len: u64,
+    pub(super) len: u64,
     /// Allocations and non-empty slabs in it.
-    tenants: u32,
+    pub(super) tenants: u32,
+    /// Those of them that are retired.
+    pub(super) retirees: u32,
     /// The segment at its start.
     pub(super) first: Link,
     next: Id,
@@ -21,6 +23,8 @@ pub(super) struct Block {
     sort: Sort,
     /// Whether it is in one of its pool's [`Line`]s.
     listed: bool,
+    /// Whether it counts as held by retired allocations alone.
+    pub(super) is_retired: bool,
     /// Whether it has been empty since `Heap::mark_idle` last saw it.
     #[cfg(feature = "alloc")]
     idle: bool,
@@ -156,11 +160,13 @@ impl<S: Storage> Heap<S> {
         let block = Block {
             len,
             tenants: 0,
+            retirees: 0,
             first,
             next: Id::NONE,
             pool,
             sort,
             listed: false,
+            is_retired: false,
             #[cfg(feature = "alloc")]
             idle: false,
             hints,
@@ -278,7 +284,7 @@ impl<S: Storage> Heap<S> {
     #[cfg(feature = "alloc")]
     pub(crate) fn mark_idle(&mut self, pool: Pool, keep: u64) {
         self.pool_mut(pool).note_idle(0);
-        let (unused, lines) = (self.pool(pool).counters.unused(), self.pool(pool).lines);
+        let (unused, lines) = (self.pool(pool).unused(), self.pool(pool).lines);
         for Line { oldest: mut id, .. } in lines.into_iter().filter(|_| unused > keep) {
             while let Some(block) = self.blocks.value_mut(id) {
                 (block.idle, id) = (block.tenants == 0, block.next);
@@ -294,7 +300,7 @@ impl<S: Storage> Heap<S> {
         for sort in [Sort::LARGE, Sort::SHARED] {
             // Those that stay go to the end of the line, so the first of them comes round again.
             let mut first_to_stay = None;
-            while self.pool(pool).counters.unused() > keep
+            while self.pool(pool).unused() > keep
                 && let Some((id, len)) = self.take_empty(pool, sort)
             {
                 if self.blocks.value_mut(id)?.idle {

@@ -1,10 +1,11 @@
 //! Allocations with guard bytes on both sides, which are set aside when they are freed.
 //!
-//! Such an allocation is the *body* of a larger ordinary one, which is retired from the start so that
+//! Such an allocation is the *body* of a larger ordinary one, which is hidden from the start so that
 //! no search finds it. The heap looks here only when its own records do not know an address or a
 //! handle, so the usual paths pay nothing.
 
 use super::records::Link;
+use super::segments;
 use super::{Allocation, Found, Heap, Owner, Pool, Refusal, Request, Tenant, WHOLE_SEGMENT};
 use crate::ranges::{ManyRanges, RangeMap, Span};
 use crate::storage::{Growable, Id, Storage};
@@ -38,8 +39,6 @@ enum State {
 
 struct Record {
     outer: Allocation,
-    /// The bytes that `outer` takes. They are not unused, so they do not count as retired.
-    taken: u64,
     whole: Span,
     pool: Pool,
     owner: Owner,
@@ -150,18 +149,26 @@ impl<S: Storage> Heap<S> {
     ) -> Result<Allocation, Refusal> {
         let Tenant { size, pool, .. } = self.tenant(outer).ok_or(Refusal::NotAllocated)?;
         let whole = Span::between(outer.address, outer.address + size);
-        let (_, taken) = self.hide(outer).ok_or(Refusal::NotAllocated)?;
-        let record =
-            Record { outer, taken, whole, pool, owner, state: State::Live, earlier: Id::NONE };
+        let record = Record { outer, whole, pool, owner, state: State::Live, earlier: Id::NONE };
         if self.guards.bodies.insert(body, record).is_err() {
-            return self.free_outer(outer, pool, taken).and(Err(Refusal::Full));
+            return self.free(outer).and(Err(Refusal::Full));
         }
+        self.set_hidden(outer, true).ok_or(Refusal::NotAllocated)?;
         Allocation::new(body.start(), BODY, WHOLE_SEGMENT).ok_or(Refusal::Full)
     }
 
-    fn free_outer(&mut self, outer: Allocation, pool: Pool, taken: u64) -> Result<(), Refusal> {
-        self.pool_mut(pool).retired += taken;
-        self.reclaim(outer)
+    /// Hides a live allocation from every search, or shows it again. Unlike a retired one it is in
+    /// use, so it does not count against the limit on unused memory.
+    fn set_hidden(&mut self, outer: Allocation, is_hidden: bool) -> Option<()> {
+        let state = if is_hidden {
+            segments::State::Retiring
+        } else {
+            segments::State::Live(Owner::Runtime)
+        };
+        match outer.slot() {
+            WHOLE_SEGMENT => self.segments.get_mut(outer.record()).map(|it| it.state = state),
+            slot => self.slabs.get_mut(outer.record()).map(|slab| slab.flip(slot)),
+        }
     }
 
     fn describe(&self, id: Id) -> Option<Guarded> {
@@ -188,6 +195,7 @@ impl<S: Storage> Heap<S> {
         let found = found.filter(|(_, it)| it.value.state == State::Quarantined);
         let (id, _) = found.ok_or(Refusal::NotAllocated)?;
         let record = self.guards.bodies.remove(id).ok_or(Refusal::NotAllocated)?;
-        self.free_outer(record.value.outer, record.value.pool, record.value.taken)
+        self.set_hidden(record.value.outer, false).ok_or(Refusal::NotAllocated)?;
+        self.free(record.value.outer)
     }
 }

@@ -11,6 +11,7 @@ mod blocks;
 mod guards;
 mod hints;
 mod records;
+mod retired;
 mod segments;
 mod settings;
 #[cfg(feature = "alloc")]
@@ -36,6 +37,7 @@ use blocks::{Block, Line};
 use core::num::NonZeroU64;
 use hints::Recent;
 use records::{Link, Records, usually};
+use retired::Retired;
 use segments::{Need, Segment, State};
 use slabs::{CLASSES, Slab};
 use sorts::{BINNED, Sort};
@@ -230,8 +232,7 @@ struct PoolState {
     cached: u64,
     /// The most that `cached` may be at present.
     cache_limit: u64,
-    /// Bytes of allocations that are retired, and not yet reclaimed.
-    retired: u64,
+    retired: Retired,
     #[cfg(feature = "alloc")]
     whole: whole::Whole,
     /// Slabs with a free slot, by size class. A power of two of them needs no bounds check.
@@ -250,7 +251,7 @@ impl PoolState {
             settings,
             cached: 0,
             cache_limit: settings.cache_cap,
-            retired: 0,
+            retired: Retired::NONE,
             open_slabs: [Link::NONE; _],
             bins: Bins::EMPTY,
             lines: [Line::EMPTY; 2],
@@ -273,7 +274,7 @@ impl PoolState {
     /// Field by field, so that firmware needs no image of an empty pool.
     fn clear(&mut self) {
         self.bins.iter_mut().for_each(Bins::clear);
-        (self.cached, self.retired, self.lines) = (0, 0, [Line::EMPTY; 2]);
+        (self.cached, self.retired, self.lines) = (0, Retired::NONE, [Line::EMPTY; 2]);
         self.open_slabs = [Link::NONE; _];
         self.counters = Counters::ZERO;
         #[cfg(feature = "alloc")]
@@ -366,17 +367,6 @@ impl<S: Storage> Heap<S> {
         self.pool(pool).cache_limit
     }
 
-    /// How many more bytes may lie unused in the pool, cached or retired, before memory must go
-    /// back to the driver. What is retired already has been taken off.
-    ///
-    /// Retired memory may exceed the cache's limit by a sixteenth. Otherwise a full cache would
-    /// leave no room to put off even the smallest free.
-    #[inline]
-    pub fn cache_room(&self, pool: Pool) -> u64 {
-        let &PoolState { cached, cache_limit, retired, .. } = self.pool(pool);
-        cache_limit.saturating_add(cache_limit / 16).saturating_sub(cached + retired)
-    }
-
     /// Allocates from the blocks that the heap has.
     #[inline]
     pub fn allocate(&mut self, request: &Request) -> Result<Allocation, Refusal> {
@@ -436,59 +426,6 @@ impl<S: Storage> Heap<S> {
     #[inline]
     pub fn free(&mut self, allocation: Allocation) -> Result<(), Refusal> {
         self.release(allocation, false)
-    }
-
-    /// Marks an allocation as freed, but keeps its memory from reuse until [`Heap::reclaim`].
-    #[inline]
-    pub fn retire(&mut self, allocation: Allocation) -> Result<(), Refusal> {
-        let retired = self.hide(allocation);
-        let retired = retired.map(|(pool, taken)| self.pool_mut(pool).retired += taken);
-        #[cfg(feature = "alloc")]
-        let retired = retired.or_else(|| self.guards.retire(allocation));
-        retired.ok_or(Refusal::NotAllocated)
-    }
-
-    /// Retires a live allocation without counting it. Returns its pool and the bytes that it takes.
-    #[inline]
-    fn hide(&mut self, allocation: Allocation) -> Option<(Pool, u64)> {
-        let Tenant { pool, .. } = self.tenant(allocation)?;
-        if allocation.slot() != WHOLE_SEGMENT {
-            let slab = self.slabs.get_mut(allocation.record())?;
-            slab.retire(allocation.slot());
-            return Some((pool, slab.slot_size.into()));
-        }
-        let segment = self.segments.get_mut(allocation.record())?;
-        segment.state = State::Retiring;
-        Some((pool, segment.size))
-    }
-
-    /// Makes a retired allocation live again if it is just what the user's `request` asks for.
-    pub(crate) fn revive(&mut self, allocation: Allocation, request: &Request) -> bool {
-        let &Request { pool, size, align, owner: Owner::User, own_block: false } = request else {
-            return false;
-        };
-        if !align.is_power_of_two() || allocation.address & (align - 1) != 0 {
-            return false;
-        }
-        let taken = if allocation.slot() == WHOLE_SEGMENT {
-            let segment = self.segments.get_mut(allocation.record()).filter(|it| {
-                (it.state, it.address, it.pool, it.requested)
-                    == (State::Retiring, allocation.address, pool, size)
-            });
-            segment.map(|it| {
-                it.state = State::Live(Owner::User);
-                it.size
-            })
-        } else {
-            let slab = self.slabs.get_mut(allocation.record());
-            slab.and_then(|it| it.revive(allocation, pool, size).then_some(it.slot_size.into()))
-        };
-        taken.map(|taken| self.pool_mut(pool).retired -= taken).is_some()
-    }
-
-    /// Makes the memory of a retired allocation available again.
-    pub fn reclaim(&mut self, allocation: Allocation) -> Result<(), Refusal> {
-        self.release(allocation, true)
     }
 
     #[inline]

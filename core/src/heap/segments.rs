@@ -221,7 +221,10 @@ impl<S: Storage> Heap<S> {
         let Segment { pool, block, sort, .. } = *segment;
         let state = &mut self.pools[pool as usize];
         state.counters.freed(segment.bucket(), segment.requested, segment.size);
-        state.retired -= if retiring { segment.size } else { 0 };
+        if retiring {
+            state.retired.bytes -= segment.size;
+            self.blocks.value_mut(block)?.remove_retiree(&mut state.retired);
+        }
         segment.state = State::Parked;
         if sort != Sort::DIRECT {
             self.unpark()?;

@@ -37,15 +37,19 @@ pub(super) struct Slab {
     /// One bit for each free slot, and what that would be for an empty slab.
     free: u64,
     all: u64,
+    /// One bit for each retired slot.
+    retired: u64,
     /// Neighbours among the slabs of this class that have a free slot. The first has no `previous`,
     /// whatever it says.
     previous: Link,
     next: Link,
     segment: Link,
-    block: Id,
+    pub(super) block: Id,
     pub(super) slot_size: u32,
     class: u8,
     pool: Pool,
+    /// Whether its block counts it as retired.
+    is_retiree: bool,
     slots: [u16; SLOTS],
 }
 
@@ -54,6 +58,7 @@ impl Record for Slab {
         address: 0,
         free: 0,
         all: 0,
+        retired: 0,
         previous: Link::NONE,
         next: Link::NONE,
         segment: Link::NONE,
@@ -61,6 +66,7 @@ impl Record for Slab {
         slot_size: 0,
         class: 0,
         pool: Pool::Device,
+        is_retiree: false,
         slots: [0; SLOTS],
     };
 
@@ -102,18 +108,33 @@ impl Slab {
         live.map(|(slot, _)| self.address_of(slot)).find(|&start| start > address)
     }
 
-    pub(super) fn retire(&mut self, slot: u32) {
+    /// Turns a live slot into one that no search finds, or back.
+    #[inline]
+    pub(super) fn flip(&mut self, slot: u32) {
         self.slots[slot as usize % SLOTS] ^= LIVE | RETIRING;
     }
 
-    /// Undoes `retire` if the slot is the user's, of this pool and size.
-    pub(super) fn revive(&mut self, allocation: Allocation, pool: Pool, size: u64) -> bool {
+    /// Retires a live slot, and returns whether that has made the slab one of its block's retirees.
+    #[inline]
+    pub(super) fn retire(&mut self, slot: u32) -> bool {
+        self.flip(slot);
+        self.retired |= 1 << (slot as usize % SLOTS);
+        let becomes_one = !self.is_retiree && self.free | self.retired == self.all;
+        self.is_retiree |= becomes_one;
+        becomes_one
+    }
+
+    /// Notes that a slot is no longer retired, and returns whether the slab is thereby no retiree.
+    #[inline]
+    pub(super) fn end_retirement(&mut self, slot: u32) -> bool {
+        self.retired &= !(1 << (slot as usize % SLOTS));
+        self.retired == 0 && core::mem::take(&mut self.is_retiree)
+    }
+
+    /// Whether the slot is retired, and was the user's, of this pool and size.
+    pub(super) fn can_revive(&self, allocation: Allocation, pool: Pool, size: u64) -> bool {
         let fits = |record: u16| u64::from(record & !RETIRING) == size && size <= LARGEST_SLOT;
-        let revived = self.pool == pool && self.record(allocation, RETIRING).is_some_and(fits);
-        if revived {
-            self.retire(allocation.slot());
-        }
-        revived
+        self.pool == pool && self.record(allocation, RETIRING).is_some_and(fits)
     }
 }
 
@@ -179,7 +200,12 @@ impl<S: Storage> Heap<S> {
         let is_empty = slab.free == slab.all;
         let (pool, class) = (&mut self.pools[slab.pool as usize], usize::from(slab.class));
         pool.counters.freed(class, (record & SIZE).into(), slab.slot_size.into());
-        pool.retired -= if retiring { slab.slot_size.into() } else { 0 };
+        if retiring {
+            pool.retired.bytes -= u64::from(slab.slot_size);
+            if slab.end_retirement(allocation.slot()) {
+                self.blocks.value_mut(slab.block)?.remove_retiree(&mut pool.retired);
+            }
+        }
 
         // A slab that was full becomes the first open one.
         let open = pool.open_slab(class);

@@ -1,7 +1,7 @@
 //! What the heap counts.
 
 use super::slabs::{CLASSES, slot_size};
-use super::{Heap, Pool};
+use super::{Heap, Pool, PoolState};
 use crate::driver::MemoryKind;
 use crate::storage::Storage;
 
@@ -105,13 +105,20 @@ impl Counters {
         }
     }
 
-    /// The bytes that are held from the driver, and that no allocation takes.
-    pub(super) fn unused(&self) -> u64 {
-        self.reserved - self.in_use
-    }
-
     pub(super) fn shrank(&mut self, bytes: u64) {
         self.reserved -= bytes;
+    }
+}
+
+impl PoolState {
+    /// The bytes that allocations take which have not been freed.
+    fn live(&self) -> u64 {
+        self.counters.in_use - self.retired.bytes
+    }
+
+    /// The bytes that are held from the driver, and that no live allocation takes.
+    pub(super) fn unused(&self) -> u64 {
+        self.counters.reserved - self.live()
     }
 }
 
@@ -141,12 +148,13 @@ impl<S: Storage> Heap<S> {
         }
     }
 
-    /// The bytes of this kind of memory that are in use, and those that are held besides.
+    /// The bytes of this kind of memory that are live, and those that are held besides, retired
+    /// ones included.
     pub(crate) fn held(&self, kind: MemoryKind) -> (u64, u64) {
         let pools = Pool::ALL.into_iter().filter(|pool| pool.kind() == kind);
-        pools.map(|pool| &self.pool(pool).counters).fold((0, 0), |(in_use, spare), counters| {
-            (in_use + counters.in_use, spare + counters.unused())
-        })
+        pools
+            .map(|pool| self.pool(pool))
+            .fold((0, 0), |(live, unused), pool| (live + pool.live(), unused + pool.unused()))
     }
 
     /// A pool's buckets: the slab classes with their slot sizes, then larger pooled allocations,

@@ -6,7 +6,7 @@ use fastrand::Rng;
 /// Makes its calls, and returns the bytes that it leaves live.
 pub type Adversary = fn(&mut dyn Memory) -> u64;
 
-pub const ADVERSARIES: [(&str, Adversary); 10] = [
+pub const ADVERSARIES: [(&str, Adversary); 12] = [
     ("2 MiB kept after each free of 3 GiB", |it| after_each_free(it, 20, 3 * GIB, 2 * MIB)),
     ("1 MiB + 4 KiB kept after each free of 76 MiB", |it| {
         after_each_free(it, 200, 76 * MIB, MIB + 4 * KIB)
@@ -19,6 +19,8 @@ pub const ADVERSARIES: [(&str, Adversary); 10] = [
     ("One in 50 of 256 B to 1 MiB kept", |it| thinned(it, 40_000, 50, [256, MIB])),
     ("One in 10 of 1 to 64 MiB kept", |it| thinned(it, 2000, 10, [MIB, 64 * MIB])),
     ("256 B to 1 MiB, replaced while they dwindle", |it| dwindling(it, 40_000, [256, MIB])),
+    ("4 KiB, all freed in random order", |it| shuffled(it, 200_000, 4 * KIB)),
+    ("64 KiB, likewise", |it| shuffled(it, 40_190, 64 * KIB)),
 ];
 
 /// A size from `least` to `most`, with each doubling as likely as any other.
@@ -67,6 +69,14 @@ fn thinned(memory: &mut dyn Memory, count: usize, one_in: usize, sizes: [u64; 2]
     let groups = made.chunks(one_in);
     groups.clone().flat_map(|group| &group[1..]).for_each(|&(address, _)| memory.free(address));
     groups.map(|group| group[0].1).sum()
+}
+
+/// The last frees are spread over many blocks, and may still be waiting for a fence at the end.
+fn shuffled(memory: &mut dyn Memory, count: usize, size: u64) -> u64 {
+    let mut made = fill(memory, count, [size; 2]);
+    Rng::with_seed(4).shuffle(&mut made);
+    made.into_iter().for_each(|(address, _)| memory.free(address));
+    0
 }
 
 /// Frees five for every four that it allocates, until a twentieth are left.

@@ -15,12 +15,6 @@ pub const GIB: u64 = 1 << 30;
 pub const MEMORY: u64 = 80 * GIB;
 pub const PAGE: u64 = 2 * MIB;
 
-static INFO: DeviceInfo = {
-    let mut info = DeviceInfo::MINIMAL;
-    (info.memory, info.page_size, info.alignment) = (MEMORY, PAGE, 256);
-    info
-};
-
 /// Something that a program allocates from.
 pub trait Memory {
     fn allocate(&mut self, size: u64) -> u64;
@@ -108,12 +102,20 @@ impl Memory for Pages {
 
 /// The heap and its executor over such a driver.
 pub struct Card {
+    info: DeviceInfo,
     pages: Mutex<Pages>,
     ledger: Box<Mutex<Ledger<Growable>>>,
 }
 
 impl Card {
-    /// With the settings of the hosted runtime.
+    /// As the hosted runtime sees an NVIDIA card: freed memory waits for other libraries' work.
+    pub fn cuda() -> Self {
+        let mut card = Self::shared();
+        card.info.capabilities = Capabilities::FOREIGN_WORK;
+        card
+    }
+
+    /// With the settings of the hosted runtime, and frees that take effect at once.
     pub fn shared() -> Self {
         let card = Self::exclusive();
         card.ledger().heap.share_device(MEMORY, None);
@@ -122,9 +124,14 @@ impl Card {
 
     /// With those of firmware, which has the device to itself.
     pub fn exclusive() -> Self {
-        let mut ledger = Ledger::new();
-        ledger.configure_for(&INFO);
-        Self { pages: Mutex::new(Pages::new(Packing::Mixed)), ledger: Box::new(Mutex::new(ledger)) }
+        let (mut info, mut ledger) = (DeviceInfo::MINIMAL, Ledger::new());
+        (info.memory, info.page_size, info.alignment) = (MEMORY, PAGE, 256);
+        ledger.configure_for(&info);
+        Self {
+            info,
+            pages: Mutex::new(Pages::new(Packing::Mixed)),
+            ledger: Box::new(Mutex::new(ledger)),
+        }
     }
 
     /// The driver, as another library in the process sees it.
@@ -140,7 +147,7 @@ impl Memory for Card {
 
     fn free(&mut self, address: u64) {
         // SAFETY: nothing uses the memory.
-        unsafe { Executor::new(self).free(address, MemoryKind::Device) }.unwrap();
+        unsafe { Executor::new(self).free_exposed(address, MemoryKind::Device) }.unwrap();
     }
 
     fn held_when_idle(&mut self) -> u64 {
@@ -153,7 +160,7 @@ impl Memory for Card {
 // SAFETY: blocks are disjoint, and nothing is ever copied.
 unsafe impl Driver for Card {
     fn info(&self) -> &DeviceInfo {
-        &INFO
+        &self.info
     }
 
     fn allocate(&self, _: MemoryKind, size: u64) -> DriverResult<u64> {
@@ -168,6 +175,10 @@ unsafe impl Driver for Card {
 
     fn free_memory(&self) -> Option<u64> {
         Some(MEMORY - self.pages().held)
+    }
+
+    fn wait_idle(&self, _: bool) -> DriverResult<()> {
+        Ok(())
     }
 
     fn create_queue(&self) -> DriverResult<Queue> {

@@ -213,7 +213,13 @@ impl<S: Storage> Shadowed<S> {
         };
         assert_eq!(actual, self.tallies[pool as usize]);
         let cap = self.heap.settings(pool).cache_cap;
-        let unused = actual.cached + self.retired[pool as usize];
+        let (held, retired) = (self.heap.held_by_retired(pool), self.retired[pool as usize]);
+        assert!(
+            retired <= held
+                && (held == 0) == (retired == 0)
+                && held <= actual.reserved - actual.cached
+        );
+        let unused = actual.cached + held;
         assert_eq!(self.heap.cache_room(pool), cap.saturating_add(cap / 16).saturating_sub(unused));
     }
 

@@ -8,6 +8,11 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().expect("a whole number"))
 }
 
+/// The seed to start at.
+pub fn first() -> u64 {
+    setting("OUTBOARD_TEST_SEED").unwrap_or(0)
+}
+
 /// How many times as many cases as usual to run.
 pub fn scale() -> u64 {
     setting("OUTBOARD_TEST_SCALE").unwrap_or(1)
@@ -25,7 +30,7 @@ impl Drop for Running {
 
 /// Calls `run` for each seed. It is to take `steps` steps, whose total is printed.
 pub fn for_seeds(seeds: u64, steps: u64, mut run: impl FnMut(Rng, u64)) {
-    let first = setting("OUTBOARD_TEST_SEED").unwrap_or(0);
+    let first = first();
     let seeds = seeds * scale();
     for seed in first..first + seeds {
         let _running = Running(seed);

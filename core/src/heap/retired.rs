@@ -1,0 +1,135 @@
+//! Allocations that have been freed, but that work on the device may still use.
+//!
+//! They are kept from reuse, and count against the limit on unused memory together with the cache.
+//! A few small ones can keep many blocks from going back to the driver, so a block in which nothing
+//! else lives counts in full.
+
+use super::blocks::Block;
+use super::segments::State;
+use super::{Allocation, Heap, Owner, Pool, Refusal, Request, Tenant, WHOLE_SEGMENT};
+use crate::storage::Storage;
+
+/// What is retired in one pool.
+#[derive(Clone, Copy)]
+pub(super) struct Retired {
+    /// The bytes that the allocations take.
+    pub(super) bytes: u64,
+    /// The bytes of the blocks that hold nothing else. To spare the allocation path, a block that
+    /// gets a new tenant stays in this sum until nothing in it is retired.
+    blocks: u64,
+}
+
+impl Retired {
+    pub(super) const NONE: Self = Self { bytes: 0, blocks: 0 };
+}
+
+impl Block {
+    /// One of its tenants has retired: a segment, or the last live slot of a slab.
+    #[inline]
+    fn add_retiree(&mut self, pool: &mut Retired) {
+        self.retirees += 1;
+        if self.retirees == self.tenants && !self.is_retired {
+            self.is_retired = true;
+            pool.blocks += self.len;
+        }
+    }
+
+    /// Such a tenant has left, or is live again.
+    #[inline]
+    pub(super) fn remove_retiree(&mut self, pool: &mut Retired) {
+        self.retirees -= 1;
+        if self.retirees == 0 && self.is_retired {
+            self.is_retired = false;
+            pool.blocks -= self.len;
+        }
+    }
+}
+
+impl<S: Storage> Heap<S> {
+    /// The bytes that the pool holds only because of its retired allocations.
+    #[inline]
+    pub fn held_by_retired(&self, pool: Pool) -> u64 {
+        let Retired { bytes, blocks } = self.pool(pool).retired;
+        bytes.max(blocks)
+    }
+
+    /// How many more bytes may lie unused in the pool, cached or retired, before memory must go
+    /// back to the driver. What is retired already has been taken off.
+    ///
+    /// Retired memory may exceed the cache's limit by a sixteenth. Otherwise a full cache would
+    /// leave no room to put off even the smallest free.
+    #[inline]
+    pub fn cache_room(&self, pool: Pool) -> u64 {
+        let (limit, unused) =
+            (self.cache_limit(pool), self.pool(pool).cached + self.held_by_retired(pool));
+        limit.saturating_add(limit / 16).saturating_sub(unused)
+    }
+
+    /// Marks an allocation as freed, but keeps its memory from reuse until [`Heap::reclaim`].
+    #[inline]
+    pub fn retire(&mut self, allocation: Allocation) -> Result<(), Refusal> {
+        let retired = self.retire_unguarded(allocation);
+        #[cfg(feature = "alloc")]
+        let retired = retired.or_else(|| self.guards.retire(allocation));
+        retired.ok_or(Refusal::NotAllocated)
+    }
+
+    #[inline]
+    fn retire_unguarded(&mut self, allocation: Allocation) -> Option<()> {
+        let Tenant { pool, .. } = self.tenant(allocation)?;
+        let pool = &mut self.pools[pool as usize].retired;
+        let block = if allocation.slot() == WHOLE_SEGMENT {
+            let segment = self.segments.get_mut(allocation.record())?;
+            segment.state = State::Retiring;
+            pool.bytes += segment.size;
+            segment.block
+        } else {
+            let slab = self.slabs.get_mut(allocation.record())?;
+            pool.bytes += u64::from(slab.slot_size);
+            if !slab.retire(allocation.slot()) {
+                return Some(());
+            }
+            slab.block
+        };
+        self.blocks.value_mut(block).map(|block| block.add_retiree(pool))
+    }
+
+    /// Makes a retired allocation live again if it is just what the user's `request` asks for.
+    pub(crate) fn revive(&mut self, allocation: Allocation, request: &Request) -> bool {
+        self.try_revive(allocation, request).is_some()
+    }
+
+    fn try_revive(&mut self, allocation: Allocation, request: &Request) -> Option<()> {
+        let &Request { pool, size, align, owner: Owner::User, own_block: false } = request else {
+            return None;
+        };
+        if !align.is_power_of_two() || allocation.address & (align - 1) != 0 {
+            return None;
+        }
+        let retired = &mut self.pools[pool as usize].retired;
+        let block = if allocation.slot() == WHOLE_SEGMENT {
+            let segment = self.segments.get_mut(allocation.record()).filter(|it| {
+                (it.state, it.address, it.pool, it.requested)
+                    == (State::Retiring, allocation.address, pool, size)
+            })?;
+            segment.state = State::Live(Owner::User);
+            retired.bytes -= segment.size;
+            segment.block
+        } else {
+            let slab = self.slabs.get_mut(allocation.record());
+            let slab = slab.filter(|slab| slab.can_revive(allocation, pool, size))?;
+            slab.flip(allocation.slot());
+            retired.bytes -= u64::from(slab.slot_size);
+            if !slab.end_retirement(allocation.slot()) {
+                return Some(());
+            }
+            slab.block
+        };
+        self.blocks.value_mut(block).map(|block| block.remove_retiree(retired))
+    }
+
+    /// Makes the memory of a retired allocation available again.
+    pub fn reclaim(&mut self, allocation: Allocation) -> Result<(), Refusal> {
+        self.release(allocation, true)
+    }
+}
