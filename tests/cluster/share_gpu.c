@@ -51,6 +51,17 @@ static size_t free_bytes(void) {
   return free;
 }
 
+/* Has a worker cache a buffer while the card is empty, and then leaves no room for a second one.
+   A buffer that is used once is not cached, and neither is one on a full card. */
+static void cache_then_fill(int worker, size_t buffer) {
+  static void *ballast;
+  if (ballast) CU("cuMemFree_v2", ballast);
+  size_t before = free_bytes();
+  for (int use = 0; free_bytes() + buffer / 2 > before; use++) MUST(use < ROUNDS && uses(worker, buffer));
+  CU("cuMemAlloc_v2", &ballast, before - buffer * 3 / 2);
+  MUST(free_bytes() < buffer);
+}
+
 static void lap(const char *what) {
   static double last;
   if (what) printf("%5.2f s  %s\n", omp_get_wtime() - last, what), fflush(stdout);
@@ -61,7 +72,7 @@ int main(int argc, char **argv) {
   if (argc > 1) return work();
   watchdog();
   for (int worker = 0; worker < WORKERS; worker++) start(worker);
-  void *context, *ballast;
+  void *context;
   size_t total;
   MUST(cuda = dlopen("libcuda.so.1", RTLD_NOW));
   CU("cuInit", 0);
@@ -69,16 +80,15 @@ int main(int argc, char **argv) {
   CU("cuCtxSetCurrent", context);
   CU("cuDeviceTotalMem_v2", &total, 0);
   for (int worker = 0; worker < WORKERS; worker++) MUST(uses(worker, EDGE));
-  /* One buffer is small enough to be cached, and there is no room for two. */
-  size_t buffer = total / 10;
-  CU("cuMemAlloc_v2", &ballast, free_bytes() - buffer * 3 / 2);
+  /* Small enough to be cached, and far more than may be kept. */
+  size_t buffer = total / 40;
 
-  MUST(uses(0, buffer) && free_bytes() < buffer);
+  cache_then_fill(0, buffer);
   lap(NULL);
   while (free_bytes() < buffer) MUST(uses(0, EDGE));
   lap("plain CUDA sees the memory that a busy process had cached");
 
-  MUST(uses(1, buffer) && free_bytes() < buffer);
+  cache_then_fill(1, buffer);
   lap(NULL);
   MUST(uses(2, buffer));
   lap("a process gets the memory that an idle one had cached");
@@ -87,7 +97,7 @@ int main(int argc, char **argv) {
   lap("four processes take 60 turns with room for one, and one of them is new to it");
   for (int worker = 0; worker < HOARDER; worker++) MUST(uses(worker, buffer) && free_bytes() > buffer);
 
-  MUST(uses(HOARDER, buffer));
+  cache_then_fill(HOARDER, buffer);
   lap(NULL);
   MUST(!uses(0, buffer));
   lap("a process gives up on memory that another is set to keep");

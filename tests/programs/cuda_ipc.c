@@ -59,12 +59,12 @@ int main(void) {
   if (!fork()) return close(down[1]), import(down[0], up[1]);
   close(up[1]);
   join_cuda();
-  omp_target_free(omp_target_alloc(64 << 20, 0), 0); /* a cached block for the largest to share */
   size_t sizes[] = {200, 100000, 8 << 20};
   for (int i = 0; i < COUNT(sizes); i++) {
     u8 *neighbour = omp_target_alloc(sizes[i], 0), *pooled = omp_target_alloc(sizes[i], 0);
     fill_on(0, neighbour + sizes[i] - EDGE, EDGE, 5);
-    MUST(export(pooled, sizes[i], down[1], up[0]) != 0);
+    /* Small allocations share a block, and a large one starts its own. */
+    MUST((export(pooled, sizes[i], down[1], up[0]) != 0) == (sizes[i] <= 1 << 20));
     MUST(holds_on(0, neighbour + sizes[i] - EDGE, EDGE, 5));
   }
   u8 host[1000];

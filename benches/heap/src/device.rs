@@ -22,6 +22,7 @@ impl Device {
     pub fn new() -> Self {
         let mut ledger = Ledger::new();
         ledger.configure_for(&INFO);
+        ledger.heap.share_device(INFO.memory, None);
         Self { ledger: Mutex::new(ledger), last_address: AtomicU64::new(0x7f00_0000_0000) }
     }
 }

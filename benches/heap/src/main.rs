@@ -1,7 +1,13 @@
 //! Prints tables of the heap's speed beside its peers, and of its use of memory. See `./run`.
 
+#[path = "../../../core/tests/models/adversaries.rs"]
+mod adversaries;
+#[path = "../../../core/tests/models/card.rs"]
+mod card;
 mod churn;
 mod device;
+mod gpu;
+mod held;
 mod ours;
 mod peers;
 mod speed;
@@ -10,11 +16,13 @@ mod umf;
 
 use std::process::ExitCode;
 
-const TABLES: [(&str, fn()); 4] = [
+const TABLES: [(&str, fn()); 6] = [
     ("speed", speed::speed),
     ("scale", speed::scale),
     ("instructions", speed::instructions),
     ("memory", traces::memory),
+    ("held", held::held),
+    ("gpu", gpu::gpu),
 ];
 
 fn main() -> ExitCode {
@@ -23,6 +31,12 @@ fn main() -> ExitCode {
         && verb == "--counted"
     {
         speed::counted(contender, workload);
+        return ExitCode::SUCCESS;
+    }
+    if let [verb, adversary] = &arguments[..]
+        && verb == "--on-gpu"
+    {
+        gpu::row(adversary);
         return ExitCode::SUCCESS;
     }
     if let Some(unknown) = arguments.iter().find(|name| TABLES.iter().all(|it| it.0 != *name)) {

@@ -34,6 +34,7 @@ impl Contender for Bare {
     fn new(_: &Workload) -> Option<Self> {
         let mut heap = Heap::new();
         heap.configure(Pool::Device, PoolSettings::for_device(Pool::Device, &INFO));
+        heap.share_device(INFO.memory, None);
         Some(Self { heap, device: Device::new() })
     }
 
