@@ -53,7 +53,7 @@ fn members(set: &libc::cpu_set_t) -> Vec<usize> {
 }
 
 /// Lets this thread run wherever the process could when it started.
-pub(crate) fn unbind() {
+pub fn unbind() {
     core::hint::black_box(&ON_LOAD);
     bind(at_start());
 }

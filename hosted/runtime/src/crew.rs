@@ -119,7 +119,7 @@ fn take_seat() {
 }
 
 /// The program's signal handlers expect its own threads. Faults must still be delivered.
-pub(crate) fn block_signals() {
+pub fn block_signals() {
     // SAFETY: the set is initialised by `sigfillset` before it is used.
     unsafe {
         let mut set = core::mem::zeroed();

@@ -78,7 +78,10 @@ pub use outboard_core::heap::PoolStats as HeapStats;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::callback::in_callback;
-    pub use crate::cores::{allow as allow_cores, available as available_cores};
+    pub use crate::cores::{
+        allow as allow_cores, available as available_cores, unbind as unbind_thread,
+    };
+    pub use crate::crew::block_signals;
     pub use crate::device::{Device, Executor, Plan, relax};
     pub use crate::folders::{cache_folder, private_folder, spare_folders};
     pub use crate::fork::{check as check_fork, note_use};

@@ -123,6 +123,7 @@ pub(super) unsafe fn create(
     let symbols = image.symbols();
     let mut program = Program { module, destructors: Vec::new(), symbols: Mutex::default() };
     let started = rpc::start(module, &image, &device.uid())
+        .and_then(|()| rpc::standby::start())
         .and_then(|()| CONSTRUCTORS.run(module, &CONSTRUCTORS.listed_in(&symbols)));
     if let Err(why) = started {
         // The first failure is the one to report.

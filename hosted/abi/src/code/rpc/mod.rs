@@ -1,10 +1,12 @@
 //! Serves the calls that kernels make to the host through LLVM's RPC client.
 //!
-//! There is no server thread: whoever waits for the device answers meanwhile.
+//! Whoever waits for the device answers meanwhile. Where a program can leave a kernel running and
+//! wait by other means, the [`standby`] thread answers too.
 
 mod calls;
 mod port;
 mod printf;
+pub(crate) mod standby;
 
 use super::Module;
 use crate::boundary::{Result, fatal, pointer};
@@ -63,14 +65,21 @@ pub(crate) fn start(module: Module, image: &Image<'_>, label: &dyn Display) -> R
 /// Answers the calls that needed no reply and so outlived their kernel, and disconnects.
 pub(crate) fn stop(module: Module) {
     let gone = SERVERS.write().extract_if(.., |server| server.module == module).next();
-    gone.inspect(|server| server.answer());
+    let Some(server) = gone else { return };
+    server.answer();
+    // Its memory must be freed now, by this thread: the device may be about to shut down.
+    (0..).take_while(|_| Arc::strong_count(&server) > 1).for_each(relax);
+}
+
+/// The list is not locked during a call, which may run any code of the program.
+fn servers() -> impl Iterator<Item = Arc<Server>> {
+    (0..).map_while(|index| SERVERS.read().get(index).cloned())
 }
 
 /// Returns whether the device has any client.
 fn serve(device: &Device) -> bool {
     let mut any = false;
-    // The list is not locked during a call, which may run any code of the program.
-    for server in (0..).map_while(|index| SERVERS.read().get(index).cloned()) {
+    for server in servers() {
         if core::ptr::eq(server.module.device, device) {
             any = true;
             server.answer();
@@ -80,7 +89,9 @@ fn serve(device: &Device) -> bool {
 }
 
 impl Server {
-    fn answer(&self) {
+    /// Returns whether there was a call.
+    fn answer(&self) -> bool {
+        let mut any = false;
         for index in (0..PORTS).filter(|&index| self.layout.has_message(index)) {
             if self.claimed[index].swap(true, Ordering::Acquire) {
                 continue;
@@ -92,9 +103,11 @@ impl Server {
                     self.give_up(&failure);
                 }
                 port.close();
+                any = true;
             }
             self.claimed[index].store(false, Ordering::Release);
         }
+        any
     }
 
     /// Waits a little for the client, which a fault in its kernel may have silenced for good.

@@ -10,17 +10,12 @@ pub(super) enum Packing {
     Tight,
 }
 
-/// Where an argument is, and its size.
-#[derive(Clone, Copy)]
-struct Slot(usize, usize);
+/// The highest number that a conversion such as `%2$d` can give, as in glibc.
+const MOST_NUMBERED: usize = 4096;
 
-impl Slot {
-    fn read(self, arguments: &[u8]) -> Option<u64> {
-        let mut word = [0; 8];
-        word[..self.1].copy_from_slice(arguments.get(self.0..self.0 + self.1)?);
-        Some(u64::from_le_bytes(word))
-    }
-}
+/// Which argument it is, counted from 0.
+#[derive(Clone, Copy)]
+struct Slot(usize);
 
 /// A width or precision.
 #[derive(Clone, Copy)]
@@ -45,9 +40,13 @@ enum Piece<'a> {
     Conversion(Conversion<'a>),
 }
 
+#[derive(Default)]
 pub(super) struct Format<'a> {
     pieces: Vec<Piece<'a>>,
-    packing: Packing,
+    /// The size of each argument. Its place depends on those before it, which a format with
+    /// numbered conversions may name later.
+    sizes: Vec<usize>,
+    offsets: Vec<usize>,
     pub(super) argument_bytes: usize,
 }
 
@@ -66,10 +65,17 @@ fn number(rest: &mut &[u8]) -> c_int {
     digits.fold(0, |sum: c_int, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
 }
 
+/// Takes the `2$` of `%2$d` or `*2$`.
+fn numbered(rest: &mut &[u8]) -> Option<Slot> {
+    let mut after = *rest;
+    let index = (number(&mut after) as usize).checked_sub(1).filter(|&it| it < MOST_NUMBERED)?;
+    take(&mut after, "$").then(|| *rest = after).map(|()| Slot(index))
+}
+
 impl<'a> Format<'a> {
     pub(super) fn parse(mut text: &'a [u8], packing: Packing) -> Self {
         let mut rest = take_while(&mut text, |&byte| byte != 0);
-        let mut format = Self { pieces: Vec::new(), packing, argument_bytes: 0 };
+        let mut format = Self::default();
         while !rest.is_empty() {
             let start = rest;
             let piece = if take(&mut rest, "%%") {
@@ -84,23 +90,42 @@ impl<'a> Format<'a> {
             };
             format.pieces.push(piece);
         }
+        for &size in &format.sizes {
+            let at = match packing {
+                Packing::Aligned => format.argument_bytes.next_multiple_of(size),
+                Packing::Tight => format.argument_bytes,
+            };
+            format.offsets.push(at);
+            format.argument_bytes = at + size;
+        }
         format
     }
 
-    fn slot(&mut self, size: usize) -> Slot {
-        let at = match self.packing {
-            Packing::Aligned => self.argument_bytes.next_multiple_of(size),
-            Packing::Tight => self.argument_bytes,
-        };
-        self.argument_bytes = at + size;
-        Slot(at, size)
+    /// The argument that a conversion has numbered, or else the next. One that no conversion names
+    /// is taken for an `int`.
+    fn slot(&mut self, numbered: Option<Slot>, size: usize) -> Slot {
+        let slot = numbered.unwrap_or(Slot(self.sizes.len()));
+        self.sizes.resize(self.sizes.len().max(slot.0 + 1), 4);
+        self.sizes[slot.0] = size;
+        slot
+    }
+
+    fn read(&self, Slot(index): Slot, arguments: &[u8]) -> Option<u64> {
+        let (mut word, at, size) = ([0; 8], self.offsets[index], self.sizes[index]);
+        word[..size].copy_from_slice(arguments.get(at..at + size)?);
+        Some(u64::from_le_bytes(word))
     }
 
     fn amount(&mut self, rest: &mut &[u8]) -> Amount {
-        if take(rest, "*") { Amount::Passed(self.slot(4)) } else { Amount::Written(number(rest)) }
+        if take(rest, "*") {
+            Amount::Passed(self.slot(numbered(rest), 4))
+        } else {
+            Amount::Written(number(rest))
+        }
     }
 
     fn conversion(&mut self, rest: &mut &'a [u8]) -> Option<Conversion<'a>> {
+        let position = numbered(rest);
         let flags = take_while(rest, |byte| b"-+ #0".contains(byte));
         let width = self.amount(rest);
         let precision = if take(rest, ".") { self.amount(rest) } else { Amount::Written(-1) };
@@ -113,7 +138,7 @@ impl<'a> Format<'a> {
         };
         let letter = *rest.split_off_first()?;
         // On a GPU, `long double` is `double`.
-        let value = self.slot(match letter {
+        let size = match letter {
             b'c' => 4,
             b'd' | b'i' | b'o' | b'u' | b'x' | b'X' | b'b' | b'B' => {
                 if bits <= 32 {
@@ -124,14 +149,16 @@ impl<'a> Format<'a> {
             }
             b'a' | b'A' | b'e' | b'E' | b'f' | b'F' | b'g' | b'G' | b's' | b'p' | b'n' => 8,
             _ => return None,
-        });
-        Some(Conversion { flags, width, precision, bits, letter, value })
+        };
+        Some(Conversion { flags, width, precision, bits, letter, value: self.slot(position, size) })
     }
 
     /// The device addresses of the strings to print, without the null ones.
     pub(super) fn strings(&self, arguments: &[u8]) -> Vec<u64> {
         let addresses = self.pieces.iter().filter_map(|piece| match piece {
-            Piece::Conversion(Conversion { letter: b's', value, .. }) => value.read(arguments),
+            Piece::Conversion(Conversion { letter: b's', value, .. }) => {
+                self.read(*value, arguments)
+            }
             _ => None,
         });
         addresses.filter(|&address| address != 0).collect()
@@ -143,9 +170,8 @@ impl<'a> Format<'a> {
         for piece in &self.pieces {
             match piece {
                 Piece::Text(text) => output.extend(*text),
-                Piece::Conversion(conversion) => {
-                    output.extend(conversion.render(arguments, &mut strings)?)
-                }
+                Piece::Conversion(conversion) => output
+                    .extend(conversion.render(|slot| self.read(slot, arguments), &mut strings)?),
             }
         }
         Some(output)
@@ -155,15 +181,15 @@ impl<'a> Format<'a> {
 impl Conversion<'_> {
     fn render(
         &self,
-        arguments: &[u8],
+        read: impl Fn(Slot) -> Option<u64>,
         strings: &mut core::slice::Iter<'_, Vec<u8>>,
     ) -> Option<Vec<u8>> {
         let amount = |amount| match amount {
             Amount::Written(amount) => Some(amount),
-            Amount::Passed(slot) => slot.read(arguments).map(|word| word as c_int),
+            Amount::Passed(slot) => read(slot).map(|word| word as c_int),
         };
         let (width, precision) = (amount(self.width)?, amount(self.precision)?);
-        let (word, spare) = (self.value.read(arguments)?, 64 - self.bits);
+        let (word, spare) = (read(self.value)?, 64 - self.bits);
         macro_rules! convert {
             ($length:literal, $value:expr) => {{
                 let (format, value) =
@@ -235,7 +261,20 @@ mod tests {
     }
 
     #[test]
+    fn numbered_arguments_come_in_any_order_and_more_than_once() {
+        let (int, double, address) =
+            (5i32.to_le_bytes(), 2.5f64.to_le_bytes(), 64u64.to_le_bytes());
+        let (text, wanted) = ("%3$s %2$*1$.1f %1$03d %1$d", "word   2.5 005 5");
+        assert_eq!(printed(text, Packing::Tight, &[&int, &double, &address]).unwrap(), wanted);
+        let padded: [&[u8]; 4] = [&int, &[9; 4], &double, &address];
+        assert_eq!(printed(text, Packing::Aligned, &padded).unwrap(), wanted);
+    }
+
+    #[test]
     fn what_is_no_conversion_takes_no_argument() {
-        assert_eq!(printed("100%% %y %1$d %", Packing::Tight, &[]).unwrap(), "100% %y %1$d %");
+        assert_eq!(
+            printed("100%% %y %0$d %9999$d %", Packing::Tight, &[]).unwrap(),
+            "100% %y %0$d %9999$d %"
+        );
     }
 }
