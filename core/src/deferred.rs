@@ -163,6 +163,8 @@ pub struct Deferred<S: Storage> {
     batch: Batch,
     /// Memory that the host can reach waits for a fence. Any device can be using that.
     has_host_memory: bool,
+    /// Several front ends use the device, and none knows of the work in another's queues.
+    is_shared: bool,
     policy: Policy,
 }
 
@@ -182,6 +184,7 @@ impl<S: Storage> Deferred<S> {
             next_fence: 0,
             batch: Batch::EMPTY,
             has_host_memory: false,
+            is_shared: false,
             policy: Policy { has_foreign_work: false, fence_blocks: true, keep: 0 },
         }
     }
@@ -189,6 +192,11 @@ impl<S: Storage> Deferred<S> {
     /// Says what the device is like.
     pub fn configure(&mut self, policy: Policy) {
         self.policy = policy;
+    }
+
+    /// Says whether several front ends use the device. Each is then another library to the rest.
+    pub fn set_shared(&mut self, is_shared: bool) {
+        self.is_shared = is_shared;
     }
 
     /// What it was last told of the device.
@@ -247,7 +255,7 @@ impl<S: Storage> Deferred<S> {
     /// another library may be using it. On [`Full`] it stays live.
     #[inline]
     pub fn free_exposed(&mut self, heap: &mut Heap<S>, freed: Freed) -> Result<(), Full> {
-        if self.policy.has_foreign_work {
+        if self.policy.has_foreign_work || self.is_shared {
             return self.after_fence(heap, freed);
         }
         // It is live, so this cannot be refused.

@@ -20,6 +20,22 @@ static int number_of(ol_device_handle_t handle) {
   return omp_get_device_from_uid(uid);
 }
 
+/* A queue has still to read memory that OpenMP frees. */
+static void openmp_frees_wait_for_queues(int d, ol_symbol_handle_t kernel) {
+  static Gate gate;
+  ol_queue_handle_t queue = queue_on(device);
+  void *source = omp_target_alloc(LEN, d), *copy = omp_target_alloc(LEN, d);
+  fill_there(device, source, LEN, 5);
+  close_gate(queue, &gate);
+  scale(queue, device, kernel, (Scale){copy, source, WORDS, 1});
+  omp_target_free(source, d);
+  for (int i = 0; i < 8; i++) CHECK(omp_target_alloc(LEN, d) != source, "the memory was given out again");
+  gate.open = true;
+  OK(olSyncQueue(queue));
+  MUST(holds_there(device, copy, LEN, 5));
+  OK(olDestroyQueue(queue));
+}
+
 static void one_heap(int d) {
   size_t size;
   void *first = omp_target_alloc(LEN, d);
@@ -27,12 +43,10 @@ static void one_heap(int d) {
   MUST(INFO(Mem, size_t, first, OL_MEM_INFO_SIZE) == LEN);
   OK(olMemFree(first));
   omp_target_free(first, d);
-  CHECK(allocate(device, OL_ALLOC_TYPE_DEVICE, LEN) == first, "liboffload did not reuse OpenMP's memory");
+  first = allocate(device, OL_ALLOC_TYPE_DEVICE, LEN);
   omp_target_free(first, d);
   FAILS(NOT_FOUND, "", olGetMemInfoSize(first, OL_MEM_INFO_SIZE, &size));
   FAILS(INVALID_ARGUMENT, "freed already", olMemFree(first));
-  CHECK(omp_target_alloc(LEN, d) == first, "OpenMP did not reuse liboffload's memory");
-  omp_target_free(first, d);
 
   void *pinned = llvm_omp_target_alloc_host(LEN, d), *managed = allocate(device, OL_ALLOC_TYPE_MANAGED, LEN);
   MUST(INFO(Mem, ol_alloc_type_t, pinned, OL_MEM_INFO_TYPE) == OL_ALLOC_TYPE_HOST);
@@ -70,7 +84,9 @@ int main(void) {
   int d = number_of(device = devices[device_count - 1]);
   MUST(d >= 0 && d != HOST && number_of(host) == HOST);
   one_heap(d);
-  each_others_pointers(d, symbol_of(load(device, ".image"), "scale", KERNEL));
+  ol_symbol_handle_t kernel = symbol_of(load(device, ".image"), "scale", KERNEL);
+  each_others_pointers(d, kernel);
+  openmp_frees_wait_for_queues(d, kernel);
 
   void *locked = llvm_omp_target_lock_mem(here, LEN, d);
   OK(olMemRegister(device, here + 8, 8, 0, &pinned));

@@ -115,6 +115,12 @@ impl<H: Shell> Executor<'_, H> {
         if is_needed { self.wait_for_own_device(true) } else { Ok(()) }
     }
 
+    /// Says whether several front ends use the device, so that a free of one must wait for the
+    /// [watched](Executor::watch) queues of another.
+    pub fn set_shared(&self, is_shared: bool) {
+        self.with(|ledger| ledger.deferred.set_shared(is_shared));
+    }
+
     /// Has fences wait for the work of this queue, until the lease ends.
     pub fn watch(&self, lease: &mut Lease) {
         self.with(|ledger| ledger.queues.watch(lease, true));

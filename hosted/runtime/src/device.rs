@@ -142,7 +142,9 @@ impl Device {
 
     /// Keeps other front ends from shutting the device down, until [`Device::let_go`].
     pub fn hold(&self) {
-        *self.holders.lock() += 1;
+        let mut holders = self.holders.lock();
+        *holders += 1;
+        self.executor().set_shared(*holders > 1);
     }
 
     /// Whether more than one front end holds it.
@@ -158,6 +160,7 @@ impl Device {
     pub unsafe fn let_go(&self) -> Result<()> {
         let mut holders = self.holders.lock();
         *holders = holders.saturating_sub(1);
+        self.executor().set_shared(*holders > 1);
         // SAFETY: the caller's promise, and there is no other holder to use the device.
         if *holders == 0 { unsafe { self.executor().shut_down() } } else { self.executor().trim() }
     }
