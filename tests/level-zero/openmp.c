@@ -46,10 +46,21 @@ static int wrong_on(int device) {
     return wrong + (offset != -1) + !ran_on_spirv;
 }
 
+// Level Zero cannot wait for a whole device, so a free knows only of Outboard's queues. That is enough
+// as long as no other library gets the context, which is the only one where the memory is valid.
+static int handles_lent(int device) {
+    omp_interop_t object = omp_interop_none;
+#pragma omp interop init(targetsync : object) device(device)
+    int wrong = object == omp_interop_none || omp_get_interop_ptr(object, omp_ipr_device_context, NULL) ||
+                omp_get_interop_ptr(object, omp_ipr_targetsync, NULL);
+#pragma omp interop destroy(object) device(device)
+    return wrong;
+}
+
 int main(void) {
     int devices = omp_get_num_devices(), wrong = 0;
     for (int device = 0; device < devices; device++)
-        wrong += wrong_on(device);
+        wrong += wrong_on(device) + handles_lent(device);
     // At a plain exit the runtime leaves its memory to the system, which the leak checker would count.
     wrong += omp_pause_resource_all(omp_pause_hard) != 0;
     printf("%d devices, %d wrong\n", devices, wrong);

@@ -6,17 +6,27 @@
 
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::time::Instant;
 
 use outboard_core::driver::{DriverError, DriverResult, Failure};
 use outboard_level_zero_sys::*;
 use parking_lot::Mutex;
 
 use crate::error::{all, completed};
-use crate::facts::Facts;
 use crate::session::{Session, WAIT_SLICE};
 
 /// Events in one Level Zero pool.
 const BATCH: u32 = 64;
+
+/// When a timed event signalled by the host's clock, as far as the [`crate::clock`] thread knows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sighting {
+    /// No timed command is to signal it.
+    Unwanted,
+    Awaited,
+    /// It did shortly before this.
+    Seen(Instant),
+}
 
 struct Slot {
     handle: ze_event_handle_t,
@@ -24,6 +34,7 @@ struct Slot {
     holders: u32,
     /// Whether it may have signalled.
     used: bool,
+    sighting: Sighting,
 }
 
 #[derive(Default)]
@@ -60,7 +71,13 @@ impl Pool {
             let mut handle = null_mut();
             // SAFETY: no other thread knows the batch, and the index is unused.
             unsafe { ze!(session, zeEventCreate(batch, &description, &mut handle)) }?;
-            made.push(Slot { handle, timed, holders: 0, used: false });
+            made.push(Slot {
+                handle,
+                timed,
+                holders: 0,
+                used: false,
+                sighting: Sighting::Unwanted,
+            });
             Ok(())
         });
         if made.is_empty() {
@@ -108,7 +125,7 @@ impl Signal {
                 continue;
             };
             let slot = &mut slots.all[index];
-            slot.holders = 1;
+            (slot.holders, slot.sighting) = (1, Sighting::Unwanted);
             let used = std::mem::replace(&mut slot.used, true);
             let signal = Self { session: Arc::clone(session), slot: index, handle: slot.handle };
             drop(slots);
@@ -136,6 +153,37 @@ impl Signal {
     pub(crate) fn raise(&self) -> DriverResult<()> {
         // SAFETY: we hold the event.
         self.session.persist(|| unsafe { ze!(self.session, zeEventHostSignal(self.handle)) })
+    }
+
+    pub(crate) fn set_sighting(&self, sighting: Sighting) {
+        self.session.events.0.lock().all[self.slot].sighting = sighting;
+    }
+
+    /// Gives the present time to each awaited event of the session that has signalled.
+    pub(crate) fn note_those_signalled(session: &Arc<Session>) {
+        let mut awaited = Vec::new();
+        for (index, slot) in session.events.0.lock().all.iter_mut().enumerate() {
+            if slot.holders != 0 && slot.sighting == Sighting::Awaited {
+                slot.holders += 1;
+                awaited.push(Self {
+                    session: Arc::clone(session),
+                    slot: index,
+                    handle: slot.handle,
+                });
+            }
+        }
+        // A failure is left for the event's own user to meet.
+        for signal in awaited.iter().filter(|signal| matches!(signal.query(), Ok(true))) {
+            signal.set_sighting(Sighting::Seen(Instant::now()));
+        }
+    }
+
+    /// Roughly when it signalled, which it has. If it has not been seen, that was since the last look.
+    fn rough_time(&self) -> Instant {
+        match self.session.events.0.lock().all[self.slot].sighting {
+            Sighting::Seen(time) => time,
+            Sighting::Awaited | Sighting::Unwanted => Instant::now(),
+        }
     }
 
     fn ticks(&self) -> DriverResult<u64> {
@@ -189,26 +237,8 @@ impl Marker {
         let [Some(start), Some(end)] = [self, end].map(|it| it.point().filter(|_| it.timed)) else {
             return Err(DriverError::new(Failure::Other, "elapsed", "an event has no time"));
         };
-        let Facts { timestamp_bits, ticks_per_second, .. } = *start.session.facts;
-        Ok(nanoseconds(start.ticks()?, end.ticks()?, timestamp_bits, ticks_per_second))
-    }
-}
-
-/// The counter has only `bits` bits, and may have wrapped once.
-fn nanoseconds(start: u64, end: u64, bits: u32, ticks_per_second: u64) -> u64 {
-    let mask = if (1..64).contains(&bits) { (1 << bits) - 1 } else { u64::MAX };
-    let ticks = u128::from(end.wrapping_sub(start) & mask);
-    (ticks * 1_000_000_000 / u128::from(ticks_per_second.max(1))).try_into().unwrap_or(u64::MAX)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::nanoseconds;
-
-    #[test]
-    fn time_survives_a_wrap_and_keeps_fractions_of_a_tick() {
-        assert_eq!(nanoseconds(0xFFFF_FFFF, 19_199_999, 32, 19_200_000), 1_000_000_000);
-        assert_eq!(nanoseconds(5, 17, 64, 19_200_000), 625);
-        assert_eq!(nanoseconds(0, 1 << 40, 64, 1_000_000_000), 1 << 40);
+        let (from, to) = (start.rough_time(), end.rough_time());
+        let counter = start.session.facts.counter;
+        Ok(counter.between(start.ticks()?, end.ticks()?, to.saturating_duration_since(from)))
     }
 }

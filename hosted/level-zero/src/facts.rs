@@ -5,6 +5,7 @@ use std::ffi::c_char;
 use outboard_core::driver::{Capabilities, DeviceInfo, DriverResult, Nameplate};
 use outboard_level_zero_sys::*;
 
+use crate::clock::Counter;
 use crate::error::list;
 use crate::platform::Extensions;
 
@@ -19,8 +20,7 @@ pub(crate) struct Facts {
     /// The group of engines that both runs kernels and copies.
     pub queue_group: u32,
     pub largest_fill_pattern: usize,
-    pub ticks_per_second: u64,
-    pub timestamp_bits: u32,
+    pub counter: Counter,
     /// Without the version, which is the platform's.
     pub nameplate: Nameplate,
 }
@@ -110,8 +110,10 @@ impl Facts {
             largest_allocation: device.maxMemAllocSize,
             queue_group,
             largest_fill_pattern: group.maxMemoryFillPatternSize,
-            ticks_per_second: device.timerResolution,
-            timestamp_bits: device.kernelTimestampValidBits,
+            counter: Counter {
+                bits: device.kernelTimestampValidBits,
+                ticks_per_second: device.timerResolution,
+            },
             nameplate,
         }))
     }

@@ -18,6 +18,7 @@
 mod error;
 
 mod callbacks;
+mod clock;
 mod copies;
 mod device;
 mod events;

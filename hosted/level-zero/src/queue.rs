@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::callbacks::{Callbacks, HostCall};
 use crate::error::completed;
-use crate::events::Signal;
+use crate::events::{Sighting, Signal};
 use crate::session::{Session, WAIT_SLICE};
 
 /// A queue that holds this many events asks which it can let go, before it takes another.
@@ -136,12 +136,18 @@ impl List {
             held.retire_passed()?;
         }
         drop(held);
+        if timed {
+            self.session.wraps.start(&self.session)?;
+        }
         let signal = Signal::take(&self.session, timed)?;
         // A plain signal command would leave the timestamps undefined.
         // SAFETY: one thread at a time appends, and the event is held until the command is done.
         unsafe {
             ze!(self.session, zeCommandListAppendBarrier(self.handle, signal.handle, 0, null_mut()))
         }?;
+        if timed {
+            signal.set_sighting(Sighting::Awaited);
+        }
         self.held.lock().uses.push_back(Use::Signals(signal.clone()));
         Ok(signal)
     }

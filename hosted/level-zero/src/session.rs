@@ -7,6 +7,7 @@ use std::time::Duration;
 use outboard_core::driver::{DriverError, DriverResult, Failure};
 use outboard_level_zero_sys::*;
 
+use crate::clock::WrapWatcher;
 use crate::error::{Caller, completed, translate};
 use crate::events::Pool;
 use crate::facts::Facts;
@@ -22,6 +23,7 @@ pub(crate) struct Session {
     pub facts: Arc<Facts>,
     pub context: ze_context_handle_t,
     pub events: Pool,
+    pub wraps: WrapWatcher,
     loss: OnceLock<DriverError>,
 }
 
@@ -55,13 +57,21 @@ impl Session {
         unsafe { ze!(platform.api, zeDeviceGetStatus(facts.handle)) }?;
         let context = platform.retain_context()?;
         let (platform, facts) = (Arc::clone(platform), Arc::clone(facts));
-        Ok(Self { platform, facts, context, events: Pool::default(), loss: OnceLock::new() })
+        Ok(Self {
+            platform,
+            facts,
+            context,
+            events: Pool::default(),
+            wraps: WrapWatcher::default(),
+            loss: OnceLock::new(),
+        })
     }
 
     /// # Safety
     ///
     /// All queues, events, modules and memory are gone, and the session is not used again.
     pub(crate) unsafe fn close(&self) -> DriverResult<()> {
+        self.wraps.stop();
         // SAFETY: nothing uses the events or the context any more.
         unsafe { self.events.destroy(self).and(self.platform.release_context(self.context)) }
     }

@@ -18,6 +18,7 @@ macro_rules! checks {
 
 mod discovery;
 mod faults;
+mod foreign;
 mod gpu;
 mod heap;
 mod kernels;
@@ -107,6 +108,7 @@ fn main() -> ExitCode {
         queues::checks,
         kernels::checks,
         faults::checks,
+        foreign::checks,
         heap::checks,
         product::checks,
         strictness::checks,

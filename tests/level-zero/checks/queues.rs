@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use outboard_core::driver::{Failure, MemoryKind};
 use outboard_level_zero::discover;
@@ -20,6 +20,7 @@ checks!(
     a_queue_follows_another_devices_event,
     callbacks_work_where_appends_block.on("blocking"),
     an_event_without_a_time_is_refused,
+    times_are_right_beyond_the_counters_period.on("short-clock"),
     a_lost_device_says_so_and_opens_again,
     a_failed_wait_outlasts_a_running_callback,
     a_wait_that_keeps_failing_loses_the_device,
@@ -72,6 +73,29 @@ fn await_calls(count: u32) {
     while CALLED.load(SeqCst) < count {
         pause();
     }
+}
+
+fn times_are_right_beyond_the_counters_period() {
+    const PERIOD: Duration = Duration::from_nanos((1_000_000_000 << 25) / 12_000_000);
+    let gpu = Gpu::open(INTEGRATED);
+    let [first, second, last] = [(); 3].map(|()| gpu.event(true).unwrap());
+    let began = Instant::now();
+    // SAFETY: the queue and the events are live.
+    let record = |event| unsafe { gpu.record(gpu.queue, event) }.unwrap();
+    // All are recorded at once and waited for at once, so those times tell nothing.
+    record(first);
+    record(second);
+    hold(&gpu, 1);
+    record(last);
+    await_calls(1);
+    let before_hold = began.elapsed();
+    thread::sleep(PERIOD);
+    CALLED.store(2, SeqCst);
+    gpu.finish().unwrap();
+    // SAFETY: the events are live, timed and complete.
+    let until = |event| Duration::from_nanos(unsafe { gpu.elapsed(first, event) }.unwrap());
+    assert!(until(second) <= before_hold, "{:?}", until(second));
+    assert!((PERIOD..began.elapsed()).contains(&until(last)), "{:?}", until(last));
 }
 
 fn a_wait_frees_no_event_of_later_work() {

@@ -2,7 +2,8 @@
 //!
 //! `ZE_TEST_DRIVER` picks an older driver: `basic` has no extension, no `zeInitDrivers`, no peer
 //! access and no access to pageable memory; `ancient` has no in-order lists either; `blocking`
-//! returns from an append only when the command is done; and `no-gpu` has only devices of another type.
+//! returns from an append only when the command is done; `no-gpu` has only devices of another type;
+//! and `short-clock` has a counter that wraps every few seconds.
 
 use std::ffi::{CStr, c_char};
 use std::sync::LazyLock;
@@ -22,7 +23,13 @@ pub(crate) struct Model {
     pub page_size: u64,
     pub largest_fill_pattern: usize,
     pub ticks_per_second: u64,
-    pub timestamp_bits: u32,
+    timestamp_bits: u32,
+}
+
+impl Model {
+    pub(crate) fn timestamp_bits(&self) -> u32 {
+        if profile().short_clock { 25 } else { self.timestamp_bits }
+    }
 }
 
 pub(crate) const MODELS: [Model; 2] = [
@@ -59,13 +66,14 @@ pub(crate) struct Profile {
     pub in_order: bool,
     pub appends_block: bool,
     gpus: bool,
+    short_clock: bool,
 }
 
 pub(crate) fn profile() -> &'static Profile {
     static PROFILE: LazyLock<Profile> = LazyLock::new(|| {
         let name = std::env::var("ZE_TEST_DRIVER").unwrap_or_default();
         assert!(
-            ["", "basic", "ancient", "blocking", "no-gpu"].contains(&&*name),
+            ["", "basic", "ancient", "blocking", "no-gpu", "short-clock"].contains(&&*name),
             "no such test driver: {name}"
         );
         Profile {
@@ -73,6 +81,7 @@ pub(crate) fn profile() -> &'static Profile {
             in_order: name != "ancient",
             appends_block: name == "blocking",
             gpus: name != "no-gpu",
+            short_clock: name == "short-clock",
         }
     });
     &PROFILE
@@ -170,7 +179,7 @@ entry_points! {
         it.maxMemAllocSize = model.largest_allocation;
         (it.numSlices, it.numSubslicesPerSlice, it.numEUsPerSubslice) = (2, 3, 16);
         (it.numThreadsPerEU, it.physicalEUSimdWidth) = (7, 8);
-        (it.timestampValidBits, it.kernelTimestampValidBits) = (64, model.timestamp_bits);
+        (it.timestampValidBits, it.kernelTimestampValidBits) = (64, model.timestamp_bits());
         it.uuid.id = std::array::from_fn(|i| (16 * device + i) as u8);
         set_text(&mut it.name, model.name);
         for usable in chain(it.pNext, &[ZE_STRUCTURE_TYPE_DEVICE_USABLEMEM_SIZE_EXT_PROPERTIES])?.into_values() {

@@ -38,7 +38,7 @@ impl Event {
         let model = &MODELS[device];
         let ticks = (START.elapsed().as_secs_f64() * model.ticks_per_second as f64) as u64;
         // The counter wraps just after the first signal.
-        self.ticks = Some(ticks.wrapping_sub(10_000) & u64::MAX >> (64 - model.timestamp_bits));
+        self.ticks = Some(ticks.wrapping_sub(10_000) & u64::MAX >> (64 - model.timestamp_bits()));
         self.phase = Phase::Signalled;
     }
 }
