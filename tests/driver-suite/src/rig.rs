@@ -134,6 +134,7 @@ impl<'a> Rig<'a> {
         copy_rect(queue: Queue, direction: Direction, rect: &Rect) -> ();
         fill(queue: Queue, address: u64, pattern: &[u8], len: u64) -> ();
         record(queue: Queue, event: Event) -> ();
+        fence(event: Event) -> ();
         query_event(event: Event) -> bool;
         wait_event(event: Event) -> ();
         follow(queue: Queue, event: Event) -> ();
@@ -142,6 +143,10 @@ impl<'a> Rig<'a> {
         advise(address: u64, len: u64, advice: Advice) -> ();
         occupancy(kernel: &Kernel, threads: u32, shared_bytes: u32) -> u32;
         launch(queue: Queue, launch: &Launch<'_>) -> ();
+    }
+
+    pub(crate) fn wait_idle(&self, spare_captures: bool) {
+        self.driver.wait_idle(spare_captures).unwrap();
     }
 
     fn own(&self, thing: Owned) {

@@ -18,11 +18,13 @@ const fn plain(name: &'static str, needs: Capabilities, run: Run) -> Scenario {
 const ANY: Capabilities = Capabilities::empty();
 
 /// Every scenario.
-pub const SCENARIOS: [Scenario; 11] = [
+pub const SCENARIOS: [Scenario; 13] = [
     plain("pools", ANY, pools),
     plain("advice", Capabilities::SHARED_MEMORY, advice),
     plain("copies", ANY, copies),
     plain("deferred frees", ANY, deferred_frees),
+    plain("fences", ANY, fences),
+    Scenario { tune: event_fences, ..plain("fences by event", Capabilities::FENCE, fences) },
     plain("events", Capabilities::EVENTS, events),
     plain("pins", Capabilities::PINNING, pins),
     plain("data constructs", ANY, data_constructs),
@@ -34,6 +36,10 @@ pub const SCENARIOS: [Scenario; 11] = [
 
 fn pin_mapped(tuning: &mut Tuning) {
     tuning.pin_mapped = PinMapped::Always;
+}
+
+fn event_fences(tuning: &mut Tuning) {
+    tuning.spare_captures = false;
 }
 
 fn synchronous(tuning: &mut Tuning) {
@@ -133,6 +139,19 @@ fn deferred_frees(rig: &Rig<'_>, _: Option<Program<'_>>) -> Result<()> {
         // One poll, so that the count of calls does not depend on the device's speed.
         executor.poll(lease).map(drop)
     })
+}
+
+fn fences(rig: &Rig<'_>, _: Option<Program<'_>>) -> Result<()> {
+    let executor = rig.executor();
+    let small = Request::new(Pool::Device, 100);
+    let freed = [small, small.in_own_block(), small].iter().try_for_each(|request| {
+        let at = executor.allocate(request)?.address();
+        // SAFETY: nothing uses the allocation.
+        unsafe { executor.free_exposed(at, request.pool.kind()) }?;
+        executor.tidy()
+    });
+    // A wait that fails leaves the list as it is, and the next one covers the same frees.
+    freed.and(executor.finish_fenced()).and(executor.finish_fenced())
 }
 
 fn events(rig: &Rig<'_>, _: Option<Program<'_>>) -> Result<()> {

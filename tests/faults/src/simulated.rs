@@ -72,16 +72,19 @@ impl State {
         assert!(lock_end <= address || address + len <= lock_end, "it leaves its locked range");
     }
 
-    fn check_unused(&self, start: u64, size: u64) {
+    fn users(&self, start: u64, size: u64) -> Vec<Queue> {
         let hit = |at: u64, len: u64| at < start + size && start < at + len;
-        for work in self.queues.values().flat_map(|lane| &lane.work) {
-            let used = match *work {
-                Work::Copy { to, from, len } => hit(to, len) || hit(from, len),
-                Work::Fill { to, len, .. } | Work::Add { to, len, .. } => hit(to, len),
-                Work::Mark(_) | Work::Fail(_) => false,
-            };
-            assert!(!used, "released memory that queued work uses");
-        }
+        let uses = |work: &Work| match *work {
+            Work::Copy { to, from, len } => hit(to, len) || hit(from, len),
+            Work::Fill { to, len, .. } | Work::Add { to, len, .. } => hit(to, len),
+            Work::Mark(_) | Work::Fail(_) => false,
+        };
+        let lanes = self.queues.iter().filter(|(_, lane)| lane.work.iter().any(uses));
+        lanes.map(|(&id, _)| Queue(id)).collect()
+    }
+
+    fn check_unused(&self, start: u64, size: u64) {
+        assert_eq!(self.users(start, size), [], "released memory that queued work uses");
     }
 
     fn lane(&mut self, queue: Queue) -> &mut Lane {
@@ -198,6 +201,11 @@ impl Simulated {
     /// How many pieces of work have been queued and not run.
     pub fn pending(&self) -> usize {
         self.plain().queues.values().map(|lane| lane.work.len()).sum()
+    }
+
+    /// The queues whose work, queued and not yet run, uses any of these bytes.
+    pub fn users(&self, address: u64, len: u64) -> Vec<Queue> {
+        self.plain().users(address, len)
     }
 
     /// How many bytes are locked.

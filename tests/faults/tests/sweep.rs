@@ -4,10 +4,12 @@ use outboard_core::driver::Capabilities;
 use outboard_faults::{Program, SCENARIOS, Simulated};
 
 const PROGRAM: Program<'_> = Program { image: b"any", kernel: c"add" };
+const EVERYTHING: Capabilities =
+    Simulated::EVERYTHING.union(Capabilities::FOREIGN_WORK).union(Capabilities::FENCE);
 
 #[test]
 fn each_call_fails_in_turn_on_a_device_with_every_capability() {
-    let device = Simulated::new(Simulated::EVERYTHING);
+    let device = Simulated::new(EVERYTHING);
     for scenario in &SCENARIOS {
         let faults = scenario.fail_each_call(&device, Some(PROGRAM));
         println!("{}: {faults} faults", scenario.name);
@@ -19,12 +21,12 @@ fn each_call_fails_in_turn_on_a_device_with_every_capability() {
 fn each_call_fails_in_turn_on_a_device_with_none() {
     let device = Simulated::new(Capabilities::empty());
     let ran = SCENARIOS.iter().filter(|scenario| scenario.fail_each_call(&device, None) != 0);
-    assert_eq!(ran.count(), 7);
+    assert_eq!(ran.count(), 8);
 }
 
 #[test]
 fn many_calls_fail_at_random() {
-    let device = Simulated::new(Simulated::EVERYTHING);
+    let device = Simulated::new(EVERYTHING);
     for scenario in &SCENARIOS {
         let faults = (0..8).map(|seed| scenario.fail_randomly(&device, seed, 2 << (seed / 2), 20));
         assert!(faults.sum::<u64>() > 0, "{}", scenario.name);

@@ -19,6 +19,8 @@ checks!("events":
     recording_again_frees_no_earlier_waiter,
     recording_again_holds_no_earlier_follower,
     elapsed_time_is_in_nanoseconds,
+    a_fence_stands_for_earlier_work_of_every_queue,
+    a_wait_for_the_device_is_one_for_every_queue,
 );
 
 const WITH_GATES: Capabilities = Capabilities::EVENTS.union(Capabilities::CALLBACKS);
@@ -181,6 +183,40 @@ fn elapsed_time_is_in_nanoseconds(rig: &Rig) -> Outcome {
         let (most, got) = (clock.elapsed(), Duration::from_nanos(rig.elapsed(start, end)));
         // The device has a clock of its own.
         assert!(pause * 9 / 10 <= got && got <= most * 11 / 10, "{got:?}, not {pause:?}..{most:?}");
+    }
+    Ok(())
+}
+
+fn a_fence_stands_for_earlier_work_of_every_queue(rig: &Rig) -> Outcome {
+    rig.need(WITH_GATES | Capabilities::FENCE)?;
+    let (queues, event) = ([rig.queue(), rig.queue()], rig.event(false));
+    for (earlier, later) in [(0, 1), (1, 0)] {
+        let gate = rig.hold(queues[earlier]);
+        rig.fence(event);
+        linger();
+        assert!(!rig.query_event(event));
+        gate.open();
+        let gate = rig.hold(queues[later]);
+        poll(|| rig.query_event(event));
+        gate.open();
+        rig.wait(queues[later]);
+    }
+    Ok(())
+}
+
+fn a_wait_for_the_device_is_one_for_every_queue(rig: &Rig) -> Outcome {
+    rig.need(Capabilities::CALLBACKS | Capabilities::FOREIGN_WORK)?;
+    let queues = [rig.queue(), rig.queue()];
+    for (queue, spare_captures) in queues.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let gate = rig.hold(queue);
+        thread::scope(|scope| {
+            let waiter = scope.spawn(|| rig.wait_idle(spare_captures));
+            gate.await_arrival();
+            linger();
+            assert!(!waiter.is_finished());
+            gate.open();
+        });
+        assert!(rig.query(queue));
     }
     Ok(())
 }

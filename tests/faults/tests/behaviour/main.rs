@@ -1,6 +1,7 @@
 //! What the executor promises of memory, pins, queues, regions and the life of a device, case by case.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "the simulated device checks each call")]
 
+mod deferred_frees;
 mod for_kernels;
 mod guards;
 mod memory;
