@@ -102,6 +102,19 @@ impl Arguments {
         Self { count: count.max(0) as usize, arrays }
     }
 
+    /// Whether the program was built with the text of its clauses.
+    #[inline]
+    pub(super) fn has_names(self) -> bool {
+        !self.arrays.names.is_null()
+    }
+
+    /// True only if every size was known to the compiler, which then puts them in the program's file.
+    #[cold]
+    pub(super) fn has_constant_sizes(self) -> bool {
+        // SAFETY: the answer is not kept.
+        unsafe { crate::loader::file_at(self.arrays.sizes.addr() as u64) }.is_some()
+    }
+
     #[inline]
     pub(super) fn iter(self) -> impl Iterator<Item = Argument> {
         (0..self.count).map(move |at| self.get(at))
@@ -144,6 +157,9 @@ pub(super) struct Workspace {
     pub(super) words: Vec<u64>,
 }
 
+/// The workspace of a larger construct, such as a mapper's, is freed and not kept for the next.
+const MOST_ITEMS_KEPT: usize = 1 << 16;
+
 thread_local! {
     static SPARE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
 }
@@ -161,7 +177,9 @@ impl Borrowed {
 impl Drop for Borrowed {
     #[inline]
     fn drop(&mut self) {
-        let _ = SPARE.try_with(|spare| spare.set(self.0.take()));
+        if self.plan.items().len() <= MOST_ITEMS_KEPT {
+            let _ = SPARE.try_with(|spare| spare.set(self.0.take()));
+        }
     }
 }
 

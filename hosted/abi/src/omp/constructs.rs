@@ -33,6 +33,12 @@ fn try_run(
     let Some(target) = devices::for_construct(device)? else { return Ok(()) };
     let _told = super::tool::data_construct(target, phase);
     let _shown = diagnostics::construct(target, name, location, arguments);
+    if phase == Phase::Update && arguments.has_names() {
+        for argument in arguments.iter().filter(|argument| !argument.is(map::STRIDED)) {
+            // SAFETY: it is one of this update's, and not marked as strided.
+            unsafe { strided::refuse_dropped_step(target, &argument) }?;
+        }
+    }
     let mut workspace = Borrowed::take();
     workspace.decode(arguments, phase)?;
     let (executor, plan) = (target.executor(), &mut workspace.plan);

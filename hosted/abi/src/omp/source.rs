@@ -40,3 +40,16 @@ impl Location {
 pub(super) fn variable(label: usize) -> Option<String> {
     watch::read_label(label).map(|variable| watch::printable(&variable.name).into())
 }
+
+/// The same without a copy, and without asking the loader whether the name's library is still there.
+///
+/// # Safety
+///
+/// `name` came with an argument of a construct that lasts for `'a`.
+#[inline]
+pub(super) unsafe fn expression<'a>(name: usize) -> Option<&'a str> {
+    let text = (name != 0).then(|| core::ptr::with_exposed_provenance(name))?;
+    // SAFETY: the caller's promise; the compiler's text is the C string `;name;file;line;column;;`.
+    let text = unsafe { core::ffi::CStr::from_ptr(text) }.to_bytes();
+    str::from_utf8(text.split(|&byte| byte == b';').nth(1)?).ok()
+}

@@ -53,7 +53,9 @@ pub(crate) mod exported {
     pub use super::calls::{
         Call, Scope, call, current, housekeeping, is_housekeeping, resume, site,
     };
-    pub use super::check::{has_explained_failure, refuses_host_free, report_bad_shape};
+    pub use super::check::{
+        has_explained_failure, refuses_host_free, report_bad_shape, report_two_readings,
+    };
     pub use super::delivery::{LOST, OUR_FAILURE, RESULT, UNFINISHED, process_of};
     pub use super::names::{Variable, clang_fields, demangle, part_label, read_label, region};
     pub use super::observers::unobserved;

@@ -141,6 +141,19 @@ pub fn report_bad_shape(error: &Error) {
     }
 }
 
+/// Warns, if the checker is on, that a strided section was taken to start at byte `taken` of its
+/// array, though it could as well start at the byte that `other` finds.
+#[inline]
+pub fn report_two_readings(taken: u64, remedy: &str, other: impl FnOnce() -> Option<u64>) {
+    if let Some(other) = is_checking().then(other).flatten() {
+        Finding::warning("two readings", "a strided section has two readings, and the one with an outer step of 1 was taken")
+            .act("named", &act())
+            .note(format_args!("it was taken to start at byte {taken} of its array; with a larger step it could start at byte {other}"))
+            .note(remedy)
+            .report();
+    }
+}
+
 /// With `OUTBOARD_CHECK` off it only keeps the stack traces that the settings ask for.
 struct Checker;
 

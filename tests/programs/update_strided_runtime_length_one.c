@@ -1,0 +1,69 @@
+/* A strided update in which an inner length is 1 only at run time moves exactly the elements named,
+   or is refused. */
+// needs: 22
+// own
+#include "check.h"
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#define PRAGMA(...) _Pragma(#__VA_ARGS__)
+/* Set, for the parent to see, while a refusal may end the process. */
+static volatile int *updating;
+static volatile int zero;
+
+static int in(size_t i, size_t first, size_t count, size_t step) {
+  return i >= first && (i - first) % step == 0 && (i - first) / step < count;
+}
+/* Leaves ones in the device copy and zeros on the host. */
+#define PREPARE(a)                                                             \
+  memset(a, 1, sizeof a);                                                      \
+  PRAGMA(omp target enter data map(to : a))                                    \
+  memset(a, 0, sizeof a);
+#define FETCH(...)                                                             \
+  *updating = 1;                                                               \
+  PRAGMA(omp target update from(__VA_ARGS__))                                  \
+  *updating = 0;
+#define EXPECT(a, element, named)                                              \
+  for (size_t byte = 0; byte < sizeof a; byte++) {                             \
+    size_t i = byte / sizeof(element);                                         \
+    CHECK(((u8 *)a)[byte] == (named), "element %zu of " #a " was %s", i,       \
+          (named) ? "not moved" : "moved");                                    \
+  }
+
+static void column(void) {
+  static int a[6][8];
+  int one = zero + 1;
+  PREPARE(a) FETCH(a[1 : 3][0 : one : 2])
+  EXPECT(a, int, in(i / 8, 1, 3, 1) && i % 8 == 0)
+}
+
+static void pillars(void) {
+  static double a[6][7][8];
+  int one = zero + 1;
+  PREPARE(a) FETCH(a[0 : 3 : 2][2 : 4][0 : one])
+  EXPECT(a, double, in(i / 56, 0, 3, 2) && in(i / 8 % 7, 2, 4, 1) && i % 8 == 0)
+}
+
+static void short_rows(void) {
+  static float a[6][5][4];
+  int one = zero + 1, two = zero + 2;
+  PREPARE(a) FETCH(a[0 : 3 : 2][0 : one][1 : two])
+  EXPECT(a, float, in(i / 20, 0, 3, 2) && i / 4 % 5 == 0 && in(i % 4, 1, 2, 1))
+}
+
+int main(void) {
+  void (*volatile forms[])(void) = {column, pillars, short_rows};
+  updating = mmap(NULL, sizeof *updating, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  MUST(updating != MAP_FAILED && !setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}));
+  int wrong = 0;
+  for (size_t f = 0; f < COUNT(forms); f++) {
+    *updating = 0;
+    pid_t child = fork();
+    if (!child) need_devices(), forms[f](), _exit(0);
+    int status = 0;
+    MUST(child > 0 && waitpid(child, &status, 0) == child);
+    wrong += status && !(*updating && WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+  }
+  CHECK(!wrong, "%d of %zu forms were neither exact nor refused", wrong, COUNT(forms));
+  return 0;
+}
