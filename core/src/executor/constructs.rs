@@ -10,6 +10,10 @@ use crate::ranges::Span;
 use crate::transfer::Strided;
 use crate::{Error, Result};
 
+/// Rows that must be looked up one by one are copied this many at a time, so that their plan takes
+/// bounded memory.
+const ROWS_AT_ONCE: usize = 4096;
+
 /// A region whose data has been entered. End it with [`Executor::end_region`] or
 /// [`Executor::abandon_region`].
 #[must_use = "a region that is not ended keeps its queue and mappings for ever"]
@@ -337,11 +341,12 @@ impl<H: Shell> Executor<'_, H> {
         plan.push(Item::data(host, whole, MapFlags::empty()))?;
         let mut lease = self.lease()?;
         let ticket = lease.ticket();
-        let plain = self.planned(|ledger| {
-            ledger
-                .table
-                .update(plan, ticket, &ledger.queues)
-                .map(|()| ledger.table.attachments_in(whole) == 0)
+        let mut is_skipped = false;
+        let plain = self.planned(|Ledger { table, queues, .. }| {
+            table.update(plan, ticket, queues)?;
+            is_skipped = !table.overlaps(whole)
+                && (table.uses_host_memory() || !flags.contains(MapFlags::PRESENT));
+            Ok(table.attachment_in(whole).is_none())
         });
         let found = plan.items().first().filter(|item| {
             plain == Ok(true) && item.outcome == Outcome::Present && !shape.is_empty()
@@ -357,14 +362,19 @@ impl<H: Shell> Executor<'_, H> {
             unsafe { self.copy_rows(&mut lease, direction, to, from, shape) }
         });
         self.conclude(lease, plan, copied, true, retire)?;
-        if device.is_some() {
+        if device.is_some() || is_skipped {
             return Ok(());
         }
         // The rows lie in several mappings, or around attached pointers.
         plan.clear();
         shape.rows(|offset, _| {
             let row = Span::between(host + offset, host + offset + shape.row_len());
-            plan.push(Item::data(host, row, flags).labelled(label)).map(drop)
+            plan.push(Item::data(host, row, flags).labelled(label))?;
+            if plan.items().len() < ROWS_AT_ONCE {
+                return Ok(());
+            }
+            // SAFETY: the caller's promise.
+            unsafe { self.update(plan) }.map(|()| plan.clear())
         })?;
         // SAFETY: the caller's promise.
         unsafe { self.update(plan) }

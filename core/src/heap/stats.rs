@@ -1,7 +1,7 @@
 //! What the heap counts.
 
 use super::slabs::{CLASSES, slot_size};
-use super::{Heap, Pool, PoolState};
+use super::{Allocation, Heap, Pool, PoolState, WHOLE_SEGMENT};
 use crate::driver::MemoryKind;
 use crate::storage::Storage;
 
@@ -155,6 +155,14 @@ impl<S: Storage> Heap<S> {
         pools
             .map(|pool| self.pool(pool))
             .fold((0, 0), |(live, unused), pool| (live + pool.live(), unused + pool.unused()))
+    }
+
+    /// The bytes that a live allocation without guards takes, after rounding.
+    pub(crate) fn footprint(&self, allocation: Allocation) -> Option<u64> {
+        match allocation.slot() {
+            WHOLE_SEGMENT => self.segments.get(allocation.record()).map(|segment| segment.size),
+            _ => self.slabs.get(allocation.record()).map(|slab| slab.slot_size.into()),
+        }
     }
 
     /// A pool's buckets: the slab classes with their slot sizes, then larger pooled allocations,

@@ -104,22 +104,24 @@ impl<S: Storage> Table<S> {
                 pointee.map_or(0, |(_, entry)| entry.value.device.wrapping_sub(entry.span.start()));
             pointer.target = pointer.value.wrapping_add(offset);
             let Some((id, holder)) = holder.filter(|_| pointer.within.is_none()) else { continue };
-            if pointer.always
-                || pointee.is_some_and(|(_, entry)| is_new(&entry.value) || is_new(&holder.value))
-            {
+            pointer.is_new =
+                pointee.is_some_and(|(_, entry)| is_new(&entry.value) || is_new(&holder.value));
+            if pointer.always || pointer.is_new {
                 pointer.holder =
                     Some((id, if is_new(&holder.value) { Outcome::New } else { Outcome::Present }));
             }
         }
         plan.held.reserve(plan.pointers.len())?;
-        for &Pointer { host, target: value, holder, .. } in plan.pointers.iter() {
+        for &Pointer { host, target: value, holder, is_new, .. } in plan.pointers.iter() {
             let Some((holder, outcome)) = holder else { continue };
             let before = self
                 .attachments
                 .first_in(host)
                 .map(|(id, attachment)| (id, attachment.span, attachment.value));
-            // A descriptor's bounds may have changed even if its address has not.
-            if !self.attachments_in_doubt
+            // The same address is written again for a new section, since a kernel may have changed the
+            // pointer meanwhile, and for a descriptor, whose bounds may have changed.
+            if !is_new
+                && !self.attachments_in_doubt
                 && before.is_some_and(|(_, span, old)| {
                     span == host && old == value && span.len() == POINTER
                 })

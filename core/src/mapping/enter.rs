@@ -10,6 +10,8 @@ use crate::transfer;
 
 /// No type needs more, and a host address may have more by chance.
 const LARGEST_ALIGNMENT: u64 = 4096;
+/// The widest vector that a compiler loads, and so the most that it gains from an array's alignment.
+const VECTOR_ALIGNMENT: u64 = 64;
 
 #[inline]
 fn fresh_for(item: &Item, index: usize) -> Fresh {
@@ -36,7 +38,7 @@ impl<S: Storage> Table<S> {
         region: bool,
     ) -> Planned<()> {
         plan.restart(ticket);
-        self.latest = ticket;
+        (self.latest, plan.is_region) = (ticket, region);
         let resolved = self.resolve(plan, queues, region);
         if resolved.is_err() {
             for fresh in plan.fresh.iter() {
@@ -111,7 +113,7 @@ impl<S: Storage> Table<S> {
     ) -> Planned<bool> {
         let Some((id, entry)) = self.entries.first_in(item.host) else {
             if !self.unified || item.has(MapFlags::CLOSE) {
-                self.make(item, fresh_for(item, index), item.base, ticket, region, created)?;
+                self.make(item, self.fresh_entry(item, index), item.base, ticket, region, created)?;
             }
             return Ok(false);
         };
@@ -122,6 +124,29 @@ impl<S: Storage> Table<S> {
         }
         let (fresh, base) = self.swallow(item, index, ticket, created, queues)?;
         self.make(item, fresh, base, ticket, region, created).map(|()| true)
+    }
+
+    /// A new entry keeps the alignment of its base, which may be a structure that needs it. But the
+    /// members of a structure share one entry, so an entry with a sibling is a section of an array.
+    /// That keeps only the alignment that its elements can need, or each would cost up to a page.
+    #[inline(always)]
+    fn fresh_entry(&self, item: &Item, index: usize) -> Fresh {
+        let mut fresh = fresh_for(item, index);
+        if item.base != item.host.start() {
+            let of_elements = 1 << (item.host.len() | VECTOR_ALIGNMENT).ilog2();
+            if of_elements < fresh.congruence && self.has_sibling(item) {
+                fresh.congruence = of_elements;
+            }
+        }
+        fresh
+    }
+
+    /// Whether the first entry behind the item's base, or behind the item, has the same base.
+    #[inline(never)]
+    fn has_sibling(&self, item: &Item) -> bool {
+        [item.base, item.host.end()].into_iter().any(|address| {
+            self.entries.at_or_above(address).is_some_and(|(_, it)| it.value.base == item.base)
+        })
     }
 
     /// Overlapping items of one construct share an entry, in whatever order they come. Removes those
@@ -135,10 +160,11 @@ impl<S: Storage> Table<S> {
         created: &mut S::Few<Fresh>,
         queues: &Queues<S>,
     ) -> Planned<(Fresh, u64)> {
-        let (mut fresh, mut base) = (fresh_for(item, index), item.base);
+        let (mut fresh, mut base) = (self.fresh_entry(item, index), item.base);
         while let Some((id, entry)) = self.entries.first_in(item.host) {
             entry.value.check_idle(ticket, queues)?;
-            let Some(earlier) = created.iter_mut().rfind(|earlier| earlier.entry == id) else {
+            let earlier = created.get_mut(entry.value.fresh as usize);
+            let Some(earlier) = earlier.filter(|earlier| earlier.entry == id) else {
                 let (range, mapped) = (item.host, entry.span);
                 return Err(Stop::Failed(Error::Extends { item: index, range, mapped }));
             };
@@ -168,6 +194,7 @@ impl<S: Storage> Table<S> {
         let entry = Entry {
             state: State::Filling,
             ticket,
+            fresh: u32::try_from(created.len()).map_err(|_| Full)?,
             ..Entry::new(base, item.label, Origin::Construct)
         };
         let entry = self.entries.insert_vacant(fresh.host, entry, region)?;
@@ -203,6 +230,9 @@ impl<S: Storage> Table<S> {
         }
         transfer::arrange(&mut plan.uploads);
         transfer::arrange(&mut plan.foreseen);
+        if !region {
+            self.join_neighbours(&mut plan.uploads);
+        }
         plan.committed = true;
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Constructs that make no entry: exits and updates.
 
 use super::plan::{Fresh, Leaving};
-use super::{Item, MapFlags, Outcome, Plan, Planned, State, Stop, Table};
+use super::{Entry, Item, MapFlags, Origin, Outcome, Plan, Planned, State, Stop, Table};
 use crate::Error;
 use crate::events::{Queues, Ticket};
 use crate::ranges::Span;
@@ -64,7 +64,21 @@ impl<S: Storage> Table<S> {
         // Nothing may fail once a count has changed, so room is made first for the worst case.
         plan.leaving.reserve(plan.items.len())?;
         plan.held.reserve(if region { 0 } else { plan.items.len() })?;
-        let may_return = plan.items.iter().filter(|item| found(item) && item.has(MapFlags::FROM));
+        let lowers = [false, true]
+            .map(|structured| plan.items.iter().any(|item| item.has(MapFlags::HOLD) == structured));
+        // An entry that stays may hold very many attached pointers, which must not be counted.
+        let may_leave = |entry: &Entry| {
+            let may_reach_zero =
+                |(count, is_lowered)| count == 0 || is_lowered && (count == 1 || plan.deletes);
+            entry.origin == Origin::Construct
+                && entry.counts.into_iter().zip(lowers).all(may_reach_zero)
+        };
+        let may_return = plan.items.iter().filter(|item| {
+            found(item)
+                && item.has(MapFlags::FROM)
+                && (item.has(MapFlags::ALWAYS)
+                    || self.entries.get(item.entry).is_some_and(|it| may_leave(&it.value)))
+        });
         plan.downloads
             .reserve(may_return.map(|item| 1 + self.attachments_in(item.mapped)).sum())?;
 
@@ -177,7 +191,7 @@ impl<S: Storage> Table<S> {
 
     /// How many attached pointers lie in `host`.
     #[inline]
-    pub(crate) fn attachments_in(&self, mut host: Span) -> usize {
+    fn attachments_in(&self, mut host: Span) -> usize {
         let mut count = 0;
         while let Some((_, attachment)) = self.attachments.first_in(host) {
             (count, host) = (count + 1, Span::between(attachment.span.end(), host.end()));

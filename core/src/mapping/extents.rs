@@ -15,6 +15,8 @@ pub(super) struct Extent {
     pub(super) allocation: Allocation,
     /// The start of the driver's allocation around it.
     pub(super) block: u64,
+    /// Where the next allocation could start, or 0 if that was not asked.
+    pub(super) end: u64,
     /// The bytes that were asked for.
     pub(super) size: u64,
     pub(super) users: u32,
@@ -26,8 +28,8 @@ pub(super) struct Extent {
 impl Extent {
     /// An extent that only the construct which allocated it holds.
     #[inline]
-    pub(super) fn new(allocation: Allocation, block: u64) -> Self {
-        Self { allocation, block, size: 0, users: 1, next: Id::NONE, is_exposed: false }
+    pub(super) fn new(allocation: Allocation, block: u64, end: u64) -> Self {
+        Self { allocation, block, end, size: 0, users: 1, next: Id::NONE, is_exposed: false }
     }
 
     fn defer<S: Storage>(&self, heap: &mut Heap<S>, list: &mut Deferred<S>) -> Result<(), Full> {

@@ -72,6 +72,8 @@ struct Entry {
     /// The dynamic and the structured reference count.
     counts: [u32; 2],
     extent: Id,
+    /// Its place among the new entries of the construct that made it.
+    fresh: u32,
     state: State,
     origin: Origin,
     /// Its host memory was pinned for it.
@@ -89,6 +91,7 @@ impl Entry {
             visited: [false; 2],
             counts: [0; 2],
             extent: Id::NONE,
+            fresh: 0,
             state: State::Ready,
             origin,
             pinned: false,
@@ -130,6 +133,8 @@ impl Entry {
 pub struct Mapping {
     /// The host memory.
     pub host: Span,
+    /// The start of the array or structure that it was mapped as a part of.
+    pub base: u64,
     /// The device address of its first byte.
     pub device: u64,
     /// The dynamic reference count.
@@ -200,13 +205,26 @@ impl<S: Storage> Table<S> {
         Some(entry.value.device.wrapping_add(host - entry.span.start()))
     }
 
+    /// Whether any entry shares a byte with `host`.
+    pub(crate) fn overlaps(&self, host: Span) -> bool {
+        self.entries.first_in(host).is_some()
+    }
+
     /// The first mapping that holds `host` or lies above it.
     pub fn mapping_from(&self, mut host: u64) -> Option<Mapping> {
         loop {
             let (_, &Ranged { span, ref value }) = self.entries.at_or_above(host)?;
-            let &Entry { device, counts: [dynamic, structured], origin, label, .. } = value;
+            let &Entry { base, device, counts: [dynamic, structured], origin, label, .. } = value;
             if value.is_visible() {
-                return Some(Mapping { host: span, device, dynamic, structured, origin, label });
+                return Some(Mapping {
+                    host: span,
+                    base,
+                    device,
+                    dynamic,
+                    structured,
+                    origin,
+                    label,
+                });
             }
             host = span.end();
         }

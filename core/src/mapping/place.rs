@@ -1,24 +1,40 @@
-//! Gives device memory to a construct's new entries. Small ones share an extent, so that one copy
-//! moves them all.
+//! Gives device memory to a construct's new entries.
+//!
+//! A region's small entries share an extent, so that one allocation and one copy serve them all.
+//! Those of a data construct are unmapped in any order, and one that stays would keep a shared
+//! extent from reuse. So they get an extent each, unless they are tiny, and still travel together
+//! wherever the heap has put them side by side.
 
 use super::plan::{Fresh, Placement};
 use super::{Extent, Outcome, Plan, Table};
 use crate::heap::{Allocation, Heap, Pool, Refusal, Request};
-use crate::storage::{Full, List, Storage};
+use crate::storage::{Full, Id, List, Storage};
+use crate::transfer::Move;
 
-/// A larger entry gets an extent of its own.
-const LARGEST_PACKED: u64 = 16 << 10;
-/// The cap on a shared extent, and so on what one long-lived entry can keep from reuse.
-const LARGEST_EXTENT: u64 = 64 << 10;
+/// What may share an extent.
+#[derive(Clone, Copy)]
+struct Packing {
+    /// A larger entry gets an extent of its own.
+    largest_entry: u64,
+    largest_extent: u64,
+}
+
+const IN_A_REGION: Packing = Packing { largest_entry: 16 << 10, largest_extent: 64 << 10 };
+/// An entry that stays holds no more than CUDA's own allocator takes for any allocation.
+const IN_A_DATA_CONSTRUCT: Packing = Packing { largest_entry: 256, largest_extent: 512 };
 
 /// Lays out the first of `waiting` and the small ones that fit behind it, telling `put` the offset
 /// of each. Returns what to allocate.
 #[inline]
-fn lay_out(waiting: &mut [Fresh], mut put: impl FnMut(&mut Fresh, u64)) -> Request {
+fn lay_out(
+    waiting: &mut [Fresh],
+    packing: Packing,
+    mut put: impl FnMut(&mut Fresh, u64),
+) -> Request {
     let (mut size, mut align) = (0u64, 16);
     for fresh in waiting.iter_mut().filter(|fresh| fresh.device == 0 && !fresh.host.is_empty()) {
         let len = fresh.host.len();
-        let alone = len > LARGEST_PACKED;
+        let alone = len > packing.largest_entry;
         if alone && size != 0 {
             continue;
         }
@@ -26,7 +42,7 @@ fn lay_out(waiting: &mut [Fresh], mut put: impl FnMut(&mut Fresh, u64)) -> Reque
         let modulus = fresh.congruence.max(Request::new(Pool::Device, len).align);
         let residue = fresh.host.start() & (fresh.congruence - 1);
         let offset = size + (residue.wrapping_sub(size) & (modulus - 1));
-        if size != 0 && offset + len > LARGEST_EXTENT {
+        if size != 0 && offset + len > packing.largest_extent {
             break;
         }
         put(fresh, offset);
@@ -54,7 +70,7 @@ fn enclose<S: Storage>(
     outer: Allocation,
 ) -> Result<(Allocation, u64), Full> {
     let mut skipped = 0;
-    let request = lay_out(entry, |_, offset| skipped = offset);
+    let request = lay_out(entry, IN_A_REGION, |_, offset| skipped = offset);
     let start = outer.address() + guarded(heap, request).map_or(0, |(_, front)| front);
     let body = crate::Span::between(start + skipped, start + request.size);
     Ok((heap.enclose(outer, body, request.owner).map_err(|_| Full)?, start))
@@ -69,6 +85,7 @@ impl<S: Storage> Table<S> {
         heap: &mut Heap<S>,
         mut given: Option<Allocation>,
     ) -> Result<Option<Request>, Full> {
+        let packing = if plan.is_region { IN_A_REGION } else { IN_A_DATA_CONSTRUCT };
         while let Some(first) = plan.fresh.get(plan.placed) {
             if first.device != 0 || first.host.is_empty() {
                 plan.placed += 1;
@@ -80,7 +97,7 @@ impl<S: Storage> Table<S> {
             let allocation = match given.take() {
                 Some(allocation) => allocation,
                 None => {
-                    let request = lay_out(waiting, |_, _| {});
+                    let request = lay_out(waiting, packing, |_, _| {});
                     #[cfg(feature = "alloc")]
                     let request = guarded(heap, request).map_or(request, |(padded, _)| padded);
                     match heap.allocate(&request) {
@@ -97,17 +114,20 @@ impl<S: Storage> Table<S> {
                 false => (allocation, start),
             };
             let block = heap.block_start(start).unwrap_or(start);
+            let footprint =
+                (!plan.is_region && !heap.is_guarding()).then(|| heap.footprint(allocation));
+            let end = footprint.flatten().map_or(0, |len| start + len);
             let recorded = plan
                 .held
                 .reserve(1)
-                .and_then(|()| self.extents.insert(Extent::new(allocation, block)));
+                .and_then(|()| self.extents.insert(Extent::new(allocation, block, end)));
             let Ok(extent) = recorded else {
                 let _ = heap.free(allocation);
                 return Err(Full);
             };
             plan.held.push(extent)?;
             let mut entries = 0;
-            let laid_out = lay_out(waiting, |fresh, offset| {
+            let laid_out = lay_out(waiting, packing, |fresh, offset| {
                 fresh.device = start + offset;
                 if let Some(entry) = self.entries.value_mut(fresh.entry) {
                     (entry.device, entry.extent) = (fresh.device, extent);
@@ -121,5 +141,18 @@ impl<S: Storage> Table<S> {
             (extent.users, extent.size) = (extent.users + entries, laid_out.size);
         }
         Ok(None)
+    }
+
+    /// Lets one copy carry the arranged uploads of new extents that touch, by giving them all the
+    /// name of the first. Every byte between two such uploads is new, as it is within one extent.
+    pub(super) fn join_neighbours(&self, uploads: &mut [Move]) {
+        let (mut first, mut last, mut end) = (Id::NONE, Id::NONE, 0);
+        for upload in uploads {
+            let Some(extent) = self.extents.get(upload.fresh) else { continue };
+            if upload.fresh != last && extent.allocation.address() != end {
+                first = upload.fresh;
+            }
+            (last, end, upload.fresh) = (upload.fresh, extent.end, first);
+        }
     }
 }

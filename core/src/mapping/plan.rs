@@ -137,6 +137,8 @@ pub struct Pointer {
     pub(super) within: Option<usize>,
     /// The entry that holds it, if it is to be attached there, and whether that is new.
     pub(super) holder: Option<(Id, Outcome)>,
+    /// The construct maps it or its pointee anew.
+    pub(super) is_new: bool,
     /// What it becomes on the device.
     pub(super) target: u64,
 }
@@ -149,7 +151,16 @@ impl Pointer {
     /// anyway, and keeps its value if the pointee is not mapped.
     #[inline]
     pub const fn new(host: Span, value: u64, pointee: u64, always: bool) -> Self {
-        Self { host, value, pointee, always, within: None, holder: None, target: value }
+        Self {
+            host,
+            value,
+            pointee,
+            always,
+            within: None,
+            holder: None,
+            is_new: false,
+            target: value,
+        }
     }
 
     /// The same pointer, inside the private item of that index.
@@ -206,6 +217,8 @@ pub struct Plan<S: Storage> {
     pub(crate) downloads: S::Few<Move>,
     /// The downloads that a region's exit will plan if no other thread interferes.
     pub(crate) foreseen: S::Few<Move>,
+    /// It is a `target` region, whose new entries are expected to go together when it ends.
+    pub(super) is_region: bool,
     /// Other threads may have to wait for its uploads.
     pub(crate) fills: bool,
     /// Its uploads are listed, so some may have reached the device.
@@ -243,6 +256,7 @@ impl<S: Storage> Plan<S> {
             uploads: List::EMPTY,
             downloads: List::EMPTY,
             foreseen: List::EMPTY,
+            is_region: false,
             fills: false,
             committed: false,
             attaches: false,

@@ -15,7 +15,8 @@ pub(crate) struct Move {
     pub(crate) len: u64,
     /// The same for moves in one of the driver's allocations, and only for them.
     pub(crate) block: u64,
-    /// The extent that it is in, if all of that is new, so that no byte of it needs keeping.
+    /// The extent that it is in, if all of that is new, so that no byte of it needs keeping. New
+    /// extents that touch may go by one name.
     pub(crate) fresh: Id,
     /// Writes a device pointer where the host has a host pointer.
     pub(crate) patch: bool,

@@ -1,23 +1,27 @@
 //! Loads an image as a shared object of its own, so that each device has its own globals.
 
-use core::ffi::{CStr, c_int, c_void};
+use core::ffi::{CStr, c_void};
 use core::fmt;
-use core::ptr::null_mut;
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 use outboard_core::driver::{DriverError, DriverResult, Failure, Global};
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd};
 
-const RTLD_DL_SYMENT: c_int = 1;
-const RTLD_DL_LINKMAP: c_int = 2;
-const STT_FUNC: u8 = 2;
+struct Symbol {
+    len: u64,
+    is_function: bool,
+}
 
 pub(crate) struct Library {
     handle: *mut c_void,
     /// The loader knows a library by its path, so the descriptor in it must not be reused.
     file: File,
     path: CString,
+    symbols: HashMap<Box<[u8]>, Symbol>,
 }
 
 impl Library {
@@ -52,7 +56,7 @@ impl Library {
                 &unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy(),
             ));
         }
-        Ok(Self { handle, file, path })
+        Ok(Self { handle, file, path, symbols: symbols_of(image) })
     }
 
     /// # Safety
@@ -73,19 +77,22 @@ impl Library {
     /// A function or variable of the image itself, not of a library that it needs.
     pub(crate) fn symbol(&self, name: &CStr, function: bool) -> DriverResult<Global> {
         let missing = DriverError::new(Failure::NotFound, "dlsym", "the image has no such symbol");
-        let (mut own, mut owner, mut entry) = (null_mut::<c_void>(), null_mut(), null_mut());
-        // SAFETY: the handle is open, and each call gets room for what it is asked.
-        unsafe {
-            let address = libc::dlsym(self.handle, name.as_ptr());
-            let mut info = core::mem::zeroed();
-            libc::dlinfo(self.handle, libc::RTLD_DI_LINKMAP, (&raw mut own).cast());
-            libc::dladdr1(address, &mut info, &mut owner, RTLD_DL_LINKMAP);
-            libc::dladdr1(address, &mut info, &mut entry, RTLD_DL_SYMENT);
-            let entry = entry.cast::<libc::Elf64_Sym>().as_ref().filter(|_| owner == own);
-            let entry = entry
-                .filter(|entry| (entry.st_info & 0xf == STT_FUNC) == function)
-                .ok_or(missing)?;
-            Ok(Global { address: address.expose_provenance() as u64, len: entry.st_size })
-        }
+        let symbol = self.symbols.get(name.to_bytes()).filter(|it| it.is_function == function);
+        let len = symbol.ok_or(missing)?.len;
+        // SAFETY: the handle is open, and the name is a C string.
+        let address = unsafe { libc::dlsym(self.handle, name.as_ptr()) };
+        let address = Some(address).filter(|address| !address.is_null()).ok_or(missing)?;
+        Ok(Global { address: address.expose_provenance() as u64, len })
     }
+}
+
+/// What the image defines. The loader tells a symbol's size only by searching all of them, which
+/// would make loading quadratic in the number of variables.
+fn symbols_of(image: &[u8]) -> HashMap<Box<[u8]>, Symbol> {
+    let Ok(file) = ElfFile64::<Endianness>::parse(image) else { return HashMap::new() };
+    let defined = file.dynamic_symbols().filter(|it| it.is_definition()).filter_map(|it| {
+        let symbol = Symbol { len: it.size(), is_function: it.kind() == SymbolKind::Text };
+        Some((it.name_bytes().ok()?.into(), symbol))
+    });
+    defined.collect()
 }

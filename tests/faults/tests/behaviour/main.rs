@@ -2,6 +2,7 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "the simulated device checks each call")]
 
 mod deferred_frees;
+mod extents;
 mod for_kernels;
 mod guards;
 mod memory;

@@ -283,6 +283,9 @@ where
             let mapping = ledger.table.mapping_from(span.start()).expect("mapped");
             assert_eq!((mapping.host, [mapping.dynamic, mapping.structured]), (span, entry.counts));
             let alignment = 1 << (self.host.at(entry.base as u64) | 4096).trailing_zeros();
+            // One of an array's several sections keeps less.
+            let alignment =
+                if entry.base == entry.range.start { alignment } else { 64.min(alignment) };
             assert_eq!(mapping.device % alignment, span.start() % alignment);
             let copy = Span::new(mapping.device, span.len()).unwrap();
             assert!(ledger.heap.find(copy.start()).expect("allocated").span.covers(copy));
