@@ -34,7 +34,8 @@ fn lay_out(
     let (mut size, mut align) = (0u64, 16);
     for fresh in waiting.iter_mut().filter(|fresh| fresh.device == 0 && !fresh.host.is_empty()) {
         let len = fresh.host.len();
-        let alone = len > packing.largest_entry;
+        // An extent is as large as its alignment, so that too must fit.
+        let alone = len > packing.largest_entry || fresh.congruence > packing.largest_extent;
         if alone && size != 0 {
             continue;
         }

@@ -92,7 +92,9 @@ impl Scenario {
         let _whereabouts = Whereabouts(format!("in {}, {failure:?} at call {calls}", self.name));
         let rig = self.rig(driver);
         rig.faults.fail_after(calls, failure);
-        let outcome = (self.run)(&rig, program);
+        // Deferred frees would pass for a leak.
+        let run = || (self.run)(&rig, program).and(rig.executor().finish_fenced());
+        let outcome = run();
         assert_injected(outcome);
         let injected = rig.faults.injected();
         if injected.is_empty() {
@@ -111,9 +113,10 @@ impl Scenario {
             assert!(noticed, "the device is {state:?} after a loss in {injected:?}");
             assert_injected(rig.shut_down());
         } else {
+            assert_eq!(rig.executor().finish_fenced(), Ok(()));
             assert_at_rest(&rig);
         }
-        assert_eq!((self.run)(&rig, program), Ok(()), "after {:?} failed", rig.faults.injected());
+        assert_eq!(run(), Ok(()), "after {:?} failed", rig.faults.injected());
         assert_at_rest(&rig);
         assert_eq!(rig.shut_down(), Ok(()));
         true

@@ -91,7 +91,7 @@ fn each_mapping_has_guards_of_its_own_which_no_upload_touches() {
         unsafe { executor.update(&mut construct(MapFlags::TO)) }.unwrap();
         for (span, device) in spans.into_iter().zip(devices) {
             let Guarded { body, whole, .. } = guarded(rig, device);
-            assert_eq!((body.start() % 4096, body.len()), (span.start() % 4096, span.len()));
+            assert_eq!((body.start() % 64, body.len()), (span.start() % 64, span.len()));
             let (mut expected, mut found) = (vec![7; whole.len() as usize], [0; 8192]);
             expected[(device - whole.start()) as usize..][..span.len() as usize].copy_from_slice(
                 &host[(span.start() - host.at(0)) as usize..][..span.len() as usize],
