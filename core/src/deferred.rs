@@ -245,7 +245,9 @@ impl<S: Storage> Deferred<S> {
         batch.is_urgent |= heap.cache_room(pool) == 0 || size > heap.settings(pool).largest_pooled;
         // The batch ends before another free like this one would take it over the cache's limit.
         // Otherwise a loop would get a block from the driver and give it back in every batch.
+        // The checker sees writes to freed memory only once that has left the list.
         batch.is_full |= batch.is_urgent
+            || heap.is_guarding()
             || batch.weight.max(batch.held) > keep
             || batch.bytes.saturating_add(size) > heap.cache_limit(pool);
         Ok(())

@@ -43,47 +43,32 @@ static void freed_memory_waits_for_every_queue(ol_alloc_type_t type) {
   OK(olSyncEvent(read));
   MUST(is_complete(read) && holds_there(device, copies, LEN, 1) && holds_there(device, copies + LEN, LEN, 1));
   char *again = allocate(device, type, LEN);
-  CHECK(again == source, "the memory was not given out again");
+  /* On a GPU it also waits for a fence, since other libraries may be using it. */
+  CHECK(on_gpu || again == source, "the memory was not given out again");
   OK(olMemFree(again));
   for (size_t i = 0; i < COUNT(later); i++) OK(olMemFree(later[i]));
   OK(olMemFree(copies));
   OK(olDestroyEvent(read));
 }
 
-/* The program never waits, and the queue is never idle when memory is asked for. */
-static void freed_memory_returns_from_a_busy_queue(void) {
-  static Gate gates[1200];
-  void *seen[COUNT(gates)];
-  unsigned distinct = 0;
-  close_gate(shared, &gates[0]);
-  for (size_t round = 1; round < COUNT(gates); round++) {
-    void *buffer = seen[distinct] = allocate(device, OL_ALLOC_TYPE_DEVICE, LEN);
-    unsigned at = 0;
-    while (seen[at] != buffer) at++;
-    distinct += at == distinct;
-    OK(olMemFill(shared, buffer, 1, "x", LEN));
-    OK(olMemFree(buffer));
-    close_gate(shared, &gates[round]);
-    gates[round - 1].open = true;
-    while (!gates[round].reached) usleep(50);
-  }
-  gates[COUNT(gates) - 1].open = true;
+/* The queue is held by the thread that frees, for more frees than fill a batch. */
+static void a_free_does_not_wait_for_a_busy_queue(void) {
+  close_gate(shared, &gate);
+  for (int round = 0; round < 300; round++) OK(olMemFree(allocate(device, OL_ALLOC_TYPE_DEVICE, 4 * LEN)));
+  gate.open = true;
   OK(olSyncQueue(shared));
-  /* The queue is asked once in 256 frees, and each answer is about the time of the question before. */
-  CHECK(distinct <= 2 * 256 + 8, "%u buffers for a pipeline of two", distinct);
 }
 
-static void an_allocation_waits_for_freed_memory_before_it_fails(void) {
+static void a_free_waits_if_the_memory_cannot_be_held_back(void) {
   size_t most = INFO(Device, uint64_t, device, OL_DEVICE_INFO_GLOBAL_MEM_SIZE) / 5 * 3;
-  /* A GPU may be shared, so there it is the limit on held memory that makes it wait. */
+  /* A GPU may be shared, so there it is only more than the heap may leave unused. */
   size_t size = on_gpu ? 3ull << 29 : most;
   void *first = allocate(device, OL_ALLOC_TYPE_DEVICE, size);
   close_gate(shared, &gate);
-  OK(olMemFree(first));
   open_later(&gate);
-  void *second = allocate(device, OL_ALLOC_TYPE_DEVICE, size);
+  OK(olMemFree(first));
   MUST(gate.open);
-  OK(olMemFree(second));
+  OK(olMemFree(allocate(device, OL_ALLOC_TYPE_DEVICE, size)));
 }
 
 static void a_program_and_a_registration_outlast_their_work(void) {
@@ -211,8 +196,8 @@ int main(void) {
   shared = queue_on(device);
   CASE(work_starts_with_no_wait());
   for (int type = 0; type < OL_ALLOC_TYPE_LAST; type++) CASE(freed_memory_waits_for_every_queue(type));
-  CASE(freed_memory_returns_from_a_busy_queue());
-  CASE(an_allocation_waits_for_freed_memory_before_it_fails());
+  CASE(a_free_does_not_wait_for_a_busy_queue());
+  CASE(a_free_waits_if_the_memory_cannot_be_held_back());
   CASE(a_program_and_a_registration_outlast_their_work());
   CASE(pageable_copies_keep_their_place());
   CASE(fills_need_no_queue_and_no_alignment(program));

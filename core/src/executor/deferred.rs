@@ -92,9 +92,6 @@ impl<H: Shell> Executor<'_, H> {
     /// queue of a device with [`Capabilities::FOREIGN_WORK`].
     #[inline]
     pub unsafe fn free_fenced(&self, address: u64, kind: MemoryKind) -> Result<bool> {
-        if self.shell.observer().is_some() {
-            self.finish_for_checker()?;
-        }
         let list = |Ledger { heap, deferred, .. }: &mut _, freed| deferred.after_fence(heap, freed);
         self.free_by(address, kind, list)
     }
@@ -159,9 +156,26 @@ impl<H: Shell> Executor<'_, H> {
         fenced.and(self.release_surplus())
     }
 
+    /// The same while watched queues have work, which may be waiting for the caller. It blocks only
+    /// if the heap can hold back no more, and leaves the rest to [`Executor::relieve_when_idle`].
+    pub fn relieve_while_busy(&self) -> Result<()> {
+        match self.with(|ledger| ledger.deferred.is_urgent()) {
+            true => self.relieve(),
+            false if self.shell.in_callback() => Ok(()),
+            false => self.advance_fence().map(drop),
+        }
+    }
+
+    /// The same once the watched queues have completed. If nobody else can give the device work, a
+    /// fence then costs nothing, and is taken for a batch of any size.
+    pub fn relieve_when_idle(&self) -> Result<()> {
+        let is_free = !self.info().has(Capabilities::FOREIGN_WORK);
+        if is_free { self.finish_fenced() } else { self.relieve() }
+    }
+
     fn end_batch(&self) -> Result<()> {
-        let is_urgent = self.with(|ledger| ledger.deferred.is_urgent());
-        if !is_urgent && self.advance_fence()? { Ok(()) } else { self.wait_for_device(true) }
+        let must_wait = self.with(|it| it.deferred.is_urgent() || it.heap.is_guarding());
+        if !must_wait && self.advance_fence()? { Ok(()) } else { self.wait_for_device(true) }
     }
 
     /// Waits for all work on the device, that of other libraries too, and ends the frees that waited

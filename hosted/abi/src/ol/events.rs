@@ -56,7 +56,8 @@ pub(super) fn destroy(session: &Session, event: Handle) -> Result<()> {
 
 pub(super) fn sync(session: &Session, event: Handle) -> Result<()> {
     let event = session.events.get(event)?;
-    event.check(|mark| event.device.executor().wait_mark(mark).map(|()| true)).map(drop)
+    event.check(|mark| event.device.executor().wait_mark(mark).map(|()| true))?;
+    session.live_queues.end_frees()
 }
 
 /// # Safety

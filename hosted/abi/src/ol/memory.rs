@@ -58,9 +58,14 @@ pub(super) unsafe fn free(session: &Session, memory: *const c_void) -> Result<()
     // SAFETY: the caller's promise, and fences wait for every queue of the session.
     unsafe {
         if session.live_queues.are_idle() {
+            session.live_queues.end_frees()?;
             executor.free_exposed(address, kind)?;
-        } else if executor.free_fenced(address, kind)? {
-            executor.relieve()?;
+        } else {
+            let is_due = executor.free_fenced(address, kind)?;
+            session.live_queues.note_free();
+            if is_due {
+                executor.relieve_while_busy()?;
+            }
         }
     }
     executor.attach_thread();

@@ -201,7 +201,8 @@ pub(super) fn destroy(session: &Session, queue: Handle) -> Result<()> {
 
 #[inline]
 pub(super) fn sync(session: &Session, queue: Handle) -> Result<()> {
-    session.queues.get(queue)?.sync()
+    session.queues.get(queue)?.sync()?;
+    session.live_queues.end_frees()
 }
 
 /// # Safety

@@ -102,7 +102,9 @@ fn take_steps(rig: &Rig<'_>, device: &Simulated, foreign: Option<Queue>, steps: 
             Step::AllocateOn(queue, size) => {
                 let lease = &mut leases[queue];
                 if let Some(reused) = executor.reuse(lease, &Request::new(Pool::Device, size)) {
-                    assert!(device.users(reused.address(), size).iter().all(|&it| it == lease.queue()));
+                    assert!(
+                        device.users(reused.address(), size).iter().all(|&it| it == lease.queue())
+                    );
                     unsafe { executor.free_after(lease, reused.address(), Device) }.unwrap();
                 }
             }
