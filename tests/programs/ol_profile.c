@@ -11,7 +11,7 @@
 // says: ol_profile.c:116 +olMemcpy +3 +- +[\d.]+ [mun]?s +12.0 KiB
 // says: ol_profile.c:116: data is uploaded again, unchanged \(2 times, 8.0 KiB\)
 // On a GPU, loading the program allocates twice more.
-// says: device +(2 +50.0|4 +75.0)% +8.0 KiB
+// says: device +[24] +50.0% +8.0 KiB
 // never: never used
 #include "ol.h"
 #line 100

@@ -15,6 +15,7 @@ pub(crate) const INVALID_VALUE: i32 = 1;
 const STUB_LIBRARY: i32 = 34;
 pub(crate) const NOT_READY: i32 = 600;
 pub(crate) const CONTEXT_DESTROYED: i32 = 709;
+pub(crate) const NOT_FOUND: i32 = 500;
 pub(crate) const NOT_PERMITTED: i32 = 800;
 pub(crate) const PEER_ALREADY_ENABLED: i32 = 704;
 
@@ -192,7 +193,7 @@ impl Api {
             (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_str().ok()).flatten();
         let failure = match code {
             2 => Failure::OutOfMemory,
-            500 => Failure::NotFound,
+            NOT_FOUND => Failure::NotFound,
             801 => Failure::Unsupported,
             // Shut down or reset, and uncorrectable errors of memory or a link.
             4 | CONTEXT_DESTROYED | 214 | 220 => Failure::DeviceLost,

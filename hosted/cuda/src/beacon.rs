@@ -2,7 +2,7 @@
 //! memory behind its work, and the thread watches that word.
 
 use crate::api::{Api, out};
-use crate::parameters::FAT_BINARY;
+use crate::contents::FAT_BINARY;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use cudarc::driver::sys::{self, CUstream};

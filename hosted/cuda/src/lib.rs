@@ -8,11 +8,12 @@ mod anchor;
 mod api;
 mod beacon;
 mod compiler;
+mod contents;
 mod context;
 mod device;
 mod exit_order;
 mod link;
-mod parameters;
+
 mod placed;
 
 use api::{Api, out};

@@ -1,8 +1,9 @@
 //! Modules, what they hold, and launches.
 
 use super::{Gpu, handle, raw};
-use crate::api::{Api, INVALID_VALUE, out};
-use crate::{compiler, parameters};
+use crate::api::{Api, INVALID_VALUE, NOT_FOUND, out};
+use crate::compiler;
+use crate::contents::{Contents, lacks};
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
 use core::ptr::null;
@@ -14,6 +15,11 @@ use smallvec::SmallVec;
 
 /// Shared memory beyond this must be allowed for each kernel.
 const SHARED_BY_DEFAULT: u32 = 48 << 10;
+
+/// What the driver would have said, had it been asked.
+fn absent(call: &'static str) -> DriverError {
+    DriverError::new(Failure::NotFound, call, "named symbol not found").with_code(NOT_FOUND)
+}
 
 // Each unsafe method is the trait's that calls it, and has that one's promises from its caller. It
 // makes its calls in the device's context, with room for their answers.
@@ -66,15 +72,19 @@ impl Gpu {
             .write_str(&CStr::from_bytes_until_nul(&errors).unwrap_or_default().to_string_lossy());
         let module = Module(handle(module?));
         // The copy, because an ELF image can be read only where it is aligned.
-        let counts =
-            parameters::count(unsafe { core::slice::from_raw_parts(start.cast(), image.len()) });
-        self.parameters.lock().insert(module.0, counts);
+        let aligned = unsafe { core::slice::from_raw_parts(start.cast(), image.len()) };
+        let contents = Contents::read(aligned);
+        self.contents.lock().insert(module.0, contents);
         Ok(module)
     }
 
     pub(super) unsafe fn find_kernel(&self, module: Module, name: &CStr) -> DriverResult<Kernel> {
-        let listed =
-            self.parameters.lock().get(&module.0).and_then(|it| it.get(name.to_bytes()).copied());
+        let listed = match self.contents.lock().get(&module.0) {
+            Some(it) if lacks(&it.kernels, name.to_bytes()) => {
+                return Err(absent("cuModuleGetFunction"));
+            }
+            contents => contents.and_then(|it| it.parameters.get(name.to_bytes()).copied()),
+        };
         self.context.enter(|api| unsafe {
             let function =
                 out(|function| api.cuModuleGetFunction(function, raw(module.0), name.as_ptr()))?;
@@ -99,6 +109,14 @@ impl Gpu {
     }
 
     pub(super) unsafe fn find_global(&self, module: Module, name: &CStr) -> DriverResult<Global> {
+        if self
+            .contents
+            .lock()
+            .get(&module.0)
+            .is_some_and(|it| lacks(&it.variables, name.to_bytes()))
+        {
+            return Err(absent("cuModuleGetGlobal"));
+        }
         let mut len = 0;
         let address = self.context.enter(|api| {
             out(|address| unsafe {

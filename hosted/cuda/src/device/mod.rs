@@ -8,8 +8,8 @@ use crate::anchor::Anchor;
 use crate::api::{Api, NOT_READY, out};
 use crate::beacon::Beacon;
 use crate::compiler;
+use crate::contents::Contents;
 use crate::context::Context;
-use crate::parameters::Counts;
 use crate::placed::{self, Placed};
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
@@ -33,7 +33,7 @@ pub(crate) struct Gpu {
     beacon: Beacon,
     anchor: Anchor,
     /// By the module's handle.
-    parameters: Mutex<HashMap<u64, Counts>>,
+    contents: Mutex<HashMap<u64, Contents>>,
 }
 
 impl Gpu {
@@ -44,7 +44,7 @@ impl Gpu {
             placed: Placed::default(),
             beacon: Beacon::default(),
             anchor: Anchor::default(),
-            parameters: Mutex::default(),
+            contents: Mutex::default(),
         }
     }
 }
@@ -302,7 +302,7 @@ unsafe impl Driver for Gpu {
     }
 
     unsafe fn unload(&self, module: Module) -> DriverResult<()> {
-        self.parameters.lock().remove(&module.0);
+        self.contents.lock().remove(&module.0);
         self.context.enter(|api| unsafe { api.cuModuleUnload(raw(module.0)) })
     }
 
