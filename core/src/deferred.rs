@@ -14,7 +14,11 @@
 //! 2. More buffers follow, with no driver call. A fence covers all that was freed before it, so one
 //!    serves the whole batch. When the batch is full, [`Deferred::wants_fence`] says so.
 //! 3. The executor gets a number from [`Deferred::begin_fence`], and then has the driver wait.
-//! 4. [`Deferred::pass_fence`] or [`Deferred::pass_queue`] gives the memory back to the heap.
+//! 4. [`Deferred::pass_queue`] gives the memory back to the heap. [`Deferred::pass_fence`] makes it
+//!    *ripe*: it waits for nothing, but stays listed.
+//! 5. Requests take ripe entries, oldest first, for as long as they ask for just the same
+//!    ([`Deferred::recycle`]). That spares the heap from joining and splitting the same memory in
+//!    every batch of a loop. Any other request, the next fence or a trim gives the rest to the heap.
 //!
 //! Memory that was made and freed inside one target region never comes here: the program has not
 //! seen its address, and the region has been waited for. Any other entry of the mapping table is
@@ -160,6 +164,10 @@ pub struct Deferred<S: Storage> {
     fenced: Chain,
     /// The number that the next fence gets.
     next_fence: u64,
+    /// Every fence with a lower number has passed.
+    first_unpassed: u64,
+    /// Some entries may be ripe. It spares most allocations a look at the list.
+    has_ripe: bool,
     batch: Batch,
     /// Memory that the host can reach waits for a fence. Any device can be using that.
     has_host_memory: bool,
@@ -182,6 +190,8 @@ impl<S: Storage> Deferred<S> {
             queues: List::EMPTY,
             fenced: Chain::EMPTY,
             next_fence: 0,
+            first_unpassed: 0,
+            has_ripe: false,
             batch: Batch::EMPTY,
             has_host_memory: false,
             is_shared: false,
@@ -278,7 +288,7 @@ impl<S: Storage> Deferred<S> {
 
     /// Whether anything waits for a fence.
     pub fn awaits_fence(&self) -> bool {
-        self.fenced.count != 0
+        self.entries.get(self.fenced.newest).is_some_and(|it| it.until >= self.first_unpassed)
     }
 
     /// Whether some of that is memory that the host, and so any device, can reach.
@@ -294,10 +304,36 @@ impl<S: Storage> Deferred<S> {
         Fence(self.next_fence - 1)
     }
 
-    /// Gives the heap what waited for this fence or an earlier one.
+    /// Notes that the fence has passed. What waited for it, or for an earlier one, is ripe.
     pub fn pass_fence(&mut self, heap: &mut Heap<S>, fence: Fence) {
-        self.fenced.reclaim(&mut self.entries, heap, fence.0);
-        self.has_host_memory &= self.fenced.count != 0;
+        self.reclaim_ripe(heap);
+        self.first_unpassed = self.first_unpassed.max(fence.0 + 1);
+        self.has_ripe = true;
+        self.has_host_memory &= self.awaits_fence();
+    }
+
+    /// Gives the heap every ripe entry.
+    #[inline(never)]
+    pub fn reclaim_ripe(&mut self, heap: &mut Heap<S>) {
+        if core::mem::take(&mut self.has_ripe) {
+            self.fenced.reclaim(&mut self.entries, heap, self.first_unpassed - 1);
+        }
+    }
+
+    /// Makes the oldest ripe entry live again if it is just what `request` asks for. Otherwise the
+    /// heap gets all ripe entries, so that it does not grow while they lie unused.
+    #[inline]
+    pub fn recycle(&mut self, heap: &mut Heap<S>, request: &Request) -> Option<Allocation> {
+        if !self.has_ripe {
+            return None;
+        }
+        let oldest = self.entries.get(self.fenced.oldest);
+        let ripe = oldest.filter(|oldest| oldest.until < self.first_unpassed);
+        if ripe.is_some_and(|ripe| heap.revive(ripe.allocation, request)) {
+            return self.fenced.remove_after::<S>(&mut self.entries, Id::NONE);
+        }
+        self.reclaim_ripe(heap);
+        None
     }
 
     /// Gives the heap what waited for the ticket's queue to come this far.
@@ -345,5 +381,6 @@ impl<S: Storage> Deferred<S> {
         self.entries.clear();
         self.queues.clear();
         (self.fenced, self.batch, self.has_host_memory) = (Chain::EMPTY, Batch::EMPTY, false);
+        self.has_ripe = false;
     }
 }

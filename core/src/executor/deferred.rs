@@ -175,18 +175,32 @@ impl<H: Shell> Executor<'_, H> {
 
     fn end_batch(&self) -> Result<()> {
         let must_wait = self.with(|it| it.deferred.is_urgent() || it.heap.is_guarding());
-        if !must_wait && self.advance_fence()? { Ok(()) } else { self.wait_for_device(true) }
+        if !must_wait && self.advance_fence()? {
+            return Ok(());
+        }
+        self.wait_for_device(true)?;
+        if must_wait {
+            self.reclaim_ripe();
+        }
+        Ok(())
+    }
+
+    /// Gives the heap the listed memory that waits for nothing.
+    pub(super) fn reclaim_ripe(&self) {
+        self.with(|Ledger { heap, deferred, .. }| deferred.reclaim_ripe(heap));
     }
 
     /// Waits for all work on the device, that of other libraries too, and ends the frees that waited
     /// for it. Unless `spare_captures` is set, it may spoil graphs that are being captured.
     pub fn finish_device(&self, spare_captures: bool) -> Result<()> {
         self.wait_for_device(spare_captures)?;
+        self.reclaim_ripe();
         if self.with(|it| it.heap.may_have_surplus()) { self.release_surplus() } else { Ok(()) }
     }
 
     /// Ends the frees that wait for a fence, if there are any.
     pub fn finish_fenced(&self) -> Result<()> {
+        self.reclaim_ripe();
         let is_needed = self.with(|ledger| ledger.deferred.awaits_fence() && ledger.is_ready());
         if is_needed && !self.shell.in_callback() { self.finish_device(true) } else { Ok(()) }
     }
@@ -197,7 +211,7 @@ impl<H: Shell> Executor<'_, H> {
         self.finish_fenced()
     }
 
-    /// The fence that blocks.
+    /// The fence that blocks. It leaves the entries ripe.
     fn wait_for_device(&self, spare_captures: bool) -> Result<()> {
         let (fence, is_needed, host_memory) = self.with(|Ledger { deferred, .. }| {
             (deferred.begin_fence(), deferred.awaits_fence(), deferred.has_host_memory())

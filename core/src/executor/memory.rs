@@ -39,7 +39,11 @@ impl<H: Shell> Executor<'_, H> {
         let is_plain = matches!(ledger.state, DeviceState::Ready)
             && request.pool != Pool::Zeroed
             && !ledger.heap.is_guarding();
-        let at_hand = if is_plain { ledger.heap.allocate_at_hand(request) } else { None };
+        let Ledger { heap, deferred, .. } = &mut *ledger;
+        let at_hand = match is_plain {
+            true => deferred.recycle(heap, request).or_else(|| heap.allocate_at_hand(request)),
+            false => None,
+        };
         let Some(allocation) = at_hand else {
             drop(ledger);
             return self.allocate_slowly(*request);
@@ -90,6 +94,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// When memory or records run short, tries each remedy in turn.
     pub(super) fn allocate_by_any_means(&self, request: &Request) -> Result<Allocation> {
+        self.reclaim_ripe();
         let mut last = Refusal::NeedBlock;
         for remedy in [Remedy::None, Remedy::FinishDeferred, Remedy::Trim, Remedy::ExactSize] {
             match remedy {

@@ -46,8 +46,9 @@ impl<H: Shell> Executor<'_, H> {
         ledger.tidying = true;
         drop(ledger);
         let mut pools = Pool::ALL.into_iter().filter(|pool| pool.kind() == MemoryKind::Device);
-        let tidied =
-            self.advance_fence().and_then(|_| pools.try_for_each(|pool| self.tidy_pool(pool)));
+        let fenced = self.advance_fence();
+        self.reclaim_ripe();
+        let tidied = fenced.and_then(|_| pools.try_for_each(|pool| self.tidy_pool(pool)));
         self.shell.ledger().tidying = false;
         tidied
     }

@@ -1,12 +1,12 @@
 //! Allocations that have been freed, but that work on the device may still use.
 //!
-//! They are kept from reuse, and count against the limit on unused memory together with the cache.
-//! A few small ones can keep many blocks from going back to the driver, so a block in which nothing
-//! else lives counts in full.
+//! The statistics show them as freed. They are kept from reuse, and count against the limit on unused
+//! memory together with the cache. A few small ones can keep many blocks from going back to the
+//! driver, so a block in which nothing else lives counts in full.
 
 use super::blocks::Block;
 use super::segments::State;
-use super::{Allocation, Heap, Owner, Pool, Refusal, Request, Tenant, WHOLE_SEGMENT};
+use super::{Allocation, Heap, Owner, Pool, PoolState, Refusal, Request, Tenant, WHOLE_SEGMENT};
 use crate::storage::Storage;
 
 /// What is retired in one pool.
@@ -76,16 +76,18 @@ impl<S: Storage> Heap<S> {
 
     #[inline]
     fn retire_unguarded(&mut self, allocation: Allocation) -> Option<()> {
-        let Tenant { pool, .. } = self.tenant(allocation)?;
-        let pool = &mut self.pools[pool as usize].retired;
+        let Tenant { pool, size, .. } = self.tenant(allocation)?;
+        let PoolState { retired: pool, counters, .. } = &mut self.pools[pool as usize];
         let block = if allocation.slot() == WHOLE_SEGMENT {
             let segment = self.segments.get_mut(allocation.record())?;
             segment.state = State::Retiring;
             pool.bytes += segment.size;
+            counters.freed(segment.bucket(), size, segment.size);
             segment.block
         } else {
             let slab = self.slabs.get_mut(allocation.record())?;
             pool.bytes += u64::from(slab.slot_size);
+            counters.freed(slab.class.into(), size, slab.slot_size.into());
             if !slab.retire(allocation.slot()) {
                 return Some(());
             }
@@ -95,10 +97,12 @@ impl<S: Storage> Heap<S> {
     }
 
     /// Makes a retired allocation live again if it is just what the user's `request` asks for.
+    #[inline]
     pub(crate) fn revive(&mut self, allocation: Allocation, request: &Request) -> bool {
         self.try_revive(allocation, request).is_some()
     }
 
+    #[inline]
     fn try_revive(&mut self, allocation: Allocation, request: &Request) -> Option<()> {
         let &Request { pool, size, align, owner: Owner::User, own_block: false } = request else {
             return None;
@@ -106,7 +110,7 @@ impl<S: Storage> Heap<S> {
         if !align.is_power_of_two() || allocation.address & (align - 1) != 0 {
             return None;
         }
-        let retired = &mut self.pools[pool as usize].retired;
+        let PoolState { retired, counters, .. } = &mut self.pools[pool as usize];
         let block = if allocation.slot() == WHOLE_SEGMENT {
             let segment = self.segments.get_mut(allocation.record()).filter(|it| {
                 (it.state, it.address, it.pool, it.requested)
@@ -114,12 +118,14 @@ impl<S: Storage> Heap<S> {
             })?;
             segment.state = State::Live(Owner::User);
             retired.bytes -= segment.size;
+            counters.allocated(segment.bucket(), size, segment.size);
             segment.block
         } else {
             let slab = self.slabs.get_mut(allocation.record());
             let slab = slab.filter(|slab| slab.can_revive(allocation, pool, size))?;
             slab.flip(allocation.slot());
             retired.bytes -= u64::from(slab.slot_size);
+            counters.allocated(slab.class.into(), size, slab.slot_size.into());
             if !slab.end_retirement(allocation.slot()) {
                 return Some(());
             }

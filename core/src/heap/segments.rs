@@ -72,7 +72,7 @@ impl Segment {
     }
 
     #[inline]
-    fn bucket(&self) -> usize {
+    pub(super) fn bucket(&self) -> usize {
         const { assert!(DIRECT_BUCKET == LARGE_BUCKET + 1) };
         LARGE_BUCKET + usize::from(self.sort.0 / Sort::DIRECT.0)
     }
@@ -220,10 +220,11 @@ impl<S: Storage> Heap<S> {
         usually((is_due && segment.address == allocation.address).then_some(()))?;
         let Segment { pool, block, sort, .. } = *segment;
         let state = &mut self.pools[pool as usize];
-        state.counters.freed(segment.bucket(), segment.requested, segment.size);
         if retiring {
             state.retired.bytes -= segment.size;
             self.blocks.value_mut(block)?.remove_retiree(&mut state.retired);
+        } else {
+            state.counters.freed(segment.bucket(), segment.requested, segment.size);
         }
         segment.state = State::Parked;
         if sort != Sort::DIRECT {

@@ -46,7 +46,7 @@ pub(super) struct Slab {
     segment: Link,
     pub(super) block: Id,
     pub(super) slot_size: u32,
-    class: u8,
+    pub(super) class: u8,
     pool: Pool,
     /// Whether its block counts it as retired.
     is_retiree: bool,
@@ -132,6 +132,7 @@ impl Slab {
     }
 
     /// Whether the slot is retired, and was the user's, of this pool and size.
+    #[inline]
     pub(super) fn can_revive(&self, allocation: Allocation, pool: Pool, size: u64) -> bool {
         let fits = |record: u16| u64::from(record & !RETIRING) == size && size <= LARGEST_SLOT;
         self.pool == pool && self.record(allocation, RETIRING).is_some_and(fits)
@@ -199,12 +200,13 @@ impl<S: Storage> Heap<S> {
         slab.free |= 1 << (allocation.slot() as usize % SLOTS);
         let is_empty = slab.free == slab.all;
         let (pool, class) = (&mut self.pools[slab.pool as usize], usize::from(slab.class));
-        pool.counters.freed(class, (record & SIZE).into(), slab.slot_size.into());
         if retiring {
             pool.retired.bytes -= u64::from(slab.slot_size);
             if slab.end_retirement(allocation.slot()) {
                 self.blocks.value_mut(slab.block)?.remove_retiree(&mut pool.retired);
             }
+        } else {
+            pool.counters.freed(class, (record & SIZE).into(), slab.slot_size.into());
         }
 
         // A slab that was full becomes the first open one.

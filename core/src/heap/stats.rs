@@ -36,6 +36,8 @@ pub struct PoolStats {
     pub in_use: u64,
     /// The most that `in_use` has been.
     pub peak: u64,
+    /// Bytes of freed allocations that the heap cannot use yet, since work on the device may.
+    pub deferred: u64,
     /// Bytes held from the driver.
     pub reserved: u64,
     /// The most that `reserved` has been.
@@ -111,14 +113,9 @@ impl Counters {
 }
 
 impl PoolState {
-    /// The bytes that allocations take which have not been freed.
-    fn live(&self) -> u64 {
-        self.counters.in_use - self.retired.bytes
-    }
-
     /// The bytes that are held from the driver, and that no live allocation takes.
     pub(super) fn unused(&self) -> u64 {
-        self.counters.reserved - self.live()
+        self.counters.reserved - self.counters.in_use
     }
 }
 
@@ -139,6 +136,7 @@ impl<S: Storage> Heap<S> {
             requested,
             in_use,
             peak,
+            deferred: pool.retired.bytes,
             reserved,
             peak_reserved,
             cached,
@@ -152,9 +150,9 @@ impl<S: Storage> Heap<S> {
     /// ones included.
     pub(crate) fn held(&self, kind: MemoryKind) -> (u64, u64) {
         let pools = Pool::ALL.into_iter().filter(|pool| pool.kind() == kind);
-        pools
-            .map(|pool| self.pool(pool))
-            .fold((0, 0), |(live, unused), pool| (live + pool.live(), unused + pool.unused()))
+        pools.map(|pool| self.pool(pool)).fold((0, 0), |(live, unused), pool| {
+            (live + pool.counters.in_use, unused + pool.unused())
+        })
     }
 
     /// The bytes that a live allocation without guards takes, after rounding.

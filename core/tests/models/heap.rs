@@ -142,8 +142,11 @@ impl<S: Storage> Shadowed<S> {
         let expected = if tenant.retired { Err(Refusal::NotAllocated) } else { Ok(()) };
         assert_eq!(self.heap.retire(tenant.allocation), expected);
         let pool = tenant.request.pool;
-        self.retired[pool as usize] += if tenant.retired { 0 } else { tenant.taken };
-        tenant.retired = true;
+        if !std::mem::replace(&mut tenant.retired, true) {
+            self.retired[pool as usize] += tenant.taken;
+            self.tallies[pool as usize].requested -= tenant.request.size;
+            self.tallies[pool as usize].in_use -= tenant.taken;
+        }
         self.check_stats(pool);
     }
 
@@ -165,7 +168,10 @@ impl<S: Storage> Shadowed<S> {
         let exclusive = block.exclusive;
         let tally = &mut self.tallies[request.pool as usize];
         tally.cached += if block.tenants == 0 { block.len } else { 0 };
-        (tally.requested, tally.in_use) = (tally.requested - request.size, tally.in_use - taken);
+        if !retired {
+            (tally.requested, tally.in_use) =
+                (tally.requested - request.size, tally.in_use - taken);
+        }
         self.release_surplus();
         assert!(!exclusive || !self.blocks.contains_key(&at), "kept a block of one allocation");
         assert!(
@@ -214,6 +220,7 @@ impl<S: Storage> Shadowed<S> {
         assert_eq!(actual, self.tallies[pool as usize]);
         let cap = self.heap.settings(pool).cache_cap;
         let (held, retired) = (self.heap.held_by_retired(pool), self.retired[pool as usize]);
+        assert_eq!(stats.deferred, retired);
         assert!(
             retired <= held
                 && (held == 0) == (retired == 0)

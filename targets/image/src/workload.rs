@@ -87,16 +87,15 @@ impl Workload {
             return unsafe { EXECUTOR.free(address, MemoryKind::Device) };
         }
         let event = EXECUTOR.take_event(false)?;
-        let in_use = || DEVICE.ledger().heap.stats(tagged.pool).requested;
+        let held_back = || DEVICE.ledger().heap.stats(tagged.pool).deferred;
         // SAFETY: only this queue uses the memory and the event.
         let freed = EXECUTOR.with_queue(|lease| unsafe {
-            let before = in_use();
             EXECUTOR.launch(lease, &add(&[address, tagged_len(tagged.span), 1]))?;
             EXECUTOR.free_after(lease, address, MemoryKind::Device)?;
             driver.record(lease.queue(), event)?;
-            assert_eq!(in_use(), before);
+            assert!(held_back() >= tagged.span.len());
             driver.wait_event(event)?;
-            assert!(EXECUTOR.poll(lease)? && in_use() == before - tagged.span.len());
+            assert!(EXECUTOR.poll(lease)? && held_back() == 0);
             Ok(())
         });
         EXECUTOR.give_event(false, event);

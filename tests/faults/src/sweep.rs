@@ -138,7 +138,8 @@ fn assert_at_rest(rig: &Rig<'_>) {
     assert_eq!((leased, ledger.table.counts(), ledger.pins().counts()), (0, (0, 0, 0), (0, 0)));
     assert!(ledger.events(false).counts().1 <= 2 * queues && ledger.events(true).counts().1 == 0);
     for pool in [Pool::Device, Pool::Shared, Pool::Zeroed] {
-        assert_eq!(ledger.heap.stats(pool).requested, 0, "{pool:?} memory leaked");
+        let stats = ledger.heap.stats(pool);
+        assert_eq!((stats.requested, stats.deferred), (0, 0), "{pool:?} memory leaked");
     }
     let staging = u64::from(rig.tuning.staging_bytes);
     let host = ledger.heap.stats(Pool::Host).requested;

@@ -45,7 +45,7 @@ fn a_buffer_dropped_in_use_is_not_given_to_another_queue(rig: &Rig) -> Result<()
     let (queue, other, data) = (&rig.queue, rig.device.queue()?, pattern(1000));
     let (input, mut output) = (queue.upload(&data)?, queue.alloc(1000)?);
     queue.wait()?;
-    let (gate, before) = (rig.hold(queue)?, rig.stats(MemoryKind::Device).requested);
+    let (gate, before) = (rig.hold(queue)?, rig.taken(MemoryKind::Device));
     rig.scale(queue, &mut output, &input, 1)?;
     drop(input);
     assert!(!queue.record()?.is_done()?, "the drop waited");
@@ -54,27 +54,27 @@ fn a_buffer_dropped_in_use_is_not_given_to_another_queue(rig: &Rig) -> Result<()
     other.wait()?;
     drop((intruder, gate));
     assert_eq!(queue.download(&output)?, data);
-    assert_eq!(rig.stats(MemoryKind::Device).requested, before - 4000);
+    assert_eq!(rig.taken(MemoryKind::Device), before - 4096);
     Ok(())
 }
 
 fn a_forgotten_buffer_keeps_its_memory(rig: &Rig) -> Result<()> {
     let (queue, data) = (rig.device.queue()?, pattern(1000));
     let (input, mut output) = (queue.upload(&data)?, queue.alloc(1000)?);
-    let (gate, before) = (rig.hold(&queue)?, rig.stats(MemoryKind::Device).requested);
+    let (gate, before) = (rig.hold(&queue)?, rig.taken(MemoryKind::Device));
     rig.scale(&queue, &mut output, &input, 1)?;
     std::mem::forget((input, queue.record()?, queue.clone()));
     drop(gate);
     assert_eq!(queue.download(&output)?, data);
-    assert_eq!(rig.stats(MemoryKind::Device).requested, before);
+    assert_eq!(rig.taken(MemoryKind::Device), before);
     Ok(())
 }
 
 fn a_busy_queue_reuses_its_own_memory_in_order(rig: &Rig) -> Result<()> {
     let queue = &rig.queue;
-    for len in [10, 50_000] {
+    for (len, taken) in [(10, 64), (50_000, 200_192)] {
         let mut results = queue.alloc::<u32>(40)?;
-        let (gate, before) = (rig.hold(queue)?, rig.stats(MemoryKind::Device).requested);
+        let (gate, before) = (rig.hold(queue)?, rig.taken(MemoryKind::Device));
         for round in 0..20 {
             // Of two sizes, so that the one wanted is not always the oldest.
             let (mut first, second) = (queue.alloc::<u32>(len + round % 2)?, queue.alloc(len + 2)?);
@@ -84,16 +84,17 @@ fn a_busy_queue_reuses_its_own_memory_in_order(rig: &Rig) -> Result<()> {
             let mut second = second;
             queue.fill(&mut second, !0)?;
         }
-        assert_eq!(rig.stats(MemoryKind::Device).requested - before, 4 * (3 * len as u64 + 3));
+        // One buffer of each of the three sizes, and not a fourth.
+        assert_eq!(rig.taken(MemoryKind::Device) - before, 3 * taken);
         drop(gate);
         assert_eq!(queue.download(&results)?, (1..=20).flat_map(|n| [n, 0]).collect::<Vec<_>>());
-        assert_eq!(rig.stats(MemoryKind::Device).requested, before);
+        assert_eq!(rig.taken(MemoryKind::Device), before);
     }
     Ok(())
 }
 
 fn a_host_that_runs_ahead_holds_bounded_memory(rig: &Rig) -> Result<()> {
-    let held = || [MemoryKind::Device, MemoryKind::Host].map(|kind| rig.stats(kind).requested);
+    let held = || [MemoryKind::Device, MemoryKind::Host].map(|kind| rig.taken(kind));
     let (before, data) = (held(), pattern(3000));
     for len in 1..3000 {
         rig.queue.upload(&data[..len])?;
@@ -172,7 +173,7 @@ fn a_buffer_of_another_device_is_refused(rig: &Rig) -> Result<()> {
 }
 
 fn a_buffer_outlives_its_queue(rig: &Rig) -> Result<()> {
-    let (queue, before) = (rig.device.queue()?, rig.stats(MemoryKind::Device).requested);
+    let (queue, before) = (rig.device.queue()?, rig.taken(MemoryKind::Device));
     let (mut pinned, opening) = (queue.alloc_pinned(3)?, rig.hold(&queue)?.open_soon());
     queue.copy(&mut pinned, &queue.upload(&[1, 2, 3])?)?;
     let event = queue.record()?;
@@ -180,7 +181,7 @@ fn a_buffer_outlives_its_queue(rig: &Rig) -> Result<()> {
     assert_eq!(pinned.as_slice()?, [1, 2, 3]);
     drop((pinned, opening));
     assert!(event.is_done()?);
-    assert_eq!(rig.stats(MemoryKind::Device).requested, before);
+    assert_eq!(rig.taken(MemoryKind::Device), before);
     Ok(())
 }
 
@@ -264,11 +265,11 @@ fn raw_handles_go_out_and_come_back_in(rig: &Rig) -> Result<()> {
         unsafe { Buffer::<u32, outboard::Pinned>::from_raw(&foreign, pinned.raw()?, 100) }?;
     let mut from = unsafe { Buffer::<u32>::from_raw(&foreign, device.raw()?, 100) }?;
     queue.wait()?;
-    let (gate, before) = (rig.hold(&foreign)?, rig.stats(MemoryKind::Device).requested);
+    let (gate, before) = (rig.hold(&foreign)?, rig.taken(MemoryKind::Device));
     foreign.fill(from.slice_mut(1..)?, 4)?;
     foreign.copy(&mut to, &from)?;
     drop((to, from, device));
-    assert_eq!(rig.stats(MemoryKind::Device).requested, before, "it was freed under foreign work");
+    assert_eq!(rig.taken(MemoryKind::Device), before, "it was freed under foreign work");
     let _opening = gate.open_soon();
     assert_eq!(pinned.as_slice()?[..3], [0, 4, 4]);
     assert_eq!(kind(unsafe { Buffer::<u32>::from_raw(queue, 2, 1) }), ErrorKind::InvalidInput);
@@ -276,7 +277,7 @@ fn raw_handles_go_out_and_come_back_in(rig: &Rig) -> Result<()> {
 }
 
 fn threads_share_a_queue(rig: &Rig) -> Result<()> {
-    let (queue, before) = (&rig.queue, rig.stats(MemoryKind::Device).requested);
+    let (queue, before) = (&rig.queue, rig.taken(MemoryKind::Device));
     let work = |by: u8, common: &Buffer<u32>, blank: &Buffer<u32, outboard::Pinned>| {
         for round in 0..100 {
             let mut own = queue.alloc(500)?;
@@ -296,6 +297,6 @@ fn threads_share_a_queue(rig: &Rig) -> Result<()> {
     })?;
     drop(common);
     queue.wait()?;
-    assert_eq!(rig.stats(MemoryKind::Device).requested, before);
+    assert_eq!(rig.taken(MemoryKind::Device), before);
     Ok(())
 }

@@ -107,7 +107,7 @@ fn awaiting_takes_no_processor_time(rig: &Rig) -> Result<()> {
 fn callbacks_run_in_order_and_cannot_call_the_device(rig: &Rig) -> Result<()> {
     let (queue, (sender, told)) = (&rig.queue, channel());
     let (mut pinned, mut spare) = (queue.alloc_pinned::<u32>(3)?, queue.alloc::<u32>(3)?);
-    let before = rig.stats(MemoryKind::Device).requested;
+    let before = rig.taken(MemoryKind::Device);
     let _opening = rig.hold(queue)?.open_soon();
     queue.fill(&mut spare, 6)?;
     queue.copy(&mut pinned, &spare)?;
@@ -128,12 +128,12 @@ fn callbacks_run_in_order_and_cannot_call_the_device(rig: &Rig) -> Result<()> {
     queue.call(move || sender.send(7).unwrap())?;
     queue.wait()?;
     assert_eq!(told.try_iter().collect::<Vec<_>>(), [6, 7]);
-    assert_eq!(rig.stats(MemoryKind::Device).requested, before - 12);
+    assert_eq!(rig.taken(MemoryKind::Device), before - 16);
     Ok(())
 }
 
 fn a_callback_can_drop_the_last_of_its_queue(rig: &Rig) -> Result<()> {
-    let (queue, before) = (rig.device.queue()?, rig.stats(MemoryKind::Device).requested);
+    let (queue, before) = (rig.device.queue()?, rig.taken(MemoryKind::Device));
     let (buffer, (sender, dropped)) = (queue.upload(&[1u8; 100])?, channel::<()>());
     buffer.raw()?;
     queue.call(move || {
@@ -144,7 +144,7 @@ fn a_callback_can_drop_the_last_of_its_queue(rig: &Rig) -> Result<()> {
     drop((queue, sender));
     event.wait()?;
     for _ in 0..10_000 {
-        if rig.stats(MemoryKind::Device).requested == before {
+        if rig.taken(MemoryKind::Device) == before {
             return Ok(());
         }
         std::thread::sleep(Duration::from_millis(1));

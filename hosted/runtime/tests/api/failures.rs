@@ -66,7 +66,7 @@ fn memory_that_waits_behind_a_queue_is_taken_back_when_none_is_left() -> Result<
     let (first, second, most) =
         (device.queue()?, device.queue()?, Simulated::MEMORY as usize * 3 / 4);
     first.fill(&mut first.alloc::<u8>(most)?, 1)?;
-    assert_eq!(device.heap_stats(MemoryKind::Device)?.requested, most as u64);
+    assert_eq!(device.heap_stats(MemoryKind::Device)?.deferred, most as u64);
     let buffer = second.alloc::<u8>(most)?;
     assert_eq!(kind(second.alloc::<u8>(most)), ErrorKind::OutOfMemory);
     assert!(second.download(&buffer)?.iter().all(|&byte| byte == 0));

@@ -40,7 +40,7 @@ fn many_slices_may_overlap_or_be_empty(rig: &Rig) -> Result<()> {
 
 fn a_failed_region_copies_nothing_back_and_leaves_nothing_mapped(rig: &Rig) -> Result<()> {
     let (queue, mut host) = (&rig.queue, [1u32; 100]);
-    let (before, mut opening) = (rig.stats(MemoryKind::Device).requested, None);
+    let (before, mut opening) = (rig.taken(MemoryKind::Device), None);
     let failed = queue.map(&mut host, |mut view| {
         queue.fill(&mut view, 2)?;
         view.slice(..101).map(drop)
@@ -55,7 +55,7 @@ fn a_failed_region_copies_nothing_back_and_leaves_nothing_mapped(rig: &Rig) -> R
         })
     }));
     assert!(failed.is_err() && unwound.is_err() && event.unwrap().is_done()?);
-    assert_eq!((host, rig.stats(MemoryKind::Device).requested), ([1; 100], before));
+    assert_eq!((host, rig.taken(MemoryKind::Device)), ([1; 100], before));
     host.fill(4);
     assert_eq!(queue.map(&mut host, |view| queue.download(&view))?, [4; 100]);
     Ok(())

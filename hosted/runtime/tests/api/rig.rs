@@ -129,6 +129,12 @@ impl Rig {
     pub fn stats(&self, kind: MemoryKind) -> HeapStats {
         self.device.heap_stats(kind).unwrap()
     }
+
+    /// The bytes that the heap cannot hand out, after rounding.
+    pub fn taken(&self, kind: MemoryKind) -> u64 {
+        let stats = self.stats(kind);
+        stats.in_use + stats.deferred
+    }
 }
 
 pub struct Gate {

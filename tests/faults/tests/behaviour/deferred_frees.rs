@@ -197,3 +197,23 @@ fn a_free_inside_a_callback_leaves_the_fence_to_the_next_call() {
         assert_eq!((device.pending(), device.free_memory()), (0, Some(MEMORY)));
     });
 }
+
+#[test]
+fn a_loop_recycles_its_batch_and_another_size_gets_what_is_left() {
+    on_device(Fence::Blocking, |rig, device, foreign| {
+        let (size, stats) = (KEEP / 8, || rig.ledger().heap.stats(Pool::Device));
+        let mut first_batch = Vec::new();
+        while rig.faults.count("wait_idle") == 0 {
+            first_batch.push(allocate(rig, size));
+            free_under(rig, device, foreign, *first_batch.last().unwrap());
+        }
+        assert_eq!((stats().in_use, stats().deferred), (0, size * first_batch.len() as u64));
+        for &expected in &first_batch[..2] {
+            assert_eq!(allocate(rig, size), expected);
+            free_under(rig, device, foreign, expected);
+        }
+        let other = allocate(rig, size / 2);
+        assert_eq!(device.users(other, size / 2), []);
+        assert_eq!((stats().in_use, stats().peak, stats().deferred), (size / 2, size, 2 * size));
+    });
+}

@@ -32,7 +32,8 @@ fn a_queued_fill_reads_any_pattern_at_once_and_writes_only_its_range() {
                 assert!(filled.is_ok() && device.peek(at, 200_000) == wanted, "{unit} at {offset}");
             }
         }
-        assert_eq!(rig.ledger().heap.stats(Pool::Host).in_use, 0);
+        let stats = rig.ledger().heap.stats(Pool::Host);
+        assert_eq!((stats.in_use, stats.deferred), (0, 0));
         for pattern in [&[][..], &[1, 2, 3]] {
             let filled =
                 executor.with_queue(|lease| unsafe { executor.queue_fill(lease, at, pattern, 8) });
@@ -82,12 +83,12 @@ fn a_small_strided_transfer_is_one_queued_call() {
 fn a_passed_mark_releases_only_the_frees_deferred_before_it() {
     on_device(|rig, _| {
         let (executor, [first, second]) = (rig.executor(), [0; 2].map(|_| allocate(rig, 256)));
-        let in_use = || rig.ledger().heap.stats(Pool::Device).in_use;
+        let deferred = || rig.ledger().heap.stats(Pool::Device).deferred;
         let mut lease = executor.lease().unwrap();
         unsafe { executor.free_after(&mut lease, first, MemoryKind::Device) }.unwrap();
         let mark = executor.mark(&mut lease, false).unwrap();
         unsafe { executor.free_after(&mut lease, second, MemoryKind::Device) }.unwrap();
-        assert_eq!((in_use(), executor.wait_mark(&mark), in_use()), (512, Ok(()), 256));
+        assert_eq!((deferred(), executor.wait_mark(&mark), deferred()), (512, Ok(()), 256));
         assert!(matches!(executor.elapsed(&mark, &mark), Err(Error::Unsupported(_))));
         executor.release_mark(mark);
         rig.faults.fail_named("record", 0, Failure::Other);

@@ -63,7 +63,8 @@ where
     }
     rig.executor().trim().unwrap();
     assert_eq!(rig.ledger().table.counts(), (0, 0, 0));
-    assert_eq!(rig.ledger().heap.stats(Pool::Device).in_use, 0);
+    let stats = rig.ledger().heap.stats(Pool::Device);
+    assert_eq!((stats.in_use, stats.deferred), (0, 0));
     unsafe { device.destroy_queue(foreign) }.unwrap();
     assert_eq!(rig.shut_down(), Ok(()));
 }

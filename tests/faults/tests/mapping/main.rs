@@ -356,7 +356,8 @@ where
     world.check();
     let ledger = world.rig.ledger();
     assert_eq!((ledger.table.counts(), ledger.pins().counts()), ((0, 0, 0), (0, 0)));
-    assert_eq!(ledger.heap.stats(Pool::Device).requested, 0);
+    let stats = ledger.heap.stats(Pool::Device);
+    assert_eq!((stats.requested, stats.deferred), (0, 0));
     drop(ledger);
     world.rig.shut_down().unwrap();
     world.full
