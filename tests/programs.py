@@ -7,6 +7,7 @@ A program passes by exiting 0, and is skipped by exiting 77. Comment lines can a
     // kernels: FILE          for liboffload: builds FILE for the device, as NAME.image and NAME.bc
     // needs: gpu             only for toolchains with this word in their name; `-gpu` for the others
     // also: gcc 14           for GCC too, if the toolchain has these words in its name
+    // alone                  it fills the GPU or measures it, so it runs after the others, by itself
     // run: NAME=value arg    one more run, with settings and arguments; the next lines apply to it
     // check: NAME=value arg  the same under `outboard check`
     // fails                  it must end with a status other than 0
@@ -62,6 +63,7 @@ class Program:
     needs: list[str] = field(default_factory=list)
     also: list[str] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)
+    alone: bool = False
     runs: list[Run] = field(default_factory=list)
 
     def suits(self, toolchain: str) -> bool:
@@ -78,8 +80,8 @@ class Program:
 
 
 def read(source: Path) -> Program:
-    program = Program(source)
     text = source.read_text()
+    program = Program(source, alone="// alone" in text.splitlines())
     for mark in re.finditer(r"/\* (@\w+) \*/", text):
         line = mark.string.count("\n", 0, mark.start()) + 1
         text = re.sub(rf"{mark[1]}\b", str(line), text)
@@ -239,9 +241,12 @@ def main() -> int:
             print(f"{line}\n{detail}".rstrip() + "\n", end="", flush=True)
         return [verdict for _, verdict, _ in results]
 
-    with ThreadPoolExecutor(options.jobs) as pool:
-        jobs = [pool.submit(test, name, each) for name in options.toolchain for each in programs]
-    tally = Counter(verdict for job in jobs for verdict in job.result())
+    tally: Counter[str] = Counter()
+    for alone in (False, True):
+        chosen = [each for each in programs if each.alone == alone]
+        with ThreadPoolExecutor(1 if alone else options.jobs) as pool:
+            jobs = [pool.submit(test, name, each) for name in options.toolchain for each in chosen]
+        tally.update(verdict for job in jobs for verdict in job.result())
     print(f"{tally['passed']} passed, {tally['failed']} failed, {tally['skipped']} skipped")
     return 1 if tally["failed"] or not (tally or options.build_only) else 0
 

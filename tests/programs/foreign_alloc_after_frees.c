@@ -1,10 +1,12 @@
 /* Once omp_target_free has returned for one array or many that filled most of the card, the program's
    own cuMemAlloc of their total size succeeds at once. */
 // needs: gpu
+// alone
 // also: gcc
 // run: 1
 // run: 19
 // run: 1000
+// unchecked
 #include "check.h"
 #include "foreign.h"
 enum { MOST = 19 };

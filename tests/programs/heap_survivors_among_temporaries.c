@@ -1,6 +1,7 @@
 /* Results of a few MiB that are kept while large temporaries of many sizes come and go do not keep the
    temporaries' memory: after an idle second the process holds at most 1 GiB more of the card than is live. */
 // needs: gpu
+// alone
 #include "check.h"
 #include "foreign.h"
 enum { STEPS = 64, TEMPORARIES = 6 };

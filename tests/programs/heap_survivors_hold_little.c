@@ -1,6 +1,7 @@
 /* Small long-lived allocations made between large short-lived ones do not keep the large ones' memory:
    after an idle second the process holds at most 1 GiB more of the card than is live. */
 // needs: gpu
+// alone
 #include "check.h"
 #include "foreign.h"
 enum { ROUNDS = 16 };

@@ -3,6 +3,7 @@
 // flags: -I/usr/lib/llvm-22/include -lLLVMOffload
 // kernels: ol_kernels.lib.c
 // run: OUTBOARD_DRIVERS=cuda,cpu
+// mistaken
 #include "ol.h"
 
 int main(void) {

@@ -47,7 +47,10 @@ impl<H: Shell> Executor<'_, H> {
     #[doc(hidden)]
     pub fn expect_scratch(&self, bytes: u64) {
         let wanted = bytes.min(self.pool_settings(Pool::Device).cache_cap);
-        self.configure_pool(Pool::Scratch, |it| it.cache_cap = it.cache_cap.max(wanted));
+        // Small requests have a block of their own, which must not push the large one out.
+        self.configure_pool(Pool::Scratch, |it| {
+            it.cache_cap = it.cache_cap.max(wanted.saturating_add(it.block_capacity));
+        });
     }
 
     /// Bytes of device memory that could still be allocated. What the heap keeps for later counts

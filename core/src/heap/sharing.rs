@@ -93,8 +93,11 @@ impl<S: Storage> Heap<S> {
     /// before the first allocation.
     pub fn share_device(&mut self, memory: u64, keep: Option<u64>) {
         let (usual_cap, keep) = (memory / PARTS, keep.unwrap_or(PoolSettings::usual_keep(memory)));
-        self.pools.iter_mut().for_each(|pool| pool.whole.is_on = true);
-        // Scratch memory holds the stacks of kernels, which the next launch needs again.
+        // Scratch memory holds the stacks of kernels. They pin nothing, and the next launch needs
+        // them again, in any size.
+        for pool in Pool::ALL {
+            self.pool_mut(pool).whole.is_on = pool != Pool::Scratch;
+        }
         for pool in [Pool::Device, Pool::Zeroed] {
             let settings = self.settings(pool);
             let cache_cap = settings.cache_cap.min(usual_cap.max(keep));
