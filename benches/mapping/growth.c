@@ -29,7 +29,7 @@ static void stop(void) {
   took = now() - started;
   resident = peak_bytes() - resident, reserved = reserved_bytes() - reserved;
 }
-static void *filled(long bytes) {
+static void *touched(long bytes) {
   void *memory = NULL;
   CHECK(!posix_memalign(&memory, 4096, bytes));
   return memset(memory, 1, bytes);
@@ -37,8 +37,8 @@ static void *filled(long bytes) {
 
 /* Rows of three numbers. The second half is shifted by `shift` against the first. */
 static Row *rows_of(long n, long shift) {
-  Row *rows = filled(n * sizeof *rows);
-  int *cells = filled((n + 1) * 4 * sizeof *cells);
+  Row *rows = touched(n * sizeof *rows);
+  int *cells = touched((n + 1) * 4 * sizeof *cells);
   for (long i = 0; i < n; i++) rows[i] = (Row){3, cells + (i < n / 2 ? 4 * i : 4 * (i - n / 2) + shift)};
   return rows;
 }
@@ -87,19 +87,19 @@ static void every_other(double *a, long n) {
   CHECK(a[0] != 0 && a[1] == 0);
 }
 static void strided_rows(long n) {
-  double *a = filled(2 * n * sizeof *a);
+  double *a = touched(2 * n * sizeof *a);
 #pragma omp target enter data map(to : a[0 : 2 * n])
   every_other(a, n);
 }
 static void strided_rows_in_two_mappings(long n) {
-  double *a = filled(2 * n * sizeof *a);
+  double *a = touched(2 * n * sizeof *a);
 #pragma omp target enter data map(to : a[0 : n])
 #pragma omp target enter data map(to : a[n : n])
   every_other(a, n);
 }
 
 static void aligned_sections(long n) {
-  char *a = filled(n * 48);
+  char *a = touched(n * 48);
   start();
   for (long i = 0; i < n; i++) {
 #pragma omp target enter data map(to : a[i * 48 : 32])
@@ -108,7 +108,7 @@ static void aligned_sections(long n) {
 }
 
 static void survivors(long n) {
-  char *kept = filled(n * 48), *before = filled(12000), *after = filled(12000);
+  char *kept = touched(n * 48), *before = touched(12000), *after = touched(12000);
   start();
   for (long i = 0; i < n; i++) {
     char *one = kept + i * 48;

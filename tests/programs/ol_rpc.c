@@ -21,7 +21,7 @@ int main(void) {
     if (way == 2) OK(olSyncEvent(event_on(queue)));
     while (way == 3 && !INFO(Queue, bool, queue, OL_QUEUE_INFO_EMPTY)) usleep(100);
     for (int tries = 0; way == 5 && last_asked != 105; usleep(1000)) CHECK(++tries < 60000, "the call was not answered");
-    OK(olMemcpy(way == 4 ? queue : NULL, &answer, host, there, device, sizeof answer));
+    OK(olMemcpy(way >= 4 ? queue : NULL, &answer, host, there, device, sizeof answer));
     OK(olSyncQueue(queue));
     CHECK(answer == 200 + 2 * way, "way %lu gave %lu", way, answer);
   }
