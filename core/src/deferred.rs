@@ -27,9 +27,9 @@
 //!
 //! Retired memory counts against the heap's limit on unused memory, which is the list's one cap.
 
-use crate::events::Ticket;
 use crate::heap::{Allocation, Heap, Pool, Request};
-use crate::storage::{Arena, Full, Id, List, ManyArena, Storage};
+use crate::lists::{Arena, Full, Id, List, ManyArena, Storage};
+use crate::queues::Ticket;
 
 /// A batch has at most this many frees, which spreads the cost of its fence thinly enough.
 const BATCH: u64 = 256;

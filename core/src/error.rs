@@ -1,8 +1,8 @@
 //! Everything that can go wrong, with the facts that a user needs.
 
 use crate::driver::{DriverError, MemoryKind};
+use crate::lists::Full;
 use crate::ranges::Span;
-use crate::storage::Full;
 use core::fmt;
 
 /// What the executor returns.

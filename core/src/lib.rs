@@ -9,7 +9,7 @@
 //! - The [`executor`] acts on those decisions and alone calls the driver. It borrows a lock, and
 //!   threads if there are any, from a [`executor::Shell`] that you supply.
 //!
-//! What these pages do not show serves Outboard's own front ends and tools, and may change in any
+//! The hidden module `internal` serves Outboard's own front ends and tools, and may change in any
 //! release. Only this crate implements the traits of [`storage`].
 //!
 //! # Features
@@ -23,25 +23,43 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
-#[doc(hidden)]
-pub mod deferred;
+mod deferred;
 #[allow(unsafe_code)]
 pub mod driver;
 mod error;
-pub mod events;
 #[allow(unsafe_code)]
 pub mod executor;
 pub mod heap;
+#[allow(unsafe_code)]
 #[doc(hidden)]
-pub mod launch;
-pub mod lifecycle;
+pub mod internal;
+mod launch;
+mod lists;
 pub mod mapping;
 pub mod observe;
-#[doc(hidden)]
-pub mod pins;
+mod pins;
+mod queues;
 mod ranges;
-pub mod storage;
+mod states;
+mod steps;
 pub mod transfer;
+
+/// The right to give work to a queue.
+pub mod events {
+    pub use crate::queues::Lease;
+}
+
+/// The states of a device, and the names of its programs.
+pub mod lifecycle {
+    pub use crate::states::{DeviceState, ProgramId};
+}
+
+/// Where the core keeps its records: in place with fixed capacity, or on the global allocator.
+pub mod storage {
+    #[cfg(feature = "alloc")]
+    pub use crate::lists::Growable;
+    pub use crate::lists::{Fixed, Full, Storage};
+}
 
 pub use error::{Error, Result};
 pub use ranges::Span;

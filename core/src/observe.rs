@@ -1,13 +1,11 @@
 //! The one hook through which tools watch the runtime.
 
 use crate::Error;
-use crate::driver::{Direction, DriverError, Event, Global, Kernel, Launch, MemoryKind, Queue};
+use crate::driver::{Direction, Launch, Queue};
 use crate::heap::Pool;
-use crate::lifecycle::ProgramId;
-use crate::mapping::MapFlags;
 use crate::ranges::Span;
-use crate::transfer::Strided;
-use core::ffi::CStr;
+use crate::states::ProgramId;
+use crate::steps::Step;
 
 /// Something that the executor did. `label` is the one given with the mapping item, or 0.
 #[derive(Clone, Copy, Debug)]
@@ -16,9 +14,6 @@ use core::ffi::CStr;
 pub enum Happening<'a> {
     /// The device was opened.
     Opened,
-    /// The device is about to be shut down, and its memory can be read one last time.
-    #[doc(hidden)]
-    Closing,
     /// The device was shut down.
     Closed,
     /// An image was loaded.
@@ -31,118 +26,21 @@ pub enum Happening<'a> {
     Freed { pool: Pool, span: Span },
     /// Host memory got a device copy.
     Mapped { host: Span, device: u64, label: usize },
-    /// A construct found host memory mapped already.
-    #[doc(hidden)]
-    Found { host: Span, device: u64, label: usize },
-    /// A construct found no device copy for a pointer.
-    #[doc(hidden)]
-    Unmatched { host: u64, label: usize },
     /// A device copy was dropped.
     Unmapped { host: Span, device: u64, label: usize },
     /// A copy that the user asked for was queued, however it is packed or cut.
     Copied { direction: Direction, to: u64, from: u64, len: u64, label: usize },
-    /// A clause that the user wrote did nothing: on entry its memory was `mapped` already, or on an
-    /// exit or update it was not mapped whole.
-    #[doc(hidden)]
-    Bypassed { host: Span, flags: MapFlags, label: usize, mapped: bool },
-    /// An operation was refused for what it named, and changed nothing.
-    #[doc(hidden)]
-    Refused { attempt: Attempt, error: &'a Error },
-    /// Cached memory is about to go back to the driver, perhaps because memory is short.
-    #[doc(hidden)]
-    Trimming,
     /// A kernel was queued.
     Launched(&'a Launch<'a>),
-    /// A program's kernel was looked up. This comes before its first launch.
-    #[doc(hidden)]
-    KernelFound { program: ProgramId, name: &'a CStr, kernel: Kernel },
-    /// A program's variable was looked up.
-    #[doc(hidden)]
-    GlobalFound { program: ProgramId, name: &'a CStr, global: Global },
-    /// Work is about to be given to a queue, behind what is in it. Such pairs can nest.
-    #[doc(hidden)]
-    Submitting { queue: Queue, work: Work<'a> },
-    /// That work is in the queue, or has completed, unless it `failed`. Whoever waits for it in its
-    /// owner's place must flush it first if it `starts`: see [`Lease::start_next`](crate::events::Lease::start_next).
-    #[doc(hidden)]
-    Submitted { queue: Queue, work: Work<'a>, failed: bool, starts: bool },
-    /// The thread is about to wait for a queue, or for a mark in it.
-    #[doc(hidden)]
-    Waiting { queue: Queue },
-    /// A mark's event was recorded behind a queue's work.
-    #[doc(hidden)]
-    Marked { queue: Queue, event: Event },
-    /// The work before that mark is known to be over.
-    #[doc(hidden)]
-    Reached { event: Event },
-    /// A poll found a queue still at work.
-    #[doc(hidden)]
-    Pending { queue: Queue },
-    /// The downloads just named had been fetched behind their kernel, and are now in host memory.
-    #[doc(hidden)]
-    Delivered,
-    /// Kernels can reach the mapping of this host address by other means than an argument that
-    /// points into it. If it was `handed_out` to the program, so can code that we never see.
-    #[doc(hidden)]
-    Aliased { host: u64, handed_out: bool },
-    /// The mapping or allocation at this address is about to go, and can be read one last time.
-    #[doc(hidden)]
-    Dropping { device: u64 },
     /// All of a queue's work is known to be over.
     Completed { queue: Queue, failure: Option<&'a Error> },
-}
-
-/// What a queue is given.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the fields are named for what they are")]
-#[doc(hidden)]
-pub enum Work<'a> {
-    /// A kernel.
-    Kernel(&'a Launch<'a>),
-    /// Copies, with their staging. [`Happening::Copied`] has named them, or does so at a region's end.
-    Copies(Direction),
-    /// The one copy just named by [`Happening::Copied`], whose bytes are not contiguous.
-    Rows { direction: Direction, to: u64, from: u64, shape: &'a Strided },
-    /// A fill of device memory.
-    Fill(Span),
-}
-
-/// What a refused operation asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the fields are named for what they are")]
-#[doc(hidden)]
-pub enum Attempt {
-    /// To free this as that kind of memory.
-    Free { address: u64, kind: MemoryKind },
-    /// To copy or fill these bytes of the device.
-    Access(Span),
-    /// To map, update or unmap the item with this label.
-    Map { label: usize },
-}
-
-/// What a [`Shell`](crate::executor::Shell) is always told, with no lock held.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-#[doc(hidden)]
-pub enum Clue<'a> {
-    /// A kernel was looked up by this name.
-    Named(&'a Kernel, &'a CStr),
-    /// A kernel is about to be queued.
-    Launching(&'a Kernel),
-    /// The device has just been lost.
-    Lost(&'a DriverError),
+    /// See [`crate::internal`].
+    #[doc(hidden)]
+    Step(Step<'a>),
 }
 
 /// Watches one device. It is called on the thread that does the work, with no lock held.
 pub trait Observer: Sync {
     /// Told of each happening in turn.
     fn observe(&self, happening: &Happening<'_>);
-
-    /// Whether to tell it, for this construct, of each item that needed no new mapping.
-    #[doc(hidden)]
-    fn wants_each_item(&self) -> bool {
-        true
-    }
 }

@@ -5,8 +5,8 @@
 //! it without keeping the rest locked after its owner has let go.
 
 use crate::driver::Locked;
+use crate::lists::{Id, Storage};
 use crate::ranges::{FewRanges, RangeMap, Rejected, Span};
-use crate::storage::{Id, Storage};
 use crate::{Error, Result};
 
 /// A pin or a run. They are one type so that firmware has one copy of the map's code.

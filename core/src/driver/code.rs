@@ -17,7 +17,6 @@ pub struct Kernel {
     /// How many parameters it takes, if the driver can tell.
     pub parameters: Option<u32>,
     /// Where the last of them ends, for a driver that needs it at each launch.
-    #[doc(hidden)]
     pub parameter_bytes: u32,
 }
 
@@ -59,7 +58,6 @@ pub enum Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     /// Their bytes, as they lie in memory.
-    #[doc(hidden)]
     pub fn bytes(self) -> &'a [u8] {
         match self {
             // SAFETY: these are the words' own bytes, and words have no padding.
@@ -71,7 +69,6 @@ impl<'a> Arguments<'a> {
     }
 
     /// Their aligned words, which is whatever in them may be a pointer.
-    #[doc(hidden)]
     pub fn words(self) -> impl Iterator<Item = u64> + Clone {
         self.bytes().as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word))
     }

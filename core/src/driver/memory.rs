@@ -17,7 +17,6 @@ pub enum MemoryKind {
 
 impl MemoryKind {
     /// What messages call it.
-    #[doc(hidden)]
     pub const fn name(self) -> &'static str {
         match self {
             Self::Device => "device",
@@ -52,7 +51,6 @@ pub struct Pitched {
 
 impl Pitched {
     /// Where a row of a slice starts.
-    #[doc(hidden)]
     pub const fn row_address(self, slice: u64, row: u64) -> u64 {
         self.address + slice * self.slice_pitch + row * self.row_pitch
     }

@@ -369,17 +369,3 @@ pub unsafe trait Driver: Send + Sync {
         queue.0
     }
 }
-
-/// A device that one of our hosted drivers has found and not yet opened. It may change in any release.
-#[cfg(feature = "alloc")]
-#[doc(hidden)]
-pub struct Discovered {
-    /// The product's name.
-    pub name: alloc::string::String,
-    /// What images must be built for, such as `sm_90`.
-    pub architecture: alloc::string::String,
-    /// A name for this very device that stays the same from run to run.
-    pub uid: alloc::string::String,
-    /// The device.
-    pub driver: alloc::boxed::Box<dyn Driver>,
-}

@@ -4,7 +4,7 @@
 use super::{Executor, Shell, pointer};
 use crate::Result;
 use crate::driver::{Capabilities, Direction, Event};
-use crate::events::Lease;
+use crate::queues::Lease;
 use crate::transfer::Chunks;
 
 /// One large copy of pageable memory.
@@ -122,7 +122,7 @@ impl<H: Shell> Executor<'_, H> {
         let land =
             |lease: &mut Lease, half: bool, (offset, len, event): (u64, u64, Option<Event>)| {
                 match event {
-                    // SAFETY: the event is in the queue's kit.
+                    // SAFETY: the event is in the queue's resources.
                     Some(event) => self.checked(unsafe { self.driver().wait_event(event) })?,
                     None => self.drain(lease)?,
                 }

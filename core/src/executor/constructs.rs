@@ -1,12 +1,13 @@
 //! OpenMP's constructs: plan under the lock, submit without it, retire under it.
 
 use super::bulk::ends;
-use super::{Executor, Ledger, PinMapped, Shell};
+use super::{Executor, Hooks, Ledger, PinMapped, Shell};
 use crate::driver::{Capabilities, Direction, Launch};
-use crate::events::{Lease, Ticket};
 use crate::mapping::{Item, MapFlags, Outcome, Plan, Release, Stop, Table};
-use crate::observe::{Attempt, Happening, Observer};
+use crate::observe::{Happening, Observer};
+use crate::queues::{Lease, Ticket};
 use crate::ranges::Span;
+use crate::steps::{Attempt, Step};
 use crate::transfer::Strided;
 use crate::{Error, Result};
 
@@ -66,7 +67,7 @@ impl<H: Shell> Executor<'_, H> {
         self.unwatch(&mut lease);
         let mut outcome = outcome.and(self.drain(&mut lease));
         if let Some(observer) = self.shell.observer().filter(|_| outcome.is_ok()) {
-            outcome = self.tell_dropping(observer, plan, exposes);
+            outcome = self.notify_dropping(observer, plan, exposes);
         }
         let is_due = self.with(|ledger| {
             let Ledger { table, heap, deferred, .. } = ledger;
@@ -87,7 +88,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// The checker reads an entry's memory when it hears of this, so other libraries must be done.
     #[cold]
-    fn tell_dropping(
+    fn notify_dropping(
         &self,
         observer: &dyn Observer,
         plan: &Plan<H::Storage>,
@@ -97,7 +98,7 @@ impl<H: Shell> Executor<'_, H> {
             self.finish_for_checker()?;
         }
         for gone in plan.leaving.iter() {
-            observer.observe(&Happening::Dropping { device: gone.device });
+            observer.observe(&Happening::Step(Step::Dropping { device: gone.device }));
         }
         Ok(())
     }
@@ -111,13 +112,13 @@ impl<H: Shell> Executor<'_, H> {
                 break;
             }
         }
-        self.relieve()
+        self.relieve(super::deferred::WatchedQueues::Unknown)
     }
 
     fn departed(&self, plan: &Plan<H::Storage>) -> Result<()> {
         let mut outcome = Ok(());
         for gone in plan.leaving.iter() {
-            self.tell(|| Happening::Unmapped {
+            self.notify(|| Happening::Unmapped {
                 host: gone.host,
                 device: gone.device,
                 label: gone.label,
@@ -131,7 +132,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     #[inline]
-    fn tell_copies(&self, plan: &Plan<H::Storage>, direction: impl Fn(&Item) -> Direction) {
+    fn notify_copies(&self, plan: &Plan<H::Storage>, direction: impl Fn(&Item) -> Direction) {
         let Some(observer) = self.shell.observer() else { return };
         for item in plan.items().iter().filter(|item| item.copied) {
             let (host, device) = (item.mapped.start(), item.device_address(item.mapped.start()));
@@ -148,41 +149,40 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     #[inline]
-    fn tell_absent(&self, plan: &Plan<H::Storage>) {
+    fn notify_absent(&self, plan: &Plan<H::Storage>) {
         let Some(observer) = self.shell.observer() else { return };
         let absent = plan.items().iter().filter(|item| item.outcome == Outcome::Absent);
-        absent.for_each(|item| tell_bypassed(observer, item));
+        absent.for_each(|item| notify_bypassed(observer, item));
     }
 
     #[inline]
-    fn tell_entered(&self, plan: &Plan<H::Storage>) {
+    fn notify_entered(&self, plan: &Plan<H::Storage>) {
         let Some(observer) = self.shell.observer() else { return };
         for fresh in plan.fresh.iter().filter(|fresh| fresh.is_mapping()) {
             let (host, device, label) = (fresh.host, fresh.device, fresh.label);
             observer.observe(&Happening::Mapped { host, device, label });
         }
-        let items = if observer.wants_each_item() { plan.items() } else { &[] };
+        let items = if self.shell.hooks().wants_each_item() { plan.items() } else { &[] };
         for item in items.iter().filter(|item| item.is_data()) {
             let (host, label) = (item.host, item.label);
             match item.outcome {
-                Outcome::Present => observer.observe(&Happening::Found {
+                Outcome::Present => observer.observe(&Happening::Step(Step::Found {
                     host,
                     device: item.device_address(host.start()),
                     label,
-                }),
-                Outcome::Absent => {
-                    observer.observe(&Happening::Unmatched { host: host.start(), label })
-                }
+                })),
+                Outcome::Absent => observer
+                    .observe(&Happening::Step(Step::Unmatched { host: host.start(), label })),
                 Outcome::New => {}
             }
             if item.outcome == Outcome::Present && !item.copied {
-                tell_bypassed(observer, item);
+                notify_bypassed(observer, item);
             }
         }
         for host in plan.aliased() {
-            observer.observe(&Happening::Aliased { host, handed_out: false });
+            observer.observe(&Happening::Step(Step::Aliased { host, handed_out: false }));
         }
-        self.tell_copies(plan, |_| Direction::ToDevice);
+        self.notify_copies(plan, |_| Direction::ToDevice);
     }
 
     /// Maps the plan's items and queues their uploads. After a failure the table is as it was.
@@ -221,7 +221,7 @@ impl<H: Shell> Executor<'_, H> {
             if wanted.is_none() {
                 table.commit(plan, region)?;
             }
-            Ok::<_, crate::storage::Full>(wanted)
+            Ok::<_, crate::lists::Full>(wanted)
         };
         let (mut wanted, contended, unified) = self.planned(|ledger| {
             ledger.table.reserve(plan, ticket, &ledger.queues, region)?;
@@ -232,7 +232,7 @@ impl<H: Shell> Executor<'_, H> {
             let allocation = self.allocate(&request)?;
             wanted = self.with(|ledger| place(ledger, plan, Some(allocation)))?;
         }
-        self.tell_entered(plan);
+        self.notify_entered(plan);
         if self.shell.tuning().pin_mapped != PinMapped::Never {
             // SAFETY: mapped memory stays valid until it is unmapped, which unpins it.
             unsafe { self.pin_fresh(plan) }?;
@@ -290,8 +290,8 @@ impl<H: Shell> Executor<'_, H> {
         let outcome = self
             .planned(|ledger| ledger.table.exit(plan, ticket, &ledger.queues, false))
             .and_then(|_| {
-                self.tell_absent(plan);
-                self.tell_copies(plan, |_| Direction::ToHost);
+                self.notify_absent(plan);
+                self.notify_copies(plan, |_| Direction::ToHost);
                 // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
                 unsafe { self.download(&mut lease, &plan.downloads) }
             });
@@ -309,8 +309,8 @@ impl<H: Shell> Executor<'_, H> {
         let outcome = self
             .planned(|ledger| ledger.table.update(plan, ticket, &ledger.queues))
             .and_then(|()| {
-                self.tell_absent(plan);
-                self.tell_copies(plan, |item| {
+                self.notify_absent(plan);
+                self.notify_copies(plan, |item| {
                     if item.has(MapFlags::TO) { Direction::ToDevice } else { Direction::ToHost }
                 });
                 // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
@@ -357,7 +357,7 @@ impl<H: Shell> Executor<'_, H> {
                 true => (Direction::ToDevice, device, host),
                 false => (Direction::ToHost, host, device),
             };
-            self.tell(|| Happening::Copied { direction, to, from, len: shape.volume(), label });
+            self.notify(|| Happening::Copied { direction, to, from, len: shape.volume(), label });
             // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
             unsafe { self.copy_rows(&mut lease, direction, to, from, shape) }
         });
@@ -447,7 +447,7 @@ impl<H: Shell> Executor<'_, H> {
             Ok(as_foreseen) => as_foreseen,
             Err(error) => return Err(self.abandon_region(region, plan, error)),
         };
-        self.tell_copies(plan, |_| Direction::ToHost);
+        self.notify_copies(plan, |_| Direction::ToHost);
         // SAFETY: `begin_region`'s caller vouches for the host memory, and the plan holds the device's.
         let outcome = unsafe {
             match as_foreseen && region.fetched {
@@ -481,16 +481,16 @@ impl<H: Shell> Executor<'_, H> {
     }
 }
 
-fn tell_bypassed(observer: &dyn Observer, item: &Item) {
+fn notify_bypassed(observer: &dyn Observer, item: &Item) {
     if item.is_data() && !item.host.is_empty() && !item.has(MapFlags::IMPLICIT) {
         let (host, flags, label) = (item.host, item.flags, item.label);
         let mapped = item.outcome == Outcome::Present;
-        observer.observe(&Happening::Bypassed { host, flags, label, mapped });
+        observer.observe(&Happening::Step(Step::Bypassed { host, flags, label, mapped }));
     }
 }
 
 #[inline]
-fn retire<S: crate::storage::Storage>(
+fn retire<S: crate::lists::Storage>(
     table: &mut Table<S>,
     plan: &mut Plan<S>,
     release: &mut Release<'_, S>,

@@ -2,9 +2,10 @@
 
 use super::{Executor, Shell};
 use crate::driver::{Capabilities, Direction, Native};
-use crate::events::Lease;
-use crate::observe::{Happening, Work};
+use crate::observe::Happening;
+use crate::queues::Lease;
 use crate::ranges::Span;
+use crate::steps::Work;
 use crate::transfer::Move;
 use crate::{Error, Result};
 
@@ -48,7 +49,7 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(());
         }
         self.check_copy(direction, (to, len), (from, len))?;
-        self.tell(|| Happening::Copied { direction, to, from, len, label: 0 });
+        self.notify(|| Happening::Copied { direction, to, from, len, label: 0 });
         // SAFETY: the caller's promise, and the copy is waited for before it ends.
         self.with_queue(|lease| unsafe { self.copy_row(lease, direction, to, from, len) })
     }
@@ -66,7 +67,7 @@ impl<H: Shell> Executor<'_, H> {
             match direction {
                 Direction::ToDevice => self.upload(lease, &[Move::plain(from, to, len)]),
                 Direction::ToHost => self.download(lease, &[Move::plain(to, from, len)]),
-                Direction::OnDevice => self.told(lease, Work::Copies(direction), |lease| {
+                Direction::OnDevice => self.observed(lease, Work::Copies(direction), |lease| {
                     self.copy_straight(lease, direction, to, from, len)
                 }),
             }
@@ -104,8 +105,8 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(());
         }
         self.check_copy(direction, (to, len), (from, len))?;
-        self.tell(|| Happening::Copied { direction, to, from, len, label: 0 });
-        self.told(lease, Work::Copies(direction), |lease| {
+        self.notify(|| Happening::Copied { direction, to, from, len, label: 0 });
+        self.observed(lease, Work::Copies(direction), |lease| {
             // SAFETY: the caller's promise.
             unsafe { self.copy_unstaged(lease, direction, to, from, len) }
         })
@@ -163,7 +164,7 @@ impl<H: Shell> Executor<'_, H> {
             Ok(())
         };
         let work = Work::Fill(Span::between(address, address + len));
-        self.with_queue(|lease| self.told(lease, work, give))
+        self.with_queue(|lease| self.observed(lease, work, give))
     }
 
     /// Queues a migration of the shared allocation that holds `address`, if there is one.

@@ -6,15 +6,29 @@
 //!
 //! [`Tuning::spare_captures`]: super::Tuning::spare_captures
 
-use super::{Executor, Ledger, Shell};
+use super::{Executor, Hooks, Ledger, Shell};
 use crate::deferred::{Deferred, Fence, Freed, Policy};
 use crate::driver::{Capabilities, Event, MemoryKind};
-use crate::events::{Lease, Ticket};
 use crate::heap::{Allocation, Pool, Request};
+use crate::lists::{Full, Storage};
 use crate::observe::Happening;
+use crate::queues::{Lease, Ticket};
 use crate::ranges::Span;
-use crate::storage::{Full, Storage};
+use crate::steps::Step;
 use crate::{Error, Result};
+
+/// What the caller of `Executor::relieve` knows of the queues that fences wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchedQueues {
+    /// Nothing, but they can be waited for.
+    Unknown,
+    /// They have work, which may be waiting for the caller. So it blocks only if the heap can hold
+    /// back no more.
+    Busy,
+    /// They have completed. If nobody else can give the device work, a fence then costs nothing, and
+    /// is taken for a batch of any size.
+    Idle,
+}
 
 impl<S: Storage> Ledger<S> {
     /// Frees live memory once the queue has completed the work given to it so far.
@@ -60,12 +74,11 @@ impl<H: Shell> Executor<'_, H> {
         list(&mut ledger, Freed { allocation, pool, size })?;
         let is_due = ledger.deferred.wants_fence() | ledger.heap.may_have_surplus();
         drop(ledger);
-        self.tell(|| Happening::Freed { pool, span: Span::between(address, address + size) });
+        self.notify(|| Happening::Freed { pool, span: Span::between(address, address + size) });
         Ok(is_due)
     }
 }
 
-#[doc(hidden)]
 impl<H: Shell> Executor<'_, H> {
     /// Frees the user's allocation, which other libraries' work may still be using. Like a driver's
     /// free it may wait for the device, but few calls do.
@@ -74,13 +87,17 @@ impl<H: Shell> Executor<'_, H> {
     ///
     /// Nothing uses the memory any more, but work that other libraries have given the device.
     #[inline]
-    pub unsafe fn free_exposed(&self, address: u64, kind: MemoryKind) -> Result<()> {
+    pub(crate) unsafe fn free_exposed(&self, address: u64, kind: MemoryKind) -> Result<()> {
         if self.shell.observer().is_some() {
             self.prepare_observed_free(address)?;
         }
         let list =
             |Ledger { heap, deferred, .. }: &mut _, freed| deferred.free_exposed(heap, freed);
-        if self.free_by(address, kind, list)? { self.relieve() } else { Ok(()) }
+        if self.free_by(address, kind, list)? {
+            self.relieve(WatchedQueues::Unknown)
+        } else {
+            Ok(())
+        }
     }
 
     /// The same for memory that [watched](Executor::watch) queues may be using too. It never waits,
@@ -91,7 +108,7 @@ impl<H: Shell> Executor<'_, H> {
     /// Nothing uses the memory any more, but work that has been given to a watched queue, or to any
     /// queue of a device with [`Capabilities::FOREIGN_WORK`].
     #[inline]
-    pub unsafe fn free_fenced(&self, address: u64, kind: MemoryKind) -> Result<bool> {
+    pub(crate) unsafe fn free_fenced(&self, address: u64, kind: MemoryKind) -> Result<bool> {
         let list = |Ledger { heap, deferred, .. }: &mut _, freed| deferred.after_fence(heap, freed);
         self.free_by(address, kind, list)
     }
@@ -100,12 +117,12 @@ impl<H: Shell> Executor<'_, H> {
     #[cold]
     fn prepare_observed_free(&self, address: u64) -> Result<()> {
         self.finish_for_checker()?;
-        self.tell(|| Happening::Dropping { device: address });
+        self.notify(|| Happening::Step(Step::Dropping { device: address }));
         Ok(())
     }
 
     /// Waits for other libraries' work if the heap has guards, whose bytes are about to be read.
-    pub fn finish_for_checker(&self) -> Result<()> {
+    pub(super) fn finish_for_checker(&self) -> Result<()> {
         let is_needed = self.info().has(Capabilities::FOREIGN_WORK)
             && self.with(|ledger| ledger.heap.is_guarding() && ledger.is_ready())
             && !self.shell.in_callback();
@@ -114,18 +131,18 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Says whether several front ends use the device, so that a free of one must wait for the
     /// [watched](Executor::watch) queues of another.
-    pub fn set_shared(&self, is_shared: bool) {
+    pub(crate) fn set_shared(&self, is_shared: bool) {
         self.with(|ledger| ledger.deferred.set_shared(is_shared));
     }
 
     /// Has fences wait for the work of this queue, until the lease ends.
-    pub fn watch(&self, lease: &mut Lease) {
+    pub(crate) fn watch(&self, lease: &mut Lease) {
         self.with(|ledger| ledger.queues.watch(lease, true));
     }
 
     /// Device memory for this very request that [`Executor::free_after`] is keeping for the queue.
     /// Earlier work may still be using it, so only the queue's later work can use it at once.
-    pub fn reuse(&self, lease: &mut Lease, request: &Request) -> Option<Allocation> {
+    pub(crate) fn reuse(&self, lease: &mut Lease, request: &Request) -> Option<Allocation> {
         if request.pool != Pool::Device || !lease.has_deferred {
             return None;
         }
@@ -134,43 +151,32 @@ impl<H: Shell> Executor<'_, H> {
             heap.remember(allocation);
             Some(allocation)
         })?;
-        self.tell_allocated(request, allocation);
+        self.notify_allocated(request, allocation);
         Some(allocation)
     }
 
     /// Whether so much waits for this queue that its owner should wait before it allocates more.
-    pub fn is_too_far_ahead(&self, lease: &Lease, pool: Pool) -> bool {
+    pub(crate) fn is_too_far_ahead(&self, lease: &Lease, pool: Pool) -> bool {
         lease.has_deferred
             && self.with(|it| it.deferred.wants_wait(&it.heap, lease.last_ticket(), pool))
     }
 
-    /// Takes a fence if the batch is full, and gives back the blocks that the heap may not keep.
-    /// Inside a callback that is left to the next call.
+    /// Takes a fence if one is due, and gives back the blocks that the heap may not keep. Inside a
+    /// callback that is left to the next call.
     #[cold]
-    pub fn relieve(&self) -> Result<()> {
+    pub(crate) fn relieve(&self, queues: WatchedQueues) -> Result<()> {
         if self.shell.in_callback() {
             return Ok(());
         }
-        let is_full = self.with(|ledger| ledger.deferred.wants_fence() && ledger.is_ready());
-        let fenced = if is_full { self.end_batch() } else { Ok(()) };
-        fenced.and(self.release_surplus())
-    }
-
-    /// The same while watched queues have work, which may be waiting for the caller. It blocks only
-    /// if the heap can hold back no more, and leaves the rest to [`Executor::relieve_when_idle`].
-    pub fn relieve_while_busy(&self) -> Result<()> {
-        match self.with(|ledger| ledger.deferred.is_urgent()) {
-            true => self.relieve(),
-            false if self.shell.in_callback() => Ok(()),
-            false => self.advance_fence().map(drop),
+        let (is_full, is_urgent) =
+            self.with(|it| (it.deferred.wants_fence() && it.is_ready(), it.deferred.is_urgent()));
+        match queues {
+            WatchedQueues::Busy if !is_urgent => self.advance_fence().map(drop),
+            WatchedQueues::Idle if !self.info().has(Capabilities::FOREIGN_WORK) => {
+                self.finish_fenced()
+            }
+            _ => if is_full { self.end_batch() } else { Ok(()) }.and(self.release_surplus()),
         }
-    }
-
-    /// The same once the watched queues have completed. If nobody else can give the device work, a
-    /// fence then costs nothing, and is taken for a batch of any size.
-    pub fn relieve_when_idle(&self) -> Result<()> {
-        let is_free = !self.info().has(Capabilities::FOREIGN_WORK);
-        if is_free { self.finish_fenced() } else { self.relieve() }
     }
 
     fn end_batch(&self) -> Result<()> {
@@ -192,14 +198,14 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Waits for all work on the device, that of other libraries too, and ends the frees that waited
     /// for it. Unless `spare_captures` is set, it may spoil graphs that are being captured.
-    pub fn finish_device(&self, spare_captures: bool) -> Result<()> {
+    pub(crate) fn finish_device(&self, spare_captures: bool) -> Result<()> {
         self.wait_for_device(spare_captures)?;
         self.reclaim_ripe();
         if self.with(|it| it.heap.may_have_surplus()) { self.release_surplus() } else { Ok(()) }
     }
 
     /// Ends the frees that wait for a fence, if there are any.
-    pub fn finish_fenced(&self) -> Result<()> {
+    pub(crate) fn finish_fenced(&self) -> Result<()> {
         self.reclaim_ripe();
         let is_needed = self.with(|ledger| ledger.deferred.awaits_fence() && ledger.is_ready());
         if is_needed && !self.shell.in_callback() { self.finish_device(true) } else { Ok(()) }
@@ -217,7 +223,9 @@ impl<H: Shell> Executor<'_, H> {
             (deferred.begin_fence(), deferred.awaits_fence(), deferred.has_host_memory())
         });
         if is_needed {
-            self.shell.each_peer(host_memory, &mut |peer| Executor::new(peer).wait_for_peer());
+            self.shell
+                .hooks()
+                .each_peer(host_memory, &mut |peer| Executor::new(peer).wait_for_peer());
         }
         self.wait_for_own_device(spare_captures)?;
         self.with(|Ledger { heap, deferred, .. }| deferred.pass_fence(heap, fence));
@@ -282,7 +290,9 @@ impl<H: Shell> Executor<'_, H> {
             can.then(|| (deferred.begin_fence(), deferred.has_host_memory()))
         })?;
         let mut has_peers = false;
-        self.shell.each_peer(host_memory, &mut |peer| has_peers |= peer.ledger().is_ready());
+        self.shell
+            .hooks()
+            .each_peer(host_memory, &mut |peer| has_peers |= peer.ledger().is_ready());
         (!has_peers).then_some(fence)
     }
 

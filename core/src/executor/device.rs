@@ -1,9 +1,10 @@
 //! Opening a device and shutting it down.
 
-use super::{Executor, Ledger, Shell};
+use super::{Executor, Hooks, Ledger, Shell};
 use crate::driver::{Capabilities, DriverResult, Limit, Nameplate, Native};
-use crate::lifecycle::{DeviceState, DeviceStep};
 use crate::observe::Happening;
+use crate::states::{DeviceState, DeviceStep};
+use crate::steps::Step;
 use crate::{Error, Result};
 use core::ops::DerefMut;
 
@@ -55,7 +56,7 @@ impl<'a, H: Shell> Executor<'a, H> {
         });
         opened?;
         defmt_or_log::debug!("device opened");
-        self.tell(|| Happening::Opened);
+        self.notify(|| Happening::Opened);
         let tuning = self.shell.tuning();
         for _ in 0..tuning.initial_queues {
             let lease = self.new_queue()?;
@@ -73,14 +74,12 @@ impl<'a, H: Shell> Executor<'a, H> {
     }
 
     /// Whether any queue is leased, so that [`Executor::shut_down`] would be refused.
-    #[doc(hidden)]
-    pub fn is_in_use(&self) -> bool {
+    pub(crate) fn is_in_use(&self) -> bool {
         self.with(|ledger| ledger.queues.counts().1 != 0)
     }
 
     /// Changes a limit until the device is closed, whatever its tuning says.
-    #[doc(hidden)]
-    pub fn set_limit(&self, limit: Limit, bytes: u64) -> Result<()> {
+    pub(crate) fn set_limit(&self, limit: Limit, bytes: u64) -> Result<()> {
         self.open()?;
         self.checked(self.driver().set_limit(limit, bytes))
     }
@@ -133,7 +132,7 @@ impl<'a, H: Shell> Executor<'a, H> {
         if let Some(observer) = self.shell.observer()
             && self.with(|it| matches!(it.state, DeviceState::Ready) && it.queues.counts().1 == 0)
         {
-            observer.observe(&Happening::Closing);
+            observer.observe(&Happening::Step(Step::Closing));
         }
         let mut ledger = self.shell.ledger();
         while ledger.has_guests() {
@@ -164,8 +163,8 @@ impl<'a, H: Shell> Executor<'a, H> {
             while let Some(module) = self.with(|ledger| ledger.programs.take_any()) {
                 note(driver.unload(module));
             }
-            while let Some((queue, kit)) = self.with(|ledger| ledger.queues.take_idle()) {
-                for &event in kit.events.iter().flatten() {
+            while let Some((queue, resources)) = self.with(|ledger| ledger.queues.take_idle()) {
+                for &event in resources.events.iter().flatten() {
                     self.give_event(false, event);
                 }
                 note(driver.destroy_queue(queue));
@@ -179,12 +178,12 @@ impl<'a, H: Shell> Executor<'a, H> {
                 note(driver.unlock_pages(pages.start(), pages.len()));
             }
             while let Some((pool, block)) = self.with(|ledger| ledger.heap.take_any()) {
-                note(self.shell.free_block(pool.kind(), block.start()));
+                note(self.shell.hooks().free_block(self.shell, pool.kind(), block.start(), false));
             }
             note(driver.close());
         }
         self.shell.ledger().state.step(DeviceStep::Closed);
-        self.tell(|| Happening::Closed);
+        self.notify(|| Happening::Closed);
         Ok(outcome?)
     }
 

@@ -4,15 +4,14 @@
 //! they leave over goes at the next free, or the next end of a lease. Nor do they tell the observer,
 //! which may wait for the device too.
 
-use super::{Executor, Ledger, Shell};
+use super::{Executor, Hooks, Ledger, Shell};
 use crate::driver::MemoryKind;
 use crate::heap::{Owner, Pool, Request};
 use crate::{Error, Result};
 
-#[doc(hidden)]
 impl<H: Shell> Executor<'_, H> {
     /// Device memory, or `None` if there is none without giving something back first.
-    pub fn allocate_for_kernel(&self, size: u64) -> Option<u64> {
+    pub(crate) fn allocate_for_kernel(&self, size: u64) -> Option<u64> {
         let request = Request::new(Pool::Device, size.max(1));
         let mut ledger = self.ready().ok()?;
         if let Ok(allocation) = ledger.heap.allocate(&request) {
@@ -20,8 +19,9 @@ impl<H: Shell> Executor<'_, H> {
         }
         let spec = ledger.heap.block_for(&request, false).ok()?;
         drop(ledger);
-        let block =
-            self.checked(self.shell.allocate_block(MemoryKind::Device, spec.size())).ok()?;
+        let block = self
+            .checked(self.shell.hooks().allocate_block(self.shell, MemoryKind::Device, spec.size()))
+            .ok()?;
         // If the host has no memory for its record, losing the block is better than waiting for ever.
         let allocation = self.with(|ledger| ledger.heap.allocate_in(spec, block, &request)).ok()?;
         self.note_growth();
@@ -33,7 +33,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// As for [`Executor::free`].
-    pub unsafe fn free_for_kernel(&self, address: u64) -> Result<()> {
+    pub(crate) unsafe fn free_for_kernel(&self, address: u64) -> Result<()> {
         self.with(|Ledger { heap, .. }| {
             let found = heap.claim(address, MemoryKind::Device, Owner::User)?;
             heap.free(found.allocation)

@@ -3,11 +3,11 @@
 use super::bulk::ends;
 use super::{Executor, Shell, pointer};
 use crate::driver::Direction;
-use crate::heap::{Allocation, Guarded, Owner, Pool, Refusal, Request};
+use crate::heap::guards::Guarded;
+use crate::heap::{Allocation, Owner, Pool, Refusal, Request};
 use crate::ranges::Span;
 use crate::{Error, Result};
 
-#[doc(hidden)]
 impl<H: Shell> Executor<'_, H> {
     /// Allocates by any means, between guards if the heap is to have them.
     pub(super) fn allocate_guarded(&self, request: &Request) -> Result<Allocation> {
@@ -30,7 +30,7 @@ impl<H: Shell> Executor<'_, H> {
     ///
     /// Each piece lies in one of the pool's blocks, which stays meanwhile, and in valid host memory.
     /// Nothing else uses the bytes that are written.
-    pub unsafe fn copy_unchecked(
+    pub(crate) unsafe fn copy_unchecked(
         &self,
         pool: Pool,
         direction: Direction,
@@ -59,7 +59,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// The caller took it from the heap, and has not released it.
-    pub unsafe fn fill_quarantined(&self, guarded: Guarded, pattern: [u8; 4]) -> Result<()> {
+    pub(crate) unsafe fn fill_quarantined(&self, guarded: Guarded, pattern: [u8; 4]) -> Result<()> {
         let (start, len) = (guarded.whole.start(), guarded.whole.len());
         // SAFETY: the caller's promise; the host can reach its own pool.
         unsafe {
@@ -76,7 +76,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// As for [`Executor::fill_quarantined`].
-    pub unsafe fn release_quarantined(&self, guarded: Guarded) -> Result<()> {
+    pub(crate) unsafe fn release_quarantined(&self, guarded: Guarded) -> Result<()> {
         self.with(|ledger| ledger.heap.release_quarantined(guarded))
             .map_err(|_: Refusal| Error::NotAllocated(guarded.body.start()))?;
         self.release_surplus()

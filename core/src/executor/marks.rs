@@ -2,8 +2,9 @@
 
 use super::{Executor, Shell};
 use crate::driver::{Event, Queue};
-use crate::events::{Lease, Ticket};
 use crate::observe::Happening;
+use crate::queues::{Lease, Ticket};
+use crate::steps::Step;
 use crate::{Error, Result};
 
 /// A pooled event, recorded behind a queue's work. It may outlive the lease. Like a lease, it is
@@ -31,7 +32,7 @@ impl<H: Shell> Executor<'_, H> {
         // SAFETY: the queue is leased, and the event is lent to us.
         self.submit(lease, |queue| unsafe { self.driver().record(queue, event) })
             .inspect_err(|_| self.give_event(timed, event))?;
-        self.tell(|| Happening::Marked { queue: lease.queue(), event });
+        self.notify(|| Happening::Step(Step::Marked { queue: lease.queue(), event }));
         Ok(Mark { event, queue: lease.queue(), ticket: lease.ticket(), timed })
     }
 
@@ -60,7 +61,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Waits until the work before the mark has completed.
     pub fn wait_mark(&self, mark: &Mark) -> Result<()> {
-        self.tell(|| Happening::Waiting { queue: mark.queue });
+        self.notify(|| Happening::Step(Step::Waiting { queue: mark.queue }));
         while self.shell.progress() {
             if self.poll_mark(mark)? {
                 return Ok(());
@@ -72,19 +73,19 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     fn note_reached(&self, mark: &Mark) -> Result<()> {
-        self.tell(|| Happening::Reached { event: mark.event });
+        self.notify(|| Happening::Step(Step::Reached { event: mark.event }));
         self.note_passed(mark.ticket)
     }
 
     /// Waits for a queue's work without its lease, so that another thread can give it more meanwhile.
+    /// The frees that wait for it end only if a ticket is given.
     ///
     /// # Safety
     ///
     /// The queue and the ticket are from one lease of this device, which lasts until this returns.
-    #[doc(hidden)]
-    pub unsafe fn wait_beside(&self, queue: Queue, ticket: Ticket) -> Result<()> {
+    pub(crate) unsafe fn wait_beside(&self, queue: Queue, ticket: Option<Ticket>) -> Result<()> {
         // Even a failed wait leaves the queue idle.
-        self.wait_watched(queue).and(self.release_deferred(ticket))
+        self.wait_watched(queue).and(ticket.map_or(Ok(()), |it| self.release_deferred(it)))
     }
 
     /// A passed mark is a completion point like a wait: it releases the frees deferred before it.

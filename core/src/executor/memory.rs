@@ -1,13 +1,14 @@
 //! Allocating and freeing, with the driver behind the heap.
 
-use super::{Executor, Ledger, Shell};
+use super::{Executor, Hooks, Ledger, Shell};
 use crate::driver::{Advice, Capabilities, Failure, MemoryKind};
-use crate::events::Lease;
 use crate::heap::{Allocation, Found, Heap, Owner, Pool, Refusal, Request};
-use crate::lifecycle::DeviceState;
-use crate::observe::{Attempt, Happening};
+use crate::lists::Storage;
+use crate::observe::Happening;
+use crate::queues::Lease;
 use crate::ranges::Span;
-use crate::storage::Storage;
+use crate::states::DeviceState;
+use crate::steps::{Attempt, Step};
 use crate::{Error, Result};
 use core::ops::Deref;
 
@@ -50,16 +51,16 @@ impl<H: Shell> Executor<'_, H> {
         };
         ledger.heap.remember(allocation);
         drop(ledger);
-        self.tell_allocated(request, allocation);
+        self.notify_allocated(request, allocation);
         Ok(allocation)
     }
 
     #[inline]
-    pub(super) fn tell_allocated(&self, request: &Request, allocation: Allocation) {
+    pub(super) fn notify_allocated(&self, request: &Request, allocation: Allocation) {
         let address = allocation.address();
         if request.owner == Owner::User {
             let span = || Span::between(address, address + request.size);
-            self.tell(|| Happening::Allocated { pool: request.pool, span: span() });
+            self.notify(|| Happening::Allocated { pool: request.pool, span: span() });
         }
     }
 
@@ -74,7 +75,7 @@ impl<H: Shell> Executor<'_, H> {
             let zeroed = unsafe { self.fill_unchecked(allocation.address(), &[0], request.size) };
             self.or_free(zeroed, allocation)?;
         }
-        self.tell_allocated(&request, allocation);
+        self.notify_allocated(&request, allocation);
         Ok(allocation)
     }
 
@@ -150,7 +151,7 @@ impl<H: Shell> Executor<'_, H> {
             Err(refusal) => return Ok(Err(refusal)),
         };
         self.release_surplus()?;
-        let address = match self.shell.allocate_block(kind, spec.size()) {
+        let address = match self.shell.hooks().allocate_block(self.shell, kind, spec.size()) {
             Err(error) if error.failure == Failure::OutOfMemory => {
                 return Ok(Err(Refusal::NeedBlock));
             }
@@ -159,11 +160,24 @@ impl<H: Shell> Executor<'_, H> {
         let served = self.with(|ledger| ledger.heap.allocate_in(spec, address, request));
         if served.is_err() {
             // SAFETY: the heap did not take the block, so nothing uses it.
-            self.checked(unsafe { self.shell.free_block(kind, address) })?;
+            unsafe { self.free_block(kind, address, false) }?;
         }
         #[cfg(feature = "alloc")]
         self.note_growth();
         Ok(served)
+    }
+
+    /// # Safety
+    ///
+    /// The block is the driver's, the heap does not have it, and nothing uses it.
+    pub(super) unsafe fn free_block(
+        &self,
+        kind: MemoryKind,
+        address: u64,
+        is_idle: bool,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.checked(unsafe { self.shell.hooks().free_block(self.shell, kind, address, is_idle) })
     }
 
     /// Frees the user's allocation that starts at `address`. Anything else is refused.
@@ -173,7 +187,7 @@ impl<H: Shell> Executor<'_, H> {
     /// Nothing uses the memory any more, on the host or in any queue.
     #[inline]
     pub unsafe fn free(&self, address: u64, kind: MemoryKind) -> Result<()> {
-        self.tell(|| Happening::Dropping { device: address });
+        self.notify(|| Happening::Step(Step::Dropping { device: address }));
         let mut ledger = self.shell.ledger();
         let heap = &mut ledger.heap;
         let recalled =
@@ -183,7 +197,7 @@ impl<H: Shell> Executor<'_, H> {
         };
         let surplus = ledger.heap.may_have_surplus();
         drop(ledger);
-        self.tell(|| Happening::Freed { pool, span: Span::between(address, address + size) });
+        self.notify(|| Happening::Freed { pool, span: Span::between(address, address + size) });
         if surplus { self.release_surplus() } else { Ok(()) }
     }
 
@@ -227,7 +241,7 @@ impl<H: Shell> Executor<'_, H> {
         let mut outcome = Ok(());
         while let Some((pool, block)) = self.with(take) {
             // SAFETY: the heap gave the block up, which it does only when nothing lives in it.
-            let freed = self.checked(unsafe { self.shell.free_block(pool.kind(), block.start()) });
+            let freed = unsafe { self.free_block(pool.kind(), block.start(), false) };
             if outcome.is_ok() {
                 outcome = freed;
             }
@@ -239,10 +253,10 @@ impl<H: Shell> Executor<'_, H> {
     /// waits for the device if freed memory is waiting for that.
     pub fn trim(&self) -> Result<()> {
         self.finish_fenced()?;
-        self.tell(|| Happening::Trimming);
+        self.notify(|| Happening::Step(Step::Trimming));
         self.with(|Ledger { heap, queues, .. }| {
-            queues.idle_kits(|kit| {
-                _ = kit.scratch.take().map(|(allocation, _)| heap.free(allocation))
+            queues.idle_resources(|resources| {
+                _ = resources.scratch.take().map(|(allocation, _)| heap.free(allocation))
             });
         });
         self.release_blocks(true)
@@ -266,21 +280,20 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Device memory of at least `size` bytes that stays with the queue, and whether it is other
     /// memory than the last call gave. The queue must not have work that uses the earlier memory.
-    #[doc(hidden)]
-    pub fn scratch(&self, lease: &mut Lease, size: u64) -> Result<(u64, bool)> {
-        if let Some((allocation, _)) = lease.kit.scratch.filter(|&(_, len)| len >= size) {
+    pub(crate) fn scratch(&self, lease: &mut Lease, size: u64) -> Result<(u64, bool)> {
+        if let Some((allocation, _)) = lease.resources.scratch.filter(|&(_, len)| len >= size) {
             return Ok((allocation.address(), false));
         }
         self.drop_scratch(lease)?;
         let allocation = self.allocate(&Request::new(Pool::Scratch, size).for_runtime())?;
-        lease.kit.scratch = Some((allocation, size));
+        lease.resources.scratch = Some((allocation, size));
         Ok((allocation.address(), true))
     }
 
     pub(super) fn drop_scratch(&self, lease: &mut Lease) -> Result<()> {
         // SAFETY: only this queue's work used it, and callers know that to be over.
         lease
-            .kit
+            .resources
             .scratch
             .take()
             .map_or(Ok(()), |(allocation, _)| unsafe { self.free_allocation(allocation) })

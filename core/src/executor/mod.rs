@@ -6,15 +6,18 @@
 mod bulk;
 mod constructs;
 mod copies;
-mod deferred;
+pub(crate) mod deferred;
 mod device;
 #[cfg(feature = "alloc")]
 mod for_kernels;
 #[cfg(feature = "alloc")]
+mod for_tools;
+#[cfg(feature = "alloc")]
 mod guards;
+pub(crate) mod hooks;
 mod marks;
 mod memory;
-mod ordered;
+pub(crate) mod ordered;
 mod pinning;
 mod pools;
 mod programs;
@@ -25,23 +28,22 @@ mod rows;
 mod sharing;
 mod staging;
 mod table;
+pub(crate) mod transfer;
 
 pub use constructs::Region;
+pub(crate) use hooks::Hooks;
 pub use marks::Mark;
-#[doc(hidden)]
-pub use ordered::Outbox;
 
 use crate::deferred::{Deferred, Fence};
-use crate::driver::{
-    DeviceInfo, Direction, Driver, DriverError, DriverResult, Event, Failure, MemoryKind,
-};
-use crate::events::{Events, Lease, Queues};
+use crate::driver::{DeviceInfo, Direction, Driver, DriverError, DriverResult, Event, Failure};
 use crate::heap::{Heap, Pool, PoolSettings};
-use crate::lifecycle::{DeviceState, DeviceStep, Programs};
+use crate::lists::Storage;
 use crate::mapping::Table;
-use crate::observe::{Attempt, Clue, Happening, Observer, Work};
+use crate::observe::{Happening, Observer};
 use crate::pins::Pins;
-use crate::storage::Storage;
+use crate::queues::{Events, Lease, Queues};
+use crate::states::{DeviceState, DeviceStep, Programs};
+use crate::steps::{Attempt, Clue, Step, Work};
 use crate::{Error, Result};
 use core::ops::DerefMut;
 
@@ -66,7 +68,7 @@ pub struct Ledger<S: Storage> {
     contended: bool,
     /// A thread that is in no call of the user's is giving blocks back.
     #[cfg(feature = "alloc")]
-    tidying: bool,
+    is_trimming: bool,
     /// Threads that are waiting for this device on behalf of another.
     guests: u32,
     staging_buffers: u32,
@@ -94,7 +96,7 @@ impl<S: Storage> Ledger<S> {
             pinning: false,
             contended: false,
             #[cfg(feature = "alloc")]
-            tidying: false,
+            is_trimming: false,
             guests: 0,
             staging_buffers: 0,
         }
@@ -128,27 +130,24 @@ impl<S: Storage> Ledger<S> {
     /// Whether a thread that is in no call for this device is using its driver.
     fn has_guests(&self) -> bool {
         #[cfg(feature = "alloc")]
-        if self.tidying {
+        if self.is_trimming {
             return true;
         }
         self.guests != 0
     }
 
     /// Its pinned ranges.
-    #[doc(hidden)]
-    pub fn pins(&self) -> &Pins<S> {
+    pub(crate) fn pins(&self) -> &Pins<S> {
         &self.pins
     }
 
     /// Its queues.
-    #[doc(hidden)]
-    pub fn queues(&self) -> &Queues<S> {
+    pub(crate) fn queues(&self) -> &Queues<S> {
         &self.queues
     }
 
     /// Its timed or untimed events.
-    #[doc(hidden)]
-    pub fn events(&self, timed: bool) -> &Events<S> {
+    pub(crate) fn events(&self, timed: bool) -> &Events<S> {
         &self.events[usize::from(timed)]
     }
 }
@@ -187,11 +186,9 @@ pub struct Tuning {
     pub synchronous: bool,
     /// Leave alone any graph that the program is capturing. Without this a fence is quicker, and
     /// does not block.
-    #[doc(hidden)]
     pub spare_captures: bool,
-    /// The cached device memory that [`Executor::tidy`] leaves, if not 1/256 of the device's.
+    /// The cached device memory that a hosted runtime's idle trim leaves, if not 1/256 of the device's.
     #[cfg(feature = "alloc")]
-    #[doc(hidden)]
     pub cache_keep: Option<u64>,
 }
 
@@ -242,35 +239,6 @@ pub unsafe trait Shell: Sync {
         &Tuning::DEFAULT
     }
 
-    /// Gets a block for the heap, as [`Driver::allocate`] does. A shell may choose its address.
-    #[doc(hidden)]
-    fn allocate_block(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
-        self.driver().allocate(kind, size)
-    }
-
-    /// Gives back what [`Shell::allocate_block`] returned.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Driver::free`].
-    #[doc(hidden)]
-    unsafe fn free_block(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.driver().free(kind, address) }
-    }
-
-    /// The same for [`Executor::tidy`], where [`Driver::free_idle`] is better.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Driver::free`].
-    #[cfg(feature = "alloc")]
-    #[doc(hidden)]
-    unsafe fn free_idle_block(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.free_block(kind, address) }
-    }
-
     /// Lets another thread get on. `attempt` counts the calls in one wait, from 0.
     fn relax(&self, attempt: u32) {
         let _ = attempt;
@@ -288,38 +256,15 @@ pub unsafe trait Shell: Sync {
         None
     }
 
-    /// Told of what it takes to explain a kernel's fault, whether or not anyone is watching.
-    #[inline]
-    #[doc(hidden)]
-    fn note(&self, clue: Clue<'_>) {
-        let _ = clue;
-    }
-
     /// Whether this thread is inside a driver's callback, where it must not call the driver.
     fn in_callback(&self) -> bool {
         false
     }
 
-    /// Shows `visit` each other device whose work may use this one's device memory, or with
-    /// `host_memory` its pinned and shared memory.
+    /// See [`crate::internal`].
     #[doc(hidden)]
-    fn each_peer(&self, host_memory: bool, visit: &mut dyn FnMut(&Self)) {
-        let _ = (host_memory, visit);
-    }
-
-    /// Asks for [`Executor::tidy`] to be called at a steady pace from now on. It may ask again.
-    #[cfg(feature = "alloc")]
-    #[doc(hidden)]
-    fn start_tidying(&self) {}
-
-    /// Gives the device's other users a little time to free memory, or returns false if they have had
-    /// enough. `attempt` counts the calls in one wait, from 0.
-    #[cfg(feature = "alloc")]
-    #[doc(hidden)]
-    fn await_memory(&self, attempt: u32) -> bool {
-        let _ = attempt;
-        false
-    }
+    #[inline]
+    fn hooks(&self) -> impl Hooks<Self> {}
 
     /// How many threads, this one included, [`Shell::fan_out`] can use.
     fn threads(&self) -> usize {
@@ -381,7 +326,7 @@ impl<'a, H: Shell> Executor<'a, H> {
     }
 
     #[inline]
-    fn tell<'h>(&self, happening: impl FnOnce() -> Happening<'h>) {
+    fn notify<'h>(&self, happening: impl FnOnce() -> Happening<'h>) {
         if let Some(observer) = self.shell.observer() {
             observer.observe(&happening());
         }
@@ -390,13 +335,13 @@ impl<'a, H: Shell> Executor<'a, H> {
     /// Tells of an error that the user's mistake caused, and returns it.
     #[inline]
     fn refuse(&self, attempt: Attempt, error: Error) -> Error {
-        self.tell(|| Happening::Refused { attempt, error: &error });
+        self.notify(|| Happening::Step(Step::Refused { attempt, error: &error }));
         error
     }
 
     /// Tells the observer before and after `give` gives `work` to the queue.
     #[inline(always)]
-    fn told<T>(
+    fn observed<T>(
         &self,
         lease: &mut Lease,
         work: Work<'_>,
@@ -404,12 +349,12 @@ impl<'a, H: Shell> Executor<'a, H> {
     ) -> Result<T> {
         let (observer, queue) = (self.shell.observer(), lease.queue());
         if let Some(observer) = observer {
-            observer.observe(&Happening::Submitting { queue, work });
+            observer.observe(&Happening::Step(Step::Submitting { queue, work }));
         }
         let given = give(lease);
         if let Some(observer) = observer {
             let (failed, starts) = (given.is_err(), core::mem::take(&mut lease.starts_next));
-            observer.observe(&Happening::Submitted { queue, work, failed, starts });
+            observer.observe(&Happening::Step(Step::Submitted { queue, work, failed, starts }));
             // No wait will follow work that was finished on the spot.
             if given.is_ok() && !lease.busy {
                 observer.observe(&Happening::Completed { queue, failure: None });
@@ -433,7 +378,7 @@ impl<'a, H: Shell> Executor<'a, H> {
             && self.shell.ledger().state.step(DeviceStep::Lose(*error))
         {
             defmt_or_log::error!("device lost: {}: {}", error.call, error.text);
-            self.shell.note(Clue::Lost(error));
+            self.shell.hooks().note(Clue::Lost(error));
         }
     }
 }

@@ -4,22 +4,23 @@ use super::staging::LARGEST_STAGED;
 use super::{Executor, Shell, pointer};
 use crate::Result;
 use crate::driver::{Capabilities, Direction, Queue};
-use crate::events::Lease;
 use crate::heap::{Allocation, Pool, Request};
-use crate::observe::{Happening, Work};
+use crate::observe::Happening;
+use crate::queues::Lease;
+use crate::steps::Work;
 use crate::transfer::{Chunks, Strided};
 
 /// Pinned memory that short uploads to one queue pass through, so that nobody waits for them.
 #[derive(Debug)]
-#[must_use = "an outbox that is not released keeps its memory for ever"]
-pub struct Outbox {
+#[must_use = "an upload ring that is not released keeps its memory for ever"]
+pub struct UploadRing {
     buffer: Option<Allocation>,
     size: u64,
     grown_size: u64,
     used: u64,
 }
 
-impl Outbox {
+impl UploadRing {
     /// One that takes `size` bytes on first use, and `grown_size` once an upload needs that. It
     /// carries uploads of up to a quarter of its size.
     pub const fn new(size: u32, grown_size: u32) -> Self {
@@ -27,18 +28,17 @@ impl Outbox {
     }
 }
 
-#[doc(hidden)]
 impl<H: Shell> Executor<'_, H> {
     /// The vendor's default queue, to be adopted: see [`Driver::default_queue`].
     ///
     /// [`Driver::default_queue`]: crate::driver::Driver::default_queue
-    pub fn default_queue(&self) -> Result<Queue> {
+    pub(crate) fn default_queue(&self) -> Result<Queue> {
         self.open()?;
         self.checked(self.driver().default_queue())
     }
 
     /// Makes a queue that is ordered with the default one, to be adopted and in the end destroyed.
-    pub fn create_ordered_queue(&self) -> Result<Queue> {
+    pub(crate) fn create_ordered_queue(&self) -> Result<Queue> {
         self.open()?;
         self.checked(self.driver().create_ordered_queue())
     }
@@ -48,7 +48,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// It is idle, and is not used again.
-    pub unsafe fn destroy_ordered_queue(&self, queue: Queue) -> Result<()> {
+    pub(crate) unsafe fn destroy_ordered_queue(&self, queue: Queue) -> Result<()> {
         // SAFETY: the caller's promise.
         self.checked(unsafe { self.driver().destroy_queue(queue) })
     }
@@ -58,13 +58,13 @@ impl<H: Shell> Executor<'_, H> {
     ///
     /// It does nothing for a device that is closed, or inside a callback.
     #[inline]
-    pub fn attach_thread(&self) {
+    pub(crate) fn attach_thread(&self) {
         // Whatever makes this fail also fails the thread's next call that matters.
         let _ = self.driver().attach_thread();
     }
 
     /// Makes a wait for the queue also one for the queues that it is ordered with.
-    pub fn join_ordered(&self, lease: &mut Lease) -> Result<()> {
+    pub(crate) fn join_ordered(&self, lease: &mut Lease) -> Result<()> {
         self.record(lease, false).map(drop)
     }
 
@@ -73,7 +73,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// As for [`Executor::copy`].
-    pub unsafe fn copy_in_order(
+    pub(super) unsafe fn copy_in_order(
         &self,
         lease: &mut Lease,
         direction: Direction,
@@ -98,15 +98,15 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Uploads behind all that the queue is ordered with, and has finished with host memory when it
-    /// returns. An upload of pageable memory that the outbox carries is only queued; for any other this waits.
+    /// returns. An upload of pageable memory that the upload ring carries is only queued; for any other this waits.
     ///
     /// # Safety
     ///
-    /// As for [`Executor::copy`], and the outbox serves no other lease.
-    pub unsafe fn post(
+    /// As for [`Executor::copy`], and the upload ring serves no other lease.
+    pub(super) unsafe fn post(
         &self,
         lease: &mut Lease,
-        outbox: &mut Outbox,
+        ring: &mut UploadRing,
         to: u64,
         from: u64,
         len: u64,
@@ -115,32 +115,32 @@ impl<H: Shell> Executor<'_, H> {
         // Work that is still queued may write to pinned memory, so that is read in its turn.
         let pinned = self.driver().locked(from);
         let straight = pinned.is_some_and(|at| len <= (at.host + at.len).saturating_sub(from));
-        if len == 0 || !straight && !self.fit_outbox(lease, outbox, len)? {
+        if len == 0 || !straight && !self.fit_ring(lease, ring, len)? {
             // SAFETY: the caller's promise.
             return unsafe { self.copy_in_order(lease, direction, to, from, &Strided::row(len)) };
         }
         self.check_copy(direction, (to, len), (from, len))?;
-        self.tell(|| Happening::Copied { direction, to, from, len, label: 0 });
+        self.notify(|| Happening::Copied { direction, to, from, len, label: 0 });
         let mut source = from;
-        if let Some(buffer) = outbox.buffer.filter(|_| !straight) {
-            if !lease.busy || outbox.used + len > outbox.size {
+        if let Some(buffer) = ring.buffer.filter(|_| !straight) {
+            if !lease.busy || ring.used + len > ring.size {
                 self.drain(lease)?;
-                outbox.used = 0;
+                ring.used = 0;
             }
-            source = buffer.address() + outbox.used;
+            source = buffer.address() + ring.used;
             // SAFETY: the caller vouches for the host memory, and no queued work uses this part.
             unsafe { self.stow(source, from, len) }?;
             // Each upload starts a cache line.
-            outbox.used = (outbox.used + len + 63) & !63;
+            ring.used = (ring.used + len + 63) & !63;
         }
-        let queued = self.told(lease, Work::Copies(direction), |lease| {
+        let queued = self.observed(lease, Work::Copies(direction), |lease| {
             // SAFETY: the source is kept until the queue has been waited for.
             unsafe { self.copy_straight(lease, direction, to, source, len) }
         });
         if straight { queued.and(self.drain(lease)) } else { queued }
     }
 
-    /// Copies into an outbox, on several threads if that pays. They make no driver call.
+    /// Copies into an upload ring, on several threads if that pays. They make no driver call.
     unsafe fn stow(&self, to: u64, from: u64, len: u64) -> Result<()> {
         if len <= LARGEST_STAGED {
             // SAFETY: the caller's promise.
@@ -158,10 +158,10 @@ impl<H: Shell> Executor<'_, H> {
         })
     }
 
-    /// Returns whether the outbox has memory for such an upload. Without any it is only slower.
-    fn fit_outbox(&self, lease: &mut Lease, outbox: &mut Outbox, len: u64) -> Result<bool> {
-        let size = if len <= outbox.size / 4 { outbox.size } else { outbox.grown_size };
-        if size == outbox.size && outbox.buffer.is_some() {
+    /// Returns whether the upload ring has memory for such an upload. Without any it is only slower.
+    fn fit_ring(&self, lease: &mut Lease, ring: &mut UploadRing, len: u64) -> Result<bool> {
+        let size = if len <= ring.size / 4 { ring.size } else { ring.grown_size };
+        if size == ring.size && ring.buffer.is_some() {
             return Ok(len <= size / 4);
         }
         let tuning = self.shell.tuning();
@@ -176,18 +176,18 @@ impl<H: Shell> Executor<'_, H> {
             other => other?,
         };
         let smaller =
-            core::mem::replace(outbox, Outbox { buffer: Some(buffer), size, used: 0, ..*outbox });
+            core::mem::replace(ring, UploadRing { buffer: Some(buffer), size, used: 0, ..*ring });
         // SAFETY: the queue has just been waited for.
-        unsafe { self.release_outbox(smaller) }.map(|()| true)
+        unsafe { self.release_ring(smaller) }.map(|()| true)
     }
 
-    /// Frees an outbox.
+    /// Frees an upload ring.
     ///
     /// # Safety
     ///
     /// Its queue has been waited for.
-    pub unsafe fn release_outbox(&self, outbox: Outbox) -> Result<()> {
+    pub(crate) unsafe fn release_ring(&self, ring: UploadRing) -> Result<()> {
         // SAFETY: the caller's promise.
-        outbox.buffer.map_or(Ok(()), |buffer| unsafe { self.free_allocation(buffer) })
+        ring.buffer.map_or(Ok(()), |buffer| unsafe { self.free_allocation(buffer) })
     }
 }

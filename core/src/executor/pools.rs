@@ -13,9 +13,8 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// The same if the address is the heap's at all, so `Some(None)` is memory that has been freed.
-    #[doc(hidden)]
     #[inline]
-    pub fn locate(&self, address: u64) -> Option<Option<Found>> {
+    pub(crate) fn locate(&self, address: u64) -> Option<Option<Found>> {
         self.with(|Ledger { heap, .. }| {
             let found = heap.find(address);
             (found.is_some() || heap.manages(address)).then_some(found)
@@ -44,8 +43,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Lets the heap cache this much scratch memory, or as much as it may of other device memory if
     /// that is less.
-    #[doc(hidden)]
-    pub fn expect_scratch(&self, bytes: u64) {
+    pub(crate) fn expect_scratch(&self, bytes: u64) {
         let wanted = bytes.min(self.pool_settings(Pool::Device).cache_cap);
         // Small requests have a block of their own, which must not push the large one out.
         self.configure_pool(Pool::Scratch, |it| {
@@ -55,8 +53,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Bytes of device memory that could still be allocated. What the heap keeps for later counts
     /// too, and so does freed memory that still waits for work on the device.
-    #[doc(hidden)]
-    pub fn available_memory(&self) -> Result<u64> {
+    pub(crate) fn available_memory(&self) -> Result<u64> {
         let unheld = self.free_memory()?.unwrap_or(0);
         let (_, spare) = self.with(|ledger| ledger.heap.held(MemoryKind::Device));
         Ok(unheld + spare)

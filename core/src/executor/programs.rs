@@ -1,10 +1,11 @@
 //! Loading programs and launching their kernels.
 
-use super::{Executor, Shell};
+use super::{Executor, Hooks, Shell};
 use crate::driver::{DriverResult, Failure, Global, Kernel, Launch, Module};
-use crate::events::Lease;
-use crate::lifecycle::ProgramId;
-use crate::observe::{Clue, Happening, Work};
+use crate::observe::Happening;
+use crate::queues::Lease;
+use crate::states::ProgramId;
+use crate::steps::{Clue, Step, Work};
 use crate::{Error, Result, launch};
 use core::ffi::CStr;
 use core::fmt;
@@ -25,7 +26,7 @@ impl<H: Shell> Executor<'_, H> {
         let module =
             module.inspect_err(|_| _ = self.with(|ledger| ledger.programs.remove(program)))?;
         self.with(|ledger| ledger.programs.loaded(program, module));
-        self.tell(|| Happening::Loaded { program, image });
+        self.notify(|| Happening::Loaded { program, image });
         Ok(program)
     }
 
@@ -34,8 +35,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// The objects are trusted, and those that are text end in a zero byte.
-    #[doc(hidden)]
-    pub unsafe fn link(
+    pub(crate) unsafe fn link(
         &self,
         objects: &[&[u8]],
         optimisation: Option<u8>,
@@ -58,7 +58,7 @@ impl<H: Shell> Executor<'_, H> {
     pub unsafe fn unload(&self, program: ProgramId) -> Result<()> {
         let module =
             self.with(|ledger| ledger.programs.remove(program)).ok_or(Error::UnknownProgram)?;
-        self.tell(|| Happening::Unloaded { program });
+        self.notify(|| Happening::Unloaded { program });
         // SAFETY: the caller's promise.
         self.checked(unsafe { self.driver().unload(module) })
     }
@@ -68,20 +68,19 @@ impl<H: Shell> Executor<'_, H> {
         // SAFETY: the module is loaded, and whoever unloads it vouches that it is not in use.
         let found = self.look_up(program, |module| unsafe { self.driver().kernel(module, name) });
         if let Ok(Some(kernel)) = found {
-            self.tell_name(program, kernel, name);
+            self.notify_name(program, kernel, name);
         }
         found
     }
 
     /// Gives the tools the name of a kernel that is in no program, such as a function of the host's.
-    #[doc(hidden)]
-    pub fn name_kernel(&self, kernel: Kernel, name: &CStr) {
-        self.tell_name(ProgramId::NONE, kernel, name);
+    pub(crate) fn name_kernel(&self, kernel: Kernel, name: &CStr) {
+        self.notify_name(ProgramId::NONE, kernel, name);
     }
 
-    fn tell_name(&self, program: ProgramId, kernel: Kernel, name: &CStr) {
-        self.shell.note(Clue::Named(&kernel, name));
-        self.tell(|| Happening::KernelFound { program, name, kernel });
+    fn notify_name(&self, program: ProgramId, kernel: Kernel, name: &CStr) {
+        self.shell.hooks().note(Clue::Named(&kernel, name));
+        self.notify(|| Happening::Step(Step::KernelFound { program, name, kernel }));
     }
 
     /// A program's variable, or `None` if it has none of that name.
@@ -89,7 +88,7 @@ impl<H: Shell> Executor<'_, H> {
         // SAFETY: as in `kernel`.
         let found = self.look_up(program, |module| unsafe { self.driver().global(module, name) });
         if let Ok(Some(global)) = found {
-            self.tell(|| Happening::GlobalFound { program, name, global });
+            self.notify(|| Happening::Step(Step::GlobalFound { program, name, global }));
         }
         found
     }
@@ -134,8 +133,11 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// The kernel is loaded on this device.
-    #[doc(hidden)]
-    pub unsafe fn fullest_block(&self, kernel: &Kernel, shared_bytes: u32) -> Result<Option<u32>> {
+    pub(crate) unsafe fn fullest_block(
+        &self,
+        kernel: &Kernel,
+        shared_bytes: u32,
+    ) -> Result<Option<u32>> {
         let info = self.info();
         let (mut best, mut most) = (None, 0);
         let mut threads = kernel.max_threads.min(info.max_block_threads);
@@ -159,9 +161,9 @@ impl<H: Shell> Executor<'_, H> {
     #[inline]
     pub unsafe fn launch(&self, lease: &mut Lease, launch: &Launch<'_>) -> Result<()> {
         launch::check(self.info(), launch)?;
-        self.shell.note(Clue::Launching(&launch.kernel));
-        self.tell(|| Happening::Launched(launch));
-        self.told(lease, Work::Kernel(launch), |lease| {
+        self.shell.hooks().note(Clue::Launching(&launch.kernel));
+        self.notify(|| Happening::Launched(launch));
+        self.observed(lease, Work::Kernel(launch), |lease| {
             // SAFETY: the caller's promise.
             self.submit(lease, |queue| unsafe { self.driver().launch(queue, launch) })
         })

@@ -2,10 +2,11 @@
 
 use super::{Executor, Shell, pointer};
 use crate::driver::{Capabilities, Direction};
-use crate::events::Lease;
 use crate::heap::{Pool, Request};
-use crate::observe::{Happening, Work};
+use crate::observe::Happening;
+use crate::queues::Lease;
 use crate::ranges::Span;
+use crate::steps::Work;
 use crate::transfer::{Move, Strided};
 use crate::{Error, Result};
 use core::ffi::c_void;
@@ -57,7 +58,7 @@ impl<H: Shell> Executor<'_, H> {
         }
         let (is_pinned, is_row) = (end >= host + host_len, len == shape.row_len());
         if runs > 1 && is_pinned && is_row {
-            return self.told(lease, Work::Copies(direction), |lease| {
+            return self.observed(lease, Work::Copies(direction), |lease| {
                 // SAFETY: the caller's promise.
                 unsafe { self.copy_unstaged(lease, direction, to, from, len) }
             });
@@ -75,11 +76,11 @@ impl<H: Shell> Executor<'_, H> {
                 let copied = self.copy_rows(lease, direction, to, from, shape);
                 copied.and(self.drain(lease))
             } else if is_row {
-                self.told(lease, Work::Copies(direction), |lease| {
+                self.observed(lease, Work::Copies(direction), |lease| {
                     self.copy_straight(lease, direction, to, from, len)
                 })
             } else {
-                self.told(lease, Work::Rows { direction, to, from, shape }, |lease| {
+                self.observed(lease, Work::Rows { direction, to, from, shape }, |lease| {
                     self.copy_rects(lease, direction, to, from, shape)
                 })
             }
@@ -92,8 +93,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// As for [`Executor::copy`], and `len` is not 0.
-    #[doc(hidden)]
-    pub unsafe fn download_behind(
+    pub(super) unsafe fn download_behind(
         &self,
         lease: &mut Lease,
         to: u64,
@@ -102,7 +102,7 @@ impl<H: Shell> Executor<'_, H> {
     ) -> Result<()> {
         let direction = Direction::ToHost;
         self.check_copy(direction, (to, len), (from, len))?;
-        self.tell(|| Happening::Copied { direction, to, from, len, label: 0 });
+        self.notify(|| Happening::Copied { direction, to, from, len, label: 0 });
         // Others may have given it work through its native handle.
         lease.busy = true;
         // SAFETY: the caller's promise, and the copy is waited for before it ends.
@@ -123,9 +123,9 @@ impl<H: Shell> Executor<'_, H> {
         }
         self.check_range(to, len)?;
         let direction = Direction::ToDevice;
-        self.tell(|| Happening::Copied { direction, to, from, len, label: 0 });
+        self.notify(|| Happening::Copied { direction, to, from, len, label: 0 });
         // SAFETY: the caller's promise.
-        self.told(lease, Work::Copies(direction), |lease| unsafe {
+        self.observed(lease, Work::Copies(direction), |lease| unsafe {
             self.seed(lease, to, bytes, len)
         })
         .map(drop)
@@ -150,7 +150,7 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(());
         }
         self.check_range(address, len)?;
-        self.told(lease, Work::Fill(Span::between(address, address + len)), |lease| {
+        self.observed(lease, Work::Fill(Span::between(address, address + len)), |lease| {
             // SAFETY: the caller's promise.
             unsafe { self.give_fill(lease, address, shortest_period(pattern), len) }
         })

@@ -2,9 +2,10 @@
 
 use super::{Executor, Ledger, Shell};
 use crate::driver::{Capabilities, DriverResult, Event, Queue};
-use crate::events::{Kit, Lease, Ticket};
+use crate::lists::Storage;
 use crate::observe::Happening;
-use crate::storage::Storage;
+use crate::queues::{Lease, QueueResources, Ticket};
+use crate::steps::Step;
 use crate::{Error, Result};
 
 const EVENT_BATCH: u32 = 8;
@@ -21,7 +22,7 @@ impl<S: Storage> Ledger<S> {
     #[inline]
     pub(super) fn end_lease(&mut self, lease: Lease) -> bool {
         self.pass(lease.last_ticket());
-        if let Some(Kit { staging, events, scratch }) = self.queues.give_back(lease) {
+        if let Some(QueueResources { staging, events, scratch }) = self.queues.give_back(lease) {
             self.staging_buffers -= u32::from(staging.is_some());
             for &allocation in [staging, scratch.map(|scratch| scratch.0)].iter().flatten() {
                 let _ = self.heap.free(allocation);
@@ -109,8 +110,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Waits, unless the executor has given the queue nothing since the last wait.
     #[inline]
-    #[doc(hidden)]
-    pub fn drain(&self, lease: &mut Lease) -> Result<()> {
+    pub(crate) fn drain(&self, lease: &mut Lease) -> Result<()> {
         if lease.busy { self.wait(lease) } else { Ok(()) }
     }
 
@@ -123,9 +123,9 @@ impl<H: Shell> Executor<'_, H> {
 
     #[inline]
     pub(super) fn wait_watched(&self, queue: Queue) -> Result<()> {
-        self.tell(|| Happening::Waiting { queue });
+        self.notify(|| Happening::Step(Step::Waiting { queue }));
         let waited = self.wait_queue(queue);
-        self.tell(|| Happening::Completed { queue, failure: waited.as_ref().err() });
+        self.notify(|| Happening::Completed { queue, failure: waited.as_ref().err() });
         waited
     }
 
@@ -135,8 +135,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// The queue stays leased meanwhile.
-    #[doc(hidden)]
-    pub unsafe fn settle(&self, queue: Queue, flush: bool) -> Result<()> {
+    pub(crate) unsafe fn settle(&self, queue: Queue, flush: bool) -> Result<()> {
         // SAFETY: the caller's promise.
         let flushed = if flush { unsafe { self.driver().flush(queue) } } else { Ok(()) };
         self.checked(flushed).and(self.wait_queue(queue))
@@ -161,8 +160,8 @@ impl<H: Shell> Executor<'_, H> {
         self.shell.progress();
         // SAFETY: the queue is leased.
         let done = self.checked(unsafe { self.driver().query(lease.queue()) });
-        self.tell(|| match done {
-            Ok(false) => Happening::Pending { queue: lease.queue() },
+        self.notify(|| match done {
+            Ok(false) => Happening::Step(Step::Pending { queue: lease.queue() }),
             _ => Happening::Completed { queue: lease.queue(), failure: done.as_ref().err() },
         });
         let done = done?;
@@ -211,7 +210,7 @@ impl<H: Shell> Executor<'_, H> {
             let marker = ledger.queues.marker(ticket);
             drop(ledger);
             // The event is recorded again for later work, so a blocking wait could outlast the ticket.
-            // SAFETY: a kit's events are destroyed only by a shutdown.
+            // SAFETY: a queue's events are destroyed only by a shutdown.
             let query = |event| unsafe { self.driver().query_event(event) };
             if self.checked(marker.map_or(Ok(false), query))? {
                 self.with(|ledger| ledger.queues.advance(ticket));
@@ -260,11 +259,11 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Records one of the queue's own two events behind its work so far.
     pub(super) fn record(&self, lease: &mut Lease, which: bool) -> Result<Event> {
-        let event = match lease.kit.events[usize::from(which)] {
+        let event = match lease.resources.events[usize::from(which)] {
             Some(event) => event,
-            None => *lease.kit.events[usize::from(which)].insert(self.take_event(false)?),
+            None => *lease.resources.events[usize::from(which)].insert(self.take_event(false)?),
         };
-        // SAFETY: the queue is leased, and the event is in its kit.
+        // SAFETY: the queue is leased, and the event is in its resources.
         self.submit(lease, |queue| unsafe { self.driver().record(queue, event) })?;
         Ok(event)
     }

@@ -4,8 +4,9 @@
 use super::staging::LARGEST_STAGED;
 use super::{Executor, Shell, pointer};
 use crate::driver::{Capabilities, Direction, Rect};
-use crate::events::Lease;
-use crate::observe::{Happening, Work};
+use crate::observe::Happening;
+use crate::queues::Lease;
+use crate::steps::Work;
 use crate::transfer::{Slabs, Strided};
 use crate::{Error, Result};
 
@@ -45,7 +46,7 @@ impl<H: Shell> Executor<'_, H> {
         }
         let (to_len, from_len) = shape.extents();
         self.check_copy(direction, (to, to_len), (from, from_len))?;
-        self.tell(|| Happening::Copied { direction, to, from, len: shape.volume(), label: 0 });
+        self.notify(|| Happening::Copied { direction, to, from, len: shape.volume(), label: 0 });
         Ok(true)
     }
 
@@ -61,7 +62,7 @@ impl<H: Shell> Executor<'_, H> {
             // SAFETY: the caller's promise.
             return unsafe { self.copy_row(lease, direction, to, from, shape.row_len()) };
         }
-        self.told(lease, Work::Rows { direction, to, from, shape }, |lease| {
+        self.observed(lease, Work::Rows { direction, to, from, shape }, |lease| {
             // SAFETY: the caller's promise.
             unsafe { self.copy_many_rows(lease, direction, to, from, shape) }
         })

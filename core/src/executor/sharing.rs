@@ -3,13 +3,16 @@
 //! None of them can ask for what the heap has cached. So what lies unused goes back by itself, and
 //! whoever runs out waits long enough for the others to do the same.
 
-use super::{Executor, Ledger, Shell};
+use super::{Executor, Hooks, Ledger, Shell};
 use crate::driver::{Failure, MemoryKind};
 use crate::heap::{Allocation, Pool, PoolSettings, Request};
-use crate::lifecycle::DeviceState;
+use crate::states::DeviceState;
 use crate::{Error, Result};
 
-#[doc(hidden)]
+fn device_pools() -> impl Iterator<Item = Pool> {
+    Pool::ALL.into_iter().filter(|pool| pool.kind() == MemoryKind::Device)
+}
+
 impl<H: Shell> Executor<'_, H> {
     /// An amount of device memory that others will not miss.
     fn trifle(&self) -> u64 {
@@ -30,37 +33,45 @@ impl<H: Shell> Executor<'_, H> {
             let free = self.driver().free_memory().unwrap_or(unheld);
             self.with(|ledger| ledger.heap.report_free_memory(free));
         }
-        if in_use + spare > self.cache_to_keep() {
-            self.shell.start_tidying();
+        if self.needs_idle_trim() {
+            self.shell.hooks().start_idle_trim();
         }
+    }
+
+    /// Whether the heap holds so much that more than it may keep could lie unused.
+    pub(crate) fn needs_idle_trim(&self) -> bool {
+        self.with(|Ledger { heap, state, .. }| {
+            let held = |pool| heap.stats(pool).reserved > self.cache_to_keep();
+            matches!(state, DeviceState::Ready) && device_pools().any(held)
+        })
     }
 
     /// Gives back the device's blocks that have been empty since the last call, down to
     /// [`Tuning::cache_keep`](super::Tuning::cache_keep) in each pool. It opens no device, and may be
     /// called while another thread shuts the device down.
-    pub fn tidy(&self) -> Result<()> {
+    pub(crate) fn trim_idle(&self) -> Result<()> {
         let mut ledger = self.shell.ledger();
-        if !matches!(ledger.state, DeviceState::Ready) || ledger.tidying {
+        if !matches!(ledger.state, DeviceState::Ready) || ledger.is_trimming {
             return Ok(());
         }
-        ledger.tidying = true;
+        ledger.is_trimming = true;
         drop(ledger);
-        let mut pools = Pool::ALL.into_iter().filter(|pool| pool.kind() == MemoryKind::Device);
         let fenced = self.advance_fence();
         self.reclaim_ripe();
-        let tidied = fenced.and_then(|_| pools.try_for_each(|pool| self.tidy_pool(pool)));
-        self.shell.ledger().tidying = false;
-        tidied
+        let trimmed =
+            fenced.and_then(|_| device_pools().try_for_each(|pool| self.trim_idle_pool(pool)));
+        self.shell.ledger().is_trimming = false;
+        trimmed
     }
 
     /// Blocks leave one at a time and never become surplus, which the program's own threads would
     /// give back with a free that waits for the device.
-    fn tidy_pool(&self, pool: Pool) -> Result<()> {
+    fn trim_idle_pool(&self, pool: Pool) -> Result<()> {
         let (keep, mut crowded) = (self.cache_to_keep(), None);
         while let Some(block) = self.with(|ledger| ledger.heap.take_idle(pool, keep)) {
             crowded.get_or_insert_with(|| self.is_crowded(block.len()));
             // SAFETY: the heap gave the block up, which it does only when nothing lives in it.
-            self.checked(unsafe { self.shell.free_idle_block(pool.kind(), block.start()) })?;
+            unsafe { self.free_block(pool.kind(), block.start(), true) }?;
         }
         self.with(|ledger| ledger.heap.mark_idle(pool, keep));
         if crowded == Some(true) {
@@ -91,7 +102,7 @@ impl<H: Shell> Executor<'_, H> {
         if request.pool.kind() != MemoryKind::Device || !self.rest().is_some_and(others_are_why) {
             return Ok(None);
         }
-        for _ in (0..).take_while(|&attempt| self.shell.await_memory(attempt)) {
+        for _ in (0..).take_while(|&attempt| self.shell.hooks().await_memory(attempt)) {
             if let Ok(allocation) = self.try_block(request, true)? {
                 self.cache_little();
                 return Ok(Some(allocation));
@@ -118,7 +129,7 @@ impl<H: Shell> Executor<'_, H> {
             match self.open_driver() {
                 Err(Error::Driver(error))
                     if error.failure == Failure::OutOfMemory
-                        && self.shell.await_memory(attempt) =>
+                        && self.shell.hooks().await_memory(attempt) =>
                 {
                     attempt += 1
                 }

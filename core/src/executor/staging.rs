@@ -6,9 +6,10 @@
 use super::{Executor, Shell, pointer};
 use crate::Result;
 use crate::driver::{Capabilities, Direction};
-use crate::events::Lease;
 use crate::heap::{Pool, Request};
-use crate::observe::{Happening, Work};
+use crate::observe::Happening;
+use crate::queues::Lease;
+use crate::steps::{Step, Work};
 use crate::transfer::{LARGEST_GAP, Move, Run};
 use core::ptr::copy_nonoverlapping;
 
@@ -71,10 +72,10 @@ impl<H: Shell> Executor<'_, H> {
     /// The first half of a buffer that the queue gets on first use, if any is left.
     #[inline]
     pub(super) fn stage(&self, lease: &mut Lease, direction: Direction) -> Result<Stage> {
-        if lease.kit.staging.is_none() {
+        if lease.resources.staging.is_none() {
             self.equip(lease)?;
         }
-        let Some(buffer) = lease.kit.staging else {
+        let Some(buffer) = lease.resources.staging else {
             return Ok(Stage { address: 0, room: 0, largest: 0, direction });
         };
         let room = u64::from(self.shell.tuning().staging_bytes / 2);
@@ -98,7 +99,7 @@ impl<H: Shell> Executor<'_, H> {
             match self
                 .allocate(&Request::new(Pool::Host, tuning.staging_bytes.into()).for_runtime())
             {
-                Ok(buffer) => lease.kit.staging = Some(buffer),
+                Ok(buffer) => lease.resources.staging = Some(buffer),
                 Err(error) => {
                     self.with(|ledger| ledger.staging_buffers -= 1);
                     // Without room for a buffer the copies are only slower.
@@ -119,7 +120,7 @@ impl<H: Shell> Executor<'_, H> {
         }
         let stage = self.stage(lease, Direction::ToDevice)?;
         // SAFETY: the caller's promise.
-        self.told(lease, Work::Copies(Direction::ToDevice), |lease| unsafe {
+        self.observed(lease, Work::Copies(Direction::ToDevice), |lease| unsafe {
             self.carry_up(lease, stage, moves)
         })
     }
@@ -154,7 +155,7 @@ impl<H: Shell> Executor<'_, H> {
         }
         let stage = self.stage(lease, Direction::ToHost)?;
         // SAFETY: the caller's promise.
-        self.told(lease, Work::Copies(Direction::ToHost), |lease| unsafe {
+        self.observed(lease, Work::Copies(Direction::ToHost), |lease| unsafe {
             self.carry_down(lease, stage, moves)
         })
     }
@@ -183,7 +184,7 @@ impl<H: Shell> Executor<'_, H> {
         if !stage.holds(moves) {
             return Ok(false);
         }
-        self.told(lease, Work::Copies(Direction::ToHost), |lease| {
+        self.observed(lease, Work::Copies(Direction::ToHost), |lease| {
             // SAFETY: the caller vouches for the moves.
             unsafe { self.fetch(lease, &stage, moves) }.map(|()| true)
         })
@@ -196,7 +197,7 @@ impl<H: Shell> Executor<'_, H> {
         }
         // SAFETY: the caller's promise.
         unsafe { unpack(&self.stage(lease, Direction::ToHost)?, &mut moves) }?;
-        self.tell(|| Happening::Delivered);
+        self.notify(|| Happening::Step(Step::Delivered));
         Ok(())
     }
 

@@ -14,9 +14,8 @@ impl<H: Shell> Executor<'_, H> {
 
     /// The same, or else the address itself if kernels use host memory in place. It is for the program,
     /// which may pass it to other libraries.
-    #[doc(hidden)]
     #[inline]
-    pub fn address_in_kernels(&self, host: u64) -> Option<u64> {
+    pub(crate) fn address_in_kernels(&self, host: u64) -> Option<u64> {
         self.with(|Ledger { table, .. }| {
             table.expose(host).or(table.uses_host_memory().then_some(host))
         })

@@ -3,7 +3,7 @@
 use super::records::{Link, Records};
 use super::segments::{Need, Segment, State};
 use super::sorts::{BINNED, Sort};
-use crate::storage::List;
+use crate::lists::List;
 use core::hint::select_unpredictable;
 use core::ops::DerefMut;
 

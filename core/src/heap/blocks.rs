@@ -6,8 +6,8 @@ use super::segments::{Need, Segment, State};
 use super::sorts::Sort;
 use super::stats::{DIRECT_BUCKET, LARGE_BUCKET};
 use super::{Allocation, Heap, Pool, PoolState, Refusal, Request};
+use crate::lists::{Id, Storage};
 use crate::ranges::Span;
-use crate::storage::{Id, Storage};
 
 #[repr(C)]
 pub(super) struct Block {

@@ -5,10 +5,11 @@
 //! handle, so the usual paths pay nothing.
 
 use super::records::Link;
-use super::segments;
-use super::{Allocation, Found, Heap, Owner, Pool, Refusal, Request, Tenant, WHOLE_SEGMENT};
+use super::{
+    Allocation, Found, Heap, Owner, Pool, Refusal, Request, Tenant, WHOLE_SEGMENT, segments,
+};
+use crate::lists::{Growable, Id, Storage};
 use crate::ranges::{ManyRanges, RangeMap, Span};
-use crate::storage::{Growable, Id, Storage};
 
 /// No segment has this record.
 const BODY: Link = Link(u32::MAX);
@@ -111,12 +112,11 @@ impl Guards {
     }
 }
 
-#[doc(hidden)]
 impl<S: Storage> Heap<S> {
     /// From now on, each of the user's allocations and each mapping has at least `width` bytes on
     /// both sides that belong to nothing else; 0 ends that. Freed, it stays out of use until someone
     /// has taken it with [`Heap::take_quarantined`] and given it to [`Heap::release_quarantined`].
-    pub fn guard_with(&mut self, width: u16) {
+    pub(crate) fn guard_with(&mut self, width: u16) {
         self.guards.width = u64::from(width).next_multiple_of(256);
     }
 
@@ -178,19 +178,19 @@ impl<S: Storage> Heap<S> {
     }
 
     /// The guarded allocation, live or not, whose body holds `address`.
-    pub fn guarded(&self, address: u64) -> Option<Guarded> {
+    pub(crate) fn guarded(&self, address: u64) -> Option<Guarded> {
         self.describe(self.guards.bodies.at(address)?.0)
     }
 
     /// A guarded allocation that has been freed, and that no queue uses. Each is given once.
-    pub fn take_quarantined(&mut self) -> Option<Guarded> {
+    pub(crate) fn take_quarantined(&mut self) -> Option<Guarded> {
         let id = self.guards.latest;
         self.guards.latest = self.guards.bodies.get(id)?.value.earlier;
         self.describe(id)
     }
 
     /// Makes what [`Heap::take_quarantined`] gave available again.
-    pub fn release_quarantined(&mut self, guarded: Guarded) -> Result<(), Refusal> {
+    pub(crate) fn release_quarantined(&mut self, guarded: Guarded) -> Result<(), Refusal> {
         let found = self.guards.bodies.at(guarded.body.start());
         let found = found.filter(|(_, it)| it.value.state == State::Quarantined);
         let (id, _) = found.ok_or(Refusal::NotAllocated)?;

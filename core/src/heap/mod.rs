@@ -7,8 +7,9 @@
 
 mod bins;
 mod blocks;
+mod classes;
 #[cfg(feature = "alloc")]
-mod guards;
+pub(crate) mod guards;
 mod hints;
 mod records;
 mod retired;
@@ -23,23 +24,21 @@ mod stats;
 mod whole;
 
 pub use blocks::BlockSpec;
-#[cfg(feature = "alloc")]
-#[doc(hidden)]
-pub use guards::Guarded;
 pub use settings::PoolSettings;
 pub use stats::{BucketStats, PoolStats};
 
 use crate::driver::MemoryKind;
+use crate::lists::{Full, Id, Storage};
 use crate::ranges::{FewRanges, RangeMap, Span};
-use crate::storage::{Full, Id, Storage};
 use bins::Bins;
 use blocks::{Block, Line};
+use classes::CLASSES;
 use core::num::NonZeroU64;
 use hints::Recent;
 use records::{Link, Records, usually};
 use retired::Retired;
 use segments::{Need, Segment, State};
-use slabs::{CLASSES, Slab};
+use slabs::Slab;
 use sorts::{BINNED, Sort};
 use stats::Counters;
 
@@ -62,7 +61,6 @@ pub enum Pool {
 
 impl Pool {
     /// Every pool.
-    #[doc(hidden)]
     pub const ALL: [Self; 5] =
         [Self::Device, Self::Host, Self::Shared, Self::Scratch, Self::Zeroed];
 

@@ -1,7 +1,7 @@
 //! The heap's own arena. Record 0 is a blank that nobody reads, so a list can be relinked with no
 //! branch on whether a neighbour exists: those branches are what a processor cannot predict.
 
-use crate::storage::{Full, List};
+use crate::lists::{Full, List};
 use core::ops::DerefMut;
 
 /// The index of a record.

@@ -7,7 +7,7 @@
 use super::blocks::Block;
 use super::segments::State;
 use super::{Allocation, Heap, Owner, Pool, PoolState, Refusal, Request, Tenant, WHOLE_SEGMENT};
-use crate::storage::Storage;
+use crate::lists::Storage;
 
 /// What is retired in one pool.
 #[derive(Clone, Copy)]

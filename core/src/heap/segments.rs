@@ -6,7 +6,7 @@ use super::records::{Link, Record, usually};
 use super::sorts::Sort;
 use super::stats::{DIRECT_BUCKET, LARGE_BUCKET};
 use super::{Allocation, Heap, Owner, Pool, Refusal, WHOLE_SEGMENT};
-use crate::storage::{Id, Storage};
+use crate::lists::{Id, Storage};
 
 /// Pooled segments are multiples of this.
 pub(super) const GRANULE: u64 = 256;

@@ -1,7 +1,7 @@
 //! What can be set for a pool, and the defaults that suit a device.
 
 use super::segments::GRANULE;
-use super::{Pool, Request, slabs};
+use super::{Pool, Request, classes};
 use crate::driver::{Capabilities, DeviceInfo};
 
 const MIB: u64 = 1 << 20;
@@ -76,7 +76,7 @@ impl PoolSettings {
     pub(super) fn normalised(self) -> Self {
         let power = |value: u64| value.clamp(1, 1 << 40).next_power_of_two();
         let page_size = power(self.page_size).max(GRANULE);
-        let capacity = self.block_capacity.clamp(slabs::LARGEST_SLOT, 1 << 40);
+        let capacity = self.block_capacity.clamp(classes::LARGEST_SLOT, 1 << 40);
         Self {
             page_size,
             block_capacity: (capacity + page_size - 1) & !(page_size - 1),
@@ -96,7 +96,7 @@ impl PoolSettings {
     pub(super) fn slab_class(&self, request: &Request) -> Option<usize> {
         let mask = request.align.wrapping_sub(1);
         let last = request.size.wrapping_sub(1) | mask;
-        let fits = last < slabs::LARGEST_SLOT && request.align & mask == 0;
-        (fits && self.isolation == 1).then(|| slabs::class_of(last as u32))
+        let fits = last < classes::LARGEST_SLOT && request.align & mask == 0;
+        (fits && self.isolation == 1).then(|| classes::class_of(last as u32))
     }
 }

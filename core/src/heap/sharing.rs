@@ -11,7 +11,7 @@
 //!   on, while memory that was used once goes back when it is freed.
 
 use super::{Heap, Pool, PoolSettings, PoolState};
-use crate::storage::Storage;
+use crate::lists::Storage;
 
 /// The cache takes at most one part in so many of the memory that nobody uses.
 const PARTS: u64 = 24;

@@ -1,28 +1,13 @@
-//! Small allocations: slabs of up to 64 equal slots, in four size classes for each doubling.
+//! Small allocations: slabs of up to 64 equal slots.
 
+use super::classes::{LARGEST_SLOT, slot_size};
 use super::records::{Link, Record, usually};
 use super::segments::{GRANULE, Need, State};
 use super::{Allocation, Heap, Owner, Pool, Tenant};
-use crate::storage::{Id, Storage};
+use crate::lists::{Id, Storage};
 use core::hint::select_unpredictable;
 
-pub(super) const LARGEST_SLOT: u64 = 4096;
-pub(super) const CLASSES: usize = 28;
 const SLOTS: usize = 64;
-
-/// The class whose slots hold the byte at offset `last`: steps of 16 up to 128, then quarters.
-/// A size that is a multiple of a power of two gets slots that are too.
-#[inline]
-pub(super) const fn class_of(last: u32) -> usize {
-    let shift = (last | 64).ilog2() - 2;
-    ((last >> shift) + 4 * (shift - 4)) as usize
-}
-
-#[inline]
-pub(super) const fn slot_size(class: usize) -> u32 {
-    let class = class as u32;
-    if class < 4 { 16 * (class + 1) } else { (class % 4 + 5) << (class / 4 + 3) }
-}
 
 /// A slot's record is 0 if it is free. Otherwise it is the requested size, with these above it.
 const RUNTIME: u16 = 1 << 13;
@@ -238,20 +223,5 @@ impl<S: Storage> Heap<S> {
         self.slabs.get_mut(next)?.previous = previous;
         self.slabs.remove(link)?;
         self.return_segment(segment)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_size_gets_the_least_class_that_holds_it() {
-        for size in 1..=LARGEST_SLOT as u32 {
-            let class = class_of(size - 1);
-            assert!(class < CLASSES && slot_size(class) >= size, "{size}");
-            assert!(class == 0 || slot_size(class - 1) < size, "{size}");
-            assert!(slot_size(class).trailing_zeros() >= size.trailing_zeros(), "{size}");
-        }
     }
 }

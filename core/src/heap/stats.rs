@@ -1,9 +1,9 @@
 //! What the heap counts.
 
-use super::slabs::{CLASSES, slot_size};
+use super::classes::{CLASSES, slot_size};
 use super::{Allocation, Heap, Pool, PoolState, WHOLE_SEGMENT};
 use crate::driver::MemoryKind;
-use crate::storage::Storage;
+use crate::lists::Storage;
 
 /// The buckets are the slab classes, then pooled segments, then blocks of one allocation.
 pub(super) const LARGE_BUCKET: usize = CLASSES;

@@ -11,7 +11,7 @@ use super::records::Link;
 use super::segments::{Need, Segment};
 use super::sorts::Sort;
 use super::{Heap, PoolState};
-use crate::storage::Storage;
+use crate::lists::Storage;
 
 /// What a pool knows of its whole blocks.
 pub(super) struct Whole {

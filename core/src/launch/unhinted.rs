@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn teams_stay_within_what_is_resident() {
-        let shape = |max_threads, wish| teams(&GPU, max_threads, wish, holding(24)).unwrap();
+        let shape = |max_threads, request| teams(&GPU, max_threads, request, holding(24)).unwrap();
         assert_eq!(shape(768, (0, 0)), (396, 8));
         assert_eq!(shape(768, (5, 3)), (5, 3));
         assert_eq!(shape(768, (1, 1000)), (1, 24));
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn only_open_dimensions_are_chosen() {
-        let shape = |warps, wish| gangs(&GPU, warps * 32, wish, holding(warps)).unwrap();
+        let shape = |warps, request| gangs(&GPU, warps * 32, request, holding(warps)).unwrap();
         assert_eq!(shape(64, [0, 1, 32]), [8448, 1, 32]);
         assert_eq!(shape(64, [0, 0, 32]), [16896, 32, 32]);
         assert_eq!(shape(24, [7, 0, 0]), [7, 24, 32]);

@@ -1,9 +1,9 @@
 //! Attached pointers: making them, and cutting copies so that each side keeps its own value.
 
 use super::{Entry, Item, MapFlags, Outcome, Plan, Planned, Pointer, State, Table};
-use crate::events::{Queues, Ticket};
+use crate::lists::{Full, Id, List, Storage};
+use crate::queues::{Queues, Ticket};
 use crate::ranges::Span;
-use crate::storage::{Full, Id, List, Storage};
 use crate::transfer::Move;
 
 /// The address at the start of a pointer or descriptor.

@@ -2,11 +2,10 @@
 
 use super::plan::{Fresh, Leaving};
 use super::{Entry, Item, MapFlags, Origin, Outcome, Plan, Planned, Release, State, Stop, Table};
-use crate::Error;
-use crate::events::{Queues, Ticket};
+use crate::lists::{Full, Id, List, Storage};
+use crate::queues::{Queues, Ticket};
 use crate::ranges::Span;
-use crate::storage::{Full, Id, List, Storage};
-use crate::transfer;
+use crate::{Error, transfer};
 
 /// No type needs more, and a host address may have more by chance.
 const LARGEST_ALIGNMENT: u64 = 4096;

@@ -2,11 +2,10 @@
 
 use super::plan::{Fresh, Leaving};
 use super::{Entry, Item, MapFlags, Origin, Outcome, Plan, Planned, State, Stop, Table};
-use crate::Error;
-use crate::events::{Queues, Ticket};
+use crate::lists::{Full, Id, List, Storage};
+use crate::queues::{Queues, Ticket};
 use crate::ranges::Span;
-use crate::storage::{Full, Id, List, Storage};
-use crate::transfer;
+use crate::{Error, transfer};
 
 impl<S: Storage> Table<S> {
     /// Binds each item to the entry that holds it, if any, and changes nothing in the table.
@@ -184,8 +183,7 @@ impl<S: Storage> Table<S> {
     }
 
     /// The first attached pointer or descriptor in `host`.
-    #[doc(hidden)]
-    pub fn attachment_in(&self, host: Span) -> Option<Span> {
+    pub(crate) fn attachment_in(&self, host: Span) -> Option<Span> {
         self.attachments.first_in(host).map(|(_, attachment)| attachment.span)
     }
 

@@ -8,7 +8,7 @@
 use super::{Plan, Table};
 use crate::deferred::{Deferred, Freed};
 use crate::heap::{Allocation, Heap, Pool};
-use crate::storage::{Full, Id, List, Storage};
+use crate::lists::{Full, Id, List, Storage};
 
 /// One allocation, which the entries in it and the constructs working on them keep alive.
 pub(super) struct Extent {

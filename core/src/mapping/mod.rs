@@ -17,9 +17,9 @@ pub use plan::{Item, MapFlags, Plan, Pointer};
 pub(crate) use extents::Release;
 pub(crate) use plan::Outcome;
 
-use crate::events::{Queues, Ticket};
+use crate::lists::{Arena, Full, Id, List, ManyArena, Storage};
+use crate::queues::{Queues, Ticket};
 use crate::ranges::{Layered, ManyRanges, RangeMap, Ranged, Rejected, Span};
-use crate::storage::{Arena, Full, Id, List, ManyArena, Storage};
 use crate::{Error, Result};
 use extents::Extent;
 

@@ -8,7 +8,7 @@
 use super::plan::{Fresh, Placement};
 use super::{Extent, Outcome, Plan, Table};
 use crate::heap::{Allocation, Heap, Pool, Refusal, Request};
-use crate::storage::{Full, Id, List, Storage};
+use crate::lists::{Full, Id, List, Storage};
 use crate::transfer::Move;
 
 /// What may share an extent.

@@ -1,8 +1,8 @@
 //! A construct's items, and the work that the table plans for them.
 
-use crate::events::Ticket;
+use crate::lists::{Full, Id, List, Storage};
+use crate::queues::Ticket;
 use crate::ranges::Span;
-use crate::storage::{Full, Id, List, Storage};
 use crate::transfer::Move;
 
 bitflags::bitflags! {
@@ -237,8 +237,7 @@ impl<S: Storage> Default for Plan<S> {
 
 impl<S: Storage> Plan<S> {
     /// Whether its construct allocated, copied or freed anything.
-    #[doc(hidden)]
-    pub fn used_device(&self) -> bool {
+    pub(crate) fn used_device(&self) -> bool {
         self.fresh.len() + self.leaving.len() + self.uploads.len() + self.downloads.len() != 0
     }
 

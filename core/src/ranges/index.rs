@@ -3,7 +3,7 @@
 //! Each key of an inner node is exactly the least key below that child. So a search for the
 //! greatest key not above an address goes straight down and never visits a sibling.
 
-use crate::storage::{Arena, FewArena, Full, Id, Storage};
+use crate::lists::{Arena, FewArena, Full, Id, Storage};
 
 const WIDTH: usize = 16;
 /// A node with fewer keys is merged with a sibling, or takes one of its keys.

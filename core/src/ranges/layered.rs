@@ -4,7 +4,7 @@
 //! large part of a region that maps many small arrays.
 
 use super::{ManyRanges, RangeMap, Ranged, Rejected, Span};
-use crate::storage::{Full, Id, List, Storage};
+use crate::lists::{Full, Id, List, Storage};
 
 /// Looking through a longer list would cost more than the tree does.
 const MOST_BRIEF: usize = 64;

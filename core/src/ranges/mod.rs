@@ -5,7 +5,7 @@ mod layered;
 
 pub(crate) use layered::Layered;
 
-use crate::storage::{Arena, Full, Id, List, Slot, Storage};
+use crate::lists::{Arena, Full, Id, List, Slot, Storage};
 use core::ops::DerefMut;
 use index::Index;
 

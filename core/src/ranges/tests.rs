@@ -1,5 +1,5 @@
 use super::*;
-use crate::storage::{Fixed, Growable};
+use crate::lists::{Fixed, Growable};
 use proptest::prelude::*;
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! Joins small copies into runs, each of which travels through the staging buffer as one.
 
 use crate::driver::Direction;
-use crate::storage::{Id, List};
+use crate::lists::{Id, List};
 
 /// Moving this many needless bytes is cheaper than another driver call.
 pub(crate) const LARGEST_GAP: u64 = 8 << 10;

@@ -137,14 +137,12 @@ impl Strided {
     }
 
     /// The same shape with its rows back to back in the source.
-    #[doc(hidden)]
-    pub fn dense_source(&self) -> Self {
+    pub(crate) fn dense_source(&self) -> Self {
         self.with_dense(|axis| &mut axis.from, Self { from_extent: self.volume(), ..*self })
     }
 
     /// The same shape with its rows back to back in the destination.
-    #[doc(hidden)]
-    pub fn dense_destination(&self) -> Self {
+    pub(crate) fn dense_destination(&self) -> Self {
         self.with_dense(|axis| &mut axis.to, Self { to_extent: self.volume(), ..*self })
     }
 
@@ -159,8 +157,7 @@ impl Strided {
 
     /// Cuts it in two along its outermost axis. Also returns where the second part starts on each
     /// side. A single row is cut in the middle.
-    #[doc(hidden)]
-    pub fn halves(&self) -> (Self, Self, u64, u64) {
+    pub(crate) fn halves(&self) -> (Self, Self, u64, u64) {
         let last = self.used.wrapping_sub(1);
         let Some(&axis) = self.axes.get(last) else {
             let first = self.row / 2;

@@ -4,6 +4,7 @@
 use outboard_core::driver::*;
 use outboard_core::executor::{Executor, Ledger, Shell};
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
 use outboard_core::storage::Growable;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::DerefMut;
@@ -152,7 +153,7 @@ impl Memory for Card {
 
     fn held_when_idle(&mut self) -> u64 {
         // One period of the idle trim finds the unused blocks, and the next gives them back.
-        (0..2).for_each(|_| Executor::new(self).tidy().unwrap());
+        (0..2).for_each(|_| Executor::new(self).trim_idle().unwrap());
         self.pages().held
     }
 }

@@ -4,6 +4,7 @@ use crate::adversaries::ADVERSARIES;
 use crate::card::{Card, GIB, KIB, MEMORY, MIB, Memory, PAGE, Packing, Pages};
 use outboard_core::executor::{Executor, Shell};
 use outboard_core::heap::{Pool, PoolStats, Request};
+use outboard_core::internal::prelude::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::ops::Range;

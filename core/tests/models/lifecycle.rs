@@ -3,7 +3,9 @@
 use crate::seeds::for_seeds;
 use fastrand::Rng;
 use outboard_core::driver::{DriverError, Failure, Module};
-use outboard_core::lifecycle::{DeviceState, DeviceStep, ProgramId, Programs};
+use outboard_core::internal::prelude::*;
+use outboard_core::internal::{DeviceStep, Programs};
+use outboard_core::lifecycle::{DeviceState, ProgramId};
 use outboard_core::storage::{Fixed, Growable, Storage};
 
 #[test]

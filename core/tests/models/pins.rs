@@ -3,7 +3,7 @@
 use crate::seeds::{for_seeds, pick};
 use fastrand::Rng;
 use outboard_core::driver::Locked;
-use outboard_core::pins::{Pinning, Pins};
+use outboard_core::internal::pins::{Pinning, Pins};
 use outboard_core::storage::{Fixed, Growable, Storage};
 use outboard_core::{Error, Span};
 use std::collections::BTreeSet;

@@ -3,7 +3,9 @@
 use crate::seeds::for_seeds;
 use fastrand::Rng;
 use outboard_core::driver::{Event, Queue};
-use outboard_core::events::{Events, Lease, Queues, Ticket};
+use outboard_core::events::Lease;
+use outboard_core::internal::prelude::*;
+use outboard_core::internal::{Events, Queues, Ticket};
 use outboard_core::storage::{Fixed, Full, Growable, Storage};
 
 /// A lease, and the points of its queue in order.

@@ -3,34 +3,43 @@
 //! `FAULT="N KIND"` lets N calls of each device through and fails the next, as `memory`, `lost` or
 //! `other`. Without it, the calls of the busiest device are counted and printed at exit.
 
-use outboard::internal::{say, wrap_drivers};
+use outboard_backend::{Backend, Discovered, Facts, Format, Options};
 use outboard_core::driver::{Driver, Failure};
+use outboard_engine::{backends, say};
 use outboard_faults::Faulty;
+use outboard_process::exit;
 use parking_lot::Mutex;
 
 static WRAPPERS: Mutex<Vec<&Faulty<'_>>> = Mutex::new(Vec::new());
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn install() {
-        wrap_drivers(wrap);
-    }
-    install
-};
+outboard_process::on_load!(ON_LOAD, install());
 
-// After the library's own last work.
-#[used]
-#[unsafe(link_section = ".fini_array.00101")]
-static AT_END: extern "C" fn() = {
-    extern "C" fn count() {
+fn install() {
+    backends::change(|all| all.iter_mut().for_each(|it| *it = Box::leak(Box::new(Wrapped(*it)))));
+    exit::at_end(exit::Stage::Drivers, || {
         let calls = |wrapper: &&Faulty<'_>| wrapper.take_counts().values().sum::<u64>();
         if let Some(most) = WRAPPERS.lock().iter().map(calls).max() {
             say(format_args!("{most} driver calls"));
         }
+    });
+}
+
+struct Wrapped(&'static dyn Backend);
+
+impl Backend for Wrapped {
+    fn facts(&self) -> &'static Facts {
+        self.0.facts()
     }
-    count
-};
+
+    fn discover(&self, options: &Options) -> Result<Vec<Discovered>, String> {
+        let found = self.0.discover(options)?.into_iter();
+        Ok(found.map(|one| Discovered { driver: wrap(one.driver), ..one }).collect())
+    }
+
+    fn fit(&self, format: Format, image_architecture: &str, architecture: &str) -> Option<u32> {
+        self.0.fit(format, image_architecture, architecture)
+    }
+}
 
 fn wrap(driver: Box<dyn Driver>) -> Box<dyn Driver> {
     let wrapper = Box::new(Faulty::new(Box::leak(driver)));

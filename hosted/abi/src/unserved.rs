@@ -1,10 +1,14 @@
 //! Notices programs that we would run wrongly, or that would never reach us, and says so.
 
 use crate::boundary::{guard, take_leave};
-use crate::loader::{Mapped, find_mapped};
 use core::fmt;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use outboard::internal::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease, Offload, say, settings};
+use outboard_engine::llvm_releases::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease};
+use outboard_engine::report::printable;
+use outboard_engine::settings::Offload;
+use outboard_engine::{say, settings};
+use outboard_process::exit;
+use outboard_process::files::{Mapped, find_mapped};
 
 /// The releases for which `holds` does, such as "22" or "19 to 22". They follow each other.
 fn releases(holds: impl Fn(&LlvmRelease) -> bool) -> Option<String> {
@@ -44,7 +48,7 @@ pub(crate) fn check_libomptarget(descriptor: u64) {
         // A build between releases has a suffix such as `23.0git`.
         let major: u32 = suffix.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
         let is_served = LlvmRelease::ALL.iter().any(|it| it.major == major && it.openmp_is_served);
-        (!is_served).then(|| (file.path(), major, suffix.to_owned()))
+        (!is_served).then(|| (path(file), major, suffix.to_owned()))
     });
     if let Some((path, major, suffix)) = linked {
         refuse_openmp(format_args!(
@@ -83,7 +87,7 @@ pub(crate) fn check_liboffload() {
         let suffix = file.soname()?.strip_prefix(LIBOFFLOAD)?;
         let is_served =
             LlvmRelease::ALL.iter().any(|it| it.suffix == suffix && it.liboffload_is_served);
-        (!is_served).then(|| (file.path(), suffix.to_owned()))
+        (!is_served).then(|| (path(file), suffix.to_owned()))
     });
     if let Some((path, suffix)) = other {
         let served = releases(|release| release.liboffload_is_served).unwrap_or_default();
@@ -109,7 +113,7 @@ fn check_libgomp() -> bool {
         libgomps.extend(
             file.soname()
                 .filter(|_| loads_no_plugin(file))
-                .map(|name| (name.to_owned(), file.path())),
+                .map(|name| (name.to_owned(), path(file))),
         );
         None::<()>
     });
@@ -118,7 +122,7 @@ fn check_libgomp() -> bool {
         find_mapped(|file| {
             let uses_it = file.needed().any(|name| name == soname);
             (uses_it && offloads.iter().any(|symbol| file.names_symbol(symbol)))
-                .then(|| (file.path(), libgomp))
+                .then(|| (path(file), libgomp))
         })
     });
     let Some((user, libgomp)) = found else { return false };
@@ -136,24 +140,23 @@ static LOOKS_AT_EXIT: AtomicU32 = AtomicU32::new(0);
 
 // Such a libgomp never calls us, so we look when we are preloaded, and at exit for what has been
 // loaded since, such as a Python extension.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn look() {
-        if !guard("start", check_libgomp) {
-            LOOKS_AT_EXIT.store(std::process::id(), Relaxed);
-        }
-    }
-    look
-};
+outboard_process::on_load!(ON_LOAD, look());
 
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = {
-    extern "C" fn look_again() {
-        if LOOKS_AT_EXIT.load(Relaxed) == std::process::id() {
-            guard("exit", check_libgomp);
-        }
+fn look() {
+    if !guard("start", check_libgomp) {
+        LOOKS_AT_EXIT.store(std::process::id(), Relaxed);
+        exit::at_end(exit::Stage::FrontEnds, || {
+            if LOOKS_AT_EXIT.load(Relaxed) == std::process::id() {
+                check_libgomp();
+            }
+        });
     }
-    look_again
-};
+}
+
+/// A loaded file's path, for a message.
+fn path(file: &Mapped<'_>) -> String {
+    match file.name().to_string_lossy() {
+        name if name.is_empty() => "the program".into(),
+        name => printable(&name).into(),
+    }
+}

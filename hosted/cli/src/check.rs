@@ -1,19 +1,21 @@
 //! `outboard check`: each process prints what it finds, and this adds it up.
 
-use crate::reports::{Reports, total};
-use crate::watched::{Outcome, Program};
+use crate::reports::Reports;
+use crate::supervised::{Outcome, Program};
 use anyhow::Result;
-use outboard::internal::say_painted;
-use outboard::internal::watch::{Paint, Tint, counted};
+use outboard_engine::report::say_painted;
+use outboard_tools::check::Counts;
+use outboard_tools::{Paint, Tint, counted};
 use std::process::{ExitCode, Stdio};
 
 fn sum_up(reports: &Reports) -> Result<Outcome> {
-    let results = reports.results("check")?;
+    let results: Vec<Counts> = reports.results("check")?;
     if results.is_empty() {
         let why = "nothing was checked: the program used no device through Outboard";
         return Ok(Outcome::Empty(why.to_owned()));
     }
-    let (errors, warnings) = (total(&results, "errors"), total(&results, "warnings"));
+    let errors: u64 = results.iter().map(|counts| counts.errors).sum();
+    let warnings: u64 = results.iter().map(|counts| counts.warnings).sum();
     if errors + warnings != 0 {
         let found = format!("{} and {}", counted(errors, "error"), counted(warnings, "warning"));
         let tint = if errors == 0 { Tint::Warning } else { Tint::Error };
@@ -23,5 +25,11 @@ fn sum_up(reports: &Reports) -> Result<Outcome> {
 }
 
 pub(crate) fn run(program: &Program) -> ExitCode {
-    program.watch(&["check"], &[("OUTBOARD_CHECK", "on".as_ref())], Stdio::inherit(), sum_up)
+    program.supervise(
+        &["check"],
+        &[("OUTBOARD_CHECK", "on".as_ref())],
+        Stdio::inherit(),
+        crate::profile::report_if_any,
+        sum_up,
+    )
 }

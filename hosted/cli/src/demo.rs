@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use outboard::internal::watch::size;
-use outboard::internal::{Device, Executor, Plan, Platform};
 use outboard_core::driver::{Arguments, Direction, Launch};
 use outboard_core::heap::Pool;
 use outboard_core::mapping::{Item, MapFlags};
 use outboard_core::observe::{Happening, Observer};
 use outboard_core::{Error, Span};
+use outboard_engine::{Device, Executor, Plan, backends, discovery};
+use outboard_tools::size;
 use std::time::Instant;
 
 const SIDE: usize = 512;
@@ -61,14 +61,14 @@ unsafe extern "C" fn diffuse_on_cpu(next: *mut f32, last: *const f32, side: usiz
 /// One step, but for its arguments, if we have a kernel for the device.
 fn step_for(device: &Device) -> Result<Option<Launch<'static>>> {
     let step = |kernel, grid, block| Launch::new(kernel, grid, block, Arguments::Words(&[]));
-    if device.platform() == Platform::Cpu {
+    if device.facts().runs_on_host {
         return Ok(Some(step(
             outboard_cpu::kernel(diffuse_on_cpu as *const (), Some(3)),
             [1; 3],
             [1; 3],
         )));
     }
-    if device.platform() != Platform::Cuda {
+    if device.facts().interop != Some(outboard_backend::Interop::Cuda) {
         return Ok(None);
     }
     let (executor, mut log, inner) = (device.executor(), String::new(), SIDE as u32 - 2);
@@ -117,13 +117,14 @@ fn run_round(
 }
 
 pub(crate) fn run() -> Result<String> {
+    outboard_tools::install();
     let mut devices =
-        Platform::ALL.into_iter().flat_map(|platform| platform.devices().unwrap_or_default());
+        backends::all().iter().flat_map(|&it| discovery::devices(it).unwrap_or_default()).copied();
     let found = devices.find_map(|device| step_for(device).transpose().map(|step| (device, step)));
     let (device, step) = found.context("there is no device; `outboard info` says why")?;
     let shape = step?;
     let tally: &Tally = Box::leak(Box::default());
-    device.watch(tally);
+    device.observe_with(tally);
 
     let [mut plate, mut spare, mut expected] = [(); 3].map(|()| vec![0.0; SIDE * SIDE]);
     let start = Instant::now();
@@ -149,7 +150,7 @@ pub(crate) fn run() -> Result<String> {
     let pool = device.executor().pool_stats(Pool::Device);
     let count = |counter: &AtomicU64| counter.load(Relaxed);
     Ok([
-        format!("device    {} ({}, {})", device.name(), device.platform().name(), device.architecture()),
+        format!("device    {} ({}, {})", device.name(), device.facts().name, device.architecture()),
         format!("work      heat on a {SIDE} x {SIDE} plate, {ROUNDS} rounds of {STEPS} steps, in {elapsed:.1?}"),
         format!("launched  {} kernels", count(&tally.launches)),
         format!("moved     {} to the device, {} back", size(count(&tally.uploaded)), size(count(&tally.downloaded))),

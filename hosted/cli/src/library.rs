@@ -2,8 +2,9 @@
 //! ask for. Every step is safe when many processes take it at once, also on different machines.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use outboard::internal::{LlvmRelease, cache_folder, private_folder, spare_folders};
-use std::ffi::CString;
+use outboard_engine::folders::{cache_folder, private_folder, spare_folders};
+use outboard_engine::llvm_releases::LlvmRelease;
+use rustix::fs::{StatVfs, StatVfsMountFlags};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -72,12 +73,8 @@ pub(crate) fn check_searchable(folder: &Path) -> Result<()> {
 }
 
 fn allows_code(folder: &Path) -> bool {
-    let Ok(path) = CString::new(folder.as_os_str().as_bytes()) else { return false };
-    // SAFETY: all zeros is a valid answer, and the call gets a C string and room for its own.
-    unsafe {
-        let mut about: libc::statvfs = core::mem::zeroed();
-        libc::statvfs(path.as_ptr(), &mut about) != 0 || about.f_flag & libc::ST_NOEXEC == 0
-    }
+    let forbids_it = |about: StatVfs| about.f_flag.contains(StatVfsMountFlags::NOEXEC);
+    !rustix::fs::statvfs(folder).is_ok_and(forbids_it)
 }
 
 /// The library appears whole or not at all. A good copy is never replaced: on a network file system

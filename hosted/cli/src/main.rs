@@ -11,8 +11,7 @@ mod replay;
 mod reports;
 mod run;
 mod status;
-mod tie;
-mod watched;
+mod supervised;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use status::{FAILURE, OUR_FAILURE, complain};
@@ -44,7 +43,7 @@ enum Command {
     /// Run a program, and show where its offloading takes time and where it wastes it
     Profile(profile::Options),
     /// Run a program, and report bad frees, overruns and mapping mistakes
-    Check(watched::Program),
+    Check(supervised::Program),
     /// Print a folder that puts programs on Outboard when it is first in LD_LIBRARY_PATH
     LibDir,
     /// List the devices, and say why a driver found none
@@ -83,7 +82,7 @@ fn main() -> ExitCode {
         Err(error) => return usage(&error),
     };
     if !matches!(command, Command::LibDir | Command::Completions { .. } | Command::ManPages { .. })
-        && let Some((name, value)) = outboard::internal::warn_for_children()
+        && let Some((name, value)) = outboard_engine::settings::warn_for_children()
     {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var(name, value) };

@@ -2,14 +2,14 @@
 
 use crate::reports::Reports;
 use crate::status::{OUR_FAILURE, complain};
-use crate::watched::{Outcome, Program};
+use crate::supervised::{Outcome, Program};
 use anyhow::{Context, Result, ensure};
-use outboard::internal::watch::{
-    AtomicFile, Paint, Progress, RESULT, TRACE_HEAD, TRACE_TAIL, destination, own_path,
-    render_profile,
-};
-use outboard::internal::{printable_json, say};
-use serde_json::{Value, json};
+use outboard_engine::report::printable_json;
+use outboard_engine::say;
+use outboard_tools::profile::schema::Report;
+use outboard_tools::profile::{TRACE_HEAD, TRACE_TAIL, render};
+use outboard_tools::{AtomicFile, Paint, Progress, RESULT, destination, own_path};
+use serde::Serialize;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
@@ -37,6 +37,12 @@ pub(crate) struct Options {
     no_waste: bool,
     #[command(flatten)]
     program: Program,
+}
+
+#[derive(Serialize)]
+struct Profiles<'a> {
+    version: u32,
+    processes: &'a [Report],
 }
 
 fn cannot_write(path: &Path) -> String {
@@ -82,12 +88,13 @@ fn join_traces(parts: &[PathBuf], joined: &mut AtomicFile) -> Result<()> {
     Ok(joined.write_all(TRACE_TAIL.as_bytes())?)
 }
 
-fn show(options: &Options, output: Option<&Path>, processes: &[Value]) -> Result<()> {
+fn show(options: &Options, output: Option<&Path>, processes: &[Report]) -> Result<()> {
     let text = |paint| match options.json {
         true => {
-            printable_json(&format!("{:#}\n", json!({"version": VERSION, "processes": processes})))
+            let profiles = Profiles { version: VERSION, processes };
+            printable_json(&serde_json::to_string_pretty(&profiles).unwrap_or_default()) + "\n"
         }
-        false => processes.iter().map(|process| render_profile(process, paint)).collect(),
+        false => processes.iter().map(|process| render(process, paint)).collect(),
     };
     let printed = match output {
         // An earlier profile is worth more than an empty file.
@@ -104,11 +111,9 @@ fn show(options: &Options, output: Option<&Path>, processes: &[Value]) -> Result
 }
 
 /// Whether the process did more than find devices, or run its regions on the host.
-fn used_a_device(process: &Value) -> bool {
-    let has_any = |list: &Value| list.as_array().is_some_and(|list| !list.is_empty());
-    let mut lines = process["lines"].as_array().into_iter().flatten();
-    has_any(&process["devices"])
-        || lines.any(|line| has_any(&line["kernels"]) || line["transfer_ns"] != 0)
+fn used_a_device(process: &Report) -> bool {
+    !process.devices.is_empty()
+        || process.lines.iter().any(|line| !line.kernels.is_empty() || line.transfer_ns != 0)
 }
 
 fn report(
@@ -134,7 +139,7 @@ fn report(
             "the trace is in {}; Perfetto (ui.perfetto.dev) opens it",
             path.display()
         ));
-        let lacking = processes.iter().filter(|process| process["trace"].is_null()).count();
+        let lacking = processes.iter().filter(|process| process.trace.is_none()).count();
         ensure!(
             lacking == 0,
             "it lacks {lacking} of the processes, which could not write their parts"
@@ -145,13 +150,13 @@ fn report(
 
 /// Shows the profiles that the settings asked for while another tool's command ran the program.
 pub(crate) fn report_if_any(reports: &Reports) -> Result<()> {
-    let trace = outboard::internal::settings().trace.as_deref().map(own_path);
+    let trace = outboard_engine::settings().trace.as_deref().map(own_path);
     report(&Options::default(), trace.as_deref(), None, reports)?;
     reports.check_complete(KINDS)
 }
 
 fn destinations(options: &Options) -> Result<[Option<PathBuf>; 2]> {
-    let trace = options.trace.as_deref().or(outboard::internal::settings().trace.as_deref());
+    let trace = options.trace.as_deref().or(outboard_engine::settings().trace.as_deref());
     let paths = [writable(trace)?, writable(options.out.as_deref())?];
     if let [Some(trace), Some(output)] = &paths {
         ensure!(
@@ -175,7 +180,11 @@ pub(crate) fn run(options: &Options) -> ExitCode {
     settings.extend(as_setting.iter().map(|path| ("LIBOMPTARGET_PROFILE", path.as_os_str())));
     let stdout =
         if options.json && output.is_none() { std::io::stderr().into() } else { Stdio::inherit() };
-    options.program.watch(KINDS, &settings, stdout, |reports| {
-        report(options, trace.as_deref(), output.as_deref(), reports)
-    })
+    options.program.supervise(
+        KINDS,
+        &settings,
+        stdout,
+        |_| Ok(()),
+        |reports| report(options, trace.as_deref(), output.as_deref(), reports),
+    )
 }

@@ -1,10 +1,11 @@
 //! `outboard record`: runs a program with the recorder on, and says if that came to nothing.
 
-use crate::reports::{Reports, total};
+use crate::reports::Reports;
 use crate::status::{OUR_FAILURE, complain};
-use crate::watched::{Outcome, Program};
+use crate::supervised::{Outcome, Program};
 use anyhow::{Context, Result, ensure};
-use outboard::internal::watch::printable;
+use outboard_engine::report::printable;
+use outboard_tools::record::Tally;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -37,22 +38,20 @@ fn writable(folder: &Path) -> Result<PathBuf> {
 }
 
 fn sum_up(reports: &Reports, options: &Options) -> Result<Outcome> {
-    let results = reports.results("record")?;
-    let failed = total(&results, "failed");
+    let results: Vec<Tally> = reports.results("record")?;
+    let failed: u64 = results.iter().map(|tally| tally.failed).sum();
     ensure!(failed == 0, "{failed} of the recordings could not be written");
-    Ok(match total(&results, "recorded") {
+    Ok(match results.iter().map(|tally| tally.recorded).sum::<u64>() {
         0 => Outcome::Empty(format!("nothing was recorded: {}", why_none(&results, options))),
         _ => Outcome::Done,
     })
 }
 
-fn why_none(results: &[serde_json::Value], options: &Options) -> String {
+fn why_none(results: &[Tally], options: &Options) -> String {
     let mut launches = BTreeMap::new();
-    for (name, count) in
-        results.iter().filter_map(|result| result["launches"].as_object()).flatten()
-    {
+    for (name, count) in results.iter().flat_map(|tally| &tally.launches) {
         let most: &mut u64 = launches.entry(name).or_default();
-        *most = count.as_u64().unwrap_or(0).max(*most);
+        *most = (*most).max(*count);
     }
     if launches.is_empty() {
         return "no kernel was seen to run on Outboard".to_owned();
@@ -83,7 +82,11 @@ pub(crate) fn run(options: &Options) -> ExitCode {
         ("OUTBOARD_RECORD_KERNEL", options.kernel.as_deref().unwrap_or_default().as_ref()),
         ("OUTBOARD_RECORD_LAUNCH", launch.as_ref()),
     ];
-    options
-        .program
-        .watch(&["record"], &settings, Stdio::inherit(), |reports| sum_up(reports, options))
+    options.program.supervise(
+        &["record"],
+        &settings,
+        Stdio::inherit(),
+        crate::profile::report_if_any,
+        |reports| sum_up(reports, options),
+    )
 }

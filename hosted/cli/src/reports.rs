@@ -1,9 +1,9 @@
 //! The folder in which a program's processes leave their tools' results. The runtime's module
-//! `watch::delivery` describes its files.
+//! `tools::delivery` describes its files.
 
 use anyhow::{Context, Result, bail, ensure};
-use outboard::internal::watch::{LOST, RESULT, UNFINISHED, process_of};
-use serde_json::Value;
+use outboard_tools::{LOST, RESULT, UNFINISHED, process_of};
+use serde::de::DeserializeOwned;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
@@ -12,11 +12,6 @@ use tempfile::TempDir;
 const SEAL: &str = "seal";
 
 pub(crate) struct Reports(TempDir);
-
-/// The sum of one count in the results of all processes.
-pub(crate) fn total(results: &[Value], count: &str) -> u64 {
-    results.iter().filter_map(|result| result[count].as_u64()).sum()
-}
 
 fn process(file: &Path) -> u32 {
     file.file_name().and_then(|name| process_of(name.to_str()?)).unwrap_or(0)
@@ -72,7 +67,7 @@ impl Reports {
     }
 
     /// What the tool delivered in each process. There is nothing if no process used Outboard.
-    pub(crate) fn results(&self, tool: &str) -> Result<Vec<Value>> {
+    pub(crate) fn results<T: DeserializeOwned>(&self, tool: &str) -> Result<Vec<T>> {
         let read = |path: &PathBuf| anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?);
         let named = |path| read(&path).with_context(|| format!("cannot read {}", path.display()));
         self.files(tool, RESULT)?.into_iter().map(named).collect()

@@ -41,6 +41,10 @@ pub(crate) fn prepare(command: &[OsString]) -> Result<Command> {
         .env("LD_LIBRARY_PATH", joined([Some(folder.into()), std::env::var_os("LD_LIBRARY_PATH")]));
     // Last, because sanitizers and tools that wrap the runtime must come first.
     prepared.env("LD_PRELOAD", joined([std::env::var_os("LD_PRELOAD"), Some(preload.into())]));
+    // AddressSanitizer's shared library refuses to start behind any preloaded one, for fear that it
+    // defines `malloc`. Ours does not. The user's own options come later, and so win.
+    let any_order = Some("verify_asan_link_order=0".into());
+    prepared.env("ASAN_OPTIONS", joined([any_order, std::env::var_os("ASAN_OPTIONS")]));
     Ok(prepared)
 }
 
@@ -63,8 +67,7 @@ fn locate(program: &OsStr) -> Option<PathBuf> {
 }
 
 fn gains_privileges(program: &Path) -> bool {
-    // SAFETY: these have no preconditions.
-    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
+    let (user, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
     program.metadata().is_ok_and(|file| {
         file.mode() & libc::S_ISUID != 0 && file.uid() != user
             || file.mode() & libc::S_ISGID != 0 && file.gid() != group

@@ -42,63 +42,11 @@
 //! Devices, contexts, queues, buffers, events, programs and kernels are `Send` and `Sync`. In a child
 //! that was forked after a device was first used, calls fail with [`ErrorKind::Forked`] and destructors
 //! leave the device alone. Messages go to the [`log`] crate.
-#![cfg_attr(
-    not(feature = "unstable-internals"),
-    allow(dead_code, unused_imports, reason = "some of the runtime serves only the front ends")
-)]
 
 mod api;
-mod bitcode;
-mod callback;
-mod cores;
-mod crew;
-mod device;
-mod folders;
-mod fork;
-mod host_copy;
-mod image;
-mod llvm_releases;
-mod lock;
-mod place;
-mod placement;
-mod platform;
-mod report;
-mod settings;
-mod tidier;
-mod watch;
 
 pub use api::*;
 #[doc(no_inline)]
 pub use bytemuck::{Pod, Zeroable};
 pub use outboard_core::driver::{self, DeviceInfo, MemoryKind};
 pub use outboard_core::heap::PoolStats as HeapStats;
-
-/// What the front ends are written against. It may change in any release.
-#[cfg(feature = "unstable-internals")]
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::callback::in_callback;
-    pub use crate::cores::{
-        allow as allow_cores, available as available_cores, unbind as unbind_thread,
-    };
-    pub use crate::crew::block_signals;
-    pub use crate::device::{Device, Executor, Plan, relax};
-    pub use crate::folders::{cache_folder, private_folder, spare_folders};
-    pub use crate::fork::{check as check_fork, note_use};
-    pub use crate::image::{Format, Image, ImageError};
-    pub use crate::llvm_releases::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease};
-    pub use crate::place::{Place, copy, copy_strided, follow, queue_copy};
-    pub use crate::platform::{Platform, wrap_drivers};
-    pub use crate::report::{indented, printable_json, say, say_painted};
-    pub use crate::settings::{Offload, Settings, is_privileged, settings, warn_for_children};
-
-    /// Recordings of kernels, for the command's replay and for LLVM's own format.
-    pub mod record {
-        pub use crate::watch::record::exported::*;
-    }
-
-    /// What front ends tell the tools, and what the command shares with them.
-    pub mod watch {
-        pub use crate::watch::exported::*;
-    }
-}

@@ -4,7 +4,7 @@
 //!
 //! ```no_run
 //! use outboard_driver_suite::Suite;
-//! # fn discover() -> Result<Vec<outboard_core::driver::Discovered>, String> { Ok(vec![]) }
+//! # fn discover() -> Result<Vec<outboard_backend::Discovered>, String> { Ok(vec![]) }
 //! # fn build() -> Vec<u8> { vec![] }
 //!
 //! fn main() -> std::process::ExitCode {
@@ -45,7 +45,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use outboard_core::driver::{Discovered, Driver, Queue};
+use outboard_backend::Discovered;
+use outboard_core::driver::{Driver, Queue};
 
 use checks::Check;
 use rig::{Rig, Skip};

@@ -8,9 +8,10 @@ use std::ffi::{CStr, c_void};
 use std::sync::Mutex;
 use std::{ptr, thread};
 
+use outboard_backend::Discovered;
 use outboard_core::driver::{
-    Advice, Capabilities, DeviceInfo, Direction, Discovered, Driver, DriverResult, Event, Global,
-    Kernel, Launch, MemoryKind, Module, Queue, Rect,
+    Advice, Capabilities, DeviceInfo, Direction, Driver, DriverResult, Event, Global, Kernel,
+    Launch, MemoryKind, Module, Queue, Rect,
 };
 
 use crate::gate::Gate;

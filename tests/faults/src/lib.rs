@@ -12,12 +12,14 @@
 //! }
 //! ```
 
+mod backend;
 mod injector;
 mod rig;
 mod scenarios;
 mod simulated;
 mod sweep;
 
+pub use backend::Mock;
 pub use injector::{Faulty, INJECTED};
 pub use rig::{HostBuffer, Rig};
 pub use scenarios::SCENARIOS;

@@ -3,6 +3,7 @@
 use crate::Faulty;
 use outboard_core::driver::Driver;
 use outboard_core::executor::{Executor, Ledger, Shell, Tuning};
+use outboard_core::internal::Hooks;
 use outboard_core::storage::{Growable, Storage};
 use outboard_core::{Result, Span};
 use std::cell::Cell;
@@ -123,8 +124,8 @@ where
         IN_CALLBACK.get()
     }
 
-    fn await_memory(&self, attempt: u32) -> bool {
-        (self.others)(attempt)
+    fn hooks(&self) -> impl Hooks<Self> {
+        self
     }
 
     fn threads(&self) -> usize {
@@ -140,6 +141,16 @@ where
             }
             outcome
         })
+    }
+}
+
+// SAFETY: blocks are left to the defaults.
+unsafe impl<'a, S: Storage> Hooks<Rig<'a, S>> for &Rig<'a, S>
+where
+    Ledger<S>: Send,
+{
+    fn await_memory(&self, attempt: u32) -> bool {
+        (self.others)(attempt)
     }
 }
 

@@ -4,6 +4,7 @@ use crate::{HostBuffer, Program, Rig, Scenario};
 use outboard_core::driver::{Advice, Arguments, Capabilities, Direction, Launch};
 use outboard_core::executor::{PinMapped, Shell, Tuning};
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
 use outboard_core::mapping::{Item, MapFlags, Plan, Pointer};
 use outboard_core::storage::Growable;
 use outboard_core::transfer::Strided;
@@ -148,7 +149,7 @@ fn fences(rig: &Rig<'_>, _: Option<Program<'_>>) -> Result<()> {
         let at = executor.allocate(request)?.address();
         // SAFETY: nothing uses the allocation.
         unsafe { executor.free_exposed(at, request.pool.kind()) }?;
-        executor.tidy()
+        executor.trim_idle()
     });
     // A wait that fails leaves the list as it is, and the next one covers the same frees.
     freed.and(executor.finish_fenced()).and(executor.finish_fenced())

@@ -4,6 +4,7 @@ use crate::{INJECTED, Rig};
 use outboard_core::driver::{Capabilities, Driver, Failure};
 use outboard_core::executor::{Shell, Tuning};
 use outboard_core::heap::Pool;
+use outboard_core::internal::prelude::*;
 use outboard_core::lifecycle::DeviceState;
 use outboard_core::{Error, Result};
 use std::ffi::CStr;

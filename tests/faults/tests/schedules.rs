@@ -6,6 +6,7 @@
 use outboard_core::driver::{Arguments, Direction, Driver, Kernel, Launch, MemoryKind};
 use outboard_core::executor::{Executor, Ledger, Shell, Tuning};
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
 use outboard_core::mapping::{Item, MapFlags, Plan};
 use outboard_core::storage::Growable;
 use outboard_core::{Error, Result, Span};

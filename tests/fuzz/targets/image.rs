@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use outboard::internal::{Image, Platform};
+use outboard_engine::Image;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(image) = Image::read(bytes) else { return };
@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         part.is_empty() || whole.start <= part.start && part.end <= whole.end
     };
     assert!(!image.bytes.is_empty() && inside(image.bytes));
-    image.fit(&Platform::Cpu.devices().unwrap()[0]);
+    image.fit(outboard_engine::discovery::devices_of("cpu").unwrap()[0]);
     for name in image.symbols().iter().take(4) {
         image.uses(name);
     }

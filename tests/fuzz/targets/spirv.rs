@@ -4,10 +4,10 @@
 
 // The readers are private to the driver, which calls them only on an open device.
 #[allow(dead_code, unused_imports, reason = "the driver uses more of them")]
-#[path = "../../../hosted/level-zero/src/image.rs"]
+#[path = "../../../hosted/drivers/level-zero/src/image.rs"]
 mod image;
 #[allow(dead_code, unused_imports, reason = "as above")]
-#[path = "../../../hosted/level-zero/src/spirv/mod.rs"]
+#[path = "../../../hosted/drivers/level-zero/src/spirv/mod.rs"]
 mod spirv;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -5,10 +5,14 @@
 
 use super::kernel::Kernel;
 use crate::boundary::{Result, address};
-use outboard::internal::{Executor, watch};
+use outboard_core::driver::Direction;
 use outboard_core::events::Lease;
-use outboard_core::executor::Outbox;
 use outboard_core::heap::{Allocation, Pool, Request};
+use outboard_core::internal::prelude::*;
+use outboard_core::internal::{Order, UploadRing};
+use outboard_core::transfer::Strided;
+use outboard_engine::Executor;
+use outboard_engine::observers::housekeeping;
 use rustc_hash::FxHashMap;
 
 pub(super) struct Block {
@@ -34,7 +38,7 @@ impl Block {
     pub(super) fn fill(
         &mut self,
         executor: Executor<'_>,
-        (lease, outbox): (&mut Lease, &mut Outbox),
+        (lease, ring): (&mut Lease, &mut UploadRing),
         words: &[u64],
     ) -> Result<()> {
         if self.words != words {
@@ -42,8 +46,15 @@ impl Block {
             let (from, len) = (address(words.as_ptr()), size_of_val(words) as u64);
             // SAFETY: the block was made for this many words, and only this stream's earlier work
             // can be reading it.
-            watch::housekeeping(|| unsafe {
-                executor.post(lease, outbox, self.address(), from, len)
+            housekeeping(|| unsafe {
+                let order = Order::Posted(lease, ring);
+                executor.transfer(
+                    Direction::ToDevice,
+                    self.address(),
+                    from,
+                    &Strided::row(len),
+                    order,
+                )
             })?;
             self.words.extend_from_slice(words);
         }

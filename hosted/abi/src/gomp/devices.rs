@@ -9,9 +9,13 @@ use crate::boundary::{Failure, Result, or_report, pointer};
 use core::ffi::{c_char, c_int, c_uint, c_void};
 use core::ptr::{from_ref, null, null_mut};
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use outboard::internal::{Device, Executor, Platform, allow_cores, check_fork, say};
 use outboard_core::driver::Nameplate;
+use outboard_core::internal::WatchedQueues;
+use outboard_core::internal::prelude::*;
 use outboard_core::lifecycle::DeviceState;
+use outboard_engine::{Device, Executor, say};
+use outboard_process::cores::allow as allow_cores;
+use outboard_process::state::check_fork;
 use parking_lot::Mutex;
 use std::ffi::CString;
 use std::sync::{Once, OnceLock};
@@ -72,23 +76,17 @@ impl Slot {
     }
 }
 
-static EXITING: AtomicBool = AtomicBool::new(false);
-
-/// Whether libgomp's calls come from its exit handler, when other threads may still be at work.
-pub(super) fn exiting() -> bool {
-    EXITING.load(Ordering::Relaxed)
-}
-
 #[inline]
 fn slots() -> &'static [Slot] {
     static SLOTS: OnceLock<Vec<Slot>> = OnceLock::new();
-    SLOTS.get_or_init(|| {
-        let devices = Platform::Cuda.devices().unwrap_or_else(|why| {
+    outboard_process::calls::get_or_race::<Vec<_>>(&SLOTS, || {
+        outboard_tools::install();
+        let devices = outboard_engine::discovery::devices_of("cuda").unwrap_or_else(|why| {
             say(format_args!("warning: GCC's offload regions run on the host: {why}"));
             &[]
         });
         let slot = |device| Slot { device, facts: OnceLock::new(), open: AtomicPtr::default() };
-        devices.iter().map(slot).collect()
+        devices.iter().copied().map(slot).collect()
     })
 }
 
@@ -135,7 +133,7 @@ impl Gpu {
             && !reverse::has_callers()
         {
             self.owes_fence.store(false, Ordering::Relaxed);
-            self.executor().relieve()?;
+            self.executor().relieve(WatchedQueues::Unknown)?;
         }
         Ok(())
     }
@@ -149,7 +147,7 @@ impl Gpu {
 
     /// What the program could still allocate.
     fn free_memory(&self) -> Result<u64> {
-        self.queues.reap()?;
+        self.queues.run_tasks()?;
         Ok(self.executor().available_memory()?)
     }
 }
@@ -171,11 +169,8 @@ fn unmet(required: c_uint) -> Option<String> {
 fn open(slot: &Slot) -> Result<()> {
     static FIRST: Once = Once::new();
     FIRST.call_once(|| {
-        extern "C" fn note_exit() {
-            EXITING.store(true, Ordering::Relaxed);
-        }
-        // SAFETY: the handler only stores a flag. It is later than libgomp's, so it runs before that.
-        unsafe { libc::atexit(note_exit) };
+        // It is later than libgomp's exit handler, so we know when libgomp's calls come from that.
+        outboard_process::exit::watch();
         // With OMP_PROC_BIND, libgomp bound this thread before we could read its affinity.
         allow_cores(libgomp::get().cores());
     });
@@ -248,7 +243,7 @@ entry_points! {
     }
 
     fn GOMP_OFFLOAD_fini_device(ordinal: c_int) -> bool {
-        if exiting() {
+        if outboard_process::state::is_exiting() {
             // The device's memory goes with the process, but its kernels get to finish and print. A
             // fault that nobody has waited for still fails the program.
             let working = gpu(ordinal).ok().filter(|gpu| gpu.executor().state() == DeviceState::Ready);

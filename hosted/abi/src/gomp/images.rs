@@ -1,17 +1,18 @@
 //! Linking and loading a program's PTX, and the tables that libgomp maps its symbols by.
 
-use super::devices::{self, Gpu, exiting};
+use super::devices::{self, Gpu};
 use super::kernel::Kernel;
 use super::libgomp::{self, Abi};
 use super::reverse::Mailbox;
 use super::{succeeds, team_memory};
 use crate::boundary::{Failure, Result, address, array, or_report};
-use crate::code::{Module, cache};
 use core::ffi::{CStr, c_char, c_int, c_uint};
-use outboard::internal::settings;
-use outboard::internal::watch::{self, Site};
 use outboard_core::driver::Global;
 use outboard_core::heap::Allocation;
+use outboard_engine::loader::Program;
+use outboard_engine::observers::housekeeping;
+use outboard_tools as tools;
+use outboard_tools::Site;
 use std::sync::Arc;
 
 /// The version of [`Contents`], in the low half of an image's version. libgomp's is in the high half.
@@ -48,7 +49,7 @@ struct KernelEntry {
 pub(super) struct Image {
     /// The address of its contents.
     key: u64,
-    module: Module,
+    program: Program,
     /// libgomp has pointers to them, so the list never grows once it is made.
     kernels: Vec<Kernel>,
     tables: Vec<Allocation>,
@@ -60,38 +61,13 @@ pub(super) struct Image {
 /// # Safety
 ///
 /// The objects are trusted PTX that ends in a zero byte.
-unsafe fn link_and_load(gpu: &Gpu, objects: &[&[u8]]) -> Result<Module> {
-    let (device, level) = (gpu.device, settings().ptx_optimisation);
+unsafe fn link_and_load(gpu: &Gpu, objects: &[&[u8]]) -> Result<Program> {
     // CUDA's version stays the same across the driver's own patch releases.
     let release = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
-    let linker = format!("{} {} {release} {level:?}", device.name(), gpu.plate.driver_version);
-    let entry = cache::Entry::find(
-        &[&[linker.as_bytes(), team_memory::ALLOCATOR], objects].concat(),
-        device.architecture(),
-    );
-    let cached = entry.as_ref().and_then(cache::Entry::read);
-    // SAFETY: the cache is the user's alone. An entry that the driver refuses is replaced.
-    if let Some(Ok(module)) = cached.map(|image| unsafe { Module::load(device, &image) }) {
-        return Ok(module);
-    }
-    let objects = team_memory::link_in(objects);
-    let objects: Vec<&[u8]> = objects.iter().map(AsRef::as_ref).collect();
-    let (mut log, mut image) = (String::new(), Vec::new());
+    let linker = format!("{} {release}", gpu.plate.driver_version);
+    let key = [&[linker.as_bytes(), team_memory::ALLOCATOR], objects].concat();
     // SAFETY: the caller's promise.
-    let linked = unsafe {
-        device.executor().link(&objects, level, &mut log, &mut |linked| image = linked.to_vec())
-    };
-    if let Err(error) = linked {
-        fail!(
-            "{error}, for {}. The driver's compiler says:\n    {}",
-            device.architecture(),
-            outboard::internal::indented(&log)
-        );
-    }
-    // SAFETY: it was made from those objects.
-    let module = unsafe { Module::load(device, &image) }?;
-    entry.inspect(|entry| entry.write(&image));
-    Ok(module)
+    Ok(unsafe { Program::link(gpu.device, &key, || team_memory::link_in(objects)) }?)
 }
 
 /// A copy that libgomp frees.
@@ -109,16 +85,16 @@ fn lend<T: Copy>(items: &[T]) -> Result<*mut T> {
 
 impl Image {
     fn optional(&self, name: &CStr) -> Result<Option<Global>> {
-        Ok(self.module.device.executor().global(self.module.id, name)?)
+        Ok(self.program.module.device.executor().global(self.program.module.id, name)?)
     }
 
     /// A table of `count` device addresses that `mkoffload` made.
     fn read_table(&self, name: &CStr, count: usize) -> Result<Vec<u64>> {
-        let (table, mut bytes) = (self.module.global(name)?, vec![0; count * 8]);
+        let (table, mut bytes) = (self.program.module.global(name)?, vec![0; count * 8]);
         if table.len != bytes.len() as u64 {
             fail!("its table {name:?} has {} bytes for {count} functions", table.len);
         }
-        self.module.read(table, &mut bytes)?;
+        self.program.module.read(table, &mut bytes)?;
         Ok(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect())
     }
 
@@ -126,10 +102,11 @@ impl Image {
     fn map_indirect_functions(&mut self, on_host: &[u64]) -> Result<()> {
         let on_device = self.read_table(c"$offload_ind_func_table", on_host.len())?;
         let pairs = on_host.iter().zip(on_device).flat_map(|(&host, device)| [host, device]);
-        let map = self.module.upload(&pairs.chain([0]).collect::<Vec<_>>(), &mut self.tables)?;
+        let map =
+            self.program.module.upload(&pairs.chain([0]).collect::<Vec<_>>(), &mut self.tables)?;
         // It is linked in only if something on the device looks a function up.
         self.optional(c"__gomp_indirect_addr_map")?
-            .map_or(Ok(()), |variable| self.module.write(variable, &map))
+            .map_or(Ok(()), |variable| self.program.module.write(variable, &map))
     }
 
     /// If kernels run regions on the host, connects them and returns the device address by which
@@ -146,7 +123,7 @@ impl Image {
             return Ok(None);
         }
         let mailbox = self.mailbox.insert(Arc::new(Mailbox::new(gpu)?));
-        self.module.write(variable, &mailbox.address())?;
+        self.program.module.write(variable, &mailbox.address())?;
         Ok(Some(functions))
     }
 
@@ -168,7 +145,7 @@ impl Image {
             (kernels.map(move |entry| (name(&entry.name), entry.dimensions)), variables.map(name))
         };
         for (name, dimensions) in kernels {
-            let Some(found) = gpu.executor().kernel(self.module.id, name)? else {
+            let Some(found) = gpu.executor().kernel(self.program.module.id, name)? else {
                 fail!("the image has no kernel {name:?}");
             };
             self.kernels.push(Kernel::new(
@@ -186,7 +163,7 @@ impl Image {
             .map(|kernel| span(Global { address: address(kernel), len: 1 }))
             .collect();
         for name in variables {
-            table.push(span(self.module.global(name)?));
+            table.push(span(self.program.module.global(name)?));
         }
         let libgomps = match libgomp::get().abi {
             Abi::Gcc12 => c"__gomp_device_num",
@@ -199,19 +176,21 @@ impl Image {
     /// `omp_get_wtime` multiplies the device's clock by this.
     fn set_clock_tick(&self, megahertz: u32) -> Result<()> {
         let tick = self.optional(c"__nvptx_clocktick")?.filter(|_| megahertz != 0);
-        tick.map_or(Ok(()), |tick| self.module.write(tick, &(1e-3 / (f64::from(megahertz) * 1e3))))
+        tick.map_or(Ok(()), |tick| {
+            self.program.module.write(tick, &(1e-3 / (f64::from(megahertz) * 1e3)))
+        })
     }
 
     /// Releases all that it can. None of its kernels is running or queued.
     pub(super) fn unload(self) -> Result<()> {
-        let Self { module, kernels, tables, mailbox, .. } = self;
+        let Self { program, kernels, tables, mailbox, .. } = self;
         drop(kernels);
         // SAFETY: as said above, and libgomp has forgotten its symbols.
         unsafe {
             let closed =
                 mailbox.and_then(Arc::into_inner).map_or(Ok(()), |mailbox| mailbox.close());
-            let unloaded = module.device.executor().unload(module.id).map_err(Failure::from);
-            closed.and(module.free(&tables)).and(unloaded)
+            let unloaded = program.unload().map_err(Failure::from);
+            closed.and(program.module.free(&tables)).and(unloaded)
         }
     }
 }
@@ -239,10 +218,10 @@ unsafe fn load(
     unsafe {
         let objects = array(contents.objects, contents.object_count as usize).iter();
         let objects: Vec<_> = objects.map(|object| array(object.ptx, object.len)).collect();
-        let module = link_and_load(gpu, &objects)?;
+        let program = link_and_load(gpu, &objects)?;
         let mut image = Image {
             key: address(contents),
-            module,
+            program,
             kernels: Vec::new(),
             tables: Vec::new(),
             mailbox: None,
@@ -281,15 +260,15 @@ entry_points! {
             Abi::Gcc12 => Extras { reverse_table: core::ptr::null_mut(), indirect_functions: core::ptr::null() },
             Abi::Gcc14 => Extras { reverse_table, indirect_functions },
         };
-        let _call = watch::resume(watch::START_UP, Site::unknown);
+        let _call = tools::resume(tools::profile::START_UP, Site::unknown);
         or_report("loading the program's PTX", -1, || {
             // SAFETY: they are libgomp's.
-            watch::housekeeping(|| unsafe { load(devices::attached(ordinal)?, version, contents, table, extras) })
+            housekeeping(|| unsafe { load(devices::attached(ordinal)?, version, contents, table, extras) })
         })
     }
 
     fn GOMP_OFFLOAD_unload_image(ordinal: c_int, _version: c_uint, contents: *const Contents) -> bool {
-        exiting() || succeeds("unloading an image", || {
+        outboard_process::state::is_exiting() || succeeds("unloading an image", || {
             let gpu = devices::gpu(ordinal)?;
             gpu.settle()?;
             let image = gpu.images.lock().extract_if(.., |image| image.key == address(contents)).next();

@@ -7,11 +7,11 @@ use super::stream::Stream;
 use crate::boundary::{Failure, Result};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use outboard::internal::settings;
-use outboard::internal::watch::Site;
 use outboard_core::driver::{self, Arguments, Launch};
-use outboard_core::launch::tuner::{Choice, Range, Tuner};
-use outboard_core::launch::unhinted::MOST_WARPS;
+use outboard_core::internal::launch::tuner::{Choice, Range, Tuner};
+use outboard_core::internal::launch::unhinted::MOST_WARPS;
+use outboard_engine::settings;
+use outboard_tools::Site;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Instant;
@@ -116,14 +116,15 @@ impl Kernel {
         let start = choice.filter(|choice| choice.timed).map(|choice| (choice, Instant::now()));
         let run = || {
             // SAFETY: the caller's promise.
-            let given =
-                stream.give(|feed| Ok(unsafe { executor.launch(&mut feed.lease, launch) }?));
-            given.map(|()| queued()).and_then(|()| stream.wait())
+            let given = stream
+                .give(|submitter| Ok(unsafe { executor.launch(&mut submitter.lease, launch) }?));
+            given.map(|()| queued()).and_then(|()| Ok(stream.wait()?))
         };
         if let Some(mailbox) = &self.mailbox {
-            let turn = main.turn();
-            mailbox.serve_during(|| stream.follow(main).and_then(|()| run()))?;
-            main.pass(turn);
+            let turn = main.submitted();
+            mailbox
+                .serve_during(|| stream.follow(main).map_err(Into::into).and_then(|()| run()))?;
+            main.progress().pass(turn);
             // That wait polled. Only one that blocks makes the driver write out what was printed.
             executor.with_queue(|idle| executor.wait(idle))?;
         } else {

@@ -4,11 +4,10 @@ use super::profiling::{ApiInfo, ProfileInfo, Thread};
 use super::queues::AsyncQueue;
 use super::stop;
 use crate::boundary::{Failure, Result};
-use crate::loader::{self, File};
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use libloading::os::unix::Library;
+use outboard_process::files;
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
 /// A release whose plugin interface we know.
@@ -41,19 +40,15 @@ static LIBGOMP: OnceLock<Libgomp> = OnceLock::new();
 
 // libgomp's `dlopen` searches the program's RPATH before LD_LIBRARY_PATH, and may find GCC's own
 // plugin there. But first it looks at the names that loaded libraries have been asked for by.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn take_the_name() {
-        let loaded_only = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
-        // SAFETY: this loads nothing. If the name leads elsewhere, the error is cleared.
-        unsafe {
-            libc::dlopen(c"libgomp-plugin-nvptx.so.1".as_ptr(), loaded_only);
-            libc::dlerror();
-        }
+outboard_process::on_load!(ON_LOAD, take_the_name());
+
+fn take_the_name() {
+    // SAFETY: this loads nothing. If the name leads elsewhere, the error is cleared.
+    unsafe {
+        libc::dlopen(c"libgomp-plugin-nvptx.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        libc::dlerror();
     }
-    take_the_name
-};
+}
 
 #[inline]
 pub(super) fn get() -> &'static Libgomp {
@@ -122,11 +117,10 @@ entry_points! {
     /// and run every region on the host.
     fn GOMP_OFFLOAD_version() -> c_uint {
         // Its name proves nothing: packages rename their copies, and LLVM has a `libgomp.so.1` too.
-        // SAFETY: a library that is on our stack stays loaded.
-        let Some(File { base, path }) = loader::caller().and_then(|at| unsafe { loader::file_at(at) }) else {
+        let Some(file) = files::caller().and_then(files::at) else {
             stop(format_args!("cannot tell which libgomp loaded GCC's plugin"))
         };
-        let path = OsStr::from_bytes(path.as_bytes());
+        let (base, path) = (file.addresses.start, &file.path().into_os_string());
         let bound = Libgomp::bind(base, path).unwrap_or_else(|why| {
             stop(format_args!(
                 "cannot be the plugin of {}: {why}. Outboard serves the shared libgomp of GCC 12 and 14; run the program with one of those, or without Outboard",

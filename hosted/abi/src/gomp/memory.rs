@@ -7,11 +7,15 @@ use crate::boundary::{Result, address, or_report, pointer};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering;
-use outboard::internal::watch::{self, Site};
 use outboard_core::Error;
 use outboard_core::driver::{Direction, MemoryKind};
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::Order;
+use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
+use outboard_engine::stream::Submitter;
+use outboard_tools as tools;
+use outboard_tools::Site;
 
 /// As `cuMemAlloc` gives, and as libraries that are handed the memory expect.
 const ALIGNMENT: u64 = 256;
@@ -24,7 +28,7 @@ const HOST: c_int = -1;
 
 #[inline]
 fn allocate(gpu: &Gpu, size: u64) -> Result<u64> {
-    gpu.queues.reap()?;
+    gpu.queues.run_tasks()?;
     gpu.pay_fence()?;
     let request = Request::new(Pool::Device, size).aligned(ALIGNMENT);
     let allocation = match gpu.executor().allocate(&request) {
@@ -85,10 +89,16 @@ unsafe fn copy_shape(
 ) -> Result<()> {
     match shape.is_empty() || direction == Direction::OnDevice && to == from {
         true => Ok(()),
-        false => gpu.main.finish(|feed| {
+        false => gpu.main.finish(|submitter| {
             // SAFETY: the caller's promise.
             Ok(unsafe {
-                gpu.executor().copy_in_order(&mut feed.lease, direction, to, from, shape)
+                gpu.executor().transfer(
+                    direction,
+                    to,
+                    from,
+                    shape,
+                    Order::Ordered(&mut submitter.lease),
+                )
             }?)
         }),
     }
@@ -104,10 +114,13 @@ unsafe fn upload(gpu: &Gpu, to: u64, from: u64, len: u64) -> Result<()> {
     }
     let executor = gpu.executor();
     // It is waited for, since the program may hand the memory to MPI or a non-blocking stream next.
-    gpu.main.finish(|feed| {
-        // SAFETY: the caller's promise, and the outbox is the lease's own.
-        let posted = unsafe { executor.post(&mut feed.lease, &mut feed.outbox, to, from, len) };
-        Ok(posted.and(executor.drain(&mut feed.lease))?)
+    gpu.main.finish(|submitter| {
+        let Submitter { lease, resources, .. } = &mut **submitter;
+        let order = Order::Posted(lease, &mut resources.ring);
+        // SAFETY: the caller's promise, and the upload ring is the lease's own.
+        let posted =
+            unsafe { executor.transfer(Direction::ToDevice, to, from, &Strided::row(len), order) };
+        Ok(posted.and(executor.drain(&mut submitter.lease))?)
     })
 }
 
@@ -122,7 +135,7 @@ unsafe fn copy(
     from: *const c_void,
     len: u64,
 ) -> bool {
-    let _call = watch::call(name(direction), Site::caller);
+    let _call = tools::call(name(direction), Site::caller);
     succeeds(name(direction), || {
         let (gpu, (to, from)) = (devices::attached(ordinal)?, addresses(to, from, len)?);
         // SAFETY: the caller's promise.
@@ -145,19 +158,25 @@ unsafe fn queue_copy(
     from: *const c_void,
     len: u64,
 ) -> bool {
-    let _call = watch::call(name(direction), Site::caller);
+    let _call = tools::call(name(direction), Site::caller);
     succeeds(name(direction), || {
         let (executor, (to, from)) = (queue.gpu.executor(), addresses(to, from, len)?);
         queue.gpu.attach_thread();
         let blocks =
             len >= if direction == Direction::ToHost { BLOCKING_DOWNLOAD } else { BLOCKING_UPLOAD };
         // SAFETY: the caller's promise.
-        queue.stream()?.give(|feed| unsafe {
+        queue.stream()?.give(|submitter| unsafe {
             if !blocks || queue.beside_kernel {
-                return Ok(executor.queue_copy(&mut feed.lease, direction, to, from, len)?);
+                return Ok(executor.queue_copy(&mut submitter.lease, direction, to, from, len)?);
             }
-            executor.join_ordered(&mut feed.lease)?;
-            Ok(executor.queue_transfer(&mut feed.lease, direction, to, from, &Strided::row(len))?)
+            executor.join_ordered(&mut submitter.lease)?;
+            Ok(executor.transfer(
+                direction,
+                to,
+                from,
+                &Strided::row(len),
+                Order::Queued(&mut submitter.lease),
+            )?)
         })
     })
 }
@@ -170,7 +189,7 @@ type Side = (c_int, *const c_void, [u64; 3], [u64; 2]);
 ///
 /// As for `Executor::copy`.
 unsafe fn copy_box(volume: [u64; 3], to: Side, from: Side) -> c_int {
-    let _call = watch::call("omp_target_memcpy_rect", Site::caller);
+    let _call = tools::call("omp_target_memcpy_rect", Site::caller);
     let copied = succeeds("omp_target_memcpy_rect", || {
         let (ordinal, direction) = match (to.0, from.0) {
             (device, HOST) => (device, Direction::ToDevice),
@@ -192,7 +211,7 @@ unsafe fn copy_box(volume: [u64; 3], to: Side, from: Side) -> c_int {
             (&to_sizes, &to_offsets),
             (&from_sizes, &from_offsets),
         )
-        .inspect_err(watch::report_bad_shape)?;
+        .inspect_err(tools::check::report_bad_shape)?;
         let (to, from) = addresses(to.1.cast_mut(), from.1, shape.volume())?;
         let start = |array: u64, offset| array.checked_add(offset).ok_or(Error::BadSize(offset));
         // SAFETY: the caller's promise.
@@ -209,12 +228,12 @@ unsafe fn copy_box(volume: [u64; 3], to: Side, from: Side) -> c_int {
     copied.into()
 }
 
-entry_points! {
+entry_points! {@quick
     fn GOMP_OFFLOAD_alloc(ordinal: c_int, size: u64) -> *mut c_void {
         if size == 0 {
             return null_mut();
         }
-        let _call = watch::call("allocate", Site::caller);
+        let _call = tools::call("allocate", Site::caller);
         or_report("allocating device memory", null_mut(), || {
             let memory = allocate(devices::attached(ordinal)?, size)?;
             profiling::allocated(memory, size);
@@ -223,7 +242,7 @@ entry_points! {
     }
 
     fn GOMP_OFFLOAD_free(ordinal: c_int, memory: *mut c_void) -> bool {
-        let _call = watch::call("free", Site::caller);
+        let _call = tools::call("free", Site::caller);
         succeeds("freeing device memory", || {
             // SAFETY: the program starts no more work on memory that it frees.
             unsafe { free(devices::attached(ordinal)?, address(memory)) }?;
@@ -231,7 +250,9 @@ entry_points! {
             Ok(())
         })
     }
+}
 
+entry_points! {
     fn GOMP_OFFLOAD_host2dev(ordinal: c_int, to: *mut c_void, from: *const c_void, len: u64) -> bool {
         // SAFETY: the program vouches for what it copies.
         unsafe { copy(ordinal, Direction::ToDevice, to, from, len) }

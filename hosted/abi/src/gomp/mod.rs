@@ -5,13 +5,16 @@
 
 /// Defines C functions with no symbol version, as libgomp's plugins have them.
 macro_rules! entry_points {
-    ($($(#[$attribute:meta])* fn $name:ident($($argument:ident: $type:ty),* $(,)?) $(-> $returned:ty)? $body:block)*) => {$(
+    (@$guard:ident $($(#[$attribute:meta])* fn $name:ident($($argument:ident: $type:ty),* $(,)?) $(-> $returned:ty)? $body:block)*) => {$(
         $(#[$attribute])*
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) $(-> $returned)? {
-            $crate::boundary::guard(stringify!($name), move || $body)
+            $crate::boundary::$guard(stringify!($name), move || $body)
         }
     )*};
+    ($($functions:tt)*) => {
+        entry_points! { @guard $($functions)* }
+    };
 }
 
 mod argument_blocks;
@@ -42,6 +45,6 @@ fn succeeds(what: &str, body: impl FnOnce() -> Result<()>) -> bool {
 /// what Fortran has buffered.
 #[cold]
 fn stop(message: fmt::Arguments<'_>) -> ! {
-    outboard::internal::say(format_args!("error: {message}"));
+    outboard_engine::say(format_args!("error: {message}"));
     std::process::exit(1)
 }

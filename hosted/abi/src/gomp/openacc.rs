@@ -5,13 +5,16 @@ use super::kernel::{Kernel, Shape};
 use super::libgomp::{self, Abi};
 use super::profiling::{self, Event, LAUNCH_END, LAUNCH_START, UPLOAD_END, UPLOAD_START};
 use super::queues::AsyncQueue;
-use super::stream::{Stream, Task};
+use super::stream::Stream;
 use crate::boundary::{Failure, Result, address, array};
 use core::ffi::c_void;
-use outboard::internal::check_fork;
-use outboard::internal::watch::{self, Site};
-use outboard_core::launch::tuner::{Choice, Tuner};
-use outboard_core::launch::unhinted::{self, MOST_WORKERS_WITH_BARRIERS};
+use outboard_core::internal::launch::tuner::{Choice, Tuner};
+use outboard_core::internal::launch::unhinted::{self, MOST_WORKERS_WITH_BARRIERS};
+use outboard_core::internal::prelude::*;
+use outboard_engine::stream::Submitter;
+use outboard_process::state::check_fork;
+use outboard_tools as tools;
+use outboard_tools::Site;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -33,7 +36,7 @@ impl Region<'_> {
     /// Gangs, workers and vector length, and the tuner's choice if the gangs were left to it.
     fn dimensions(&self, tuner: &Mutex<Tuner>, timing: u64) -> Result<([u32; 3], Option<Choice>)> {
         let (kernel, info) = (self.kernel, self.kernel.gpu.device.info());
-        let wish =
+        let request =
             core::array::from_fn(|axis| match (kernel.compiled_for[axis], self.asked[axis]) {
                 // The code fixes the vector length, whatever GOMP_OPENACC_DIM says.
                 (0, 0) if axis < 2 => (libgomp::get().default_dimension)(axis as u32).max(0) as u32,
@@ -42,7 +45,7 @@ impl Region<'_> {
             });
         let limit = kernel.max_threads();
         let [most, workers, vector] =
-            unhinted::gangs(info, limit, wish, |warps| kernel.occupancy(warps, 0))?;
+            unhinted::gangs(info, limit, request, |warps| kernel.occupancy(warps, 0))?;
         if workers.saturating_mul(vector) > limit {
             fail!(
                 "{workers} workers with vectors of {vector} are more than the {limit} threads that a gang of this kernel can have. Make the gang smaller and recompile: its size comes from the num_workers and vector_length clauses, and without them from -fopenacc-dim"
@@ -54,7 +57,7 @@ impl Region<'_> {
                 "{workers} workers with vectors of {vector} need more barriers than a gang has. Lower one of the two and recompile: any number of workers can have vectors of {warp}, and only {most} can have longer ones. The num_workers and vector_length clauses set them, and so does -fopenacc-dim"
             );
         }
-        let choice = if wish[0] == 0 { kernel.choose(tuner, most, timing) } else { None };
+        let choice = if request[0] == 0 { kernel.choose(tuner, most, timing) } else { None };
         Ok(([choice.map_or(most, |choice| choice.teams), workers, vector], choice))
     }
 
@@ -78,12 +81,15 @@ impl Region<'_> {
         let words: SmallVec<[u64; 64]> =
             lists.map(|(&device, &host)| if device == 0 { host } else { device }).collect();
         let bytes = size_of_val(&*words) as u64;
-        let mut block = stream.hold(|feed| feed.blocks.take(self.kernel, self.count))?;
+        let mut block = stream.lock().resources.blocks.take(self.kernel, self.count)?;
         profiling::allocated(block.address(), bytes);
         let mut upload = Event::data(bytes, address(words.as_ptr()), block.address());
         upload.send(UPLOAD_START);
         let executor = self.kernel.gpu.executor();
-        stream.give(|feed| block.fill(executor, (&mut feed.lease, &mut feed.outbox), &words))?;
+        stream.give(|submitter| {
+            let Submitter { lease, resources, .. } = &mut **submitter;
+            block.fill(executor, (lease, &mut resources.ring), &words)
+        })?;
         upload.send(UPLOAD_END);
         Ok((block.address(), Some(block)))
     }
@@ -110,15 +116,19 @@ impl Region<'_> {
         let mut event = Event::launch(&kernel.name, dimensions);
         event.send(LAUNCH_START);
         if queue.is_some() {
-            stream.give(|feed| {
+            stream.give(|submitter| {
                 let timed = choice.filter(|choice| choice.timed);
-                let start = timed.map(|_| executor.mark(&mut feed.lease, true)).transpose()?;
+                let start = timed.map(|_| executor.mark(&mut submitter.lease, true)).transpose()?;
                 // SAFETY: the caller's promise. libgomp keeps the memory until its callback.
-                unsafe { executor.launch(&mut feed.lease, &launch) }?;
-                let timing = timed
-                    .zip(start)
-                    .map(|(choice, start)| Task::Time(kernel.queued.clone(), choice, start));
-                timing.map_or(Ok(()), |task| stream.defer(feed, task))
+                unsafe { executor.launch(&mut submitter.lease, &launch) }?;
+                let Some((choice, start)) = timed.zip(start) else { return Ok(()) };
+                let tuner = kernel.queued.clone();
+                Ok(submitter.then(true, move |end| {
+                    if let Some(Ok(time)) = end.map(|end| executor.elapsed(&start, end)) {
+                        tuner.lock().report(choice, time);
+                    }
+                    executor.release_mark(start);
+                })?)
             })?;
             event.send(LAUNCH_END);
         } else {
@@ -131,7 +141,7 @@ impl Region<'_> {
             }
         }
         if let Some(block) = block {
-            stream.hold(|feed| feed.blocks.give_back(block));
+            stream.lock().resources.blocks.give_back(block);
             profiling::freed(argument);
         }
         Ok(())
@@ -141,7 +151,7 @@ impl Region<'_> {
     ///
     /// As for [`Region::start`].
     unsafe fn start_or_stop(&self, queue: Option<&AsyncQueue>) {
-        let call = watch::call("acc compute", Site::caller);
+        let call = tools::call("acc compute", Site::caller);
         // SAFETY: the caller's promise.
         let started = unsafe { self.start(queue) };
         drop(call);

@@ -5,9 +5,12 @@ use super::libgomp::{self, Abi};
 use super::stacks::STACK_BYTES;
 use crate::boundary::{Failure, Result, address};
 use core::ffi::{c_int, c_void};
-use outboard::internal::watch::{self, Site};
-use outboard::internal::{check_fork, settings};
-use outboard_core::launch::unhinted;
+use outboard_core::internal::launch::unhinted;
+use outboard_core::internal::prelude::*;
+use outboard_engine::settings;
+use outboard_process::state::check_fork;
+use outboard_tools as tools;
+use outboard_tools::Site;
 
 // A launch argument is one word: these fields, and above them its value unless that is the next word.
 const DEVICE_BITS: isize = 0x7f;
@@ -55,9 +58,9 @@ unsafe fn run(kernel: &Kernel, variables: u64, (teams, threads): (isize, isize))
         Abi::Gcc14 => settings().low_latency_pool,
     };
     let count = |asked: isize| asked.clamp(0, u32::MAX as isize) as u32;
-    let wish = (count(teams), count(threads));
+    let request = (count(teams), count(threads));
     let occupancy = |warps| kernel.occupancy(warps, shared_bytes);
-    let (most, warps) = unhinted::teams(info, kernel.max_threads(), wish, occupancy)?;
+    let (most, warps) = unhinted::teams(info, kernel.max_threads(), request, occupancy)?;
     let choice = if teams == 0 { kernel.choose(&kernel.waited, most, 0) } else { None };
     let chosen = choice.map_or(most, |choice| choice.teams);
     let (stacks, blocks) = kernel.stream().stacks.get(kernel.gpu.device, chosen, warps)?;
@@ -73,7 +76,7 @@ unsafe fn run(kernel: &Kernel, variables: u64, (teams, threads): (isize, isize))
 
 entry_points! {
     fn GOMP_OFFLOAD_run(_ordinal: c_int, kernel: &Kernel, variables: *const c_void, arguments: *const isize) {
-        let call = watch::call("target", Site::caller);
+        let call = tools::call("target", Site::caller);
         // SAFETY: libgomp passes what the compiler made for this kernel.
         let ran = unsafe { run(kernel, address(variables), clauses(arguments)) };
         drop(call);

@@ -1,15 +1,16 @@
 //! OpenACC's asynchronous queues.
 
-use super::devices::{self, Gpu, exiting};
-use super::stream::{Stream, Task};
+use super::devices::{self, Gpu};
+use super::stream::Stream;
 use super::succeeds;
 use crate::boundary::{Failure, Result, address, fatal, or_report, pointer};
 use core::ffi::{c_int, c_void};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use outboard::internal::check_fork;
-use outboard::internal::watch::{self, Site};
 use outboard_core::driver::Queue;
+use outboard_process::state::check_fork;
+use outboard_tools as tools;
+use outboard_tools::Site;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -60,14 +61,14 @@ impl Queues {
     }
 
     #[inline]
-    pub(super) fn reap(&self) -> Result<()> {
-        self.each(Stream::reap)
+    pub(super) fn run_tasks(&self) -> Result<()> {
+        self.each(|stream| Ok(stream.run_tasks()?))
     }
 
     /// Closes a stream of the program's, unless another thread still has it in hand.
     fn forget(&self, stream: Arc<Stream>) -> Result<()> {
         let mut streams = self.streams.lock();
-        if stream.is_owned() || Arc::strong_count(&stream) > 2 {
+        if stream.is_owned || Arc::strong_count(&stream) > 2 {
             return Ok(());
         }
         streams.retain(|listed| !Arc::ptr_eq(listed, &stream));
@@ -100,7 +101,7 @@ impl AsyncQueue {
     fn wait(&self) -> Result<()> {
         let stream = self.stream()?;
         stream.wait()?;
-        stream.reap()?;
+        stream.run_tasks()?;
         // The program has not asked to wait for other queues.
         if self.gpu.owes_fence.load(Relaxed) && self.gpu.queues.are_idle() {
             self.gpu.pay_fence()?;
@@ -120,7 +121,7 @@ entry_points! {
 
     /// Comes just before the device is closed, which destroys the stream.
     fn GOMP_OFFLOAD_openacc_async_destruct(queue: Box<AsyncQueue>) -> bool {
-        if exiting() {
+        if outboard_process::state::is_exiting() {
             // Other threads may still use it.
             core::mem::forget(queue);
             return true;
@@ -133,17 +134,17 @@ entry_points! {
         or_report("acc_async_test", -1, || {
             let stream = queue.stream()?;
             let done = stream.poll()?;
-            stream.reap().map(|()| done.into())
+            Ok(stream.run_tasks().map(|()| done.into())?)
         })
     }
 
     fn GOMP_OFFLOAD_openacc_async_synchronize(queue: &AsyncQueue) -> bool {
-        let _call = watch::call("acc wait", Site::caller);
+        let _call = tools::call("acc wait", Site::caller);
         succeeds("waiting for a queue", || queue.wait())
     }
 
     fn GOMP_OFFLOAD_openacc_async_serialize(earlier: &AsyncQueue, later: &AsyncQueue) -> bool {
-        succeeds("ordering two queues", || later.stream()?.follow(&*earlier.stream()?))
+        succeeds("ordering two queues", || Ok(later.stream()?.follow(&*earlier.stream()?)?))
     }
 
     fn GOMP_OFFLOAD_openacc_async_queue_callback(
@@ -151,10 +152,8 @@ entry_points! {
         function: unsafe extern "C" fn(*mut c_void),
         argument: *mut c_void,
     ) {
-        let queued = queue.stream().and_then(|stream| {
-            stream.give(|feed| stream.defer(feed, Task::Call(function, argument)))?;
-            stream.reap()
-        });
+        // SAFETY: libgomp expects its callbacks on any thread.
+        let queued = queue.stream().and_then(|stream| unsafe { stream.call_back(function, argument) });
         // There is no way to return this, and libgomp's exit handler would wait for its own lock.
         queued.unwrap_or_else(|failure| fatal(format_args!("a queue failed: {failure}")));
     }

@@ -3,9 +3,10 @@
 //! They are freed after each launch, and the heap keeps them for the next until memory runs short.
 
 use crate::boundary::Result;
-use outboard::internal::Device;
 use outboard_core::Error;
 use outboard_core::heap::{Allocation, Pool, Request};
+use outboard_core::internal::prelude::*;
+use outboard_engine::Device;
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 

@@ -5,8 +5,10 @@ use super::ffi::CodeLocation;
 use core::ffi::CStr;
 use core::fmt;
 use core::hash::BuildHasher;
-use outboard::internal::watch::{self, Source};
-use outboard::internal::{check_fork, in_callback, say, settings};
+use outboard_engine::{in_callback, say, settings};
+use outboard_process::state::check_fork;
+use outboard_tools as tools;
+use outboard_tools::Source;
 use rustc_hash::FxBuildHasher;
 use std::borrow::Cow;
 
@@ -37,22 +39,22 @@ impl<'a> Site<'a> {
         })
     }
 
-    fn for_tools(self) -> watch::Site {
+    fn for_tools(self) -> tools::Site {
         let given = self.0.and_then(|location @ &CodeLocation { line, column, .. }| {
             let [file, function] = Self::texts(location);
             // By content: bindings for other languages build the texts in memory that they reuse.
             let key = [FxBuildHasher.hash_one((&file, &function, column)) as usize, line as usize];
             let source = || Source { file: file.into(), function: function.into(), line, column };
-            watch::Site::of(key, || Some(source()))
+            tools::Site::of(key, || Some(source()))
         });
-        given.unwrap_or_else(watch::Site::caller)
+        given.unwrap_or_else(tools::Site::caller)
     }
 }
 
 impl fmt::Display for Site<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.map_or(Ok(()), |at| {
-            write!(f, " at {}:{}", watch::printable(&Self::texts(at)[0]), at.line)
+            write!(f, " at {}:{}", outboard_engine::report::printable(&Self::texts(at)[0]), at.line)
         })
     }
 }
@@ -77,7 +79,7 @@ pub(super) fn run(
     body: impl FnOnce() -> Result<()>,
 ) -> Outcome {
     let result = may_call().and_then(|()| {
-        let _call = watch::call(name, || site.for_tools());
+        let _call = tools::call(name, || site.for_tools());
         body()
     });
     match (result, traced) {

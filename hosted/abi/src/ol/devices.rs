@@ -6,8 +6,9 @@ use super::handles::{Handle, Sort};
 use super::info::{Subject, Value, no_such};
 use super::session::{self, Session};
 use core::ffi::c_void;
-use outboard::internal::{Device, Platform};
+use outboard_backend::{Facts, Interop};
 use outboard_core::driver::{DeviceInfo, Nameplate};
+use outboard_engine::{Device, backends, discovery};
 use std::sync::LazyLock;
 
 /// Correct rounding of division and roots, three rounding modes, infinities, subnormals and FMA.
@@ -16,7 +17,7 @@ const IEEE_754: u32 = 0x7f;
 /// A platform, and what all its devices have in common.
 pub(super) struct Vendor {
     handle: Handle,
-    platform: &'static str,
+    platform: String,
     backend: u32,
     name: &'static str,
     pci_id: u32,
@@ -24,17 +25,19 @@ pub(super) struct Vendor {
 }
 
 impl Vendor {
-    fn new(driver: Option<Platform>) -> Self {
-        let (platform, backend, name, pci_id, device_type) = match driver {
-            Some(Platform::Cuda) => ("CUDA", backend::CUDA, "NVIDIA", 0x10de, device_type::GPU),
-            Some(Platform::LevelZero) => {
-                ("LEVEL_ZERO", backend::LEVEL_ZERO, "Intel", 0x8086, device_type::GPU)
-            }
+    /// That of a back end, or else the host's.
+    fn new(facts: Option<&Facts>) -> Self {
+        let (backend, device_type) = match facts.map(|facts| (facts.interop, facts.runs_on_host)) {
+            Some((Some(Interop::Cuda), _)) => (backend::CUDA, device_type::GPU),
+            Some((Some(Interop::LevelZero), _)) => (backend::LEVEL_ZERO, device_type::GPU),
             // Not the host's backend, by which programs find the device that stands for host memory.
-            Some(Platform::Cpu) => ("CPU", backend::UNKNOWN, "Outboard", 0, device_type::CPU),
-            Some(Platform::Custom) => unreachable!("only a Rust program registers drivers"),
-            None => ("Host", backend::HOST, "Outboard", 0, device_type::HOST),
+            Some((None, true)) => (backend::UNKNOWN, device_type::CPU),
+            Some((None, false)) => (backend::UNKNOWN, device_type::GPU),
+            None => (backend::HOST, device_type::HOST),
         };
+        let platform =
+            facts.map_or("Host".to_owned(), |it| it.name.to_uppercase().replace('-', "_"));
+        let (name, pci_id) = facts.map_or(("Outboard", 0), |facts| (facts.vendor, facts.pci_id));
         Self { handle: Handle::new(), platform, backend, name, pci_id, device_type }
     }
 }
@@ -51,16 +54,20 @@ pub(super) struct Where {
 static LISTED: LazyLock<Vec<Where>> = LazyLock::new(|| {
     let mut listed = Vec::new();
     let mut list = |driver, devices: &mut dyn Iterator<Item = Option<&'static Device>>| {
-        let vendor = &*Box::leak(Box::new(Vendor::new(driver)));
-        listed.extend(devices.map(|device| Where { handle: Handle::new(), vendor, device }));
+        let mut devices = devices.peekable();
+        if devices.peek().is_some() {
+            let vendor = &*Box::leak(Box::new(Vendor::new(driver)));
+            listed.extend(devices.map(|device| Where { handle: Handle::new(), vendor, device }));
+        }
         !listed.is_empty()
     };
     let mut has_gpu = false;
-    for driver in Platform::ALL {
+    outboard_tools::install();
+    for &backend in backends::all() {
         // LLVM lists no CPU device, so a program that uses every device has no image for one.
-        if driver != Platform::Cpu || !has_gpu || driver.is_asked_for() {
-            has_gpu =
-                list(Some(driver), &mut driver.devices().unwrap_or_default().iter().map(Some));
+        if !backend.facts().runs_on_host || !has_gpu || discovery::is_asked_for(backend) {
+            let found = discovery::devices(backend).unwrap_or_default();
+            has_gpu = list(Some(backend.facts()), &mut found.iter().copied().map(Some));
         }
     }
     list(None, &mut [None].into_iter());
@@ -111,7 +118,7 @@ impl Subject for &'static Vendor {
 
     fn property(&self, property: u32) -> Result<Value> {
         Ok(match property {
-            ffi::platform::NAME => self.platform.into(),
+            ffi::platform::NAME => self.platform.as_str().into(),
             ffi::platform::VENDOR_NAME => self.name.into(),
             ffi::platform::VERSION => ffi::VERSION.into(),
             ffi::platform::BACKEND => self.backend.into(),
@@ -130,7 +137,8 @@ impl Subject for Where {
         let Self { vendor, device, .. } = *self;
         let info = device.map_or(&DeviceInfo::MINIMAL, Device::info);
         let plate = || {
-            let processor = device.or_else(|| Platform::Cpu.devices().ok()?.first());
+            let processor = device
+                .or_else(|| outboard_engine::discovery::devices_of("cpu").ok()?.first().copied());
             processor.map_or_else(Nameplate::default, |it| it.executor().nameplate())
         };
         let is_gpu = vendor.device_type == device_type::GPU;

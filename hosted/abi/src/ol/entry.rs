@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 /// Exports two functions that evaluate `$body`, in which `$site` is where they were called from.
 macro_rules! both_forms {
-    ($plain:ident $located:ident ($($argument:ident: $type:ty),*) |$site:ident| $body:expr) => {
-        export! {
+    ($plain:ident $located:ident $(#$guard:ident)? ($($argument:ident: $type:ty),*) |$site:ident| $body:expr) => {
+        export! {$(@$guard)?
             fn $plain($($argument: $type),*) -> Outcome {
                 both_forms!(@run $plain, None, ($($argument),*), $site, $body)
             }
@@ -41,11 +41,11 @@ macro_rules! both_forms {
 
 /// Exports functions that pass their arguments on, behind the session and perhaps the site.
 macro_rules! in_session {
-    ($($plain:ident $located:ident ($($argument:ident: $type:ty),*) = $function:path $(, with $site:ident)?;)*) => {$(
-        in_session!(@one $plain $located ($($argument: $type),*) $function $(, $site)?);
+    ($($plain:ident $located:ident $(#$guard:ident)? ($($argument:ident: $type:ty),*) = $function:path $(, with $site:ident)?;)*) => {$(
+        in_session!(@one $plain $located $(#$guard)? ($($argument: $type),*) $function $(, $site)?);
     )*};
-    (@one $plain:ident $located:ident ($($argument:ident: $type:ty),*) $function:path) => {
-        both_forms!($plain $located ($($argument: $type),*) |site| session::with(|session| $function(session, $($argument),*)));
+    (@one $plain:ident $located:ident $(#$guard:ident)? ($($argument:ident: $type:ty),*) $function:path) => {
+        both_forms!($plain $located $(#$guard)? ($($argument: $type),*) |site| session::with(|session| $function(session, $($argument),*)));
     };
     (@one $plain:ident $located:ident ($($argument:ident: $type:ty),*) $function:path, $site:ident) => {
         both_forms!($plain $located ($($argument: $type),*) |$site| session::with(|session| $function(session, $site, $($argument),*)));
@@ -76,8 +76,8 @@ properties! {
 }
 
 in_session! {
-    olMemAlloc olMemAllocWithCodeLoc (device: Handle, kind: u32, size: usize, out: Out<'_, u64>) = memory::allocate;
-    olMemFree olMemFreeWithCodeLoc (memory: *const c_void) = memory::free;
+    olMemAlloc olMemAllocWithCodeLoc #quick (device: Handle, kind: u32, size: usize, out: Out<'_, u64>) = memory::allocate;
+    olMemFree olMemFreeWithCodeLoc #quick (memory: *const c_void) = memory::free;
     olMemRegister olMemRegisterWithCodeLoc (device: Handle, host: *const c_void, size: usize, flags: u32, out: Out<'_, u64>) = memory::register;
     olMemUnregister olMemUnregisterWithCodeLoc (device: Handle, memory: *const c_void) = memory::unregister;
 

@@ -7,8 +7,9 @@ use super::info::{Subject, Value, no_such};
 use super::queues::Queue;
 use super::session::Session;
 use crate::boundary::array;
-use outboard::internal::{Device, follow};
 use outboard_core::executor::Mark;
+use outboard_engine::Device;
+use outboard_engine::place::follow;
 use std::sync::{Arc, Weak};
 
 pub(super) struct Event {
@@ -17,7 +18,7 @@ pub(super) struct Event {
     mark: Option<Mark>,
     queue_handle: Handle,
     queue: Weak<Queue>,
-    /// How many pieces of the queue's work come before it.
+    /// The index of the queue's last submission before it.
     behind: u64,
 }
 
@@ -26,7 +27,7 @@ impl Event {
     fn check(&self, has_passed: impl FnOnce(&Mark) -> outboard_core::Result<bool>) -> Result<bool> {
         match (self.mark.as_ref().map_or(Ok(true), has_passed), self.queue.upgrade()) {
             (Ok(true), Some(queue)) => {
-                queue.passed(self.behind);
+                queue.stream().progress().pass(self.behind);
                 Ok(true)
             }
             (Err(error), Some(queue)) => Err(queue.blame(error)),
@@ -43,8 +44,8 @@ impl Drop for Event {
 
 pub(super) fn create(session: &Session, queue_handle: Handle, out: Out<'_, Handle>) -> Result<()> {
     let (queue, out) = (session.queues.get(queue_handle)?, out.required("Event")?);
-    let (device, behind) = (queue.device, queue.given());
-    let mark = (!queue.is_past(behind)).then(|| queue.mark()).transpose()?;
+    let (device, behind) = (queue.device, queue.stream().submitted());
+    let mark = (!queue.stream().progress().has_passed(behind)).then(|| queue.mark()).transpose()?;
     let event = Event { device, mark, queue_handle, queue: Arc::downgrade(&queue), behind };
     out.write(session.events.add(Arc::new(event)));
     Ok(())

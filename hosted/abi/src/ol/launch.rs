@@ -8,6 +8,7 @@ use super::handles::Handle;
 use super::session::Session;
 use crate::boundary::array;
 use outboard_core::driver::{Arguments, Launch};
+use outboard_core::internal::prelude::*;
 
 fn shared_size(bytes: usize) -> Result<u32> {
     bytes

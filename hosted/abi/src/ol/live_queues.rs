@@ -5,6 +5,8 @@ use super::devices;
 use super::error::Result;
 use super::queues::Queue;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use outboard_core::internal::WatchedQueues;
+use outboard_core::internal::prelude::*;
 use parking_lot::RwLock;
 use std::sync::Arc;
 
@@ -35,7 +37,7 @@ impl LiveQueues {
     /// Whether all their work is known to have completed, without asking a driver.
     #[inline]
     pub(super) fn are_idle(&self) -> bool {
-        self.queues.read().iter().all(|queue| queue.is_idle())
+        self.queues.read().iter().all(|queue| queue.stream().is_idle())
     }
 
     pub(super) fn note_free(&self) {
@@ -47,14 +49,14 @@ impl LiveQueues {
     pub(super) fn end_frees(&self) -> Result<()> {
         if self.has_frees.load(Relaxed) && self.are_idle() {
             self.has_frees.store(false, Relaxed);
-            devices::all().try_for_each(|device| device.executor().relieve_when_idle())?;
+            devices::all().try_for_each(|device| device.executor().relieve(WatchedQueues::Idle))?;
         }
         Ok(())
     }
 
     /// Waits for the work that the queues have now.
     pub(super) fn drain(&self) {
-        self.those(|queue| !queue.is_idle()).iter().for_each(|queue| queue.drain());
+        self.those(|queue| !queue.stream().is_idle()).iter().for_each(|queue| queue.drain());
     }
 
     /// Waits for every queue and lets go of it, and then reports the first failure.

@@ -9,10 +9,12 @@ use super::info::{Subject, Value, no_such};
 use super::session::Session;
 use crate::boundary::pointer;
 use core::ffi::c_void;
-use outboard::internal::Device;
 use outboard_core::driver::MemoryKind;
 use outboard_core::heap::{Found, Owner, Pool, Request};
+use outboard_core::internal::WatchedQueues;
+use outboard_core::internal::prelude::*;
 use outboard_core::{Error, Span};
+use outboard_engine::Device;
 use parking_lot::Mutex;
 
 /// The device whose heap `address` is in, and the allocation there unless it has been freed.
@@ -64,7 +66,7 @@ pub(super) unsafe fn free(session: &Session, memory: *const c_void) -> Result<()
             let is_due = executor.free_fenced(address, kind)?;
             session.live_queues.note_free();
             if is_due {
-                executor.relieve_while_busy()?;
+                executor.relieve(WatchedQueues::Busy)?;
             }
         }
     }

@@ -7,11 +7,11 @@ use super::handles::Handle;
 use super::info::{Subject, Value, no_such};
 use super::session::Session;
 use crate::boundary::array;
-use crate::code::structors::{CONSTRUCTORS, DESTRUCTORS};
-use crate::code::{Module, jit, rpc};
 use core::ffi::{CStr, c_char};
-use outboard::internal::{Device, Image};
 use outboard_core::driver::{Global, Kernel};
+use outboard_core::internal::prelude::*;
+use outboard_engine::Device;
+use outboard_engine::loader::{self, LoadError, Module};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
@@ -19,8 +19,7 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 pub(super) struct Program {
-    module: Module,
-    destructors: Vec<CString>,
+    code: loader::Program,
     /// The symbols that have been asked for, by kind and name.
     symbols: Mutex<FxHashMap<(u32, CString), Handle>>,
 }
@@ -39,10 +38,9 @@ enum Meaning {
 impl Program {
     /// None of its kernels may be queued.
     pub(super) fn unload(&self) -> Result<()> {
-        let finished = DESTRUCTORS.run(self.module, &self.destructors);
-        rpc::stop(self.module);
+        let finished = self.code.run_destructors();
         // SAFETY: its handles are gone, and its kernels have completed.
-        let unloaded = unsafe { self.module.device.executor().unload(self.module.id) };
+        let unloaded = unsafe { self.code.unload() };
         finished
             .map_err(|why| Code::BackendFailure.because(format_args!("its destructors: {why}")))?;
         Ok(unloaded?)
@@ -68,13 +66,14 @@ impl Symbol {
     }
 }
 
-fn image_for<'a>(device: &Device, bytes: &'a [u8]) -> Result<Image<'a>> {
-    let image = Image::read(bytes).map_err(|why| Code::InvalidBinary.because(why))?;
-    if image.fit(device).is_none() {
-        let (built, name, found) = (&image.architecture, device.name(), device.architecture());
-        refuse!(InvalidBinary, "the image is for {built}, and {name} is {found}");
+fn refusal(error: LoadError) -> super::error::Error {
+    match error {
+        LoadError::Compile(why) => Code::CompileFailure.because(why),
+        LoadError::Start(why) => {
+            Code::BackendFailure.because(format_args!("starting the program: {why}"))
+        }
+        _ => Code::InvalidBinary.because(error),
     }
-    Ok(image)
 }
 
 /// # Safety
@@ -91,7 +90,8 @@ pub(super) unsafe fn is_valid(
     non_null(image, "ProgData")?;
     // SAFETY: the caller's promise.
     let bytes = unsafe { array(image, size) };
-    out.required("Valid")?.write(device.is_some_and(|device| image_for(device, bytes).is_ok()));
+    out.required("Valid")?
+        .write(device.is_some_and(|device| loader::identify(device, bytes).is_ok()));
     Ok(())
 }
 
@@ -110,27 +110,18 @@ pub(super) unsafe fn create(
     let out = out.required("Program")?;
     // SAFETY: the caller's promise. Images are read in words, and the program's need not be aligned.
     let bytes = unsafe { array(image, size) }.to_vec();
-    let image = image_for(device, &bytes)?;
+    let image = loader::identify(device, &bytes).map_err(refusal)?;
     // Opened apart, so that a failure to open is not put down to the image.
     device.executor().open()?;
     device.executor().attach_thread();
-    let compiled = jit::compile(&image, device).map_err(|why| Code::CompileFailure.because(why))?;
-    let image = compiled.as_deref().map_or(Ok(image), |compiled| image_for(device, compiled))?;
     // SAFETY: the caller's promise.
-    let module = unsafe { Module::load(device, image.bytes) }
-        .map_err(|why| Code::InvalidBinary.because(why))?;
-
-    let symbols = image.symbols();
-    let mut program = Program { module, destructors: Vec::new(), symbols: Mutex::default() };
-    let started = rpc::start(module, &image, &device.uid())
-        .and_then(|()| rpc::standby::start())
-        .and_then(|()| CONSTRUCTORS.run(module, &CONSTRUCTORS.listed_in(&symbols)));
-    if let Err(why) = started {
+    let code = unsafe { loader::Program::load(device, &image, &device.uid(), |_, _| Ok(())) };
+    let program = Program { code: code.map_err(refusal)?, symbols: Mutex::default() };
+    if let Err(why) = program.code.answer_in_background() {
         // The first failure is the one to report.
         let _ = program.unload();
-        refuse!(BackendFailure, "starting the program: {why}");
+        return Err(refusal(LoadError::Start(why)));
     }
-    program.destructors = DESTRUCTORS.listed_in(&symbols);
     out.write(session.programs.add(Arc::new(program)));
     Ok(())
 }
@@ -161,7 +152,7 @@ pub(super) unsafe fn symbol(
     out.write(match program.symbols.lock().entry((kind, name.to_owned())) {
         Entry::Occupied(known) => *known.get(),
         Entry::Vacant(new) => {
-            *new.insert(session.symbols.add(look_up(program.module, name, kind)?))
+            *new.insert(session.symbols.add(look_up(program.code.module, name, kind)?))
         }
     });
     Ok(())

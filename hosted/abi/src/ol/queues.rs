@@ -13,30 +13,22 @@ use core::ffi::c_void;
 use core::fmt::Write;
 use core::mem::ManuallyDrop;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use outboard::internal::Device;
 use outboard_core::events::Lease;
 use outboard_core::executor::Mark;
+use outboard_core::internal::prelude::*;
+use outboard_engine::Device;
+use outboard_engine::stream::Stream;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
 pub(super) struct Queue {
     pub(super) device: &'static Device,
-    /// How many pieces of work it has been given, and how many of them are known to have completed.
-    given: AtomicU64,
-    done: AtomicU64,
+    stream: ManuallyDrop<Stream>,
     destroyed: AtomicBool,
-    /// Not held while `olSyncQueue` waits.
-    state: Mutex<State>,
     /// The last kernel that it was given, and where, to blame for a fault.
     last_kernel: Mutex<String>,
     /// That kernel's handle if it came with no place, so that launching it again notes nothing.
     noted: AtomicU64,
-}
-
-struct State {
-    lease: ManuallyDrop<Lease>,
-    /// Met while looking at the queue for another call's sake, and kept for the next wait.
-    failure: Option<outboard_core::Error>,
 }
 
 impl Queue {
@@ -47,16 +39,13 @@ impl Queue {
         work: impl FnOnce(&mut Lease) -> outboard_core::Result<T>,
     ) -> outboard_core::Result<T> {
         self.device.executor().attach_thread();
-        let mut state = self.state.lock();
-        let worked = work(&mut state.lease);
-        // Also after a failure, which may have left a part of the work queued.
-        self.given.store(self.given() + 1, Ordering::Release);
-        worked.and_then(|value| self.device.executor().flush(&mut state.lease).map(|()| value))
+        let mut submission = self.stream.submit();
+        work(&mut submission.lease).and_then(|value| submission.start().map(|()| value))
     }
 
     /// Marks the end of the work so far. The mark is not itself counted as work.
     pub(super) fn mark(&self) -> Result<Mark> {
-        let marked = self.device.executor().mark(&mut self.state.lock().lease, false);
+        let marked = self.device.executor().mark(&mut self.stream.lock().lease, false);
         marked.map_err(|error| self.blame(error))
     }
 
@@ -83,67 +72,36 @@ impl Queue {
     }
 
     #[inline]
-    pub(super) fn given(&self) -> u64 {
-        self.given.load(Ordering::Acquire)
-    }
-
-    /// Whether `count` pieces of work are known to have completed, without asking the driver.
-    #[inline]
-    pub(super) fn is_past(&self, count: u64) -> bool {
-        self.done.load(Ordering::Acquire) >= count
-    }
-
-    #[inline]
-    pub(super) fn passed(&self, count: u64) {
-        self.done.fetch_max(count, Ordering::AcqRel);
+    pub(super) fn stream(&self) -> &Stream {
+        &self.stream
     }
 
     pub(super) fn is_destroyed(&self) -> bool {
         self.destroyed.load(Ordering::Acquire)
     }
 
-    /// Whether all its work is known to have completed, without asking the driver.
-    #[inline]
-    pub(super) fn is_idle(&self) -> bool {
-        self.is_past(self.given())
-    }
-
-    /// The same after asking the driver, for a queue that gets no more work. A failure is kept for
+    /// Whether all its work has completed, for a queue that gets no more. A failure is kept for
     /// [`Queue::sync`].
     pub(super) fn has_ended(&self) -> bool {
         if let Err(failure) = self.poll() {
             // A failed queue is known to be idle only after a wait.
-            self.state.lock().failure.get_or_insert(failure);
+            self.stream.progress().fail(failure);
             self.drain();
         }
-        self.is_idle()
+        self.stream.is_idle()
     }
 
     /// Waits for the work given so far, and keeps any failure for [`Queue::sync`].
     pub(super) fn drain(&self) {
         if let Err(failure) = self.wait() {
-            self.state.lock().failure.get_or_insert(failure);
+            self.stream.progress().fail(failure);
         }
     }
 
     #[inline]
     fn wait(&self) -> outboard_core::Result<()> {
-        let mut state = self.state.lock();
-        let (count, earlier) = (self.given(), state.failure.take().map_or(Ok(()), Err));
-        if self.is_past(count) {
-            return earlier;
-        }
-        let (queue, ticket) = (state.lease.queue(), state.lease.ticket());
-        drop(state);
-        // SAFETY: the lease lasts as long as `self`.
-        let waited = unsafe { self.device.executor().wait_beside(queue, ticket) };
-        if waited.is_err() {
-            // Counted as more work, so that a thread that waits next asks the driver and hears of it too.
-            let _state = self.state.lock();
-            self.given.store(self.given() + 1, Ordering::Release);
-        }
-        self.passed(count);
-        earlier.and(waited)
+        let earlier = self.stream.progress().take_failure();
+        if self.stream.is_idle() { earlier } else { earlier.and(self.stream.wait()) }
     }
 
     #[inline]
@@ -151,39 +109,26 @@ impl Queue {
         self.wait().map_err(|error| self.blame(error))
     }
 
-    /// Whether the work given so far has completed. It never waits.
     fn poll(&self) -> outboard_core::Result<bool> {
-        let count = self.given();
-        // The thread that has the lock is giving it work, and may wait a long time while it does.
-        if !self.is_past(count)
-            && let Some(mut state) = self.state.try_lock()
-            && self.device.executor().poll(&mut state.lease)?
-        {
-            self.passed(count);
-        }
-        Ok(self.is_past(count))
+        Ok(self.stream.is_idle() || self.stream.poll()?)
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        let (executor, state) = (self.device.executor(), self.state.get_mut());
-        // SAFETY: the lease is not used again. Nobody is left to hear of a failure.
-        let _ = executor.release(unsafe { ManuallyDrop::take(&mut state.lease) });
+        // SAFETY: the stream is not used again. Nobody is left to hear of a failure.
+        let _ = unsafe { ManuallyDrop::take(&mut self.stream) }.close();
     }
 }
 
 pub(super) fn create(session: &Session, device: Handle, out: Out<'_, Handle>) -> Result<()> {
     let (device, out) = (devices::real(device)?, out.required("Queue")?);
     session.live_queues.release_destroyed();
-    let mut lease = ManuallyDrop::new(device.executor().lease()?);
-    device.executor().watch(&mut lease);
+    let stream = Stream::new(device, device.executor().lease()?, ()).watched();
     let queue = Arc::new(Queue {
         device,
-        given: AtomicU64::new(0),
-        done: AtomicU64::new(0),
+        stream: ManuallyDrop::new(stream),
         destroyed: AtomicBool::new(false),
-        state: Mutex::new(State { lease, failure: None }),
         last_kernel: Mutex::default(),
         noted: AtomicU64::new(0),
     });

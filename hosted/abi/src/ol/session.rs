@@ -9,7 +9,7 @@ use super::memory::Registrations;
 use super::programs::{Program, Symbol};
 use super::queues::Queue;
 use crate::unserved::check_liboffload;
-use outboard::internal::note_use;
+use outboard_process::state::note_use;
 use parking_lot::{Mutex, RecursiveRwLock};
 
 pub(super) struct Session {

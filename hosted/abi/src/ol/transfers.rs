@@ -8,9 +8,13 @@ use super::memory::locate;
 use super::session::Session;
 use crate::boundary::array;
 use core::ffi::c_void;
-use outboard::internal::{self, Device, Place};
+use outboard_core::internal::prelude::*;
+use outboard_engine::place;
+
 use outboard_core::driver::MemoryKind;
 use outboard_core::transfer::Strided;
+use outboard_engine::Device;
+use outboard_engine::place::Place;
 
 /// Refuses a range that leaves its allocation, or is not on the device that the program names.
 /// Memory from elsewhere cannot be checked.
@@ -56,13 +60,13 @@ pub(super) unsafe fn copy(
     from.device.or(to.device).inspect(|device| device.executor().attach_thread());
     // SAFETY: the caller's promise.
     unsafe {
-        let Some(queue) = queue else { return Ok(internal::copy(to, from, len)?) };
+        let Some(queue) = queue else { return Ok(place::copy(to, from, len)?) };
         if to.device.is_none() && queue.device.serve_kernels() {
             // The driver may block in a download, and nobody would answer a kernel's call meanwhile.
             queue.sync()?;
         }
         queue
-            .submit(|lease| internal::queue_copy(queue.device, lease, to, from, &Strided::row(len)))
+            .submit(|lease| place::queue_copy(queue.device, lease, to, from, &Strided::row(len)))
             .map_err(|error| queue.blame(error))
     }
 }

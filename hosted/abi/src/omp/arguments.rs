@@ -6,9 +6,10 @@ use crate::boundary::{Failure, Result, pointer};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::ops::{Deref, DerefMut};
-use outboard::internal::{Device, Plan, settings, watch};
 use outboard_core::mapping::{Item, MapFlags, Pointer};
 use outboard_core::{Error, Span};
+use outboard_engine::{Device, Plan, settings};
+use outboard_tools as tools;
 
 /// One entry of the arrays, or one component that a mapper pushed.
 #[derive(Clone, Copy)]
@@ -111,8 +112,7 @@ impl Arguments {
     /// True only if every size was known to the compiler, which then puts them in the program's file.
     #[cold]
     pub(super) fn has_constant_sizes(self) -> bool {
-        // SAFETY: the answer is not kept.
-        unsafe { crate::loader::file_at(self.arrays.sizes.addr() as u64) }.is_some()
+        outboard_process::files::at(self.arrays.sizes.addr() as u64).is_some()
     }
 
     #[inline]
@@ -346,7 +346,7 @@ impl Workspace {
             argument.kind & (map::ALWAYS | map::DELETE | map::HOLD | map::CLOSE | map::PRESENT);
         for component in &components {
             let kind = component.kind | if component.is(map::ATTACH) { 0 } else { inherited };
-            let name = watch::part_label(argument.name, component.name);
+            let name = tools::part_label(argument.name, component.name);
             // SAFETY: as for the argument itself.
             unsafe { self.mapped(&Argument { kind, name, ..*component }, phase) }?;
             inherited &= !map::PRESENT;
@@ -390,7 +390,7 @@ impl Workspace {
     /// After entering: answers `use_device_ptr` and `use_device_addr`.
     pub(super) fn return_addresses(&self, device: &Device, arguments: Arguments) {
         for (index, value) in Self::answers(&self.answers, &self.plan, arguments, map::RETURNED) {
-            watch::hand_out(device, arguments.get(index).begin);
+            tools::hand_out(device, arguments.get(index).begin);
             // SAFETY: the promise made to `Arguments::new`; the compiler reads the answer from there.
             unsafe { arguments.arrays.bases.add(index).write(value) };
         }

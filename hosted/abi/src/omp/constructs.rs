@@ -5,7 +5,9 @@ use super::ffi::{ArgumentArrays, Ident, Mapper, map};
 use super::source::Location;
 use super::{devices, diagnostics, strided};
 use crate::boundary::{Result, fatal};
-use outboard::internal::watch::{self, Site};
+use outboard_core::internal::prelude::*;
+use outboard_tools as tools;
+use outboard_tools::Site;
 
 /// Carries out a data construct, or ends the program: there is no way to report its failure.
 ///
@@ -16,7 +18,7 @@ pub(super) fn run(phase: Phase, location: Location, device: i64, arguments: Argu
         Phase::Exit => "target exit data",
         Phase::Update => "target update",
     };
-    let _call = watch::call(name, || location.site().unwrap_or_else(Site::caller));
+    let _call = tools::call(name, || location.site().unwrap_or_else(Site::caller));
     if let Err(failure) = try_run(phase, name, location, device, arguments) {
         fatal(format_args!("{name}{}: {failure}", location.at()));
     }

@@ -1,20 +1,26 @@
 //! OpenMP's devices: those that can run an image of the program, numbered in the order found.
 
-use super::diagnostics;
 use super::ffi::{self, DEVICE_MINUS_ONE};
 use super::kernel::Kernel;
 use super::library::{self, Library};
-use super::loader_lock;
 use super::program::Program;
+use super::{diagnostics, loader_lock};
 use crate::boundary::{Failure, Result};
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use outboard::internal::watch::{self, Site};
-use outboard::internal::{
-    Device, Executor, Offload, Platform, check_fork, note_use, say, settings,
-};
+use outboard_backend::Backend;
 use outboard_core::driver::Capabilities;
+use outboard_core::internal::prelude::*;
 use outboard_core::lifecycle::DeviceState;
-use parking_lot::{Mutex, MutexGuard, ReentrantMutex, RwLock};
+use outboard_engine::lock::{
+    DEVICES, KERNELS, Mutex, MutexGuard, PROGRAMS, ReentrantMutex, RwLock,
+};
+use outboard_engine::observers::housekeeping;
+use outboard_engine::settings::Offload;
+use outboard_engine::{Device, Executor, backends, discovery, say, settings};
+use outboard_process::state::note_use;
+use outboard_process::{calls, exit};
+use outboard_tools as tools;
+use outboard_tools::Site;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::ffi::CString;
@@ -25,11 +31,12 @@ pub(super) struct Target {
     pub(super) number: usize,
     pub(super) device: &'static Device,
     pub(super) uid: CString,
+    is_open: AtomicBool,
     /// Some library may not be loaded on it.
     stale: AtomicBool,
     /// Reentrant, because loading runs constructors and tools that may call us.
-    programs: ReentrantMutex<RefCell<Vec<Program>>>,
-    pub(super) kernels: RwLock<FxHashMap<u64, Arc<Kernel>>>,
+    programs: ReentrantMutex<PROGRAMS, RefCell<Vec<Program>>>,
+    pub(super) kernels: RwLock<KERNELS, FxHashMap<u64, Arc<Kernel>>>,
 }
 
 type Targets = Vec<&'static Target>;
@@ -37,6 +44,8 @@ type Targets = Vec<&'static Target>;
 struct Known {
     /// Every device numbered so far. Numbers never change, and a list is never freed.
     targets: &'static Targets,
+    /// The earlier lists, which other threads may still be reading.
+    outdated: Vec<&'static Targets>,
     /// The serial of the last library whose devices are among them.
     examined: u64,
     /// The libraries that have been warned of.
@@ -44,14 +53,21 @@ struct Known {
 }
 
 static NONE: Targets = Vec::new();
-static KNOWN: Mutex<Known> = Mutex::new(Known { targets: &NONE, examined: 0, warned: Vec::new() });
+static KNOWN: Mutex<DEVICES, Known> =
+    Mutex::new(Known { targets: &NONE, outdated: Vec::new(), examined: 0, warned: Vec::new() });
 /// That list, for reading with no lock; null if it is outdated.
 static CURRENT: AtomicPtr<Targets> = AtomicPtr::new(core::ptr::null_mut());
 
-pub(super) fn libraries_changed() {
+/// A library has registered. It is loaded at once on the devices that are in use, since its constructors
+/// may wait for a thread that runs a region, and that thread could not take the loader's lock.
+pub(super) fn library_added() {
     let known = KNOWN.lock();
     CURRENT.store(core::ptr::null_mut(), Ordering::Release);
-    known.targets.iter().for_each(|target| target.stale.store(true, Ordering::Release));
+    let was_loaded = |target: &&Target| !target.stale.swap(true, Ordering::AcqRel);
+    let in_use: Targets = known.targets.iter().copied().filter(was_loaded).collect();
+    drop(known);
+    // After a failure the device stays stale, and its next construct reports that.
+    in_use.into_iter().for_each(|target| _ = loaded(target.number as i64));
 }
 
 /// The devices numbered so far, without looking for more.
@@ -78,16 +94,23 @@ fn unfit(device: &Device) -> Option<&'static str> {
     None
 }
 
-/// The drivers that a library has images for.
-fn platforms(library: &Library) -> impl Iterator<Item = Platform> {
-    Platform::ALL.into_iter().filter(|&platform| {
-        library.images.iter().flatten().any(|image| image.platform == Some(platform))
+/// The back ends that a library has images for.
+fn backends_of(library: &Library) -> impl Iterator<Item = &'static dyn Backend> {
+    backends::all().iter().copied().filter(|backend| {
+        library.images.iter().flatten().any(|image| image.machine == backend.facts().machine)
     })
 }
 
 #[cold]
 fn discover() -> &'static Targets {
-    let _call = watch::resume(watch::START_UP, Site::unknown);
+    calls::with_deep_stack(number_devices)
+}
+
+fn number_devices() -> &'static Targets {
+    tools::install();
+    // It runs after the destructors of everything that is linked to us, any of which may hold a region.
+    exit::at_end(exit::Stage::FrontEnds, finish);
+    let _call = tools::resume(tools::profile::START_UP, Site::unknown);
     let enabled = settings().offload != Offload::Disabled;
     loop {
         let mut known = KNOWN.lock();
@@ -97,9 +120,9 @@ fn discover() -> &'static Targets {
         };
         // Drivers are loaded with no lock held: a library that is registering holds the loader's.
         let usable: Vec<_> = MutexGuard::unlocked(&mut known, || {
-            platforms(&library)
+            backends_of(&library)
                 .filter(|_| enabled)
-                .flat_map(|platform| platform.devices().unwrap_or_default())
+                .flat_map(|backend| discovery::devices(backend).unwrap_or_default().iter().copied())
                 .filter(|device| library.image_for(device).is_some() && unfit(device).is_none())
                 .collect()
         });
@@ -114,21 +137,25 @@ fn discover() -> &'static Targets {
                 why_no_device(&library)
             ));
         }
+        let mut targets = known.targets.clone();
         for device in usable {
-            if !known.targets.iter().any(|target| core::ptr::eq(target.device, device)) {
-                let new = Target::new(known.targets.len(), device);
-                known.targets = Box::leak(Box::new([known.targets, &[new][..]].concat()));
+            if !targets.iter().any(|target| core::ptr::eq(target.device, device)) {
+                targets.push(Target::new(targets.len(), device));
             }
+        }
+        if targets.len() != known.targets.len() {
+            let earlier = core::mem::replace(&mut known.targets, Box::leak(Box::new(targets)));
+            known.outdated.push(earlier);
         }
     }
 }
 
 pub(super) fn why_no_device(library: &Library) -> String {
     let mut reasons = vec![library.describe_images()];
-    for platform in platforms(library) {
-        match platform.devices() {
+    for backend in backends_of(library) {
+        match discovery::devices(backend) {
             Err(why) => {
-                reasons.push(format!("the {} driver has no device: {why}", platform.name()))
+                reasons.push(format!("the {} driver has no device: {why}", backend.facts().name))
             }
             Ok(devices) => reasons.extend(devices.iter().map(|device| match unfit(device) {
                 Some(why) => format!("{} is left out: {why}", device.name()),
@@ -136,8 +163,8 @@ pub(super) fn why_no_device(library: &Library) -> String {
             })),
         }
     }
-    if let (None, Ok([cpu, ..])) =
-        (platforms(library).find(|&platform| platform == Platform::Cpu), Platform::Cpu.devices())
+    if !backends_of(library).any(|backend| backend.facts().runs_on_host)
+        && let Ok([cpu, ..]) = discovery::devices_of("cpu")
     {
         reasons.push(format!("the CPU device is {}", cpu.architecture()));
     }
@@ -150,7 +177,7 @@ pub(super) fn why_no_device(library: &Library) -> String {
 pub(super) fn by_number(number: i64) -> Result<Option<&'static Target>> {
     let targets = all();
     match usize::try_from(number).ok().and_then(|number| targets.get(number)) {
-        Some(target) => check_fork().map(|()| Some(*target)).map_err(Failure::new),
+        Some(target) => target.device.check_fork().map(|()| Some(*target)).map_err(Failure::new),
         None if number == DEVICE_MINUS_ONE || number == targets.len() as i64 => Ok(None),
         None => fail!(
             "there is no device {number}: there are {} devices, and the host is number {0}",
@@ -187,15 +214,20 @@ pub(super) fn for_construct(number: i64) -> Result<Option<&'static Target>> {
 }
 
 pub(super) fn unload(library: &Arc<Library>) {
-    for target in known() {
+    for target in known().into_iter().filter(|target| target.device.check_fork().is_ok()) {
         target.drop_programs(|program| Arc::ptr_eq(&program.library, library), true);
     }
 }
 
 /// At exit: runs the device's destructors. Its memory goes with the process, which is faster, and
 /// safe while other threads are still at work.
-pub(super) fn finish() {
-    for target in known() {
+fn finish() {
+    // A signal handler that calls `exit` may have interrupted this thread under any of our locks.
+    if calls::is_inside() {
+        return;
+    }
+    let _inside = calls::enter();
+    for target in known().into_iter().filter(|target| target.device.check_fork().is_ok()) {
         target.drop_programs(|_| true, false);
     }
 }
@@ -207,6 +239,7 @@ impl Target {
             number,
             device,
             uid: CString::new(device.uid()).unwrap_or_default(),
+            is_open: AtomicBool::new(false),
             stale: AtomicBool::new(true),
             programs: ReentrantMutex::default(),
             kernels: RwLock::default(),
@@ -223,23 +256,36 @@ impl Target {
 
     #[cold]
     fn load_libraries(&'static self) -> Result<()> {
-        note_use();
         if self.programs.is_owned_by_current_thread() {
             // A constructor or tool is calling from inside a load, which goes on afterwards.
             return Ok(());
         }
-        let _call = watch::resume(watch::START_UP, Site::unknown);
-        // A driver may load libraries of its own as it opens, which it must not do under our lock.
-        self.executor().open()?;
-        self.with_programs(|programs| self.load_missing(programs))
+        let _call = tools::resume(tools::profile::START_UP, Site::unknown);
+        self.open()?;
+        calls::with_deep_stack(|| self.with_programs(|programs| self.load_missing(programs)))
+    }
+
+    /// Any operation would open the device, and others then wait for that. But a driver may load
+    /// libraries as it opens, and one who waits may be a constructor that holds the loader's lock.
+    #[inline]
+    pub(super) fn open(&self) -> Result<()> {
+        #[cold]
+        fn open_now(target: &Target) -> Result<()> {
+            note_use();
+            let open = || calls::with_deep_stack(|| target.executor().open());
+            if target.device.facts().runs_on_host {
+                open()
+            } else {
+                loader_lock::hold_during(open)
+            }?;
+            target.is_open.store(true, Ordering::Relaxed);
+            Ok(())
+        }
+        if self.is_open.load(Ordering::Relaxed) { Ok(()) } else { open_now(self) }
     }
 
     fn with_programs<T>(&self, work: impl FnOnce(&RefCell<Vec<Program>>) -> T) -> T {
-        let locked = || work(&self.programs.lock());
-        match self.device.platform() {
-            Platform::Cpu => loader_lock::hold_during(locked),
-            _ => locked(),
-        }
+        loader_lock::hold_during(|| work(&self.programs.lock()))
     }
 
     fn load_missing(&'static self, programs: &RefCell<Vec<Program>>) -> Result<()> {
@@ -268,7 +314,8 @@ impl Target {
                 ))
             };
             programs.borrow_mut().push(loaded.map_err(failed)?);
-            library::watch_for_exit();
+            // Before the library's own exit handler, which can then tell an exit from a `dlclose`.
+            exit::watch();
         }
     }
 
@@ -308,10 +355,11 @@ impl Target {
             return Err(outboard_core::Error::InUse.into());
         }
         self.drop_programs(|_| true, true);
+        self.is_open.store(false, Ordering::Relaxed);
         self.stale.store(true, Ordering::Release);
         // What it frees is no leak: that is what a pause is for.
         // SAFETY: the caller's promise.
-        Ok(watch::housekeeping(|| unsafe { self.executor().shut_down() })?)
+        Ok(housekeeping(|| unsafe { self.executor().shut_down() })?)
     }
 
     /// The kernel that the host knows by this address.

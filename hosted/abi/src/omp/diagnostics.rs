@@ -9,10 +9,11 @@ use crate::boundary::{Failure, or_report};
 use core::ffi::c_int;
 use core::fmt;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use outboard::internal::{say, settings};
 use outboard_core::driver::{Direction, Launch};
+use outboard_core::internal::Step;
 use outboard_core::mapping::Origin;
 use outboard_core::observe::{Happening, Observer};
+use outboard_engine::{say, settings};
 
 const ARGUMENTS: u32 = 0x01;
 const ALREADY_MAPPED: u32 = 0x02;
@@ -42,7 +43,7 @@ fn named(label: usize) -> String {
 pub(super) fn watch_if_wanted(target: &'static Target) {
     if wanted(ALREADY_MAPPED | MAPPING_CHANGES | TRANSFERS | UNMATCHED) || super::tool::is_active()
     {
-        target.device.watch(target);
+        target.device.observe_with(target);
     }
 }
 
@@ -56,10 +57,10 @@ impl Observer for Target {
             Happening::Unmapped { host, device, label } if wanted(MAPPING_CHANGES) => {
                 inform(self, format_args!("unmapped {host} from {device:#x}{}", named(label)));
             }
-            Happening::Found { host, device, label } if wanted(ALREADY_MAPPED) => {
+            Happening::Step(Step::Found { host, device, label }) if wanted(ALREADY_MAPPED) => {
                 inform(self, format_args!("found {host} mapped to {device:#x}{}", named(label)));
             }
-            Happening::Unmatched { host, label } if wanted(UNMATCHED) => {
+            Happening::Step(Step::Unmatched { host, label }) if wanted(UNMATCHED) => {
                 inform(self, format_args!("{host:#x}{} has no device copy", named(label)));
             }
             Happening::Copied { direction, to, from, len, label } if wanted(TRANSFERS) => {

@@ -8,9 +8,9 @@ use crate::boundary::{Result, array, fatal, or_report};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use outboard::internal::{Platform, check_fork};
 use outboard_core::driver::Native;
-use outboard_core::events::Lease;
+use outboard_core::internal::prelude::*;
+use outboard_engine::stream::Stream;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -52,7 +52,7 @@ pub(crate) struct Interop {
     pub(super) runtime: Option<i32>,
     pub(super) native: Native,
     pub(super) stream: Option<u64>,
-    lease: Mutex<Option<Lease>>,
+    queue: Mutex<Option<Stream>>,
     callbacks: Mutex<Vec<(Callback, usize)>>,
     /// The thread that an implicit object is kept for.
     owner: Option<c_int>,
@@ -74,10 +74,10 @@ impl Interop {
         let Some(target) = devices::for_construct(device)? else { return Ok(core::ptr::null()) };
         let preferred = preferences
             .iter()
-            .map(|wish| wish.runtime)
+            .map(|preference| preference.runtime)
             .find(|runtime| [CUDA, CUDA_DRIVER].contains(runtime));
-        let runtime =
-            (target.device.platform() == Platform::Cuda).then(|| preferred.unwrap_or(CUDA));
+        let runtime = (target.device.facts().interop == Some(outboard_backend::Interop::Cuda))
+            .then(|| preferred.unwrap_or(CUDA));
         let suits = |kept: &&Arc<Self>| {
             (kept.owner, kept.target.number, kept.runtime, kept.stream.is_some())
                 == (owner, target.number, runtime, with_queue)
@@ -88,13 +88,14 @@ impl Interop {
         }
         let native = target.executor().native()?;
         let lease = with_queue.then(|| target.executor().lease()).transpose()?;
+        let queue = lease.map(|lease| Stream::new(target.device, lease, ()));
         target.executor().attach_thread();
         let interop = Arc::new(Self {
             target,
             runtime,
             native,
-            stream: lease.as_ref().map(|lease| target.executor().native_queue(lease)),
-            lease: Mutex::new(lease),
+            stream: queue.as_ref().map(Stream::expose),
+            queue: Mutex::new(queue),
             callbacks: Mutex::default(),
             owner,
             pending: AtomicBool::new(false),
@@ -118,10 +119,10 @@ impl Interop {
     /// failed, so would whatever relies on it, and a construct cannot report that.
     fn barrier(&self) {
         self.set_pending(false);
-        if let Err(error) = check_fork() {
+        if let Err(error) = self.target.device.check_fork() {
             fatal(format_args!("an interop object on device {}: {error}", self.target.number));
         }
-        let waited = self.lease.lock().as_mut().map(|lease| self.target.executor().wait(lease));
+        let waited = self.queue.lock().as_ref().map(Stream::wait);
         if let Some(Err(error)) = waited {
             fatal(format_args!(
                 "work in an interop object's stream on device {}: {error}",
@@ -143,8 +144,8 @@ impl Interop {
         let interop = unsafe { Arc::from_raw(interop) };
         IMPLICIT_OBJECTS.lock().retain(|kept| !Arc::ptr_eq(kept, &interop));
         interop.barrier();
-        let lease = interop.lease.lock().take();
-        Ok(lease.map_or(Ok(()), |lease| interop.target.executor().release(lease))?)
+        let queue = interop.queue.lock().take();
+        Ok(queue.map_or(Ok(()), |queue| queue.close().0)?)
     }
 }
 

@@ -4,11 +4,14 @@ use super::ffi::KernelArguments;
 use super::program::Loaded;
 use crate::boundary::{Failure, Result};
 use core::fmt;
-use outboard::internal::settings;
-use outboard::internal::watch::{self, Site, Source};
+use core::sync::atomic::AtomicBool;
 use outboard_core::driver::{self, Arguments, Global, Launch};
 use outboard_core::events::Lease;
-use outboard_core::launch::{self, Mode, Traits, Wish};
+use outboard_core::internal::launch::{self, LaunchRequest, Mode, Traits};
+use outboard_core::internal::prelude::*;
+use outboard_engine::settings;
+use outboard_tools as tools;
+use outboard_tools::{Site, Source};
 use std::ffi::CString;
 use std::sync::OnceLock;
 
@@ -52,6 +55,7 @@ impl Environment {
 pub(super) struct Kernel {
     pub(super) program: Loaded,
     pub(super) name: CString,
+    pub(super) has_run: AtomicBool,
     from_image: Option<Environment>,
     /// Found on first launch, so that the driver loads only the kernels that run.
     found: OnceLock<(driver::Kernel, Option<Environment>)>,
@@ -59,8 +63,8 @@ pub(super) struct Kernel {
 
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = watch::printable(&self.name.to_string_lossy()).into_owned();
-        match watch::region(&name) {
+        let name = outboard_engine::report::printable(&self.name.to_string_lossy()).into_owned();
+        match tools::region(&name) {
             Some((function, line)) => write!(f, "kernel {name} (line {line} of {function})"),
             None => write!(f, "kernel {name}"),
         }
@@ -75,6 +79,7 @@ impl Kernel {
             program,
             name,
             from_image: environment.and_then(Environment::decode),
+            has_run: AtomicBool::new(false),
             found: OnceLock::new(),
         }
     }
@@ -83,8 +88,8 @@ impl Kernel {
     pub(super) fn site(&self) -> Site {
         let site = Site::of([self.name.as_ptr().addr(), 0], || {
             let name = self.name.to_string_lossy();
-            let (function, line) = watch::region(&name)?;
-            Some(Source { function: watch::demangle(function), line, ..Source::default() })
+            let (function, line) = tools::region(&name)?;
+            Some(Source { function: tools::demangle(function), line, ..Source::default() })
         });
         site.unwrap_or_else(Site::caller)
     }
@@ -146,15 +151,15 @@ impl Kernel {
                 max_threads,
                 reduction_slots: environment.reduction_slots,
             };
-            let wish = Wish {
+            let request = LaunchRequest {
                 teams: given(asked.teams[0]),
                 threads: given(asked.threads[0]),
                 trips: asked.trips,
             };
-            let (teams, threads) = launch::shape(info, &traits, &wish);
+            let (teams, threads) = launch::shape(info, &traits, &request);
             let most = settings
                 .num_teams
-                .filter(|_| wish.teams == 0 && mode != Mode::NoLoop)
+                .filter(|_| request.teams == 0 && mode != Mode::NoLoop)
                 .unwrap_or(teams);
             (grid, block) = ([teams.min(most), 1, 1], [threads, 1, 1]);
         }

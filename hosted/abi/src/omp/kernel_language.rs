@@ -5,9 +5,10 @@ use crate::boundary::{Failure, Result, address, array, or_report};
 use core::cell::RefCell;
 use core::ffi::{c_uint, c_void};
 use core::ptr::null_mut;
-use outboard::internal::Platform;
-use outboard::internal::watch::{self, Site};
 use outboard_core::driver::{Arguments, Launch, Queue};
+use outboard_core::internal::prelude::*;
+use outboard_tools as tools;
+use outboard_tools::Site;
 
 const FAILED: c_uint = 1;
 
@@ -50,7 +51,7 @@ unsafe fn launch(host: u64, configuration: Configuration, parameters: &[u8]) -> 
     };
     let (kernel, executor) = (target.kernel(host)?, target.executor());
     executor.attach_thread();
-    if target.device.platform() != Platform::Cuda {
+    if target.device.facts().interop != Some(outboard_backend::Interop::Cuda) {
         fail!("{kernel} is on {}, which has no grids of threads", target.device.name());
     }
     let Ok(shared_bytes) = shared_bytes.try_into() else {
@@ -89,7 +90,7 @@ export! {
     }
 
     fn llvmLaunchKernel(host: u64, grid: Extent, block: Extent, parameters: *const Parameters, shared_bytes: usize, stream: *mut c_void) -> c_uint {
-        let _call = watch::call("llvmLaunchKernel", Site::caller);
+        let _call = tools::call("llvmLaunchKernel", Site::caller);
         // SAFETY: these are the compiler's, and live until the call returns.
         or_report("llvmLaunchKernel", FAILED, || unsafe {
             let parameters = parameters.as_ref().map_or(&[][..], |given| array(given.bytes, given.len));

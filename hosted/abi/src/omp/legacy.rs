@@ -82,7 +82,7 @@ export! {
 
     /// The runtime starts on first use; this only makes that now.
     fn __tgt_rtl_init() {
-        outboard::internal::settings();
+        outboard_engine::settings();
     }
 
     /// The runtime stays for whoever calls next, and gives back what it has cached.

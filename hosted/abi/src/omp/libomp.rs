@@ -1,22 +1,25 @@
 //! The host OpenMP runtime's functions, found at run time so that we link to no version of it.
 
 use crate::boundary::{array, guard};
-use core::ffi::{CStr, c_int, c_void};
+use core::cell::Cell;
+use core::ffi::{c_int, c_void};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use outboard_process::{files, state};
 
-/// Looks a function up once it is found. No lock is held, because `dlsym` takes the loader's.
-fn find(cache: &AtomicPtr<c_void>, name: &CStr) -> *mut c_void {
+/// Looks a function up until it is found. The name ends in a zero byte.
+/// No lock is held, because `dlsym` takes the loader's.
+fn find(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
     if cache.load(Relaxed).is_null() {
         // SAFETY: plain look-ups. The second finds a libomp that was not loaded globally.
         let found = unsafe {
-            match libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) {
+            match libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast()) {
                 found if !found.is_null() => found,
                 _ => {
                     match libc::dlopen(c"libomp.so.5".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
                     {
                         library if library.is_null() => null_mut(),
-                        library => libc::dlsym(library, name.as_ptr()),
+                        library => libc::dlsym(library, name.as_ptr().cast()),
                     }
                 }
             }
@@ -28,14 +31,29 @@ fn find(cache: &AtomicPtr<c_void>, name: &CStr) -> *mut c_void {
 
 /// Each function returns `None` if there is no libomp.
 macro_rules! imports {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returned:ty;)*) => {$(
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $returned:ty;)*) => {
+    /// Where each is, or null.
+    #[allow(non_upper_case_globals, reason = "they have the functions' names")]
+    mod found {
+        use super::*;
+        $(pub(super) static $name: AtomicPtr<c_void> = AtomicPtr::new(null_mut());)*
+    }
+
+    /// Call it when a library registers. A region that a constructor is waiting for could not look a
+    /// function up, because the constructor's thread holds the loader's lock.
+    pub(super) fn look_up_all() {
+        $(find(&found::$name, concat!(stringify!($name), "\0"));)*
+        // SAFETY: this only clears the error of a look-up that failed.
+        unsafe { libc::dlerror() };
+    }
+
+    $(
         #[inline]
         pub(super) unsafe fn $name($($argument: $type),*) -> Option<$returned> {
-            static CACHE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-            let name = const { CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) };
+            let name = concat!(stringify!($name), "\0");
             // SAFETY: the signature is libomp's, and the caller keeps its rules.
             unsafe {
-                let function: Option<unsafe extern "C" fn($($type),*) -> $returned> = core::mem::transmute(find(&CACHE, name.ok()?));
+                let function: Option<unsafe extern "C" fn($($type),*) -> $returned> = core::mem::transmute(find(&found::$name, name));
                 Some(function?($($argument),*))
             }
         }
@@ -63,6 +81,7 @@ type TaskBody = unsafe extern "C" fn(c_int, *mut Task) -> c_int;
 imports! {
     fn omp_get_default_device() -> c_int;
     fn omp_in_parallel() -> c_int;
+    fn omp_get_thread_num() -> c_int;
     fn __kmpc_global_thread_num(location: *const c_void) -> c_int;
     fn __kmpc_omp_has_task_team(thread: c_int) -> bool;
     fn __kmpc_omp_get_target_async_handle_ptr(thread: c_int) -> *mut *mut c_void;
@@ -73,14 +92,41 @@ imports! {
     fn ompt_libomp_connect(client: *const c_void) -> ();
 }
 
-pub(super) fn default_device() -> i64 {
-    // SAFETY: it has no preconditions.
-    unsafe { omp_get_default_device() }.unwrap_or(0).into()
+/// Whether this is a thread of a team that libomp is ending at exit. The destructors of its thread-local
+/// objects may run regions, but libomp has taken its state apart, and would crash if it were asked.
+#[inline]
+fn is_dismissed() -> bool {
+    #[cold]
+    fn is_outside_its_team() -> bool {
+        let libomp = files::at(found::omp_get_thread_num.load(Relaxed).addr() as u64);
+        // SAFETY: this much of a thread's state lasts.
+        let is_worker = unsafe { omp_get_thread_num() }.is_some_and(|number| number != 0);
+        let Some(libomp) = libomp.filter(|_| is_worker) else { return false };
+        let mut is_called_by_libomp = false;
+        files::walk_stack(|address| {
+            is_called_by_libomp = libomp.addresses.contains(&(address as u64));
+            !is_called_by_libomp
+        });
+        !is_called_by_libomp
+    }
+    state::is_exiting() && is_outside_its_team()
 }
 
+pub(super) fn default_device() -> i64 {
+    thread_local! {
+        static LAST: Cell<c_int> = const { Cell::new(0) };
+    }
+    if !is_dismissed() {
+        // SAFETY: it has no preconditions.
+        LAST.set(unsafe { omp_get_default_device() }.unwrap_or(0));
+    }
+    LAST.get().into()
+}
+
+/// Whether libomp could not start teams on this thread.
 pub(super) fn in_parallel() -> bool {
     // SAFETY: it has no preconditions.
-    unsafe { omp_in_parallel() }.is_some_and(|inside| inside != 0)
+    is_dismissed() || unsafe { omp_in_parallel() }.is_some_and(|inside| inside != 0)
 }
 
 /// libomp's number for this thread.

@@ -2,13 +2,14 @@
 
 use super::devices;
 use super::ffi::{self, Descriptor, DeviceImage, LongEntry, ShortEntry, entry};
-use crate::boundary::{address, array, guard};
-use crate::{loader, unserved};
+use crate::boundary::{address, array};
+use crate::unserved;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use outboard::internal::watch::printable;
-use outboard::internal::{Device, Image, ImageError, check_fork};
-use parking_lot::Mutex;
+use outboard_engine::lock::{self, Mutex};
+use outboard_engine::report::printable;
+use outboard_engine::{Device, Image, ImageError};
+use outboard_process::{exit, files, state};
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -32,12 +33,11 @@ pub(super) struct Library {
     pub(super) entries: Vec<Entry>,
 }
 
-static LIBRARIES: Mutex<Vec<Arc<Library>>> = Mutex::new(Vec::new());
+static LIBRARIES: Mutex<{ lock::LIBRARIES }, Vec<Arc<Library>>> = Mutex::new(Vec::new());
 static REGISTERED: AtomicU64 = AtomicU64::new(0);
 static REQUIREMENTS: AtomicU64 = AtomicU64::new(0);
 /// Up to clang 18, each file calls `__tgt_register_requires` and then registers.
 static REQUIREMENTS_CAME_FIRST: AtomicBool = AtomicBool::new(false);
-static EXITING: AtomicBool = AtomicBool::new(false);
 
 /// The registered libraries, oldest first.
 pub(super) fn all() -> Vec<Arc<Library>> {
@@ -65,9 +65,9 @@ impl Library {
     unsafe fn read(descriptor: &Descriptor) -> Self {
         // Before any more of it is read, since a later release may lay it out differently.
         unserved::check_libomptarget(address(descriptor));
-        // SAFETY: the caller's promise, and the executable is never unloaded.
+        // SAFETY: the caller's promise.
         unsafe {
-            let own = loader::file_at(address(descriptor));
+            let own = files::at(address(descriptor));
             let read_image = |image: &DeviceImage| {
                 Image::read(array(image.start, image.end.addr().saturating_sub(image.start.addr())))
             };
@@ -75,9 +75,9 @@ impl Library {
             let library = Self {
                 descriptor: core::ptr::from_ref(descriptor).addr(),
                 serial: 0,
-                is_main: own.is_some() && own == loader::file_at(libc::getauxval(libc::AT_PHDR)),
+                is_main: own.as_ref().is_some_and(files::File::is_executable),
                 path: own.map_or("the program".into(), |file| {
-                    printable(&file.path.to_string_lossy()).into()
+                    printable(&file.path().to_string_lossy()).into()
                 }),
                 images: images.iter().map(read_image).collect(),
                 entries: read_entries(descriptor.entries),
@@ -165,28 +165,6 @@ unsafe fn read_entries([start, end]: [*const u8; 2]) -> Vec<Entry> {
     }
 }
 
-/// Call after loading a library on a device. The handler then runs before that library's own, and
-/// tells an exit from a `dlclose`.
-pub(super) fn watch_for_exit() {
-    extern "C" fn exiting() {
-        EXITING.store(true, Relaxed);
-    }
-    // SAFETY: the handler only stores a flag.
-    unsafe { libc::atexit(exiting) };
-}
-
-// Runs after the destructors of everything that is linked to us, any of which may hold a region.
-#[used]
-#[unsafe(link_section = ".fini_array.00200")]
-static AT_END: extern "C" fn() = {
-    extern "C" fn finish() {
-        if check_fork().is_ok() {
-            guard("exit", devices::finish);
-        }
-    }
-    finish
-};
-
 export! {
     fn __tgt_register_lib(descriptor: *const Descriptor) {
         // SAFETY: clang passes its descriptor, which lives until it is unregistered.
@@ -195,13 +173,16 @@ export! {
         let mut libraries = LIBRARIES.lock();
         libraries.push(Arc::new(Library { serial: REGISTERED.fetch_add(1, Relaxed) + 1, ..library }));
         drop(libraries);
-        devices::libraries_changed();
+        super::libomp::look_up_all();
         super::tool::connect();
+        devices::library_added();
     }
 
     fn __tgt_unregister_lib(descriptor: *const Descriptor) {
         // At exit it stays, for the destructors that are still to come.
-        forget(descriptor.addr(), |library| !library.is_main && !EXITING.load(Relaxed));
+        if !state::is_exiting() {
+            forget(descriptor.addr(), |library| !library.is_main);
+        }
     }
 
     fn __tgt_register_requires(clauses: i64) {
@@ -215,7 +196,9 @@ fn forget(descriptor: usize, may_go: impl Fn(&Library) -> bool) {
         .lock()
         .extract_if(.., |library| library.descriptor == descriptor && may_go(library))
         .next();
-    if let Some(library) = gone.filter(|_| check_fork().is_ok()) {
+    if let Some(library) = gone {
         devices::unload(&library);
+        // The library's own handler is gone now, and this lets the C library use its place again.
+        exit::watch();
     }
 }

@@ -1,7 +1,7 @@
 //! Takes the dynamic loader's lock ahead of one of ours.
 //!
-//! Libraries' constructors and destructors call us with that lock held, and the CPU device needs it
-//! to load an image. Unless it always comes first, two threads can wait for each other. No function
+//! Libraries' constructors and destructors call us with that lock held, and a driver may need it
+//! to open a device or load an image. Unless it always comes first, two threads can wait for each other. No function
 //! takes it, but `dlsym` holds it while it calls the resolver of an indirect function.
 
 use crate::boundary::guard;

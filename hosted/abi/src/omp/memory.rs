@@ -4,10 +4,12 @@ use super::devices;
 use crate::boundary::{Result, address, or_report, pointer};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
-use outboard::internal::watch::{self, Site};
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
 use outboard_core::mapping::Origin;
 use outboard_core::{Error, Span};
+use outboard_tools as tools;
+use outboard_tools::Site;
 
 pub(super) const FAILED: c_int = -1;
 
@@ -17,10 +19,11 @@ pub(super) fn span(start: *const c_void, len: usize) -> Result<Span> {
 
 #[inline]
 fn allocate(routine: &'static str, pool: Pool, size: usize, device: c_int) -> *mut c_void {
-    let _call = watch::call(routine, Site::caller);
+    let _call = tools::call(routine, Site::caller);
     or_report(routine, null_mut(), || match devices::by_number(device.into())? {
         _ if size == 0 => Ok(null_mut()),
         Some(target) => {
+            target.open()?;
             let allocation = target.executor().allocate(&Request::new(pool, size as u64))?;
             target.executor().attach_thread();
             Ok(pointer(allocation.address()))
@@ -39,7 +42,7 @@ unsafe fn free(routine: &'static str, pool: Pool, memory: *mut c_void, device: c
     if memory.is_null() {
         return;
     }
-    let _call = watch::call(routine, Site::caller);
+    let _call = tools::call(routine, Site::caller);
     // SAFETY: the caller's promise.
     or_report(routine, (), || unsafe {
         match devices::by_number(device.into())? {
@@ -47,7 +50,7 @@ unsafe fn free(routine: &'static str, pool: Pool, memory: *mut c_void, device: c
                 target.executor().free_exposed(address(memory), pool.kind())?;
                 target.executor().attach_thread();
             }
-            None if watch::refuses_host_free(address(memory)) => {}
+            None if tools::check::refuses_host_free(address(memory)) => {}
             None => libc::free(memory),
         }
         Ok(())
@@ -56,7 +59,7 @@ unsafe fn free(routine: &'static str, pool: Pool, memory: *mut c_void, device: c
 
 macro_rules! allocators {
     ($($allocate:ident, $free:ident: $pool:ident,)*) => {
-        export! {$(
+        export! {@quick $(
             fn $allocate(size: usize, device: c_int) -> *mut c_void {
                 allocate(stringify!($allocate), Pool::$pool, size, device)
             }

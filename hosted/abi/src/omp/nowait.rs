@@ -4,7 +4,7 @@
 use super::libomp;
 use super::region::Running;
 use core::ffi::c_void;
-use outboard::internal::relax;
+use outboard_process::threads::relax;
 use std::time::{Duration, Instant};
 
 /// Parking costs a trip through libomp's queues, which is not worth it for a region this short.

@@ -7,8 +7,8 @@ use crate::boundary::{Failure, Result, address};
 use core::ffi::{c_char, c_int, c_void};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
-use outboard::internal::{Image, Platform, say};
 use outboard_core::driver::Global;
+use outboard_engine::{Image, say};
 use parking_lot::Mutex;
 use std::ffi::CString;
 
@@ -130,7 +130,7 @@ impl Profile {
         image: &Image<'_>,
     ) -> Result<Option<Self>> {
         let Ok(file) = Elf::parse(image.bytes) else { return Ok(None) };
-        let on_host = image.platform == Some(Platform::Cpu);
+        let on_host = image.is_for_host();
         let parts = match on_host.then(|| from_sections(loaded, &file)).flatten() {
             None => from_variables(loaded, &file)?,
             found => found,

@@ -6,17 +6,15 @@ use super::kernel::Kernel;
 use super::library::{Entry, Library};
 use super::pgo::Profile;
 use crate::boundary::{Failure, Result};
-use crate::code::structors::{CONSTRUCTORS, DESTRUCTORS};
-use crate::code::{Module, jit, rpc};
 use core::ffi::CStr;
-use outboard::internal::{Image, say, settings};
 use outboard_core::Span;
 use outboard_core::driver::{Direction, Global};
 use outboard_core::heap::Allocation;
 use outboard_core::lifecycle::ProgramId;
 use outboard_core::mapping::Origin;
+use outboard_engine::loader::{self, Module};
+use outboard_engine::{Image, say, settings};
 use rustc_hash::FxHashMap;
-use std::ffi::CString;
 use std::sync::Arc;
 
 /// What LLVM's device runtime reads from `__omp_rtl_device_environment`.
@@ -35,11 +33,10 @@ struct DeviceEnvironment {
 pub(super) struct Program {
     pub(super) library: Arc<Library>,
     /// `None` if the library has no image for the device.
-    id: Option<ProgramId>,
+    code: Option<loader::Program>,
     /// The host addresses that it mapped.
     globals: Vec<u64>,
     tables: Vec<Allocation>,
-    destructors: Vec<CString>,
     profile: Option<Profile>,
 }
 
@@ -72,34 +69,30 @@ impl Loaded {
 
 impl Program {
     fn absent(library: Arc<Library>) -> Self {
-        Self {
-            library,
-            id: None,
-            globals: Vec::new(),
-            tables: Vec::new(),
-            destructors: Vec::new(),
-            profile: None,
-        }
+        Self { library, code: None, globals: Vec::new(), tables: Vec::new(), profile: None }
     }
 
     /// Its kernels become visible last, and nothing is left of it after a failure.
     pub(super) fn load(target: &'static Target, library: Arc<Library>) -> Result<Self> {
         let mut program = Self::absent(Arc::clone(&library));
         let Some(image) = library.image_for(target.device) else { return Ok(program) };
-        let compiled = jit::compile(image, target.device)?;
-        let compiled = compiled.as_deref().map(Image::read).transpose().map_err(Failure::new)?;
-        let image = compiled.as_ref().unwrap_or(image);
+        let mut kernels = Vec::new();
+        let prepare = |module: Module, image: &Image<'_>| {
+            kernels = program.prepare(Loaded { target, id: module.id }, image)?;
+            Ok(())
+        };
         // SAFETY: the image is a part of the program that is running.
-        let id = unsafe { Module::load(target.device, image.bytes) }?.id;
-        program.id = Some(id);
+        let loaded =
+            unsafe { loader::Program::load(target.device, image, &target.number, prepare) };
         // The first failure is the one to report.
-        program
-            .prepare(Loaded { target, id }, image)
-            .inspect_err(|_| _ = program.unload(target))?;
+        program.code = Some(loaded.inspect_err(|_| _ = program.unmap(target))?);
+        let mut known = target.kernels.write();
+        kernels.into_iter().for_each(|(host, kernel)| _ = known.entry(host).or_insert(kernel));
         Ok(program)
     }
 
-    fn prepare(&mut self, loaded: Loaded, image: &Image<'_>) -> Result<()> {
+    /// Sets its variables, and returns its kernels by the addresses that the host knows them by.
+    fn prepare(&mut self, loaded: Loaded, image: &Image<'_>) -> Result<Vec<(u64, Arc<Kernel>)>> {
         let library = Arc::clone(&self.library);
         let (kernels, variables): (Vec<&Entry>, Vec<_>) =
             library.entries.iter().partition(|entry| entry.size == 0);
@@ -108,23 +101,16 @@ impl Program {
             self.map_variable(loaded, variable, &mut indirect)?;
         }
         self.describe_device(loaded, indirect)?;
-        rpc::start(loaded.module(), image, &loaded.target.number)?;
         self.profile = Profile::find(loaded, &library, image)?;
-        let symbols = image.symbols();
-        CONSTRUCTORS.run(loaded.module(), &CONSTRUCTORS.listed_in(&symbols))?;
-        self.destructors = DESTRUCTORS.listed_in(&symbols);
 
         let environments: FxHashMap<_, _> =
             image.variables(Kernel::ENVIRONMENT_SUFFIX).into_iter().collect();
-        let mut known = loaded.target.kernels.write();
-        for entry in kernels {
+        let kernel = |entry: &Entry| {
             let environment =
                 entry.name.to_str().ok().and_then(|name| environments.get(name).copied());
-            known
-                .entry(entry.host)
-                .or_insert_with(|| Arc::new(Kernel::new(loaded, entry.name.clone(), environment)));
-        }
-        Ok(())
+            (entry.host, Arc::new(Kernel::new(loaded, entry.name.clone(), environment)))
+        };
+        Ok(kernels.into_iter().map(kernel).collect())
     }
 
     /// Maps a variable, or adds to `indirect` the host and device addresses of functions.
@@ -217,22 +203,28 @@ impl Program {
 
     /// The last work on the device: its destructors, and then reading its profile.
     pub(super) fn finish(&self, target: &'static Target) -> Result<()> {
-        let Some(loaded) = self.id.map(|id| Loaded { target, id }) else { return Ok(()) };
-        DESTRUCTORS.run(loaded.module(), &self.destructors)?;
+        let Some(code) = &self.code else { return Ok(()) };
+        code.run_destructors()?;
+        let loaded = Loaded { target, id: code.module.id };
         self.profile.as_ref().map_or(Ok(()), |profile| profile.write(loaded))
     }
 
     pub(super) fn unload(&self, target: &'static Target) -> Result<()> {
-        let Some(id) = self.id else { return Ok(()) };
-        let module = Module { device: target.device, id };
-        rpc::stop(module);
-        target.kernels.write().retain(|_, kernel| kernel.program.id != id);
+        let Some(code) = &self.code else { return Ok(()) };
+        target.kernels.write().retain(|_, kernel| kernel.program.id != code.module.id);
+        // SAFETY: its kernels and globals can no longer be found, and its library is going.
+        self.unmap(target).and(unsafe { code.unload() }.map_err(Failure::from))
+    }
+
+    /// Undoes [`Program::prepare`].
+    fn unmap(&self, target: &Target) -> Result<()> {
         for &global in &self.globals {
             // An entry that is listed twice is gone the second time.
             let _ = target.executor().dissociate(global, Origin::Global);
         }
-        let freed = module.free(&self.tables);
-        // SAFETY: its kernels and globals can no longer be found, and its library is going.
-        freed.and(unsafe { target.executor().unload(id) }.map_err(Failure::from))
+        // SAFETY: only its kernels use its tables, and none is running.
+        self.tables
+            .iter()
+            .try_for_each(|&table| Ok(unsafe { target.executor().free_allocation(table) }?))
     }
 }

@@ -5,7 +5,9 @@ use super::{devices, libomp};
 use crate::boundary::{Result, address, or_report, pointer};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
-use outboard::internal::{Executor, watch};
+use outboard_core::internal::prelude::*;
+use outboard_engine::Executor;
+use outboard_tools as tools;
 
 const HOST_UID: &CStr = c"HOST";
 const INVALID_DEVICE: c_int = -2;
@@ -73,8 +75,8 @@ export! {
     fn omp_get_mapped_ptr(host: *const c_void, device: c_int) -> *mut c_void {
         or_report("omp_get_mapped_ptr", null_mut(), || {
             let found = translate(host, device, Executor::address_in_kernels)?;
-            if watch::is_on() && let Some(target) = found.and(devices::by_number(device.into())?) {
-                watch::hand_out(target.device, address(host));
+            if tools::is_on() && let Some(target) = found.and(devices::by_number(device.into())?) {
+                tools::hand_out(target.device, address(host));
             }
             Ok(pointer(found.unwrap_or(0)))
         })

@@ -8,9 +8,12 @@ use super::source::Location;
 use super::{diagnostics, libomp, nowait, tool};
 use crate::boundary::{Failure, Result, fatal};
 use core::ffi::c_int;
-use outboard::internal::{Platform, watch};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use outboard_core::driver;
 use outboard_core::executor::Region;
+use outboard_core::internal::prelude::*;
+use outboard_process::threads;
+use outboard_tools as tools;
 use std::sync::Arc;
 
 /// Tells the compiled code to run the region on the host.
@@ -36,6 +39,20 @@ fn blame(kernel: &Kernel, location: Location, failure: Failure) -> ! {
     ))
 }
 
+/// Whether a region outside any parallel one may run beside that of a plain pthread.
+///
+/// The other region may map the same data, and this kernel may be waiting for it. That works only if an
+/// event shows when this one's uploads have arrived. On a GPU the event costs a tenth of a small region,
+/// so it is left out for the main thread's later launches, for as long as no other thread has launched.
+fn may_meet_plain_thread(kernel: &Kernel) -> bool {
+    static HAS_OTHER_THREADS: AtomicBool = AtomicBool::new(false);
+    if !HAS_OTHER_THREADS.load(Relaxed) && !threads::is_main() {
+        HAS_OTHER_THREADS.store(true, Relaxed);
+    }
+    let is_first = !kernel.has_run.load(Relaxed) && !kernel.has_run.swap(true, Relaxed);
+    is_first || HAS_OTHER_THREADS.load(Relaxed) || kernel.program.target.device.facts().runs_on_host
+}
+
 impl Running {
     #[inline]
     unsafe fn start(
@@ -51,7 +68,8 @@ impl Running {
         let shape = kernel.shape(asked)?;
         let mut workspace = Borrowed::take();
         workspace.decode(arguments, Phase::Enter)?;
-        let concurrent = || asked.flags & ffi::KERNEL_NOWAIT != 0 || libomp::in_parallel();
+        let in_parallel = || asked.flags & ffi::KERNEL_NOWAIT != 0 || libomp::in_parallel();
+        let concurrent = || in_parallel() || may_meet_plain_thread(kernel);
         // SAFETY: the items are the program's own memory, as its map clauses name it.
         let region = unsafe { executor.begin_region(&mut workspace.plan, concurrent) };
         let mut region = region.map_err(|error| workspace.explain(error))?;
@@ -65,7 +83,7 @@ impl Running {
         diagnostics::launching(target, kernel, &shape);
         let launch = shape.with_arguments(driver::Arguments::Words(&workspace.words));
         // libomp cannot start teams inside a parallel region, so the queue's thread runs the kernel.
-        let hands_over = target.device.platform() == Platform::Cpu && concurrent();
+        let hands_over = target.device.facts().runs_on_host && in_parallel();
         if hands_over {
             region.lease().start_next();
         }
@@ -82,8 +100,8 @@ impl Running {
     }
 
     /// Tells the tools that this thread takes the parked region up again.
-    pub(super) fn resume(&self) -> watch::Scope {
-        watch::resume("target", || self.location.site().unwrap_or_else(|| self.kernel.site()))
+    pub(super) fn resume(&self) -> tools::Scope {
+        tools::resume("target", || self.location.site().unwrap_or_else(|| self.kernel.site()))
     }
 
     /// Whether the device has finished.
@@ -121,7 +139,7 @@ pub(super) unsafe fn run(
     else {
         return RUN_ON_HOST;
     };
-    let _call = watch::call("target", || location.site().unwrap_or_else(|| kernel.site()));
+    let _call = tools::call("target", || location.site().unwrap_or_else(|| kernel.site()));
     let told = tool::region(kernel.program.target, asked.teams[0]);
     // SAFETY: the caller's promise.
     let running = unsafe { Running::start(&kernel, location, asked) }

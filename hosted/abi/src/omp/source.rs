@@ -1,7 +1,9 @@
 //! The names and places that clang records for programs built with `-g`.
 
 use super::ffi::Ident;
-use outboard::internal::watch::{self, Site, Source, clang_fields as fields};
+use outboard_tools as tools;
+use outboard_tools::clang_fields as fields;
+use outboard_tools::{Site, Source};
 
 /// A construct's place in the source.
 #[derive(Clone, Copy)]
@@ -31,14 +33,15 @@ impl Location {
         // SAFETY: the promise made to `new`.
         let fields = unsafe { self.0.as_ref().and_then(|ident| fields(ident.source)) };
         fields.map_or_else(String::new, |[file, _, line, column]| {
-            watch::printable(&format!(" at {file}:{line}:{column}")).into()
+            outboard_engine::report::printable(&format!(" at {file}:{line}:{column}")).into()
         })
     }
 }
 
 /// The expression in a map clause, from the name that came with it.
 pub(super) fn variable(label: usize) -> Option<String> {
-    watch::read_label(label).map(|variable| watch::printable(&variable.name).into())
+    tools::read_label(label)
+        .map(|variable| outboard_engine::report::printable(&variable.name).into())
 }
 
 /// The same without a copy, and without asking the loader whether the name's library is still there.

@@ -6,9 +6,13 @@ use super::memory::FAILED;
 use crate::boundary::{Result, address, array, fatal, or_report, pointer};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
-use outboard::internal::watch::{self, Site};
-use outboard::internal::{self, Place};
+use outboard_core::internal::prelude::*;
+use outboard_engine::place;
+use outboard_tools as tools;
+use outboard_tools::Site;
+
 use outboard_core::transfer::Strided;
+use outboard_engine::place::Place;
 
 fn place(memory: *const c_void, device: c_int) -> Result<Place> {
     Ok(Place {
@@ -73,7 +77,7 @@ impl Transfer {
             (to_sizes, to_offsets),
             (from_sizes, from_offsets),
         )
-        .inspect_err(watch::report_bad_shape)?;
+        .inspect_err(tools::check::report_bad_shape)?;
         Self::Box { to: to.plus(to_start)?, from: from.plus(from_start)?, shape }
             .unless_empty(shape.is_empty(), &[to, from])
     }
@@ -90,8 +94,8 @@ impl Transfer {
         unsafe {
             match *self {
                 Self::Nothing => {}
-                Self::Copy { to, from, len } => internal::copy(to, from, len)?,
-                Self::Box { to, from, ref shape } => internal::copy_strided(to, from, shape)?,
+                Self::Copy { to, from, len } => place::copy(to, from, len)?,
+                Self::Box { to, from, ref shape } => place::copy_strided(to, from, shape)?,
                 Self::Fill { to: Place { device: Some(device), address }, byte, len } => {
                     device.executor().fill(address, &[byte], len)?
                 }
@@ -124,12 +128,12 @@ impl Transfer {
         if count < 0 || count > 0 && objects.is_null() {
             fail!("the list of {count} depend objects is missing");
         }
-        let site = watch::is_on().then(Site::caller);
+        let site = tools::is_on().then(Site::caller);
         // SAFETY: the caller's promise.
         unsafe {
             // By then the routine has returned success, so going on would give wrong results.
             let work = move || {
-                let _call = site.map(|site| watch::call(routine, || site));
+                let _call = site.map(|site| tools::call(routine, || site));
                 self.run().unwrap_or_else(|failure| fatal(format_args!("{routine}: {failure}")))
             };
             libomp::spawn(array(objects, count as usize), work);
@@ -140,7 +144,7 @@ impl Transfer {
 
 export! {
     fn omp_target_memcpy(to: *mut c_void, from: *const c_void, len: usize, to_offset: usize, from_offset: usize, to_device: c_int, from_device: c_int) -> c_int {
-        let _call = watch::call("omp_target_memcpy", Site::caller);
+        let _call = tools::call("omp_target_memcpy", Site::caller);
         or_report("omp_target_memcpy", FAILED, || {
             let transfer = Transfer::copy(place(to, to_device)?, place(from, from_device)?, len, to_offset, from_offset)?;
             // SAFETY: OpenMP makes the program answer for the memory and the lists that it passes.
@@ -165,7 +169,7 @@ export! {
         to: *mut c_void, from: *const c_void, element: usize, dimensions: c_int, volume: *const u64, to_offsets: *const u64,
         from_offsets: *const u64, to_sizes: *const u64, from_sizes: *const u64, to_device: c_int, from_device: c_int,
     ) -> c_int {
-        let _call = watch::call("omp_target_memcpy_rect", Site::caller);
+        let _call = tools::call("omp_target_memcpy_rect", Site::caller);
         or_report("omp_target_memcpy_rect", FAILED, || {
             let (to, from) = (place(to, to_device)?, place(from, from_device)?);
             if to.address == 0 && from.address == 0 {
@@ -194,7 +198,7 @@ export! {
     }
 
     fn omp_target_memset(memory: *mut c_void, value: c_int, len: usize, device: c_int) -> *mut c_void {
-        let _call = watch::call("omp_target_memset", Site::caller);
+        let _call = tools::call("omp_target_memset", Site::caller);
         // SAFETY: OpenMP makes the program answer for the memory and the lists that it passes.
         or_report("omp_target_memset", null_mut(), || unsafe { Transfer::fill(place(memory, device)?, value, len)?.run() }.map(|()| memory))
     }

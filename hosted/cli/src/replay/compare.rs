@@ -3,9 +3,10 @@
 use super::stage::Stage;
 use anyhow::Result;
 use core::fmt;
-use outboard::internal::record::{Label, PIECE, Peephole, Pieces, Recording, Region, Sort};
-use outboard::internal::watch::{Progress, demangle, printable};
 use outboard_core::Span;
+use outboard_engine::report::printable;
+use outboard_tools::record::{Label, PIECE, Peephole, Pieces, Recording, Region, Sort};
+use outboard_tools::{Progress, demangle};
 use std::collections::BTreeMap;
 
 /// Numbers that are further apart than this were not merely rounded in another order.

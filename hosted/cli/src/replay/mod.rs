@@ -8,8 +8,8 @@ mod stage;
 
 use crate::status::{complain, say_error};
 use anyhow::{Context, Result, bail, ensure};
-use outboard::internal::record::{INPUT, OUTPUT};
-use outboard::internal::watch::{Paint, Tint};
+use outboard_tools::record::{INPUT, OUTPUT};
+use outboard_tools::{Paint, Tint};
 use shape::Dimensions;
 use stage::Unplaced;
 use std::ffi::OsString;

@@ -5,10 +5,11 @@ use super::shape::Shape;
 use super::stage::Stage;
 use super::{Options, Verdict, print, row, tinted};
 use anyhow::{Context, Result};
-use outboard::internal::record::{INPUT, OUTPUT, Pieces, Recording, Refusal, Sort};
-use outboard::internal::watch::{Progress, Tint, duration, printable, size};
 use outboard_core::Error;
 use outboard_core::driver::Failure;
+use outboard_engine::report::printable;
+use outboard_tools::record::{INPUT, OUTPUT, Pieces, Recording, Refusal, Sort};
+use outboard_tools::{Progress, Tint, duration, size};
 use std::io::ErrorKind;
 use std::path::Path;
 

@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use core::fmt;
 use core::str::FromStr;
-use outboard::internal::Platform;
-use outboard::internal::record::Subject;
+use outboard_tools::record::Subject;
 
 /// Each team and thread there is a thread of the host.
 const MOST_ON_CPU: u32 = 1024;
@@ -59,7 +58,7 @@ pub(super) struct Shape {
 
 impl Shape {
     pub(super) fn recorded(subject: &Subject) -> Self {
-        let on_cpu = subject.platform == Platform::Cpu.name();
+        let on_cpu = subject.platform == "cpu";
         let [teams, threads] =
             [subject.grid, subject.block].map(|counts| (!on_cpu).then(|| Dimensions::of(counts)));
         Self { teams, threads, on_cpu }
@@ -110,7 +109,7 @@ impl Shape {
             .map(|it| it.filter(|_| self.on_cpu).map(|it| u64::from(it.counts[0])));
         // libomp would otherwise allow no more threads in all teams than there are cores.
         let all = threads.map(|threads| threads * teams.unwrap_or(1));
-        let all = all.or(teams).map(|all| all.max(outboard::internal::available_cores() as u64));
+        let all = all.or(teams).map(|all| all.max(outboard_process::cores::available() as u64));
         let settings = [
             ("OMP_NUM_TEAMS", teams),
             ("OMP_TEAMS_THREAD_LIMIT", threads),

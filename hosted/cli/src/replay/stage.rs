@@ -3,15 +3,17 @@
 use super::shape::Shape;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use outboard::internal::record::{
-    Claim, Link, Moves, PIECE, Peephole, Recording, Region, Sort, extent, words,
-};
-use outboard::internal::watch::{Progress, printable, size};
-use outboard::internal::{Device, Image, Platform};
 use outboard_core::Span;
 use outboard_core::driver::{Arguments, Direction, DriverError, Failure, Kernel, Launch, Limit};
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
 use outboard_core::lifecycle::ProgramId;
+use outboard_engine::report::printable;
+use outboard_engine::{Claim, Device, Image, backends, discovery};
+use outboard_tools::record::{
+    Link, Moves, PIECE, Peephole, Recording, Region, Sort, extent, words,
+};
+use outboard_tools::{Progress, size};
 use std::collections::BTreeMap;
 use std::ffi::CString;
 
@@ -61,16 +63,19 @@ impl core::error::Error for Unplaced {}
 fn choose_device(recording: &Recording) -> Result<&'static Device> {
     let subject = &recording.subject;
     let name = printable(&subject.platform);
-    let platform = Platform::ALL.into_iter().find(|platform| platform.name() == name);
-    let devices = platform.with_context(|| format!("this release has no driver {name}"))?.devices();
+    outboard_tools::install();
+    let backend =
+        backends::named(&name).with_context(|| format!("this release has no driver {name}"));
+    let devices = discovery::devices(backend?);
     let devices = devices.map_err(|why| anyhow!("the {name} driver has no device: {why}"))?;
     // What is in no format that we know, the driver judges.
     let image = Image::read(&recording.image).ok();
     let fitting = devices
         .iter()
+        .copied()
         .filter(|device| image.as_ref().is_none_or(|image| image.fit(device).is_some()));
     fitting.min_by_key(|device| device.name() != subject.device).with_context(|| {
-        let here: Vec<_> = devices.iter().map(Device::architecture).collect();
+        let here: Vec<_> = devices.iter().map(|device| device.architecture()).collect();
         let built = image.as_ref().map_or(&subject.architecture, |image| &image.architecture);
         format!(
             "its image is for {}, and the devices here are {}",
@@ -117,7 +122,7 @@ unsafe fn load(device: &Device, recording: &Recording) -> Result<(ProgramId, Ker
             !unsafe { libc::dlopen(file.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL) }.is_null()
         });
     }
-    HOLDS_HOST_IMAGE.store(device.platform() == Platform::Cpu, Relaxed);
+    HOLDS_HOST_IMAGE.store(device.facts().runs_on_host, Relaxed);
     // SAFETY: the caller's promise.
     let program = unsafe { device.executor().load(&recording.image, &mut log) };
     let program = program.map_err(|error| anyhow!("{error} {}", log.trim()))?;

@@ -1,11 +1,11 @@
-//! Memory that belongs to one line, whatever its elements are.
+//! Memory that belongs to one stream, whatever its elements are.
 
-use super::line::{Kept, Line, Remains, Turn, UNKNOWN};
+use super::stream::{Attachment, Kept, Stream, Submission, UNKNOWN};
 use super::{Error, ErrorKind, Result, check_process};
-use crate::place::Place;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 use outboard_core::driver::MemoryKind;
+use outboard_engine::place::Place;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -20,13 +20,13 @@ pub(super) enum Tenure {
 }
 
 pub(super) struct Block {
-    pub(super) line: Arc<Line>,
+    pub(super) stream: Arc<Stream>,
     pub(super) address: u64,
     pub(super) bytes: u64,
     kind: MemoryKind,
     tenure: Tenure,
-    /// The last turn of the line that used it. Written only in a turn, or by its owner.
-    last_turn: AtomicU64,
+    /// The last submission of the stream that used it. Written only in a submission, or by its owner.
+    last_use: AtomicU64,
     /// Its address was given out, so work that we do not see may use it.
     exposed: AtomicBool,
     /// It is owed zeros, which are written at its first use unless that overwrites all of it.
@@ -53,46 +53,46 @@ impl Piece<'_> {
     /// Pinned memory is a place on the host, so that any device can copy it.
     pub(super) fn place(&self) -> Place {
         let on_device = self.block.filter(|block| block.kind != MemoryKind::Host);
-        Place { device: on_device.map(|block| block.line.device.0), address: self.address }
+        Place { device: on_device.map(|block| block.stream.device.0), address: self.address }
     }
 }
 
 impl Block {
     #[inline]
     pub(super) fn new(
-        line: &Arc<Line>,
+        stream: &Arc<Stream>,
         (address, bytes): (u64, u64),
         kind: MemoryKind,
         tenure: Tenure,
-        last_turn: u64,
+        last_use: u64,
     ) -> Self {
         Self {
-            line: Arc::clone(line),
+            stream: Arc::clone(stream),
             address,
             bytes,
             kind,
             blank: AtomicBool::new(matches!(tenure, Tenure::Allocated)),
             tenure,
-            last_turn: AtomicU64::new(last_turn),
+            last_use: AtomicU64::new(last_use),
             exposed: AtomicBool::new(false),
             zeroing: Mutex::new(()),
         }
     }
 
     #[inline]
-    pub(super) fn is_on(&self, line: &Line) -> bool {
-        core::ptr::eq(&*self.line, line)
+    pub(super) fn is_on(&self, stream: &Stream) -> bool {
+        core::ptr::eq(&*self.stream, stream)
     }
 
-    /// Refuses use by a line that it does not belong to.
+    /// Refuses use by a stream that it does not belong to.
     #[inline]
-    pub(super) fn check_on(&self, line: &Line) -> Result<()> {
-        if self.is_on(line) { Ok(()) } else { Err(self.misplaced(line)) }
+    pub(super) fn check_on(&self, stream: &Stream) -> Result<()> {
+        if self.is_on(stream) { Ok(()) } else { Err(self.misplaced(stream)) }
     }
 
     #[cold]
-    pub(super) fn misplaced(&self, line: &Line) -> Error {
-        let (own, other) = (self.line.device, line.device);
+    pub(super) fn misplaced(&self, stream: &Stream) -> Error {
+        let (own, other) = (self.stream.device, stream.device);
         match own == other {
             true => Error::new(
                 ErrorKind::WrongQueue,
@@ -105,31 +105,31 @@ impl Block {
         }
     }
 
-    /// Notes that a turn of its line is about to use it, and queues the zeros that it is owed.
+    /// Notes that a submission of its stream is about to use it, and queues the zeros that it is owed.
     #[inline]
-    pub(super) fn enter(&self, turn: &mut Turn<'_>) -> Result<()> {
-        self.last_turn.store(turn.number(), Relaxed);
-        if self.blank.load(Acquire) { self.zero(Some(turn)) } else { Ok(()) }
+    pub(super) fn enter(&self, submission: &mut Submission<'_>) -> Result<()> {
+        self.last_use.store(submission.index(), Relaxed);
+        if self.blank.load(Acquire) { self.zero(Some(submission)) } else { Ok(()) }
     }
 
     /// Lets `write` queue work that writes `bytes` of it and reads none. The caller has it to itself.
     #[inline]
     pub(super) fn overwrite(
         &self,
-        turn: &mut Turn<'_>,
+        submission: &mut Submission<'_>,
         bytes: u64,
-        write: impl FnOnce(&mut Turn<'_>) -> Result<()>,
+        write: impl FnOnce(&mut Submission<'_>) -> Result<()>,
     ) -> Result<()> {
         match bytes == self.bytes {
-            true => self.last_turn.store(turn.number(), Relaxed),
-            false => self.enter(turn)?,
+            true => self.last_use.store(submission.index(), Relaxed),
+            false => self.enter(submission)?,
         }
-        write(turn).map(|()| self.blank.store(false, Release))
+        write(submission).map(|()| self.blank.store(false, Release))
     }
 
-    /// In the turn if there is one, and otherwise by the host, which must be able to reach it.
+    /// In the submission if there is one, and otherwise by the host, which must be able to reach it.
     #[cold]
-    fn zero(&self, turn: Option<&mut Turn<'_>>) -> Result<()> {
+    fn zero(&self, submission: Option<&mut Submission<'_>>) -> Result<()> {
         let _alone = self.zeroing.lock();
         if !self.blank.load(Acquire) {
             return Ok(());
@@ -137,10 +137,10 @@ impl Block {
         // SAFETY: nobody has read it yet, and other readers are behind the lock. Work from an
         // overwrite that failed is earlier in the queue, and the host has waited for that.
         unsafe {
-            match turn {
-                Some(turn) => {
-                    self.line.executor().queue_fill(
-                        turn.lease(),
+            match submission {
+                Some(submission) => {
+                    self.stream.executor().queue_fill(
+                        &mut submission.lease,
                         self.address,
                         &[0],
                         self.bytes,
@@ -155,12 +155,12 @@ impl Block {
     }
 
     #[inline]
-    fn last_turn(&self) -> u64 {
-        if self.exposed.load(Relaxed) { UNKNOWN } else { self.last_turn.load(Relaxed) }
+    fn last_use(&self) -> u64 {
+        if self.exposed.load(Relaxed) { UNKNOWN } else { self.last_use.load(Relaxed) }
     }
 
     fn is_idle(&self) -> bool {
-        self.line.progress.has_passed(self.last_turn())
+        self.stream.progress().has_passed(self.last_use())
     }
 
     /// Returns once the host may use it: it holds what was written, and no queued work changes it.
@@ -175,30 +175,30 @@ impl Block {
     }
 
     fn await_idle(&self) -> Result<()> {
-        if self.is_idle() { self.line.check() } else { self.line.settle() }
+        if self.is_idle() { self.stream.check() } else { self.stream.settle() }
     }
 
     pub(super) fn expose(&self) -> Result<()> {
-        let mut turn = self.line.turn()?;
-        self.enter(&mut turn)?;
+        let mut submission = self.stream.submit()?;
+        self.enter(&mut submission)?;
         self.exposed.store(true, Relaxed);
-        turn.start()
+        submission.start()
     }
 
-    /// Gives it to another line of its device, behind the work of the present one.
-    pub(super) fn move_to(&mut self, line: &Arc<Line>) -> Result<()> {
-        if self.line.device != line.device {
-            return Err(self.misplaced(line));
+    /// Gives it to another stream of its device, behind the work of the present one.
+    pub(super) fn move_to(&mut self, stream: &Arc<Stream>) -> Result<()> {
+        if self.stream.device != stream.device {
+            return Err(self.misplaced(stream));
         }
-        if self.is_on(line) {
+        if self.is_on(stream) {
             return Ok(());
         }
         check_process()?;
-        *self.last_turn.get_mut() = match self.is_idle() {
-            true => self.line.check().map(|()| 0)?,
-            false => line.go_after(&self.line).and_then(|()| line.turn())?.number(),
+        *self.last_use.get_mut() = match self.is_idle() {
+            true => self.stream.check().map(|()| 0)?,
+            false => stream.follow(&self.stream).and_then(|()| stream.submit())?.index(),
         };
-        self.line = Arc::clone(line);
+        self.stream = Arc::clone(stream);
         Ok(())
     }
 }
@@ -207,11 +207,12 @@ impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
         let (address, kind) = (self.address, self.kind);
-        let remains = match core::mem::replace(&mut self.tenure, Tenure::Borrowed) {
-            Tenure::Allocated => Remains::Allocation { address, kind },
-            Tenure::Lent(loan) => Remains::Kept(loan),
+        let attachment = match core::mem::replace(&mut self.tenure, Tenure::Borrowed) {
+            Tenure::Allocated => Attachment::Allocation { address, kind },
+            Tenure::Lent(loan) => Attachment::Kept(loan),
             Tenure::Borrowed => return,
         };
-        self.line.bury(remains, self.last_turn());
+        // SAFETY: this is the buffer's end, and it has always been on one stream at a time.
+        unsafe { self.stream.retire(attachment, self.last_use()) };
     }
 }

@@ -1,7 +1,7 @@
 //! Typed buffers of the three kinds of memory.
 
 use super::block::{Block, Tenure};
-use super::line::Line;
+use super::stream::Stream;
 use super::{Device, Error, Queue, Result, View, ViewMut, check_thread};
 use bytemuck::Pod;
 use core::fmt;
@@ -9,6 +9,7 @@ use core::marker::PhantomData;
 use core::ops::RangeBounds;
 use outboard_core::driver::MemoryKind;
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
 use std::sync::Arc;
 
 pub trait Sealed: 'static {
@@ -77,30 +78,32 @@ pub(super) fn bytes_of<T>(len: usize) -> Result<u64> {
 }
 
 #[inline]
-fn allocate(line: &Arc<Line>, kind: MemoryKind, bytes: u64, align: u64) -> Result<Block> {
+fn allocate(stream: &Arc<Stream>, kind: MemoryKind, bytes: u64, align: u64) -> Result<Block> {
     check_thread()?;
-    line.progress.check()?;
+    stream.progress().check()?;
     if bytes == 0 {
-        return Ok(Block::new(line, (align, 0), kind, Tenure::Borrowed, 0));
+        return Ok(Block::new(stream, (align, 0), kind, Tenure::Borrowed, 0));
     }
     let request = Request::new(Pool::of(kind), bytes);
     let request = request.aligned(request.align.max(align));
-    let block = |address, turn| Block::new(line, (address, bytes), kind, Tenure::Allocated, turn);
-    if line.has_deferred() {
-        let mut turn = line.turn()?;
-        if let Some(reused) = line.executor().reuse(turn.lease(), &request) {
+    let block = |address, submission| {
+        Block::new(stream, (address, bytes), kind, Tenure::Allocated, submission)
+    };
+    if stream.has_deferred() {
+        let mut submission = stream.submit()?;
+        if let Some(reused) = stream.executor().reuse(&mut submission.lease, &request) {
             // Earlier work may still be using it, as if it had been this buffer all along.
-            return Ok(block(reused.address(), turn.number()));
+            return Ok(block(reused.address(), submission.index()));
         }
-        turn.relieve(request.pool)?;
+        submission.throttle(request.pool)?;
     }
-    Ok(block(line.executor().allocate(&request)?.address(), 0))
+    Ok(block(stream.executor().allocate(&request)?.address(), 0))
 }
 
 impl<T: Pod, M: Memory> Buffer<T, M> {
     #[inline]
-    pub(super) fn allocate(line: &Arc<Line>, len: usize) -> Result<Self> {
-        let block = allocate(line, M::KIND, bytes_of::<T>(len)?, align_of::<T>() as u64)?;
+    pub(super) fn allocate(stream: &Arc<Stream>, len: usize) -> Result<Self> {
+        let block = allocate(stream, M::KIND, bytes_of::<T>(len)?, align_of::<T>() as u64)?;
         Ok(Self::of(block, len))
     }
 
@@ -164,7 +167,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
 
     /// The device that it was made for.
     pub fn device(&self) -> Device {
-        self.block.line.device
+        self.block.stream.device
     }
 
     /// A part of it to read. It fails if the range leaves the buffer.
@@ -210,7 +213,7 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
 
 impl<T, M: Memory> fmt::Debug for Buffer<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (element, device) = (core::any::type_name::<T>(), self.block.line.device);
+        let (element, device) = (core::any::type_name::<T>(), self.block.stream.device);
         write!(f, "Buffer([{element}; {}], {:?} memory of {device:?})", self.len, M::KIND)
     }
 }

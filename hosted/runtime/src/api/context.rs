@@ -1,8 +1,7 @@
 //! Devices that work together.
 
-use super::line::Line;
+use super::stream::Stream;
 use super::{Device, Error, ErrorKind, Queue, Result, check_thread};
-use crate::platform::Platform;
 use bytemuck::Pod;
 use outboard_core::{Span, driver};
 use std::sync::Arc;
@@ -72,7 +71,7 @@ impl Context {
     pub fn queue(&self, device: Device) -> Result<Queue> {
         self.check_member(device)?;
         check_thread()?;
-        Ok(Queue(Line::new(self.clone(), device, device.0.executor().lease()?)))
+        Ok(Queue(Stream::new(self.clone(), device, device.0.executor().lease()?)))
     }
 
     /// A queue that gives its work to another library's stream, which it never destroys. On CUDA
@@ -85,12 +84,12 @@ impl Context {
     pub unsafe fn queue_from_raw(&self, device: Device, stream: u64) -> Result<Queue> {
         self.check_member(device)?;
         check_thread()?;
-        if device.0.platform() == Platform::LevelZero {
+        if device.0.facts().interop == Some(outboard_backend::Interop::LevelZero) {
             return Err(outboard_core::Error::Unsupported("adopting a command list").into());
         }
-        // SAFETY: the caller's promise; the line releases the lease when it is dropped.
+        // SAFETY: the caller's promise; the stream releases the lease when it is dropped.
         let lease = unsafe { device.0.executor().adopt(driver::Queue(stream)) }?;
-        Ok(Queue(Line::new(self.clone(), device, lease)))
+        Ok(Queue(Stream::new(self.clone(), device, lease)))
     }
 
     /// Page-locks a slice while `work` runs, so that copies of it go at the link's full speed and, in

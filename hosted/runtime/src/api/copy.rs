@@ -1,13 +1,16 @@
 //! One copy between any two places, and the scope in which it can keep borrowing host memory.
 
 use super::block::{Block, Piece};
-use super::line::{Line, Turn};
+use super::stream::{Stream, Submission};
 use super::{
     Buffer, Error, ErrorKind, Memory, Queue, Result, View, ViewMut, check_thread, serving,
 };
 use bytemuck::Pod;
 use core::marker::PhantomData;
+use outboard_core::driver::Direction;
 use outboard_core::heap::Pool;
+use outboard_core::internal::Order;
+use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
 
 /// An upload of no more than this is copied aside, so that it need not wait for the queue.
@@ -76,8 +79,8 @@ struct Transfer<'a> {
     shape: Strided,
 }
 
-/// Waits for a line when dropped, so that no panic ends a borrow of host memory that is in use.
-pub(super) struct Drain<'a>(pub(super) &'a Line);
+/// Waits for a stream when dropped, so that no panic ends a borrow of host memory that is in use.
+pub(super) struct Drain<'a>(pub(super) &'a Stream);
 
 impl Drain<'_> {
     pub(super) fn finish<R>(self, worked: Result<R>) -> Result<R> {
@@ -88,7 +91,7 @@ impl Drain<'_> {
 
 impl Drop for Drain<'_> {
     fn drop(&mut self) {
-        // The line keeps its failure for the next call.
+        // The stream keeps its failure for the next call.
         let _ = self.0.settle();
     }
 }
@@ -137,108 +140,124 @@ impl<'a> Transfer<'a> {
     }
 
     /// Has finished with the program's own memory when it returns.
-    fn run(&self, line: &Line) -> Result<()> {
-        self.check(line)?;
+    fn run(&self, stream: &Stream) -> Result<()> {
+        self.check(stream)?;
         let is_row = !self.shape.is_empty() && self.shape.row_len() == self.shape.volume();
         let is_own = |end: Piece<'_>| {
-            end.block.is_some_and(|block| block.is_on(line)) && end.place().device.is_some()
+            end.block.is_some_and(|block| block.is_on(stream)) && end.place().device.is_some()
         };
         match (self.to.block, self.from.block) {
             (_, None) if is_row && is_own(self.to) && self.from.bytes <= SMALL_UPLOAD => {
-                return self.upload_at_once(line);
+                return self.upload_at_once(stream);
             }
-            (None, Some(from)) if is_row && is_own(self.from) => return self.download(line, from),
+            (None, Some(from)) if is_row && is_own(self.from) => {
+                return self.download(stream, from);
+            }
             _ => {}
         }
         if self.blocks().count() == 2 {
             // SAFETY: it borrows none.
-            return unsafe { self.queue(line) };
+            return unsafe { self.queue(stream) };
         }
-        let drain = Drain(line);
-        // SAFETY: the line is waited for before the borrow ends, also in a panic.
-        drain.finish(unsafe { self.queue(line) })
+        let drain = Drain(stream);
+        // SAFETY: the stream is waited for before the borrow ends, also in a panic.
+        drain.finish(unsafe { self.queue(stream) })
     }
 
-    fn check(&self, line: &Line) -> Result<()> {
+    fn check(&self, stream: &Stream) -> Result<()> {
         check_thread()?;
-        self.blocks().filter(|block| !block.is_on(line)).try_for_each(|block| {
-            match block.line.device == line.device {
-                true => Err(block.misplaced(line)),
-                false => line.context.check_member(block.line.device),
+        self.blocks().filter(|block| !block.is_on(stream)).try_for_each(|block| {
+            match block.stream.device == stream.device {
+                true => Err(block.misplaced(stream)),
+                false => stream.context.check_member(block.stream.device),
             }
         })
     }
 
-    fn upload_at_once(&self, line: &Line) -> Result<()> {
-        let mut turn = line.turn()?;
-        turn.relieve(Pool::Host)?;
+    fn upload_at_once(&self, stream: &Stream) -> Result<()> {
+        let mut submission = stream.submit()?;
+        submission.throttle(Pool::Host)?;
         let start = core::ptr::with_exposed_provenance(self.from.address as usize);
         // SAFETY: the source is a borrowed slice of plain data, and is read before this returns.
-        self.give(line, turn, |turn| unsafe {
+        self.give(stream, submission, |submission| unsafe {
             let bytes = core::slice::from_raw_parts(start, self.from.bytes as usize);
-            line.executor().queue_upload(turn.lease(), self.to.address, bytes)
+            stream.executor().queue_upload(&mut submission.lease, self.to.address, bytes)
         })
     }
 
     /// Saves the second wait that a queued download of pageable memory would cost.
-    fn download(&self, line: &Line, source: &Block) -> Result<()> {
-        // In this order, the turn has ended when the drain is dropped.
-        let drain = Drain(line);
-        let mut turn = line.turn()?;
-        source.enter(&mut turn)?;
+    fn download(&self, stream: &Stream, source: &Block) -> Result<()> {
+        // In this order, the submission has ended when the drain is dropped.
+        let drain = Drain(stream);
+        let mut submission = stream.submit()?;
+        source.enter(&mut submission)?;
         let (to, from, len) = (self.to.address, self.from.address, self.from.bytes);
-        // SAFETY: the target is exclusive, and the line is waited for before its borrow ends.
-        match unsafe { line.executor().download_behind(turn.lease(), to, from, len) } {
+        // SAFETY: the target is exclusive, and the stream is waited for before its borrow ends.
+        match unsafe {
+            stream.executor().transfer(
+                Direction::ToHost,
+                to,
+                from,
+                &Strided::row(len),
+                Order::Last(&mut submission.lease),
+            )
+        } {
             Ok(()) => {
                 core::mem::forget(drain);
-                turn.note_wait(Ok(()))?;
-                line.check()
+                submission.note_wait(Ok(()))?;
+                stream.check()
             }
-            failed => line.progress.heed(failed),
+            failed => stream.progress().heed(failed),
         }
     }
 
     /// # Safety
     ///
-    /// The copy has been checked, and the program's own memory stays borrowed until the line has been
+    /// The copy has been checked, and the program's own memory stays borrowed until the stream has been
     /// waited for, even if this fails.
-    unsafe fn queue(&self, line: &Line) -> Result<()> {
-        let guests = || self.blocks().filter(|block| !block.is_on(line));
-        let claim = |guest: &Block| guest.enter(&mut guest.line.turn()?);
-        guests().try_for_each(|guest| claim(guest).and_then(|()| line.go_after(&guest.line)))?;
+    unsafe fn queue(&self, stream: &Stream) -> Result<()> {
+        let guests = || self.blocks().filter(|block| !block.is_on(stream));
+        let claim = |guest: &Block| guest.enter(&mut guest.stream.submit()?);
+        guests().try_for_each(|guest| claim(guest).and_then(|()| stream.follow(&guest.stream)))?;
         let (to, from) = (self.to.place(), self.from.place());
         // SAFETY: the caller's promise. A target is exclusive, so the ends do not overlap. The blocks
-        // know of this turn, or below of one that comes after it.
-        let queued = self.give(line, line.turn()?, |turn| unsafe {
-            crate::place::queue_copy(line.device.0, turn.lease(), to, from, &self.shape)
+        // know of this submission, or below of one that comes after it.
+        let queued = self.give(stream, stream.submit()?, |submission| unsafe {
+            outboard_engine::place::queue_copy(
+                stream.device.0,
+                &mut submission.lease,
+                to,
+                from,
+                &self.shape,
+            )
         });
         // A guest's own queue must not change it or free it until the copy is over.
         let returned =
-            guests().try_for_each(|guest| guest.line.go_after(line).and_then(|()| claim(guest)));
+            guests().try_for_each(|guest| guest.stream.follow(stream).and_then(|()| claim(guest)));
         if returned.is_err() {
-            let _ = line.settle();
+            let _ = stream.settle();
         }
         queued.and(returned)
     }
 
-    /// Tells the line's own blocks of the turn, and lets `submit` queue the copy.
+    /// Tells the stream's own blocks of the submission, and lets `submit` queue the copy.
     fn give(
         &self,
-        line: &Line,
-        mut turn: Turn<'_>,
-        submit: impl FnOnce(&mut Turn<'_>) -> outboard_core::Result<()>,
+        stream: &Stream,
+        mut submission: Submission<'_>,
+        submit: impl FnOnce(&mut Submission<'_>) -> outboard_core::Result<()>,
     ) -> Result<()> {
         if self.shape.is_empty() {
             return Ok(());
         }
-        let [to, from] = [self.to, self.from].map(|end| end.block.filter(|it| it.is_on(line)));
-        from.map_or(Ok(()), |from| from.enter(&mut turn))?;
-        let submit = |turn: &mut Turn<'_>| line.progress.heed(submit(turn));
+        let [to, from] = [self.to, self.from].map(|end| end.block.filter(|it| it.is_on(stream)));
+        from.map_or(Ok(()), |from| from.enter(&mut submission))?;
+        let submit = |submission: &mut Submission<'_>| stream.progress().heed(submit(submission));
         match to {
-            Some(to) => to.overwrite(&mut turn, self.shape.volume(), submit)?,
-            None => submit(&mut turn)?,
+            Some(to) => to.overwrite(&mut submission, self.shape.volume(), submit)?,
+            None => submit(&mut submission)?,
         }
-        turn.start()
+        submission.start()
     }
 }
 

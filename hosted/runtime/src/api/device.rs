@@ -1,13 +1,27 @@
 //! Finding devices, and what belongs to a whole device: its facts and its heap.
 
 use super::{Context, Error, ErrorKind, Queue, Result, check_process, check_thread};
-use crate::platform::Platform;
 use core::fmt;
-use outboard_core::driver::{DeviceInfo, Discovered, Driver, MemoryKind, Native};
+use outboard_backend::{Backend, Discovered};
+use outboard_core::driver::{DeviceInfo, Driver, MemoryKind, Native};
 use outboard_core::heap::{Pool, PoolStats};
+use outboard_engine::backends::{self, Custom};
+use outboard_engine::discovery;
 use parking_lot::Mutex;
 
 static REGISTERED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+
+fn all_backends() -> impl Iterator<Item = &'static dyn Backend> {
+    backends::all().iter().copied().chain([&Custom as _])
+}
+
+/// Comes before the process gets any device.
+fn start() -> Result<()> {
+    check_process()?;
+    outboard_process::files::stay_loaded();
+    outboard_tools::install();
+    Ok(())
+}
 
 /// A GPU, or the host's processor acting as one. This is a handle: a process has one heap for each
 /// device, whichever context or queue uses it.
@@ -18,13 +32,13 @@ static REGISTERED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 /// }
 /// ```
 #[derive(Clone, Copy)]
-pub struct Device(pub(super) &'static crate::device::Device);
+pub struct Device(pub(super) &'static outboard_engine::Device);
 
 /// How one of a device's heaps keeps memory. Get it from [`Device::heap_settings`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HeapSettings {
-    /// A request of more bytes goes straight to the driver and back. 0 turns pooling off.
+    /// A request of more bytes goes straight to the driver and back. 0 submissions pooling off.
     pub largest_pooled: u64,
     /// The bytes of the blocks that small allocations share.
     pub block_size: u64,
@@ -36,16 +50,15 @@ impl Device {
     /// Every device: GPUs, then CPU devices, then registered ones. This loads the drivers, and opens
     /// no device.
     pub fn all() -> Vec<Self> {
-        let platforms = Platform::ALL.into_iter().chain([Platform::Custom]);
-        platforms.flat_map(|platform| Self::found_by(platform).unwrap_or_default()).collect()
+        all_backends().flat_map(|backend| Self::found_by(backend).unwrap_or_default()).collect()
     }
 
     /// The first GPU, or else the first CPU device.
     pub fn best() -> Result<Self> {
         check_process()?;
         let mut reasons = Vec::new();
-        for platform in Platform::ALL {
-            match Self::found_by(platform) {
+        for &backend in backends::all() {
+            match Self::found_by(backend) {
                 Ok(devices) => return Ok(devices[0]),
                 Err(reason) => reasons.push(reason.to_string()),
             }
@@ -55,29 +68,32 @@ impl Device {
 
     /// The first CPU device. It has memory apart from the program's, and queues that run on their own.
     pub fn cpu() -> Result<Self> {
-        Ok(Self::found_by(Platform::Cpu)?[0])
+        Ok(Self::found_by(&outboard_cpu::Cpu)?[0])
     }
 
     /// The devices, at least one, of the [driver](Self::driver) with this name. The error says why it
     /// has none.
     pub fn of_driver(name: &str) -> Result<Vec<Self>> {
-        let mut platforms = Platform::ALL.into_iter().chain([Platform::Custom]);
         let unknown =
             || Error::new(ErrorKind::NotFound, format_args!("no driver is named {name:?}"));
-        Self::found_by(platforms.find(|platform| platform.name() == name).ok_or_else(unknown)?)
+        Self::found_by(
+            all_backends().find(|backend| backend.facts().name == name).ok_or_else(unknown)?,
+        )
     }
 
-    fn found_by(platform: Platform) -> Result<Vec<Self>> {
-        check_process()?;
-        let found = match platform {
-            Platform::Custom => Ok(REGISTERED.lock().clone()),
-            _ => platform.devices().map(|devices| devices.iter().map(Self).collect()),
+    fn found_by(backend: &dyn Backend) -> Result<Vec<Self>> {
+        start()?;
+        let found = match backend.facts().is_programs_own {
+            true => Ok(REGISTERED.lock().clone()),
+            false => {
+                discovery::devices(backend).map(|found| found.iter().copied().map(Self).collect())
+            }
         };
         let why = match found {
             Ok(devices) if !devices.is_empty() => return Ok(devices),
             other => other.err().unwrap_or("it has none"),
         };
-        let message = format!("no {} device: {why}", platform.name());
+        let message = format!("no {} device: {why}", backend.facts().name);
         log::debug!("{message}");
         Err(Error::new(ErrorKind::NotFound, message))
     }
@@ -95,17 +111,16 @@ impl Device {
     ///
     /// `examples/own_driver.rs` is a whole driver.
     pub fn register(name: &str, driver: Box<dyn Driver>) -> Result<Self> {
-        check_process()?;
-        crate::fork::note_use();
+        start()?;
+        outboard_process::state::note_use();
         let mut registered = REGISTERED.lock();
         let found = Discovered {
             name: name.to_owned(),
-            architecture: Platform::Custom.name().to_owned(),
+            architecture: Custom.facts().name.to_owned(),
             uid: format!("CUSTOM-{}", registered.len()),
             driver,
         };
-        let device = Box::leak(Box::new(crate::device::Device::new(Platform::Custom, found)));
-        crate::watch::attach(device);
+        let device = outboard_engine::Device::add(&Custom, found);
         registered.push(Self(device));
         Ok(Self(device))
     }
@@ -122,7 +137,7 @@ impl Device {
 
     /// The name of its driver: `cuda`, `level-zero`, `cpu`, or `custom` if it was registered.
     pub fn driver(self) -> &'static str {
-        self.0.platform().name()
+        self.0.facts().name
     }
 
     /// What images must be built for, such as `sm_90`.
@@ -214,12 +229,12 @@ impl Device {
     /// Whether an event or a callback that is reached shows that the work before it succeeded. Our
     /// own drivers fail only by losing the device, which stops both. The contract asks less.
     pub(super) fn vouches_for_work(self) -> bool {
-        self.0.platform() != Platform::Custom
+        !self.0.facts().is_programs_own
     }
 
     pub(super) fn open(self) -> Result<()> {
         check_thread()?;
-        crate::fork::note_use();
+        outboard_process::state::note_use();
         Ok(self.0.executor().open()?)
     }
 }

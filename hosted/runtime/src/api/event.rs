@@ -1,6 +1,6 @@
 //! Points in a queue's work.
 
-use super::line::Progress;
+use super::stream::Progress;
 use super::{Device, Error, ErrorKind, Queue, Result, check_process, check_thread, wake};
 use core::fmt;
 use core::mem::ManuallyDrop;
@@ -36,7 +36,7 @@ pub struct Event {
 pub(super) struct Point {
     pub(super) device: Device,
     pub(super) progress: Arc<Progress>,
-    pub(super) turn: u64,
+    pub(super) index: u64,
     pub(super) mark: ManuallyDrop<Mark>,
     timed: bool,
 }
@@ -51,8 +51,8 @@ impl Point {
     fn conclude(&self, passed: outboard_core::Result<bool>) -> Result<bool> {
         let passed = passed.map_err(|error| self.progress.fail(error.into()))?;
         if passed {
-            // Turn 0 still takes on the failures of the queues that were followed.
-            self.progress.pass(if self.device.vouches_for_work() { self.turn } else { 0 });
+            // Submission 0 still takes on the failures of the queues that were followed.
+            self.progress.pass(if self.device.vouches_for_work() { self.index } else { 0 });
         }
         self.progress.check()?;
         // A driver may report a loss only once, and to someone else.
@@ -142,15 +142,15 @@ impl Queue {
     }
 
     fn record_event(&self, timed: bool) -> Result<Event> {
-        let mut turn = self.0.turn()?;
+        let mut submission = self.0.submit()?;
         let point = Point {
-            mark: ManuallyDrop::new(self.0.executor().mark(turn.lease(), timed)?),
+            mark: ManuallyDrop::new(self.0.executor().mark(&mut submission.lease, timed)?),
             device: self.0.device,
-            progress: Arc::clone(&self.0.progress),
-            turn: turn.number(),
+            progress: Arc::clone(self.0.progress()),
+            index: submission.index(),
             timed,
         };
-        turn.start().map(|()| Event { point: Arc::new(point), alarm: None })
+        submission.start().map(|()| Event { point: Arc::new(point), alarm: None })
     }
 
     /// Holds back this queue's later work until an event of any queue has passed. If the driver cannot
@@ -173,9 +173,14 @@ impl Queue {
             return event.wait();
         }
         point.progress.check()?;
-        let mut turn = self.0.turn()?;
-        self.0.progress.depend_on(&point.progress);
-        crate::place::follow(device.0, turn.lease(), point.device.0, &point.mark)?;
-        turn.start()
+        let mut submission = self.0.submit()?;
+        self.0.progress().depend_on(&point.progress);
+        outboard_engine::place::follow(
+            device.0,
+            &mut submission.lease,
+            point.device.0,
+            &point.mark,
+        )?;
+        submission.start()
     }
 }

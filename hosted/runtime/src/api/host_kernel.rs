@@ -1,7 +1,7 @@
 //! Rust functions as kernels of a CPU device: one job of its queue calls one for each thread.
 
 use super::arguments::{Access, Passed, Sort, What, for_tuples};
-use super::line::{Line, Progress, Turn};
+use super::stream::{Progress, Stream, Submission};
 use super::{Error, Result, Shape};
 use bytemuck::Pod;
 use outboard_core::driver::{self, DeviceInfo};
@@ -135,7 +135,7 @@ macro_rules! function {
                 }
                 let body = move |shape, held: &[Held]| {
                     // SAFETY: the launch checked the sorts. It borrowed the memory as the function
-                    // does, the queue runs nothing else on it meanwhile, and calls take turns.
+                    // does, the queue runs nothing else on it meanwhile, and calls take submissions.
                     each_thread(shape, |thread| unsafe {
                         call::<$($a::Borrowed<'_>),*>(&self, thread, $($a::take(&held[$index])),*)
                     })
@@ -164,7 +164,10 @@ pub(super) fn check(shape: Shape) -> Result<()> {
     (limits.max_block_threads, limits.max_block) = (MAX_THREADS, [MAX_THREADS, MAX_THREADS, 64]);
     (limits.max_grid, limits.max_shared_bytes) = ([i32::MAX as u32, 65535, 65535], u32::MAX);
     let kernel = driver::Kernel::new(0, MAX_THREADS);
-    Ok(outboard_core::launch::check(&limits, &shape.launch(kernel, driver::Arguments::Words(&[])))?)
+    Ok(outboard_core::internal::launch::check(
+        &limits,
+        &shape.launch(kernel, driver::Arguments::Words(&[])),
+    )?)
 }
 
 struct Job {
@@ -196,17 +199,17 @@ impl Job {
             }
             drop(self);
         };
-        crate::callback::as_callback(|| progress.guard(&what, run));
+        outboard_engine::as_callback(|| super::stream::guard(&progress, &what, run));
     }
 }
 
 impl Function {
-    /// The caller has checked the number of arguments, and has told their blocks of the turn.
+    /// The caller has checked the number of arguments, and has told their blocks of the submission.
     pub(super) fn launch(
         self: &Arc<Self>,
         name: &Arc<str>,
-        line: &Line,
-        turn: &mut Turn<'_>,
+        stream: &Stream,
+        submission: &mut Submission<'_>,
         shape: Shape,
         passed: &[Passed<'_>],
     ) -> Result<()> {
@@ -235,12 +238,12 @@ impl Function {
             name: Arc::clone(name),
             shape,
             held: held.collect::<Result<_>>()?,
-            progress: Arc::clone(&line.progress),
+            progress: Arc::clone(stream.progress()),
         });
         // After an error the job may still be queued, so it is left to the driver.
         let words = [Box::into_raw(job).expose_provenance() as u64];
         let launch = driver::Launch::single(self.entry, driver::Arguments::Words(&words));
-        // SAFETY: the entry takes that one word, and the job's memory stays until this turn has passed.
-        Ok(unsafe { line.executor().launch(turn.lease(), &launch) }?)
+        // SAFETY: the entry takes that one word, and the job's memory stays until this submission has passed.
+        Ok(unsafe { stream.executor().launch(&mut submission.lease, &launch) }?)
     }
 }

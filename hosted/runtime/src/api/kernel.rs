@@ -2,15 +2,15 @@
 
 use super::arguments::{Passed, What, in_registers, laid_out};
 use super::host_kernel::{self, Function};
-use super::line::Line;
 use super::program::Loaded;
+use super::stream::Stream;
 use super::{
     Arguments, Device, Error, ErrorKind, KernelFn, Queue, Result, check_process, check_thread,
     serving,
 };
-use crate::platform::Platform;
 use core::fmt;
 use outboard_core::driver::{self, Launch};
+use outboard_core::internal::prelude::*;
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -101,7 +101,7 @@ impl Kernel {
     /// # outboard::Result::Ok(())
     /// ```
     pub fn from_fn<P, F: KernelFn<P>>(device: Device, function: F) -> Result<Self> {
-        if device.0.platform() != Platform::Cpu {
+        if !device.0.facts().runs_on_host {
             let message = format_args!("a Rust function needs a CPU device, and not {device:?}");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
@@ -143,9 +143,9 @@ impl Kernel {
     ///
     /// As for [`Queue::launch`].
     #[inline]
-    unsafe fn launch(&self, line: &Line, shape: Shape, passed: &[Passed<'_>]) -> Result<()> {
-        if self.device != line.device {
-            let (own, other) = (self.device, line.device);
+    unsafe fn launch(&self, stream: &Stream, shape: Shape, passed: &[Passed<'_>]) -> Result<()> {
+        if self.device != stream.device {
+            let (own, other) = (self.device, stream.device);
             let message = format_args!("the kernel is on {own:?}, and the queue on {other:?}");
             return Err(Error::new(ErrorKind::WrongDevice, message));
         }
@@ -159,30 +159,34 @@ impl Kernel {
             return Err(Error::invalid(message));
         }
         let is_c_function =
-            self.device.0.platform() == Platform::Cpu && matches!(self.code, Code::Loaded(..));
+            self.device.0.facts().runs_on_host && matches!(self.code, Code::Loaded(..));
         let registers = if is_c_function { Some(in_registers(&self.name, passed)?) } else { None };
-        let mut turn = line.turn()?;
+        let mut submission = stream.submit()?;
         for one in passed {
             if let What::Elements { block, .. } = one.what {
-                block.check_on(line)?;
-                block.enter(&mut turn)?;
+                block.check_on(stream)?;
+                block.enter(&mut submission)?;
             }
         }
         match &self.code {
             Code::Loaded(handle, program) => {
-                turn.keep(program);
-                // SAFETY: the caller's promise, and the line keeps the program and the memory.
+                submission.keep(program);
+                // SAFETY: the caller's promise, and the stream keeps the program and the memory.
                 let mut launch = |arguments: driver::Arguments<'_>| unsafe {
-                    line.executor().launch(turn.lease(), &shape.launch(*handle, arguments))
+                    stream
+                        .executor()
+                        .launch(&mut submission.lease, &shape.launch(*handle, arguments))
                 };
                 match registers {
                     Some(words) => launch(driver::Arguments::Words(&words)),
                     None => laid_out(passed, launch),
                 }?;
             }
-            Code::Rust(function) => function.launch(&self.name, line, &mut turn, shape, passed)?,
+            Code::Rust(function) => {
+                function.launch(&self.name, stream, &mut submission, shape, passed)?
+            }
         }
-        turn.start()
+        submission.start()
     }
 }
 

@@ -3,14 +3,14 @@
 use super::arguments::for_tuples;
 use super::block::{Block, Piece, Tenure};
 use super::copy::Drain;
-use super::line::Line;
+use super::stream::Stream;
 use super::{Queue, Result, View, ViewMut, check_process, check_thread, serving};
-use crate::device::Plan;
 use bytemuck::Pod;
 use outboard_core::driver::MemoryKind;
 use outboard_core::executor::Region;
 use outboard_core::mapping::{Item, MapFlags};
 use outboard_core::{Error as Core, Span};
+use outboard_engine::Plan;
 
 /// A slice that a [region](Queue::map) only writes. It is not uploaded, and starts as zeros.
 #[derive(Debug)]
@@ -144,7 +144,7 @@ for_tuples!(tuple);
 
 /// A region of the core, which is abandoned if it is dropped before it has ended.
 struct Open<'a> {
-    line: &'a Line,
+    stream: &'a Stream,
     plan: Plan,
     region: Option<Region>,
 }
@@ -155,8 +155,8 @@ impl<'a> Open<'a> {
     /// # Safety
     ///
     /// The slices stay borrowed, exclusively if they are copied back, until this is dropped.
-    unsafe fn begin(line: &'a Line, slices: &[Listed]) -> Result<(Self, Vec<u64>)> {
-        let (executor, mut plan) = (line.executor(), Plan::new());
+    unsafe fn begin(stream: &'a Stream, slices: &[Listed]) -> Result<(Self, Vec<u64>)> {
+        let (executor, mut plan) = (stream.executor(), Plan::new());
         for &Listed { host, flags } in slices.iter().filter(|slice| !slice.host.is_empty()) {
             // Shared slices may overlap, here or on other threads, so each gets a private copy. Nobody
             // else can name an exclusive one, so no region ever meets another's mapping.
@@ -168,7 +168,7 @@ impl<'a> Open<'a> {
         }
         // SAFETY: the caller's promise.
         let region = unsafe { executor.begin_region(&mut plan, || false) }?;
-        let mut open = Self { line, plan, region: None };
+        let mut open = Self { stream, plan, region: None };
         let (lease, mut items) = (open.region.insert(region).lease(), open.plan.items().iter());
         let mut addresses = Vec::with_capacity(slices.len());
         for &Listed { host, flags } in slices {
@@ -185,7 +185,7 @@ impl<'a> Open<'a> {
     }
 
     fn end(mut self) -> Result<()> {
-        let end = |region| self.line.executor().end_region(region, &mut self.plan);
+        let end = |region| self.stream.executor().end_region(region, &mut self.plan);
         Ok(self.region.take().map_or(Ok(()), end)?)
     }
 }
@@ -194,7 +194,7 @@ impl Drop for Open<'_> {
     fn drop(&mut self) {
         if let Some(region) = self.region.take().filter(|_| check_process().is_ok()) {
             // The core only hands the error back.
-            self.line.executor().abandon_region(region, &mut self.plan, Core::InUse);
+            self.stream.executor().abandon_region(region, &mut self.plan, Core::InUse);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The safe interface. The crate's root shows how it is used, and `SPEC.md` says why it is sound.
 //!
-//! A [`line::Line`] is a leased queue that numbers the turns taken on it. A [`block::Block`] is memory
-//! that belongs to one line, and knows the last turn that used it. The public types wrap those two.
+//! A [`stream::Stream`] is a leased queue that numbers its submissions. A [`block::Block`] is memory
+//! that belongs to one stream, and knows the last submission that used it. The public types wrap those two.
 
 mod arguments;
 mod block;
@@ -13,10 +13,10 @@ mod error;
 mod event;
 mod host_kernel;
 mod kernel;
-mod line;
 mod map;
 mod program;
 mod queue;
+mod stream;
 mod view;
 mod wake;
 
@@ -34,28 +34,29 @@ pub use program::Program;
 pub use queue::{Queue, Side};
 pub use view::{View, ViewMut};
 
-use crate::watch::{self, Site};
 use core::panic::Location;
+use outboard_process::threads::{self, Stack};
+use outboard_tools::{self as tools, Site};
 
 /// Tells the tools, if any is on, which line of the program this thread is serving.
 #[inline]
 #[track_caller]
-fn serving(name: &'static str) -> watch::Scope {
+fn serving(name: &'static str) -> tools::Scope {
     let location = Location::caller();
-    watch::call(name, || Site::of_rust(location))
+    tools::call(name, || Site::of_rust(location))
 }
 
 /// Fails in a child that was forked after its parent used a device.
 #[inline]
 fn check_process() -> Result<()> {
-    crate::fork::check().map_err(|why| Error::new(ErrorKind::Forked, why))
+    outboard_process::state::check_fork().map_err(|why| Error::new(ErrorKind::Forked, why))
 }
 
 /// Fails where this thread must not call a driver.
 #[inline]
 fn check_thread() -> Result<()> {
     check_process()?;
-    match crate::callback::in_callback() {
+    match outboard_engine::in_callback() {
         true => Err(Error::new(
             ErrorKind::InCallback,
             "a callback or a kernel cannot call a device or wait for one; hand that to another thread",
@@ -70,11 +71,11 @@ fn clean_up(what: &'static str, work: impl FnOnce() -> outboard_core::Result<()>
     let work = move || work().unwrap_or_else(|error| log::warn!("{what}: {error}"));
     if check_process().is_err() {
         core::mem::forget(work);
-    } else if crate::callback::in_callback() {
+    } else if outboard_engine::in_callback() {
         // Wrapped, so that what it owns is leaked if no thread starts, and not dropped too soon.
         let work = core::mem::ManuallyDrop::new(work);
-        let thread = std::thread::Builder::new().name("outboard-drop".to_owned());
-        if let Err(error) = thread.spawn(move || core::mem::ManuallyDrop::into_inner(work)()) {
+        let work = move || core::mem::ManuallyDrop::into_inner(work)();
+        if let Err(error) = threads::spawn("drop", Stack::Program, work) {
             log::warn!("{what}: {error}");
         }
     } else {

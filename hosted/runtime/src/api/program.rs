@@ -6,18 +6,14 @@ use super::{
     Buffer, Device, Error, ErrorKind, Kernel, Queue, Result, check_process, check_thread, clean_up,
     serving,
 };
-use crate::image::{Format, Image};
-use crate::platform::Platform;
 use bytemuck::Pod;
 use core::fmt;
 use core::ops::Range;
 use outboard_core::driver::MemoryKind;
-use outboard_core::lifecycle::ProgramId;
+use outboard_engine::loader::{self, LoadError};
 use parking_lot::Mutex;
 use std::ffi::CString;
 use std::sync::Arc;
-
-const FATBIN_MAGIC: &[u8] = b"\x50\xed\x55\xba";
 
 /// An image that is loaded on one device. It is unloaded when it, its kernels and its globals have been
 /// dropped, and each queue that used them has let go: at its next wait, or when it launches from a new
@@ -44,7 +40,7 @@ pub struct Program(Arc<Loaded>);
 
 pub(super) struct Loaded {
     device: Device,
-    id: ProgramId,
+    code: Arc<loader::Program>,
     /// The variables that buffers stand for. Two of one variable could race.
     lent: Mutex<Vec<Range<u64>>>,
 }
@@ -64,28 +60,24 @@ impl Drop for Loan {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        let (executor, id) = (self.device.0.executor(), self.id);
-        // SAFETY: its kernels and loans hold it, and so does each queue that has not finished with them.
-        clean_up("unloading a program", move || unsafe { executor.unload(id) });
+        let code = Arc::clone(&self.code);
+        clean_up("unloading a program", move || {
+            code.run_destructors()
+                .unwrap_or_else(|why| log::warn!("a program's destructors: {why}"));
+            // SAFETY: its kernels and loans hold it, and so does each queue that has not finished with them.
+            unsafe { code.unload() }
+        });
     }
 }
 
-/// What the driver is to load, or why the device cannot run it.
-fn checked_image(device: Device, bytes: &[u8]) -> Result<&[u8]> {
-    let platform = device.0.platform();
-    if platform == Platform::Custom || platform == Platform::Cuda && bytes.starts_with(FATBIN_MAGIC)
-    {
-        return Ok(bytes);
+fn refusal(error: LoadError) -> Error {
+    match error {
+        LoadError::Image(why) => Error::invalid(why),
+        LoadError::WrongDevice(why) => Error::new(ErrorKind::WrongDevice, why),
+        LoadError::Driver(error, log) => Error::from(error).with_log(&log),
+        LoadError::Compile(why) => Error::new(ErrorKind::Unsupported, why),
+        LoadError::Start(why) => Error::new(ErrorKind::Other, why),
     }
-    let image = Image::read(bytes).map_err(Error::invalid)?;
-    if image.format == Format::Bitcode {
-        return Err(Error::new(ErrorKind::Unsupported, "LLVM bitcode must be compiled first"));
-    }
-    image.fit(device.0).map(|_| image.bytes).ok_or_else(|| {
-        let (built, found) = (&image.architecture, device.architecture());
-        let message = format_args!("the image is for {built}, and {device:?} is {found}");
-        Error::new(ErrorKind::WrongDevice, message)
-    })
 }
 
 fn c_name(name: &str) -> Result<CString> {
@@ -98,7 +90,8 @@ fn missing(what: &str, name: &str) -> Error {
 
 impl Program {
     /// Loads PTX, a cubin or a fatbin on CUDA, SPIR-V on Level Zero, or a shared object on a CPU
-    /// device. An error includes what the driver's compiler said.
+    /// device. LLVM bitcode is compiled first, by the machine's LLVM. The image's constructors are run.
+    /// An error includes what the driver's compiler said.
     ///
     /// A shared object's kernel is one call of a C function, whose parameters are integers or pointers.
     /// A launch of one with any other argument, such as a float or a structure, is
@@ -111,18 +104,21 @@ impl Program {
     #[track_caller]
     pub unsafe fn load(device: Device, image: &[u8]) -> Result<Self> {
         let _call = serving("Program::load");
-        let (image, mut log) = (checked_image(device, image)?, String::new());
+        let image = loader::identify(device.0, image).map_err(refusal)?;
         device.open()?;
         // SAFETY: the caller's promise.
-        let loaded = unsafe { device.0.executor().load(image, &mut log) };
-        let id = loaded.map_err(|error| Error::from(error).with_log(&log))?;
-        Ok(Self(Arc::new(Loaded { device, id, lent: Mutex::default() })))
+        let code =
+            unsafe { loader::Program::load(device.0, &image, &device.0.uid(), |_, _| Ok(())) };
+        let loaded =
+            Loaded { device, code: Arc::new(code.map_err(refusal)?), lent: Mutex::default() };
+        loaded.code.answer_in_background().map_err(|why| Error::new(ErrorKind::Other, why))?;
+        Ok(Self(Arc::new(loaded)))
     }
 
     /// Its kernel of this name, as the linker spells it.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         check_thread()?;
-        let found = self.0.device.0.executor().kernel(self.0.id, &c_name(name)?)?;
+        let found = self.0.device.0.executor().kernel(self.0.code.module.id, &c_name(name)?)?;
         let handle = found.ok_or_else(|| missing("kernel", name))?;
         Ok(Kernel::new(self.0.device, name, Code::Loaded(handle, Arc::clone(&self.0))))
     }
@@ -139,7 +135,7 @@ impl Program {
                 format_args!("the program is on {device:?}, and not {:?}", queue.device());
             return Err(Error::new(ErrorKind::WrongDevice, message));
         }
-        let found = device.0.executor().global(self.0.id, &c_name(name)?)?;
+        let found = device.0.executor().global(self.0.code.module.id, &c_name(name)?)?;
         let global = found.ok_or_else(|| missing("variable", name))?;
         let size = size_of::<T>() as u64;
         if global.len.checked_rem(size) != Some(0)

@@ -1,6 +1,6 @@
 //! The queue, and its operations that need no file of their own.
 
-use super::line::Line;
+use super::stream::Stream;
 use super::{Buffer, Context, Device, Memory, Pinned, Result, Shared, View, ViewMut, serving};
 use bytemuck::Pod;
 use core::fmt;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 /// Runs work on one device, in the order in which it was given. Calls return before their work has
 /// run, unless they say otherwise.
 ///
-/// A clone is the same queue. Threads can share one, and take turns: a call that waits holds up the
+/// A clone is the same queue. Threads can share one, and take submissions: a call that waits holds up the
 /// others. When the last clone and the last of its buffers have been dropped, that drop waits for the
 /// queue's work.
 ///
@@ -27,7 +27,7 @@ use std::sync::Arc;
 /// # outboard::Result::Ok(())
 /// ```
 #[derive(Clone)]
-pub struct Queue(pub(super) Arc<Line>);
+pub struct Queue(pub(super) Arc<Stream>);
 
 /// Where to [prefetch](Queue::prefetch) shared memory to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ impl Queue {
     /// The vendor's handle: a `CUstream` on CUDA, an immediate command list on Level Zero. It lives as
     /// long as the queue. Work that another library puts there takes its place in the queue's order.
     pub fn raw(&self) -> Result<u64> {
-        Ok(self.0.executor().native_queue(self.0.turn()?.lease()))
+        Ok(self.0.executor().native_queue(&self.0.submit()?.lease))
     }
 
     /// A buffer of `len` zeros in the device's memory.
@@ -107,24 +107,29 @@ impl Queue {
     #[track_caller]
     pub fn fill<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, T>>, value: T) -> Result<()> {
         let _call = serving("Queue::fill");
-        let (line, view) = (&*self.0, target.into().0);
+        let (stream, view) = (&*self.0, target.into().0);
         let (piece, pattern) = (view.piece(), bytemuck::bytes_of(&value));
-        view.block.check_on(line)?;
-        let mut turn = line.turn()?;
+        view.block.check_on(stream)?;
+        let mut submission = stream.submit()?;
         if piece.bytes == 0 {
             return Ok(());
         }
-        if !matches!(pattern.len(), 1 | 2 | 4) || !line.device.info().has(Capabilities::FILL) {
+        if !matches!(pattern.len(), 1 | 2 | 4) || !stream.device.info().has(Capabilities::FILL) {
             // The core uploads such a pattern from memory that it frees behind the fill.
-            turn.relieve(Pool::Host)?;
+            submission.throttle(Pool::Host)?;
         }
-        view.block.overwrite(&mut turn, piece.bytes, |turn| {
-            // SAFETY: the view is exclusive, and the block knows that this turn uses it.
-            line.progress.heed(unsafe {
-                line.executor().queue_fill(turn.lease(), piece.address, pattern, piece.bytes)
+        view.block.overwrite(&mut submission, piece.bytes, |submission| {
+            // SAFETY: the view is exclusive, and the block knows that this submission uses it.
+            stream.progress().heed(unsafe {
+                stream.executor().queue_fill(
+                    &mut submission.lease,
+                    piece.address,
+                    pattern,
+                    piece.bytes,
+                )
             })
         })?;
-        turn.start()
+        submission.start()
     }
 
     /// Migrates [`Shared`] memory ahead of its use. It does nothing for other memory.
@@ -144,11 +149,11 @@ impl Queue {
         let view = memory.into();
         let piece = view.piece();
         view.block.check_on(&self.0)?;
-        let mut turn = self.0.turn()?;
-        view.block.enter(&mut turn)?;
+        let mut submission = self.0.submit()?;
+        view.block.enter(&mut submission)?;
         let direction = if to == Side::Host { Direction::ToHost } else { Direction::ToDevice };
-        self.0.executor().prefetch(turn.lease(), direction, piece.address, piece.bytes)?;
-        turn.start()
+        self.0.executor().prefetch(&mut submission.lease, direction, piece.address, piece.bytes)?;
+        submission.start()
     }
 
     /// Runs `callback` on some host thread when the queue gets there. Later work waits for it.
@@ -168,26 +173,26 @@ impl Queue {
     /// # outboard::Result::Ok(())
     /// ```
     pub fn call(&self, callback: impl FnOnce() + Send + 'static) -> Result<()> {
-        // If it is refused, it is dropped here and after the turn, since its destructor may use the queue.
+        // If it is refused, it is dropped here and after the submission, since its destructor may use the queue.
         let ours = Arc::new(Mutex::new(Some(callback)));
         let theirs = Arc::clone(&ours);
-        let mut turn = self.0.turn()?;
-        let (progress, device) = (Arc::clone(&self.0.progress), self.0.device);
+        let mut submission = self.0.submit()?;
+        let (progress, device) = (Arc::clone(self.0.progress()), self.0.device);
         // Where the driver makes no callbacks, the core waits for the queue first.
         let proves = device.vouches_for_work() || !device.info().has(Capabilities::CALLBACKS);
-        let number = if proves { turn.number() } else { 0 };
-        let queued = device.0.call_host(turn.lease(), move || {
+        let number = if proves { submission.index() } else { 0 };
+        let queued = device.0.call_host(&mut submission.lease, move || {
             progress.pass(number);
             // Dropped inside the guard even if it is not called, since that runs the user's code too.
-            progress.guard("a callback", || {
+            super::stream::guard(&progress, "a callback", || {
                 let callback = theirs.lock().take();
                 if let (Some(callback), Ok(())) = (callback, progress.check()) {
                     callback();
                 }
             });
         });
-        self.0.progress.heed(queued)?;
-        turn.start()
+        self.0.progress().heed(queued)?;
+        submission.start()
     }
 
     /// Waits until all work given so far has completed, and returns how that went.

@@ -121,7 +121,7 @@ impl<T> Copy for View<'_, T> {}
 
 impl<T> fmt::Debug for View<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (element, device) = (core::any::type_name::<T>(), self.block.line.device);
+        let (element, device) = (core::any::type_name::<T>(), self.block.stream.device);
         write!(f, "View([{element}; {}] of {device:?})", self.len)
     }
 }

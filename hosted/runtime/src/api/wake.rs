@@ -1,4 +1,4 @@
-//! Wakes the tasks that await events, from one thread that sleeps meanwhile.
+//! Wakes the tasks that await events, from one thread that sleeps meanwhile and ends when idle.
 //!
 //! For the earliest awaited event of each queue, a spare queue follows the event and then calls the
 //! host, which rouses the thread. Wakers run there and not in the driver's callback, because some
@@ -6,11 +6,12 @@
 
 use super::event::Point;
 use super::{Error, ErrorKind, Result};
-use crate::watch::unobserved;
 use core::task::Waker;
 use core::time::Duration;
 use outboard_core::driver::Capabilities;
 use outboard_core::events::Lease;
+use outboard_engine::observers::unobserved;
+use outboard_process::threads::{self, Stack};
 use parking_lot::{Condvar, Mutex};
 use std::sync::{Arc, Weak};
 
@@ -59,9 +60,9 @@ pub(super) fn when_done(point: &Arc<Point>, waker: &Waker) -> Result<Arc<Alarm>>
     let alarm = Arc::new(Alarm(Mutex::new(Some(waker.clone()))));
     let mut inbox = INBOX.lock();
     if !inbox.has_thread {
-        std::thread::Builder::new().name("outboard-wake".to_owned()).spawn(serve).map_err(
-            |why| Error::new(ErrorKind::Other, format_args!("no thread to await events on: {why}")),
-        )?;
+        threads::spawn("wake", Stack::Program, serve).map_err(|why| {
+            Error::new(ErrorKind::Other, format_args!("no thread to await events on: {why}"))
+        })?;
         inbox.has_thread = true;
     }
     inbox.watches.push(Watch { point: Arc::clone(point), alarm: Arc::downgrade(&alarm) });
@@ -77,7 +78,13 @@ fn serve() {
         match nap {
             _ if inbox.roused => {}
             Some(nap) => _ = ROUSED.wait_for(&mut inbox, nap),
-            None => ROUSED.wait(&mut inbox),
+            None if ROUSED.wait_for(&mut inbox, threads::IDLE).timed_out()
+                && inbox.watches.is_empty() =>
+            {
+                inbox.has_thread = false;
+                return;
+            }
+            None => {}
         }
         inbox.roused = false;
         watches.append(&mut inbox.watches);
@@ -103,7 +110,7 @@ fn look(
     bells: &mut Vec<Bell>,
     due: &mut Vec<Weak<Alarm>>,
 ) -> Option<Duration> {
-    watches.sort_by_key(|watch| (queue_of(&watch.point), watch.point.turn));
+    watches.sort_by_key(|watch| (queue_of(&watch.point), watch.point.index));
     let (mut busy_queue, mut nap) = (None, None::<Duration>);
     watches.retain(|Watch { point, alarm }| {
         if alarm.strong_count() == 0 {
@@ -131,7 +138,7 @@ fn hang_bell(point: &Arc<Point>) -> Option<Bell> {
     // Otherwise the calls below would wait.
     let can_call = device.info().has(Capabilities::CALLBACKS) && !device.tuning().synchronous;
     let mut lease = can_call.then(|| executor.lease().ok()).flatten()?;
-    let hung = crate::place::follow(device, &mut lease, device, &point.mark)
+    let hung = outboard_engine::place::follow(device, &mut lease, device, &point.mark)
         .and_then(|()| device.call_host(&mut lease, rouse))
         .and_then(|()| executor.flush(&mut lease));
     // After a failure the event is still found by the long nap, and the lease still put away.
@@ -147,6 +154,6 @@ fn put_away(bells: &mut Vec<Bell>) -> Option<Duration> {
         // Its failure is the event's too, and is reported there.
         let _ = point.device.0.executor().release(lease);
     }
-    let has_rung = |bell: &Bell| bell.point.progress.has_passed(bell.point.turn);
+    let has_rung = |bell: &Bell| bell.point.progress.has_passed(bell.point.index);
     bells.iter().map(|bell| if has_rung(bell) { SHORT_NAP } else { LONG_NAP }).min()
 }

@@ -136,7 +136,7 @@ fn a_refused_callback_can_use_its_queue_as_it_is_dropped() -> Result<()> {
 
 #[test]
 fn a_lost_device_wakes_who_awaits_it_and_refuses_every_queue() -> Result<()> {
-    let (_alone, options) = (alone(), outboard_cpu::Options::default());
+    let (_alone, options) = (alone(), outboard_backend::Options::default());
     let cpu: &dyn Driver = Box::leak(outboard_cpu::discover(&options).unwrap().remove(0).driver);
     let faulty = Box::into_raw(Box::new(Faulty::new(cpu)));
     // A registered driver is never dropped.

@@ -2,12 +2,12 @@
 #![no_std]
 #![no_main]
 
-use outboard_core::driver::DeviceInfo;
+use outboard_core::internal::launch::{tuner::Tuner, unhinted};
+use outboard_core::driver::{DeviceInfo};
 use outboard_core::executor::{Ledger, Region};
 use outboard_core::heap::{Heap, Pool};
-use outboard_core::launch::{tuner::Tuner, unhinted};
 use outboard_core::mapping::{Plan, Table};
-use outboard_core::transfer::Strided;
+use outboard_core::transfer::{Strided};
 use outboard_core::{Result, launch};
 use outboard_link_check::{Opaque, Records};
 
@@ -81,7 +81,7 @@ outboard_link_check::keep![
     Opaque::attach_thread,
     Opaque::copy_in_order,
     Opaque::post,
-    Opaque::release_outbox,
+    Opaque::release_ring,
     Opaque::link,
     Opaque::load,
     Opaque::unload,

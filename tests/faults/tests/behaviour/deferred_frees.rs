@@ -6,6 +6,8 @@ use outboard_core::Error;
 use outboard_core::driver::{Capabilities, Driver, MemoryKind::Device, Queue};
 use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::WatchedQueues;
+use outboard_core::internal::prelude::*;
 use outboard_faults::{Rig, Simulated};
 use proptest::prelude::*;
 
@@ -120,7 +122,7 @@ fn take_steps(rig: &Rig<'_>, device: &Simulated, foreign: Option<Queue>, steps: 
                     _ => {
                         leases.iter_mut().for_each(|lease| touch(lease, at));
                         if unsafe { executor.free_fenced(at, Device) }.unwrap() {
-                            executor.relieve().unwrap();
+                            executor.relieve(WatchedQueues::Unknown).unwrap();
                         }
                     }
                 }
@@ -128,7 +130,7 @@ fn take_steps(rig: &Rig<'_>, device: &Simulated, foreign: Option<Queue>, steps: 
             }
             Step::Poll(queue) => drop(executor.poll(&mut leases[queue]).unwrap()),
             Step::Wait(queue) => executor.wait(&mut leases[queue]).unwrap(),
-            Step::IdleTrim => executor.tidy().unwrap(),
+            Step::IdleTrim => executor.trim_idle().unwrap(),
             Step::Trim => executor.trim().unwrap(),
         }
     }
@@ -170,7 +172,7 @@ fn the_idle_trim_never_waits_and_frees_only_behind_a_fence() {
         on_device(fence, |rig, device, foreign| {
             let at = allocate(rig, KEEP / 8);
             free_under(rig, device, foreign, at);
-            (0..8).for_each(|_| rig.executor().tidy().unwrap());
+            (0..8).for_each(|_| rig.executor().trim_idle().unwrap());
             let is_back = allocate(rig, KEEP / 8) == at;
             assert_eq!((is_back, rig.faults.count("wait_idle")), (fence == Fence::Event, 0));
         });
@@ -193,7 +195,7 @@ fn a_free_inside_a_callback_leaves_the_fence_to_the_next_call() {
         let at = allocate(rig, MEMORY / 8 * 7);
         rig.as_callback(|| free_under(rig, device, foreign, at));
         assert_eq!(device.pending(), 1);
-        rig.executor().relieve().unwrap();
+        rig.executor().relieve(WatchedQueues::Unknown).unwrap();
         assert_eq!((device.pending(), device.free_memory()), (0, Some(MEMORY)));
     });
 }

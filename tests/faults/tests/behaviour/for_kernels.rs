@@ -1,6 +1,7 @@
 use crate::on_device;
 use outboard_core::Error;
 use outboard_core::heap::Pool;
+use outboard_core::internal::prelude::*;
 use outboard_faults::Simulated;
 
 /// A driver's free would wait for the kernel, which is waiting for the answer.

@@ -1,7 +1,9 @@
 use crate::{allocate, free, on_device};
 use outboard_core::driver::{Direction, MemoryKind};
 use outboard_core::executor::Shell;
-use outboard_core::heap::{Guarded, Pool, Request};
+use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::Guarded;
+use outboard_core::internal::prelude::*;
 use outboard_core::mapping::{Item, MapFlags, Plan};
 use outboard_core::{Error, Span};
 use outboard_faults::{HostBuffer, Rig};

@@ -3,6 +3,7 @@ use outboard_core::Error;
 use outboard_core::driver::{Advice, Capabilities, Driver, Failure, MemoryKind};
 use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, PoolSettings, Request};
+use outboard_core::internal::prelude::*;
 use outboard_core::storage::Fixed;
 use outboard_faults::{Rig, Simulated};
 

@@ -2,6 +2,7 @@ use crate::{allocate, on_device};
 use outboard_core::driver::{Direction, Driver, Failure};
 use outboard_core::executor::Shell;
 use outboard_core::heap::Pool;
+use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
 use outboard_core::{Error, Result, Span};
 use outboard_faults::{HostBuffer, Rig, Simulated};

@@ -3,6 +3,7 @@ use outboard_core::Error;
 use outboard_core::driver::{Capabilities, Direction, Failure, MemoryKind};
 use outboard_core::executor::Shell;
 use outboard_core::heap::Pool;
+use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
 use outboard_faults::{HostBuffer, Rig, Simulated};
 

@@ -3,6 +3,7 @@ use outboard_core::Error;
 use outboard_core::driver::{Direction, Driver, Failure, MemoryKind};
 use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
 use outboard_core::lifecycle::DeviceState;
 use outboard_core::mapping::{Item, MapFlags, Plan, Pointer};
 use outboard_faults::{HostBuffer, Simulated};

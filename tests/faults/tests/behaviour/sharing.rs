@@ -3,6 +3,7 @@ use outboard_core::Error;
 use outboard_core::driver::{Driver, Failure, MemoryKind};
 use outboard_core::executor::Shell;
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
 use outboard_faults::{Rig, Simulated};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -22,10 +23,10 @@ fn a_block_goes_back_only_after_a_whole_period_unused() {
         for left in [3, 1, 1, 1] {
             assert_eq!(allocate(rig, BLOCK), reused);
             free(rig, reused).unwrap();
-            rig.executor().tidy().unwrap();
+            rig.executor().trim_idle().unwrap();
             assert_eq!(cached(rig), left * BLOCK);
         }
-        rig.executor().tidy().unwrap();
+        rig.executor().trim_idle().unwrap();
         assert_eq!((cached(rig), rig.faults.count("free"), free(rig, live)), (0, 2, Ok(())));
     });
 }
@@ -35,7 +36,7 @@ fn tidying_leaves_what_may_be_kept_and_opens_no_device() {
     let device = Simulated::new(Simulated::EVERYTHING);
     let mut rig = Rig::new(&device);
     rig.tuning.cache_keep = Some(2 * BLOCK);
-    rig.executor().tidy().unwrap();
+    rig.executor().trim_idle().unwrap();
     assert_eq!(rig.faults.count("open"), 0);
     [BLOCK; 4].map(|size| allocate(&rig, size)).into_iter().for_each(|at| free(&rig, at).unwrap());
     let mut ledger = rig.ledger();
@@ -44,7 +45,7 @@ fn tidying_leaves_what_may_be_kept_and_opens_no_device() {
     drop(ledger);
     free(&rig, rig.executor().allocate(&Request::new(Pool::Scratch, 3 * BLOCK)).unwrap().address())
         .unwrap();
-    (0..5).for_each(|_| rig.executor().tidy().unwrap());
+    (0..5).for_each(|_| rig.executor().trim_idle().unwrap());
     assert_eq!((cached(&rig), device.free_memory()), (2 * BLOCK, Some(MEMORY - 2 * BLOCK)));
     rig.shut_down().unwrap();
 }
@@ -56,7 +57,7 @@ fn a_cache_that_lay_unused_on_a_crowded_device_is_not_filled_again() {
             allocate(rig, ours * BLOCK);
             let theirs = device.allocate(MemoryKind::Device, theirs * BLOCK).unwrap();
             free(rig, allocate(rig, BLOCK)).unwrap();
-            (0..2).for_each(|_| rig.executor().tidy().unwrap());
+            (0..2).for_each(|_| rig.executor().trim_idle().unwrap());
             assert_eq!(cached(rig), 0);
             free(rig, allocate(rig, BLOCK)).unwrap();
             assert_eq!(cached(rig), cached_again);
@@ -77,7 +78,7 @@ fn tidying_may_meet_use_and_shutdown() {
                 }
             });
             while !user.is_finished() {
-                rig.executor().tidy().unwrap();
+                rig.executor().trim_idle().unwrap();
             }
         })
     });

@@ -4,6 +4,7 @@ use outboard_core::Span;
 use outboard_core::driver::{Capabilities, Driver};
 use outboard_core::executor::{Ledger, Shell};
 use outboard_core::heap::Pool;
+use outboard_core::internal::prelude::*;
 use outboard_core::mapping::{Item, MapFlags, Plan};
 use outboard_core::storage::{Fixed, Growable, Storage};
 use outboard_faults::{HostBuffer, Rig, Simulated};

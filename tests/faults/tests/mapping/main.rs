@@ -10,6 +10,7 @@ use model::{Byte, Clause, Model, Pointer, Refused, UNKNOWN, common};
 use outboard_core::driver::{Arguments, Capabilities, Driver, Kernel, Launch};
 use outboard_core::executor::{Ledger, PinMapped, Shell};
 use outboard_core::heap::Pool;
+use outboard_core::internal::prelude::*;
 use outboard_core::mapping::{self, Item, MapFlags, Plan};
 use outboard_core::storage::{Fixed, Growable, Storage};
 use outboard_core::transfer::Strided;

@@ -1,7 +1,7 @@
 //! Records kernels and runs them again in LLVM's own files, for `llvm-omp-kernel-replay`. Outboard's
 //! recordings are another thing, whose means of capture and placement this uses.
 
-mod scribe;
+mod writer;
 
 use super::devices::{self, Target};
 use super::ffi::{ArgumentArrays, Ident, KernelArguments};
@@ -10,12 +10,12 @@ use super::memory::FAILED;
 use super::{diagnostics, tool};
 use crate::boundary::{Failure, Result, array, or_report};
 use core::ffi::c_int;
-use outboard::internal::record::{self, Claim, Moves};
-use outboard::internal::settings;
-use outboard::internal::watch::AtomicFile;
 use outboard_core::Span;
 use outboard_core::driver::{Arguments, Global};
 use outboard_core::heap::{Allocation, Pool, Request};
+use outboard_engine::{Claim, settings};
+use outboard_tools::record::Moves;
+use outboard_tools::{AtomicFile, record};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -42,7 +42,7 @@ fn start_recording(target: &'static Target, save_output: bool) -> Result<()> {
         fail!("LLVM's recordings cannot be made under `outboard record`");
     }
     MODES.lock().insert(target.number, (Mode::Record, save_output));
-    scribe::watch(target);
+    writer::watch(target);
     Ok(())
 }
 

@@ -16,10 +16,10 @@ use crate::boundary::{Result, pointer};
 use choice::{Array, Mapped};
 use clause::Clause;
 use descriptor::Descriptor;
-use outboard::internal::watch;
 use outboard_core::Error;
 use outboard_core::mapping::Origin;
 use outboard_core::transfer::Strided;
+use outboard_tools as tools;
 
 /// A mapper's items are copied once there are this many, so that they take bounded memory.
 const MAPPER_BATCH: usize = 4096;
@@ -198,7 +198,7 @@ fn first_in_array(target: &Target, base: u64, descriptor: &Descriptor, extent: u
                 "the compiler does not say how long the rows of a strided section are, and the mapping does not settle it: {SAY_THE_STEP}"
             );
         };
-        watch::report_two_readings(chosen.start, SAY_THE_STEP, || {
+        tools::check::report_two_readings(chosen.start, SAY_THE_STEP, || {
             array.rival(descriptor, chosen).map(|rival| rival.start)
         });
         Some(chosen)

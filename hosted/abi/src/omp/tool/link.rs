@@ -5,6 +5,7 @@ use crate::boundary::guard;
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, Ordering};
+use outboard_process::exit;
 use parking_lot::Mutex;
 use std::sync::OnceLock;
 
@@ -98,8 +99,8 @@ unsafe extern "C" fn initialize(lookup: Option<Lookup>, _host: c_int, _data: *mu
 }
 
 /// The tool must hear of the devices' end before its own, which comes with libomp's destructor.
-extern "C" fn exiting() {
-    if outboard::internal::check_fork().is_ok() {
+fn exiting() {
+    if outboard_process::state::check_fork().is_ok() {
         guard("exit", super::lifetimes::close_all);
     }
     ACTIVE.store(false, Ordering::Release);
@@ -126,8 +127,8 @@ pub(in crate::omp) fn connect() {
     }
     if is_active() {
         devices::known().into_iter().for_each(diagnostics::watch_if_wanted);
-        // SAFETY: the handler may run at any time from now on.
-        unsafe { libc::atexit(exiting) };
+        static BEFORE_LIBOMP_ENDS: exit::Point = exit::Point::new(exiting);
+        BEFORE_LIBOMP_ENDS.renew();
     }
 }
 

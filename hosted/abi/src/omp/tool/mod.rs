@@ -9,16 +9,16 @@ pub(super) use link::{connect, is_active};
 
 use super::arguments::Phase;
 use super::devices::{self, Target};
-use crate::loader;
 use core::cell::Cell;
 use core::ffi::c_int;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use link::Data;
-use outboard::internal::watch;
 use outboard_core::Span;
 use outboard_core::driver::Direction;
+use outboard_core::internal::prelude::*;
 use outboard_core::observe::Happening;
+use outboard_process::files;
 use std::rc::Rc;
 
 const BEGIN: c_int = 1;
@@ -55,7 +55,7 @@ fn new_id() -> u64 {
 
 /// `codeptr_ra`.
 fn caller() -> u64 {
-    loader::caller().unwrap_or(0)
+    files::caller().unwrap_or(0)
 }
 
 /// A construct that the tool has been told of.
@@ -191,7 +191,7 @@ fn on(target: &Target, address: u64) -> Place {
 /// Operations are queued and merged, so both ends are told at once, when one is issued.
 fn operation(operation: Operation, from: Place, to: Place, len: u64) {
     let (emi, plain) = (link::data_op_emi(), link::data_op());
-    if watch::is_housekeeping() || emi.is_none() && plain.is_none() {
+    if outboard_engine::observers::is_housekeeping() || emi.is_none() && plain.is_none() {
         return;
     }
     with_current(|construct| {

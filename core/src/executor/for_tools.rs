@@ -1,0 +1,77 @@
+//! What a tool needs of a device to observe it. Observers are told of none of this, and the failures
+//! of the program's own work are left for the program to meet.
+
+use super::{Executor, Shell, pointer};
+use crate::driver::{Direction, DriverResult, Event, Queue};
+use crate::queues::Lease;
+use crate::ranges::Span;
+
+impl<H: Shell> Executor<'_, H> {
+    /// A timed event behind the work of a queue, to be given back as [`Executor::take_event`]'s are.
+    ///
+    /// # Safety
+    ///
+    /// This thread holds the queue's lease.
+    pub(crate) unsafe fn stamp(&self, queue: Queue) -> Option<Event> {
+        let event = self.take_event(true).ok()?;
+        // SAFETY: the caller's promise, and the event is lent to us.
+        let recorded = unsafe { self.driver().record(queue, event) };
+        recorded.inspect_err(|_| self.give_event(true, event)).ok().map(|()| event)
+    }
+
+    /// Whether the work before a stamp has completed.
+    ///
+    /// # Safety
+    ///
+    /// The stamp has not been given back.
+    pub(crate) unsafe fn has_reached(&self, stamp: Event) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.driver().query_event(stamp) == Ok(true) }
+    }
+
+    /// Waits for the later of two stamps, and returns the nanoseconds between them.
+    ///
+    /// # Safety
+    ///
+    /// They were made in this order, and have not been given back.
+    pub(crate) unsafe fn time_between(&self, start: Event, end: Event) -> Option<u64> {
+        let driver = self.driver();
+        // SAFETY: the caller's promise.
+        unsafe { driver.wait_event(end).and_then(|()| driver.elapsed(start, end)) }.ok()
+    }
+
+    /// The allocation of another library's that holds this address, as far as the driver can tell.
+    pub(crate) fn foreign_allocation(&self, address: u64) -> Option<Span> {
+        self.driver().allocation_at(address).and_then(|it| Span::new(it.address, it.len))
+    }
+
+    /// Whether the host can read a device address as it is.
+    pub(crate) fn is_on_host(&self, address: u64) -> bool {
+        self.driver().locked(address).is_some_and(|locked| locked.device == locked.host)
+    }
+
+    /// Reads any memory of the device, the heap's or not, and waits.
+    ///
+    /// # Safety
+    ///
+    /// There are that many bytes at `from`. With `is_on_host` the host can read them itself.
+    pub(crate) unsafe fn peek(
+        &self,
+        lease: &Lease,
+        to: &mut [u8],
+        from: u64,
+        is_on_host: bool,
+    ) -> DriverResult<()> {
+        let (driver, len, to) = (self.driver(), to.len(), to.as_mut_ptr());
+        // SAFETY: both sides have that many bytes, the queue is leased, and the copy is waited for.
+        unsafe {
+            if is_on_host {
+                to.copy_from(pointer(from), len);
+                return Ok(());
+            }
+            let to = to.expose_provenance() as u64;
+            driver.copy(lease.queue(), Direction::ToHost, to, from, len as u64)?;
+            driver.wait(lease.queue())
+        }
+    }
+}

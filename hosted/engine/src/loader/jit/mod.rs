@@ -1,0 +1,74 @@
+//! Bitcode images, from `-fopenmp-target-jit`: compiled on first use with the machine's LLVM.
+
+mod llvm;
+
+use super::cache;
+use crate::device::Device;
+use crate::failure::{Failure, Result};
+use crate::image::Image;
+use crate::report::indented;
+use crate::settings::is_privileged;
+use core::ffi::CStr;
+use outboard_backend::Format;
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
+
+/// What the device's driver can load in place of a bitcode image; `None` for any other image.
+pub(crate) fn compile(image: &Image<'_>, device: &Device) -> Result<Option<Vec<u8>>> {
+    if image.format != Format::Bitcode {
+        return Ok(None);
+    }
+    let is_linked = device.facts().runs_on_host;
+    // Linking binds it to symbol versions of this C library, which the other machines that share
+    // the cache may lack.
+    // SAFETY: it has no preconditions, and returns a constant C string.
+    let libc =
+        if is_linked { unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) } } else { c"" };
+    let entry = cache::Entry::find(&[image.bytes, libc.to_bytes()], device.architecture());
+    let compiler = match llvm::identity() {
+        Ok(compiler) => compiler,
+        // With no LLVM here, what any has made will do, as on a node that shares a home folder.
+        Err(absent) => return entry.and_then(|entry| entry.read_by_any()).map(Some).ok_or(absent),
+    };
+    let entry = entry.map(|entry| entry.made_by(&compiler));
+    if let Some(cached) = entry.as_ref().and_then(cache::Entry::read) {
+        return Ok(Some(cached));
+    }
+    let compiled = if is_linked {
+        link(&llvm::to_object(image.bytes)?)?
+    } else {
+        llvm::to_ptx(image.bytes, device.architecture())?
+    };
+    entry.inspect(|entry| entry.write(&compiled));
+    Ok(Some(compiled))
+}
+
+/// Makes a shared object, whose undefined symbols are found in the program when it is loaded.
+fn link(object: &[u8]) -> Result<Vec<u8>> {
+    let failed = |error| Failure::new(format_args!("linking its compiled bitcode: {error}"));
+    let private = PermissionsExt::from_mode(0o700);
+    let folder = tempfile::Builder::new().permissions(private).tempdir().map_err(failed)?;
+    let (input, output) = (folder.path().join("image.o"), folder.path().join("image.so"));
+    std::fs::write(&input, object).map_err(failed)?;
+    for linker in ["cc", "clang", "gcc"] {
+        let mut command = Command::new(linker);
+        if is_privileged() {
+            // Many variables choose what a compiler runs and links.
+            command.env_clear().env("PATH", "/usr/bin:/bin");
+        }
+        command.args(["-shared", "-Wl,-Bsymbolic", "-o"]).args([&output, &input]).arg("-lm");
+        match command.env_remove("LD_PRELOAD").stdin(Stdio::null()).output() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(failed(error)),
+            Ok(done) if done.status.success() => return std::fs::read(&output).map_err(failed),
+            Ok(done) => crate::fail!(
+                "{linker} could not link its compiled bitcode: {}",
+                indented(&String::from_utf8_lossy(&done.stderr))
+            ),
+        }
+    }
+    crate::fail!(
+        "its image is LLVM bitcode, and no `cc` is on PATH to link it; install one (on Debian, `apt install gcc`)"
+    )
+}

@@ -1,0 +1,54 @@
+//! A thread that answers kernels while the program waits for them outside Outboard, as it does in
+//! `cudaDeviceSynchronize` or by watching memory. It lasts as long as any image has a client.
+
+use super::{SERVERS, servers};
+use crate::device::fatal;
+use crate::failure::{Failure, Result};
+use core::time::Duration;
+use outboard_core::internal::prelude::*;
+use outboard_process::threads::{self, Stack};
+use outboard_process::{exit, state};
+use parking_lot::Mutex;
+
+/// How long it sleeps when there was no call. Threads that wait in Outboard answer sooner.
+const PAUSE: Duration = Duration::from_millis(1);
+
+static RUNNING: Mutex<bool> = Mutex::new(false);
+
+/// Starts the thread, if some image has a client and it is not running.
+pub(crate) fn start() -> Result<()> {
+    let mut running = RUNNING.lock();
+    if !*running && !SERVERS.read().is_empty() {
+        // The ports go when their driver shuts down, so the thread must stop before that.
+        exit::watch();
+        let guarded = || {
+            if std::panic::catch_unwind(run).is_err() {
+                fatal(format_args!("internal error in a call from a kernel; please report it"));
+            }
+        };
+        threads::spawn("rpc", Stack::Program, guarded).map_err(|error| {
+            Failure::new(format_args!("cannot start a thread to answer its kernels: {error}"))
+        })?;
+        *running = true;
+    }
+    Ok(())
+}
+
+fn is_needed(round: u32) -> bool {
+    let mut running = RUNNING.lock();
+    *running =
+        !SERVERS.read().is_empty() && !(round.is_multiple_of(256) && threads::program_has_ended());
+    *running && !state::is_exiting()
+}
+
+fn run() {
+    for _ in (1..=u32::MAX).cycle().take_while(|&round| is_needed(round)) {
+        // With no queue in use there is no kernel, and the program may reset the device, ports and all.
+        let in_use = servers().filter(|server| server.module.device.executor().is_in_use());
+        if state::in_background(|| in_use.filter(|server| server.answer()).count()).unwrap_or(0)
+            == 0
+        {
+            std::thread::sleep(PAUSE);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The kinds of value that settings take.
+
+use super::{Offload, Profiling};
+use crate::backends;
+use outboard_core::executor::PinMapped;
+
+/// How to read a value, and what to call it in a warning. The text is in lower case.
+pub(super) struct Kind<T>(pub(super) fn(&str) -> Option<T>, pub(super) &'static str);
+
+/// For what is made at once, so that a slip of the keyboard does not take the machine.
+pub(super) const FEW: Kind<u32> =
+    Kind(|text| or_zero(text).parse().ok().filter(|&n| n <= 1024), "a whole number up to 1024");
+pub(super) const THREADS: Kind<u32> =
+    Kind(|text| FEW.0(text).filter(|&n| n != 0), "a whole number from 1 to 1024");
+pub(super) const POSITIVE: Kind<u32> =
+    Kind(|text| text.parse().ok().filter(|&n| n != 0), "a whole number above 0");
+/// `off` is not read here. For a cap, say, it could mean either no memory or no limit.
+pub(super) const SIZE: Kind<u64> = Kind(size, "a size, such as 0, 4096, 64K or 2GiB");
+/// For memory that is set aside, where `off` can only mean none.
+pub(super) const RESERVE: Kind<u64> = Kind(|text| size(or_zero(text)), SIZE.1);
+pub(super) const SMALL_SIZE: Kind<u32> =
+    Kind(|text| size(text)?.try_into().ok(), "a size below 4GiB");
+pub(super) const SWITCH: Kind<bool> = Kind(switch, "on or off");
+pub(super) const MASK: Kind<u32> = Kind(mask, "a bit mask, such as 16, 0x30 or -1");
+pub(super) const OFFLOAD: Kind<Offload> = Kind(offload, "default, mandatory or disabled");
+pub(super) const OPTIMISATION: Kind<u8> = Kind(optimisation, "-O0 to -O4");
+pub(super) const PINNING: Kind<PinMapped> = Kind(pin_mapped, "on, off or mandatory");
+pub(super) const PROFILING: Kind<Profiling> = Kind(profiling, "on, off or time");
+pub(super) const BACKENDS: Kind<Vec<&'static str>> =
+    Kind(backend_names, "all, none, or names from `outboard info`, separated by commas");
+
+pub(super) fn switch(text: &str) -> Option<bool> {
+    match text {
+        "1" | "on" | "yes" | "true" | "enabled" => Some(true),
+        "0" | "off" | "no" | "false" | "none" | "disabled" => Some(false),
+        _ => None,
+    }
+}
+
+fn or_zero(text: &str) -> &str {
+    if switch(text) == Some(false) { "0" } else { text }
+}
+
+fn mask(text: &str) -> Option<u32> {
+    let text = or_zero(text);
+    match text.strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok().or_else(|| text.parse::<i32>().ok().map(i32::cast_unsigned)),
+    }
+}
+
+fn size(text: &str) -> Option<u64> {
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim_start() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        _ => return None,
+    };
+    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+fn offload(text: &str) -> Option<Offload> {
+    match text {
+        "default" => Some(Offload::Default),
+        "mandatory" => Some(Offload::Mandatory),
+        "disabled" => Some(Offload::Disabled),
+        _ => None,
+    }
+}
+
+/// Of several options the last counts.
+fn optimisation(text: &str) -> Option<u8> {
+    let level = |option: &str| option.strip_prefix("-o")?.parse().ok().filter(|&level| level <= 4);
+    text.split_whitespace().map(level).collect::<Option<Vec<u8>>>()?.pop()
+}
+
+fn pin_mapped(text: &str) -> Option<PinMapped> {
+    match (text, switch(text)) {
+        ("mandatory", _) => Some(PinMapped::Always),
+        (_, on) => on.map(|on| if on { PinMapped::IfPossible } else { PinMapped::Never }),
+    }
+}
+
+fn profiling(text: &str) -> Option<Profiling> {
+    match (text, switch(text)) {
+        ("time", _) => Some(Profiling::Time),
+        (_, on) => on.map(|on| if on { Profiling::Waste } else { Profiling::Off }),
+    }
+}
+
+fn backend_names(text: &str) -> Option<Vec<&'static str>> {
+    let named = |name: &str| {
+        let name = name.replace('_', "-");
+        backends::named(&name).map(|backend| backend.facts().name)
+    };
+    let names = text.split(|c: char| c.is_whitespace() || ",;:".contains(c));
+    match text {
+        "all" => Some(backends::all().iter().map(|backend| backend.facts().name).collect()),
+        _ if switch(text) == Some(false) => Some(Vec::new()),
+        _ => {
+            let list: Option<Vec<_>> = names.filter(|name| !name.is_empty()).map(named).collect();
+            list.filter(|list| !list.is_empty())
+        }
+    }
+}

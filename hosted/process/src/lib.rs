@@ -1,0 +1,49 @@
+//! Everything that Outboard does to the process that it is a guest in.
+//!
+//! Only this crate starts a thread, sets a signal handler, registers a handler for exit or fork, or
+//! keeps a file descriptor open. It lies below the drivers because they need threads too.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Know whether the process is running, exiting or a forked child | [`state`] |
+//! | Start a thread, or wait for one politely | [`threads`] |
+//! | Protect a call from cancellation and from a small stack | [`calls`] |
+//! | Run code at load or at exit | [`on_load!`], [`exit`] |
+//! | Report before a signal ends the process | [`faults`], [`last_report`] |
+//! | Ask about loaded files and the stack | [`files`] |
+//! | Give the dynamic loader an image that is in memory | [`MemoryFile`] |
+//!
+//! This crate is a part of `outboard`, which is the one to depend on. Its own interface is no promise,
+//! and may change in any release.
+
+pub mod allocator;
+pub mod calls;
+pub mod cores;
+pub mod exit;
+pub mod faults;
+pub mod files;
+pub mod forwarding;
+pub mod last_report;
+mod memory_file;
+pub mod postponed_exit;
+mod signals;
+pub mod state;
+pub mod thread_locals;
+pub mod threads;
+
+pub use memory_file::MemoryFile;
+
+/// Calls a function when the library or program that holds this is loaded.
+#[macro_export]
+macro_rules! on_load {
+    ($name:ident, $function:expr) => {
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static $name: extern "C" fn() = {
+            extern "C" fn run() {
+                $function;
+            }
+            run
+        };
+    };
+}

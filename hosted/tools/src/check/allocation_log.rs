@@ -1,0 +1,182 @@
+//! The allocations and mappings of one device, with who made and who freed each.
+
+use super::contents::Mirror;
+use super::findings::{Act, Finding};
+use crate::{Variable, counted};
+use core::fmt::{self, Display};
+use outboard_core::Span;
+use outboard_core::heap::Pool;
+use outboard_core::internal::Guarded;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+/// How many blocks are remembered after their memory has gone back to the heap.
+const MOST_GONE: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Sort {
+    Allocation,
+    Mapping,
+}
+
+/// Memory that the program has, or had.
+pub(super) struct Block {
+    /// When it was made, which no other block shares.
+    pub(super) id: u64,
+    pub(super) sort: Sort,
+    pub(super) pool: Pool,
+    pub(super) body: Span,
+    /// What it is a copy of.
+    pub(super) host: Option<Span>,
+    pub(super) variable: Option<Arc<Variable>>,
+    pub(super) made: Act,
+    pub(super) freed: Option<Act>,
+    pub(super) guarded: Option<Guarded>,
+    /// Its guards hold its pattern, and so does its body if it is quarantined.
+    pub(super) painted: bool,
+    pub(super) quarantined: bool,
+    /// When its guards and the head of its body, and when all of it, were last seen to be intact.
+    pub(super) intact: [u64; 2],
+    pub(super) mirror: Option<Box<Mirror>>,
+}
+
+impl Block {
+    /// Its bytes with their guards.
+    pub(super) fn whole(&self) -> Span {
+        self.guarded.map_or(self.body, |guarded| guarded.whole)
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.freed.is_none() && !self.quarantined
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        self.variable.as_ref().map(|variable| &*variable.name)
+    }
+
+    /// Adds to a finding where it was made, and where it was freed.
+    pub(super) fn history(&self, finding: Finding) -> Finding {
+        let (made, freed) = match self.sort {
+            Sort::Allocation => ("allocated", "freed"),
+            Sort::Mapping => ("mapped", "unmapped"),
+        };
+        let finding = finding.about(self.name()).act(made, &self.made);
+        self.freed.iter().fold(finding, |finding, act| finding.act(freed, act))
+    }
+
+    /// Where `range` lies in it, as in "bytes 400 to 403".
+    pub(super) fn offsets(&self, range: Span) -> String {
+        let offset = |address: u64| address.wrapping_sub(self.body.start()).cast_signed();
+        match range.len() {
+            1 => format!("byte {}", offset(range.start())),
+            _ => format!("bytes {} to {}", offset(range.start()), offset(range.end() - 1)),
+        }
+    }
+}
+
+impl Display for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = counted(self.body.len(), "byte");
+        match (self.name(), self.sort) {
+            (Some(name), _) => write!(f, "{name} ({size})"),
+            (None, Sort::Mapping) => write!(f, "a mapping of {size}"),
+            (None, Sort::Allocation) => {
+                write!(f, "a {} allocation of {size}", self.pool.kind().name())
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct AllocationLog {
+    /// Live and quarantined, by the start of their bodies.
+    pub(super) blocks: BTreeMap<u64, Block>,
+    /// Oldest first.
+    gone: VecDeque<Block>,
+}
+
+impl AllocationLog {
+    pub(super) fn add(&mut self, block: Block) {
+        // With no quarantine, the news of an address's reuse can overtake that of its free.
+        self.bury(block.body.start());
+        self.blocks.insert(block.body.start(), block);
+    }
+
+    /// Notes who freed the block that starts at `address`.
+    pub(super) fn free(&mut self, address: u64, act: Act) {
+        let overtaken = |block: &&mut Block| block.body.start() == address && block.freed.is_none();
+        if let Some(block) = self.gone.iter_mut().rev().take(16).find(overtaken) {
+            block.freed = Some(act);
+        } else if let Some(block) = self.blocks.get_mut(&address) {
+            block.freed = Some(act);
+            if block.guarded.is_none() {
+                self.bury(address);
+            }
+        }
+    }
+
+    /// Keeps only the story of the block that starts at `address`.
+    pub(super) fn bury(&mut self, address: u64) {
+        let Some(block) = self.blocks.remove(&address) else { return };
+        if self.gone.len() == MOST_GONE {
+            self.gone.pop_front();
+        }
+        self.gone.push_back(Block { mirror: None, quarantined: true, ..block });
+    }
+
+    /// The blocks on either side of `address`.
+    fn beside(&self, address: u64) -> impl Iterator<Item = &Block> {
+        let below = self.blocks.range(..=address).next_back();
+        below.into_iter().chain(self.blocks.range(address..).next()).map(|(_, block)| block)
+    }
+
+    /// The live or quarantined block that has `address` in its body or its guards.
+    pub(super) fn around(&self, address: u64) -> Option<&Block> {
+        self.beside(address).find(|block| block.whole().holds(address))
+    }
+
+    /// The same, or else the last block that had it in its body.
+    pub(super) fn ever_around(&self, address: u64) -> Option<&Block> {
+        self.around(address).or_else(|| self.gone.iter().rfind(|block| block.body.holds(address)))
+    }
+
+    /// The same, or else the nearest that is no further away than it is long.
+    pub(super) fn near(&self, address: u64) -> Option<&Block> {
+        let distance = |block: &&Block| {
+            address.abs_diff(block.body.start()).min(address.abs_diff(block.body.end()))
+        };
+        let nearest = self.beside(address).min_by_key(distance);
+        self.ever_around(address)
+            .or(nearest.filter(|block| distance(block) <= block.body.len().max(1 << 20)))
+    }
+
+    /// The last mapping that held this host address and has been unmapped.
+    pub(super) fn last_mapping_of(&self, host: u64) -> Option<&Block> {
+        let held = |block: &&Block| {
+            block.freed.is_some() && block.host.is_some_and(|span| span.holds(host))
+        };
+        self.blocks.values().chain(&self.gone).filter(held).max_by_key(|block| block.id)
+    }
+
+    /// A warning for each place that made blocks which are live at `end`, the largest first.
+    pub(super) fn leaks(&self, end: &str) -> Vec<Finding> {
+        let mut groups = rustc_hash::FxHashMap::default();
+        for block in self.blocks.values().filter(|it| it.is_live()) {
+            let key = (block.sort, block.made.site, block.name());
+            let (count, bytes, _) = groups.entry(key).or_insert((0, 0, block));
+            (*count, *bytes) = (*count + 1, *bytes + block.body.len());
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|&(_, bytes, block)| (core::cmp::Reverse(bytes), block.id));
+        let describe = |(count, bytes, block): (u64, u64, &Block)| {
+            let state = if block.sort == Sort::Mapping { "still mapped" } else { "not freed" };
+            let mut leak =
+                Finding::warning("leak", format_args!("leak: {block} is {state} at {end}"));
+            if count > 1 {
+                leak = leak.note(format_args!("it is one of {count}, with {bytes} bytes in all"));
+            }
+            block.history(leak)
+        };
+        groups.into_iter().map(describe).collect()
+    }
+}

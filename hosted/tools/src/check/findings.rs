@@ -1,0 +1,183 @@
+//! What is found: how it is worded, printed once, and counted for the command.
+
+use crate::{Paint, Site, Tint, delivery};
+use core::fmt::{self, Display, Write};
+use outboard_engine::report::{printable, printable_lines, say_painted};
+use outboard_engine::say;
+use outboard_process::faults;
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// The most errors, and the most warnings, that one process prints.
+const MOST_PRINTED: u64 = 100;
+const DEEPEST_STACK: usize = 32;
+
+/// Something that the program did.
+#[derive(Clone)]
+pub(super) struct Act {
+    call: Option<&'static str>,
+    pub(super) site: Site,
+    stack: Option<Arc<[Site]>>,
+}
+
+impl Act {
+    /// What this thread is doing. It asks the loader, so take no lock first.
+    pub(super) fn now(with_stack: bool) -> Self {
+        Self {
+            call: crate::current().map(|call| call.name),
+            site: crate::site(),
+            stack: with_stack.then(|| Site::callers(DEEPEST_STACK).into()),
+        }
+    }
+}
+
+impl Display for Act {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(call) = self.call {
+            write!(f, "by {call} ")?;
+        }
+        write!(f, "at {}{}", self.site, Stack(self.stack.as_deref().unwrap_or_default()))
+    }
+}
+
+/// Calls, innermost first, each on a new line.
+pub(super) struct Stack<'a>(pub(super) &'a [Site]);
+
+impl Display for Stack<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (depth, site) in self.0.iter().enumerate() {
+            let source = site.source();
+            write!(f, "\n        #{depth} ")?;
+            if !source.file.is_empty() && !source.function.is_empty() {
+                write!(f, "{} at ", printable(&source.function))?;
+            }
+            write!(f, "{site}")?;
+            if source.function == "main" {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Findings with the same key are one, however often they occur.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    kind: &'static str,
+    variable: Option<String>,
+    sites: Vec<Site>,
+}
+
+enum Line {
+    Note(String),
+    /// Kept as it is, so that debug information is read only for what is printed.
+    Act(String, Act),
+}
+
+/// A fault, or something doubtful.
+pub(super) struct Finding {
+    is_error: bool,
+    title: String,
+    lines: Vec<Line>,
+    pub(super) key: Key,
+}
+
+impl Finding {
+    pub(super) fn error(kind: &'static str, title: impl Display) -> Self {
+        let key = Key { kind, variable: None, sites: Vec::new() };
+        Self { is_error: true, title: title.to_string(), lines: Vec::new(), key }
+    }
+
+    pub(super) fn warning(kind: &'static str, title: impl Display) -> Self {
+        Self { is_error: false, ..Self::error(kind, title) }
+    }
+
+    pub(super) fn note(mut self, text: impl Display) -> Self {
+        self.lines.push(Line::Note(text.to_string()));
+        self
+    }
+
+    /// Adds a line such as "freed by omp_target_free at a.c:7".
+    pub(super) fn act(mut self, verb: impl Display, act: &Act) -> Self {
+        self.key.sites.push(act.site);
+        self.lines.push(Line::Act(verb.to_string(), act.clone()));
+        self
+    }
+
+    /// Tells it from the same finding on another variable of the same construct.
+    pub(super) fn about(mut self, variable: Option<&str>) -> Self {
+        self.key.variable = variable.map(str::to_owned);
+        self
+    }
+
+    fn print(&self) {
+        let paint = Paint::of(&std::io::stderr());
+        let mut text = crate::rank().map_or_else(String::new, |rank| format!("rank {rank}: "));
+        text += &match self.is_error {
+            true => paint.tint(Tint::Error, "error: "),
+            false => paint.tint(Tint::Warning, "warning: "),
+        };
+        text += &paint.tint(Tint::Strong, printable(&self.title));
+        for line in &self.lines {
+            let _ = match line {
+                Line::Note(note) => write!(text, "\n    {}", printable_lines(note)),
+                Line::Act(verb, act) => write!(text, "\n    {} {act}", printable(verb)),
+            };
+        }
+        say_painted(&text);
+    }
+
+    /// Prints and counts it, unless that has been done.
+    pub(super) fn report(self) {
+        let mut tally = TALLY.lock();
+        if !tally.seen.insert(self.key.clone()) {
+            return;
+        }
+        let count = if self.is_error { &mut tally.errors } else { &mut tally.warnings };
+        *count += 1;
+        if *count <= MOST_PRINTED {
+            self.print();
+        } else if *count == MOST_PRINTED + 1 {
+            let sort = if self.is_error { "errors" } else { "warnings" };
+            say(format_args!("further {sort} are counted and not printed"));
+        }
+        // At once, since the program may not live to exit.
+        tally.deliver();
+    }
+}
+
+/// What a process that is checked delivers to the command.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Counts {
+    /// The mistakes that are certain.
+    pub errors: u64,
+    /// The rest.
+    pub warnings: u64,
+}
+
+struct Tally {
+    errors: u64,
+    warnings: u64,
+    seen: FxHashSet<Key>,
+}
+
+static TALLY: Mutex<Tally> =
+    Mutex::new(Tally { errors: 0, warnings: 0, seen: FxHashSet::with_hasher(FxBuildHasher) });
+
+impl Tally {
+    fn deliver(&self) {
+        if outboard_engine::settings().check {
+            // A fault is counted by the copy of the process that reports it, and not in this one.
+            let is_original = faults::reported_process() == std::process::id();
+            let errors = self.errors + u64::from(is_original && faults::has_reported());
+            delivery::deliver("check", &Counts { errors, warnings: self.warnings });
+        }
+    }
+}
+
+/// Lets the command know that this process is being checked.
+pub(super) fn announce() {
+    TALLY.lock().deliver();
+}

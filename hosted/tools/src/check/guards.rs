@@ -1,0 +1,307 @@
+//! Paints guards and freed memory with a pattern, and finds where that has been overwritten.
+
+use super::allocation_log::Block;
+use super::findings::Finding;
+use super::runs::Run;
+use super::{Session, between, now};
+use crate::Progress;
+use outboard_core::Span;
+use outboard_core::driver::Direction;
+use outboard_core::internal::Guarded;
+use outboard_core::internal::prelude::*;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+/// The narrowest guard.
+pub(super) const WIDTH: u16 = 512;
+/// The most blocks in quarantine.
+const MOST_QUARANTINED: usize = 4096;
+/// After each kernel, besides what it was given: the blocks whose turn it is, and the last freed.
+const IN_TURN: usize = 64;
+const LAST_FREED: usize = 8;
+/// How much of a freed block that a kernel was not given is looked at.
+const HEAD: u64 = 64 << 10;
+/// Reading this many needless bytes is cheaper than another copy.
+const LARGEST_GAP: u64 = 32 << 10;
+pub(super) const LARGEST_READ: u64 = 4 << 20;
+
+/// Freed blocks that are kept from reuse.
+#[derive(Default)]
+pub(super) struct Quarantine {
+    /// Oldest first.
+    blocks: VecDeque<Guarded>,
+    bytes: u64,
+    /// The painted blocks that are still to come here, and the address at which their next turn starts.
+    live: BTreeSet<u64>,
+    turn: u64,
+}
+
+/// The bytes at addresses 0 to 3 modulo 4. As a `float` or `double` it is an ordinary number, which
+/// arithmetic changes, and as a pointer it faults. Blocks differ, or a copy from one guard to
+/// another would not show.
+fn pattern(block: &Block) -> [u8; 4] {
+    let byte = |values: u64| 0x81 + (block.id % values) as u8;
+    [byte(113), byte(109), byte(107), 0xbc + (block.id % 5) as u8]
+}
+
+fn painted(pattern: [u8; 4], span: Span) -> impl Iterator<Item = u8> {
+    (span.start()..span.end()).map(move |address| pattern[address as usize % 4])
+}
+
+fn guards(block: &Block) -> [Span; 2] {
+    let (whole, body) = (block.whole(), block.body);
+    [between(whole.start(), body.start()), between(body.end(), whole.end())]
+}
+
+/// The first to the last of `bytes`, read from `span`, that are not the pattern's.
+fn damage(pattern: [u8; 4], span: Span, bytes: &[u8]) -> Option<Span> {
+    // Comparing with themselves a period further on is as fast as memory can be read.
+    let mut head = bytes.iter().copied().zip(painted(pattern, span)).take(4);
+    if head.all(|(found, expected)| found == expected)
+        && bytes.get(4..).is_none_or(|rest| bytes.starts_with(rest))
+    {
+        return None;
+    }
+    let differs = |at: &u64| bytes[(at - span.start()) as usize] != pattern[*at as usize % 4];
+    let addresses = span.start()..span.end();
+    Some(between(addresses.clone().find(differs)?, addresses.rev().find(differs)? + 1))
+}
+
+/// Painted bytes of one block.
+struct Piece {
+    address: u64,
+    guarded: Guarded,
+    span: Span,
+}
+
+impl Session<'_> {
+    /// Paints a live block's guards, or all of a quarantined one.
+    pub(super) fn paint(&mut self, address: u64) {
+        let Some(block) = self.state.log.blocks.get_mut(&address) else { return };
+        let Some(guarded) = block.guarded.filter(|_| !self.device.in_callback()) else { return };
+        let (executor, pattern) = (self.device.executor(), pattern(block));
+        let done = if block.quarantined {
+            // SAFETY: it is in our quarantine.
+            unsafe { executor.fill_quarantined(guarded, pattern) }
+        } else {
+            let guards = guards(block).map(|span| (span, Vec::from_iter(painted(pattern, span))));
+            let pieces =
+                guards.iter().map(|(span, it)| (*span, it.as_ptr().expose_provenance() as u64));
+            // SAFETY: they are its guards, which stay until we release it, and as many bytes of ours.
+            unsafe { executor.copy_unchecked(guarded.pool, Direction::ToDevice, pieces) }
+        };
+        (block.painted, block.intact) = (done.is_ok(), [now(); 2]);
+        if !block.quarantined {
+            self.state.quarantine.live.insert(address);
+        }
+    }
+
+    /// Reports the damage to these blocks, each with whether to look at all of it if it is freed.
+    fn inspect(&mut self, mut wanted: Vec<(u64, bool)>) {
+        if wanted.is_empty() || self.device.in_callback() {
+            return;
+        }
+        wanted.sort_unstable_by_key(|&(address, all)| (address, !all));
+        wanted.dedup_by_key(|&mut (address, _)| address);
+        let (began, blocks) = (now(), &self.state.log.blocks);
+        let pieces: Vec<_> = wanted
+            .iter()
+            .filter_map(|(address, all)| Some(pieces(blocks.get(address)?, *all)))
+            .flatten()
+            .collect();
+        let Ok(damaged) = self.compare(&pieces) else { return };
+        // An overrun that leaves its own guard is no news in its neighbour's.
+        let mut spilling = false;
+        for &(address, span) in &damaged {
+            let block = &self.state.log.blocks[&address];
+            if !(spilling && span.start() < block.whole().start() + 16) {
+                self.findings.push(self.describe(block, span));
+            }
+            spilling = span.end() + 16 > block.whole().end();
+        }
+        for (address, all) in wanted {
+            let Some(block) = self.state.log.blocks.get_mut(&address) else { continue };
+            block.intact = [began, if all || !block.quarantined { began } else { block.intact[1] }];
+        }
+        damaged.into_iter().for_each(|(address, _)| self.paint(address));
+    }
+
+    /// The damaged blocks among sorted pieces, each with the first to the last byte of the damage.
+    fn compare(&self, mut pieces: &[Piece]) -> outboard_core::Result<Vec<(u64, Span)>> {
+        let (mut damaged, mut bytes) = (Vec::<(u64, Span)>::new(), Vec::new());
+        let mut progress = Progress::new("checking freed memory", pieces.len() as u64);
+        let all = pieces.len();
+        while let Some(first) = pieces.first() {
+            let joins = |[one, next]: &&[Piece; 2]| {
+                next.guarded.block == first.guarded.block
+                    && next.span.start() - one.span.end() <= LARGEST_GAP
+                    && next.span.end() - first.span.start() <= LARGEST_READ
+            };
+            let (run, rest) = pieces.split_at(1 + pieces.array_windows().take_while(joins).count());
+            let span = between(first.span.start(), run[run.len() - 1].span.end());
+            self.read(first.guarded, span, &mut bytes)?;
+            for piece in run {
+                let found = &bytes[(piece.span.start() - span.start()) as usize..];
+                let pattern = pattern(&self.state.log.blocks[&piece.address]);
+                let Some(more) = damage(pattern, piece.span, &found[..piece.span.len() as usize])
+                else {
+                    continue;
+                };
+                match damaged.last_mut().filter(|(address, _)| *address == piece.address) {
+                    Some((_, span)) => *span = between(span.start(), more.end()),
+                    None => damaged.push((piece.address, more)),
+                }
+            }
+            pieces = rest;
+            progress.reach((all - pieces.len()) as u64);
+        }
+        Ok(damaged)
+    }
+
+    /// Replaces `bytes` by `span`, which lies in the driver's allocation that holds `guarded`.
+    pub(super) fn read(
+        &self,
+        guarded: Guarded,
+        span: Span,
+        bytes: &mut Vec<u8>,
+    ) -> outboard_core::Result<()> {
+        bytes.resize(span.len() as usize, 0);
+        let piece = (span, bytes.as_mut_ptr().expose_provenance() as u64);
+        // SAFETY: the driver's allocation stays until we release the block, and `bytes` has room.
+        unsafe {
+            self.device.executor().copy_unchecked(
+                guarded.pool,
+                Direction::ToHost,
+                [piece].into_iter(),
+            )
+        }
+    }
+
+    fn describe(&self, block: &Block, span: Span) -> Finding {
+        let (below, above) = (span.start() < block.body.start(), span.end() > block.body.end());
+        let (kind, deed) = match (below, above) {
+            _ if block.quarantined => {
+                ("write after free", format!("wrote to {block} after it was freed"))
+            }
+            (true, true) => ("overrun", format!("wrote on both sides of {block}")),
+            (true, false) => ("overrun", format!("wrote before the start of {block}")),
+            (false, _) => ("overrun", format!("wrote past the end of {block}")),
+        };
+        let in_head = span.start() < block.body.start() + HEAD;
+        let intact = block.intact[usize::from(!in_head)];
+        let finding = self.watched.runs.lock().blame(kind, &deed, block, intact);
+        let whole = block.whole();
+        let spills = span.start() < whole.start() + 16 || span.end() + 16 > whole.end();
+        let further = if spills { ", and perhaps more beyond the guard" } else { "" };
+        block.history(finding.note(format_args!("it changed {}{further}", block.offsets(span))))
+    }
+
+    /// Looks for what kernels that have just ended did.
+    pub(super) fn inspect_after(&mut self, runs: &[Arc<Run>]) {
+        let quarantine @ Quarantine { live, turn, .. } = &self.state.quarantine;
+        let given = runs.iter().flat_map(|run| &run.reach).map(|&(address, _)| (address, true));
+        let in_order = live.range(turn..).chain(live.range(..turn));
+        let in_turn: Vec<_> = in_order.take(IN_TURN).map(|&address| (address, false)).collect();
+        let freed =
+            quarantine.blocks.iter().rev().take(LAST_FREED).map(|it| (it.body.start(), false));
+        let wanted = given.chain(freed).chain(in_turn.iter().copied()).collect();
+        self.state.quarantine.turn = in_turn.last().map_or(0, |(address, _)| address + 1);
+        let before = self.findings.len();
+        self.inspect(wanted);
+        if self.findings.len() != before {
+            return;
+        }
+        for (run, (address, id)) in
+            runs.iter().flat_map(|run| run.dangling.iter().map(move |it| (run, it)))
+        {
+            if let Some(block) = self.state.log.blocks.get(address).filter(|it| it.id == *id) {
+                let title =
+                    format_args!("kernel {} was given {block} after it was freed", run.kernel);
+                self.findings.push(
+                    block.history(Finding::warning("dangling", title).act("launched", &run.act)),
+                );
+            }
+        }
+    }
+
+    pub(super) fn inspect_everything(&mut self) {
+        self.inspect(self.state.log.blocks.keys().map(|&address| (address, true)).collect());
+    }
+
+    /// Takes in what has been freed, and lets the oldest go until at most `room` bytes are held.
+    pub(super) fn quarantine(&mut self, room: u64) {
+        if self.device.in_callback() {
+            return;
+        }
+        let freed: Vec<_> =
+            core::iter::from_fn(|| self.device.ledger().heap.take_quarantined()).collect();
+        self.inspect(freed.iter().map(|guarded| (guarded.body.start(), true)).collect());
+        // The heap gives the last freed first.
+        for guarded in freed.into_iter().rev() {
+            let address = guarded.body.start();
+            self.state.quarantine.live.remove(&address);
+            self.judge_drop(address);
+            match self.state.log.blocks.get_mut(&address).filter(|_| guarded.whole.len() <= room) {
+                Some(block) => block.quarantined = true,
+                None => {
+                    self.release(guarded);
+                    continue;
+                }
+            }
+            self.paint(address);
+            self.state.quarantine.blocks.push_back(guarded);
+            self.state.quarantine.bytes += guarded.whole.len();
+        }
+        let (quarantine, mut oldest) = (&mut self.state.quarantine, Vec::new());
+        // Many go at once, since neighbours are read by one copy.
+        let most =
+            MOST_QUARANTINED - if quarantine.blocks.len() > MOST_QUARANTINED { IN_TURN } else { 0 };
+        while (quarantine.bytes > room || quarantine.blocks.len() > most)
+            && let Some(guarded) = quarantine.blocks.pop_front()
+        {
+            quarantine.bytes -= guarded.whole.len();
+            oldest.push(guarded);
+        }
+        self.inspect(oldest.iter().map(|guarded| (guarded.body.start(), true)).collect());
+        oldest.into_iter().for_each(|guarded| self.release(guarded));
+    }
+
+    fn release(&mut self, guarded: Guarded) {
+        self.state.log.bury(guarded.body.start());
+        self.released.push(guarded);
+    }
+}
+
+/// What is painted of a block, in rising order.
+fn pieces(block: &Block, all: bool) -> Vec<Piece> {
+    let Some(guarded) = block.guarded.filter(|_| block.painted) else { return Vec::new() };
+    let spans = if block.quarantined {
+        let end = guarded.whole.end().min(if all { u64::MAX } else { block.body.start() + HEAD });
+        let starts = (guarded.whole.start()..end).step_by(LARGEST_READ as usize);
+        starts.map(|start| between(start, end.min(start + LARGEST_READ))).collect()
+    } else {
+        guards(block).to_vec()
+    };
+    spans.into_iter().map(|span| Piece { address: block.body.start(), guarded, span }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_changed_byte_is_found_at_any_alignment() {
+        let pattern = [1, 2, 3, 4];
+        for (start, len) in (100..104).flat_map(|start| (1..12).map(move |len| (start, len))) {
+            let span = Span::new(start, len).unwrap();
+            let intact: Vec<u8> = painted(pattern, span).collect();
+            assert_eq!(damage(pattern, span, &intact), None);
+            assert_eq!(damage(pattern, span, &vec![9; intact.len()]), Some(span));
+            for at in 0..len {
+                let mut bytes = intact.clone();
+                bytes[at as usize] = 9;
+                assert_eq!(damage(pattern, span, &bytes), Span::new(start + at, 1));
+            }
+        }
+    }
+}

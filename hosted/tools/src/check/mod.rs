@@ -1,0 +1,236 @@
+//! `outboard check`, and the reports of a kernel's fault, which need no tool to be on.
+//!
+//! The [`allocation_log`] follow each device's memory. The core refuses bad frees, copies and maps, and
+//! [`refusals`] explains them. [`guards`] finds stray writes, and [`runs`] says whose they were.
+//! Nothing waits for a kernel: memory is looked at when the program has seen one end.
+
+#![allow(clippy::mutable_key_type, reason = "a site is hashed by its address")]
+
+mod allocation_log;
+mod construct;
+mod contents;
+mod digests;
+mod faults;
+mod findings;
+mod guards;
+mod refusals;
+mod runs;
+mod watched;
+
+pub(crate) use faults::{await_report, report_loss, watch_for_faults};
+pub use findings::Counts;
+
+use crate::names;
+use crate::tool::{Call, Ending, Tool, tools};
+use allocation_log::Sort;
+use core::cell::Cell;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::time::Duration;
+use findings::{Act, Finding};
+use outboard_core::heap::Pool;
+use outboard_core::internal::prelude::*;
+use outboard_core::internal::{Attempt, Step, Work};
+use outboard_core::observe::Happening;
+use outboard_core::{Error, Span};
+use outboard_engine::{Device, settings};
+use runs::Runs;
+use watched::{Session, State, Watched, all_watched};
+
+/// How long a report at the end waits for a thread that is still at work.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A time that is later than every one given before.
+fn now() -> u64 {
+    static CLOCK: AtomicU64 = AtomicU64::new(1);
+    CLOCK.fetch_add(1, Relaxed)
+}
+
+/// From `start` up to `end`; empty if that is not above it.
+fn between(start: u64, end: u64) -> Span {
+    Span::new(start, end.saturating_sub(start)).expect("it ends at one of two addresses")
+}
+
+thread_local! {
+    /// A wait says nothing of the kernels that other threads give its queue meanwhile.
+    static WAITING_SINCE: Cell<u64> = const { Cell::new(u64::MAX) };
+    /// The refusal that fails this thread's call has been reported.
+    static EXPLAINED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Watched {
+    fn refused(&self, attempt: Attempt, error: &Error) {
+        let act = act();
+        let finding = match (attempt, *error) {
+            (Attempt::Free { address, kind }, _) => {
+                let own = refusals::free(&self.state.lock().log, address, kind, &act);
+                own.or_else(|| misplaced_free(address, self.device.uid(), &act))
+                    .unwrap_or_else(|| refusals::foreign_free(address, &act))
+            }
+            (Attempt::Access(range), _) => refusals::access(&self.state.lock().log, range, &act),
+            (Attempt::Map { label }, Error::Extends { range, .. }) => {
+                self.extension(range, label, &act).unwrap_or_else(|| refusals::other(error, &act))
+            }
+            (Attempt::Map { label }, Error::NotPresent { range, .. }) => {
+                self.extension(range, label, &act).unwrap_or_else(|| {
+                    let variable = names::variable(label);
+                    let name = variable.as_ref().map(|variable| &*variable.name);
+                    refusals::absence(&self.state.lock().log, range, name, &act)
+                })
+            }
+            _ => refusals::other(error, &act),
+        };
+        explain_failure(finding);
+    }
+
+    /// The error if a clause's `range` is partly mapped.
+    fn extension(&self, range: Span, label: usize, act: &Act) -> Option<Finding> {
+        let mapping = self.device.ledger().table.mapping_from(range.start());
+        let mapping =
+            mapping.filter(|it| it.host.start() < range.end() && !it.host.covers(range))?;
+        let variable = names::variable(label);
+        let name = variable.as_ref().map(|variable| &*variable.name);
+        let state = self.state.lock();
+        let block =
+            state.log.blocks.get(&mapping.device).filter(|it| it.host == Some(mapping.host));
+        Some(refusals::extension((range, name), (mapping.host, block), act))
+    }
+}
+
+/// What this thread is doing to memory.
+fn act() -> Act {
+    Act::now(settings().allocation_traces)
+}
+
+fn explain_failure(finding: Finding) {
+    finding.report();
+    EXPLAINED.set(super::current().is_some());
+}
+
+/// Whether the checker has said why this thread's call fails, so that its front end need not.
+#[cold]
+pub fn has_explained_failure() -> bool {
+    EXPLAINED.take()
+}
+
+/// The error if `address` is live on some device, and is freed on `given`.
+fn misplaced_free(address: u64, given: &str, act: &Act) -> Option<Finding> {
+    all_watched().into_iter().find_map(|watched| {
+        let state = watched.state.lock();
+        let block = state.log.around(address).filter(|block| block.is_live())?;
+        Some(refusals::misplaced_free(block, watched.device.uid(), given, act))
+    })
+}
+
+/// Whether the checker is on, and has reported that memory which is about to be given to the host's
+/// `free` is a device's.
+#[inline]
+pub fn refuses_host_free(address: u64) -> bool {
+    let refusal = || misplaced_free(address, "the host", &act()).map(Finding::report);
+    is_checking() && refusal().is_some()
+}
+
+#[inline]
+fn is_checking() -> bool {
+    !tools().is_empty() && !outboard_process::state::is_forked() && settings().check
+}
+
+/// Tells the checker, if it is on, that a copy was refused for its shape before it reached a device.
+#[cold]
+pub fn report_bad_shape(error: &Error) {
+    if is_checking() {
+        explain_failure(refusals::other(error, &act()));
+    }
+}
+
+/// Warns, if the checker is on, that a strided section was taken to start at byte `taken` of its
+/// array, though it could as well start at the byte that `other` finds.
+#[inline]
+pub fn report_two_readings(taken: u64, remedy: &str, other: impl FnOnce() -> Option<u64>) {
+    if let Some(other) = is_checking().then(other).flatten() {
+        Finding::warning("two readings", "a strided section has two readings, and the one with an outer step of 1 was taken")
+            .act("named", &act())
+            .note(format_args!("it was taken to start at byte {taken} of its array; with a larger step it could start at byte {other}"))
+            .note(remedy)
+            .report();
+    }
+}
+
+/// With `OUTBOARD_CHECK` off it only keeps the stack traces that the settings ask for.
+struct Checker;
+
+pub(super) fn start() -> Option<&'static dyn Tool> {
+    let settings = settings();
+    (settings.check || settings.allocation_traces || settings.launch_traces != 0)
+        .then_some(&Checker)
+}
+
+impl Tool for Checker {
+    fn observe(&self, device: &'static Device, happening: &Happening<'_>) {
+        let (watched, checks) = (Watched::of(device), settings().check);
+        let keeps_books = checks || settings().allocation_traces;
+        let copy_at = |device, host: Span| between(device, device + host.len());
+        match *happening {
+            Happening::Opened if checks => findings::announce(),
+            Happening::Step(Step::Closing) if checks => watched
+                .conclude((!outboard_engine::observers::is_housekeeping()).then_some("shutdown")),
+            Happening::Closed => {
+                *watched.state.lock() = State::default();
+                *watched.runs.lock() = Runs::default();
+            }
+            Happening::Allocated { pool, span } if keeps_books => {
+                watched.add(Sort::Allocation, pool, span, None, 0);
+            }
+            Happening::Mapped { host, device, label } if keeps_books => {
+                watched.add(Sort::Mapping, Pool::Device, copy_at(device, host), Some(host), label);
+            }
+            Happening::Freed { span, .. } if keeps_books => watched.free(span.start()),
+            Happening::Unmapped { device, .. } if keeps_books => watched.free(device),
+            Happening::Step(Step::Refused { attempt, error }) if keeps_books => {
+                watched.refused(attempt, error)
+            }
+            Happening::Step(Step::Bypassed { host, label, mapped: false, .. }) if checks => {
+                watched.extension(host, label, &act()).into_iter().for_each(Finding::report);
+            }
+            Happening::Step(Step::Trimming) if checks => {
+                watched.with(|session| session.quarantine(0))
+            }
+            Happening::Step(Step::Submitting { queue, work: Work::Kernel(launch) }) => {
+                construct::launch(watched, queue, launch);
+            }
+            Happening::Step(Step::Waiting { .. }) => WAITING_SINCE.set(now()),
+            Happening::Completed { queue, failure } => {
+                let before = WAITING_SINCE.replace(u64::MAX);
+                if failure.is_none() {
+                    watched.after(|runs| runs.end(queue, before));
+                }
+            }
+            Happening::Step(Step::Marked { queue, event }) => {
+                watched.runs.lock().mark(queue, event)
+            }
+            Happening::Step(Step::Reached { event }) => watched.after(|runs| runs.reach(event)),
+            _ => {}
+        }
+        if checks {
+            construct::observe(watched, happening);
+        }
+    }
+
+    fn call_ended(&self, _: &Call) {
+        EXPLAINED.set(false);
+        construct::end();
+    }
+
+    fn finish(&self, ending: Ending) {
+        // After a fatal error the device is not asked for anything, and what is left is no leak.
+        if ending == Ending::Exit && settings().check {
+            all_watched().into_iter().for_each(|watched| watched.conclude(Some("exit")));
+        }
+    }
+}
+
+/// Readies a new device, before anything is allocated on it.
+pub(super) fn prepare(device: &Device) {
+    if settings().check {
+        device.ledger().heap.guard_with(guards::WIDTH);
+    }
+}

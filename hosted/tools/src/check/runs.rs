@@ -1,0 +1,125 @@
+//! The kernels that one device ran lately, and which of them to blame.
+
+use super::allocation_log::Block;
+use super::findings::{Act, Finding};
+use super::now;
+use outboard_core::driver::{Event, Queue};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// The least that are remembered.
+const REMEMBERED: usize = 256;
+const MOST_NAMED: usize = 5;
+
+/// One launch.
+pub(super) struct Run {
+    pub(super) id: u64,
+    pub(super) kernel: String,
+    pub(super) act: Act,
+    pub(super) queue: Queue,
+    /// The address and id of each block that it was given, sorted.
+    pub(super) reach: Vec<(u64, u64)>,
+    /// Those of them that had been freed.
+    pub(super) dangling: Vec<(u64, u64)>,
+    /// The pointers that it was given and that have no device copy.
+    pub(super) unmatched: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Runs {
+    /// Oldest first, each with when it was seen to have ended.
+    recent: VecDeque<(Arc<Run>, Option<u64>)>,
+    running: usize,
+    /// By event: its queue, and when it was recorded. Events are pooled, so these are few.
+    marks: FxHashMap<u64, (Queue, u64)>,
+    /// When the last of the runs that are forgotten ended, or was forgotten.
+    horizon: u64,
+}
+
+impl Runs {
+    pub(super) fn begin(&mut self, run: Arc<Run>, wanted: usize) {
+        if self.recent.len() >= REMEMBERED.max(wanted)
+            && let Some((_, ended)) = self.recent.pop_front()
+        {
+            self.running -= usize::from(ended.is_none());
+            self.horizon = self.horizon.max(ended.unwrap_or_else(now));
+        }
+        self.recent.push_back((run, None));
+        self.running += 1;
+    }
+
+    pub(super) fn mark(&mut self, queue: Queue, event: Event) {
+        self.marks.insert(event.0, (queue, now()));
+    }
+
+    /// Returns the runs that are over if the event has been reached.
+    pub(super) fn reach(&mut self, event: Event) -> Vec<Arc<Run>> {
+        self.marks.remove(&event.0).map_or_else(Vec::new, |(queue, at)| self.end(queue, at))
+    }
+
+    /// Notes that what the queue was given `before` is over, and returns the runs which that ends.
+    pub(super) fn end(&mut self, queue: Queue, before: u64) -> Vec<Arc<Run>> {
+        let open = self.recent.iter_mut().rev().filter(|(_, ended)| ended.is_none());
+        let on_queue =
+            open.take(self.running).filter(|(run, _)| run.queue == queue && run.id < before);
+        let end = |(run, ended): &mut (Arc<Run>, _)| {
+            *ended = Some(now());
+            Arc::clone(run)
+        };
+        let ended: Vec<_> = on_queue.map(end).collect();
+        self.running -= ended.len();
+        ended
+    }
+
+    /// Newest first, each with whether it may still be running.
+    pub(super) fn newest(&self) -> impl Iterator<Item = (&Arc<Run>, bool)> {
+        self.recent.iter().rev().map(|(run, ended)| (run, ended.is_none()))
+    }
+
+    /// Whether a kernel that was given the block may still be running.
+    pub(super) fn may_use(&self, block: &Block) -> bool {
+        let mut running = self.newest().filter(|&(_, running)| running).take(self.running);
+        running.any(|(run, _)| run.was_given(block))
+    }
+
+    /// An error that says who did `deed` to a block that was intact at the time `intact`.
+    pub(super) fn blame(
+        &self,
+        kind: &'static str,
+        deed: &str,
+        block: &Block,
+        intact: u64,
+    ) -> Finding {
+        let since =
+            self.recent.iter().rev().filter(|(_, ended)| ended.is_none_or(|at| at > intact));
+        let mut suspects: Vec<&Run> = since.map(|(run, _)| &**run).collect();
+        let given = suspects.iter().any(|run| run.was_given(block));
+        let mut seen = FxHashSet::default();
+        suspects.retain(|run| {
+            (!given || run.was_given(block)) && seen.insert((&run.kernel, run.act.site))
+        });
+        let unsure = !given && self.horizon > intact;
+        match suspects[..] {
+            [] if !unsure => Finding::error(kind, format_args!("something {deed}")).note(
+                "no kernel of Outboard's ran meanwhile, so it was the host or another library",
+            ),
+            [run] if !unsure => Finding::error(kind, format_args!("kernel {} {deed}", run.kernel))
+                .act("launched", &run.act),
+            _ => {
+                let finding = Finding::error(kind, format_args!("one of several kernels {deed}"));
+                let named = suspects.iter().take(MOST_NAMED).fold(finding, |finding, run| {
+                    finding.act(format_args!("perhaps {}, launched", run.kernel), &run.act)
+                });
+                let more = unsure || suspects.len() > MOST_NAMED;
+                if more { named.note("or an earlier one") } else { named }
+            }
+        }
+    }
+}
+
+impl Run {
+    fn was_given(&self, block: &Block) -> bool {
+        self.reach.binary_search(&(block.body.start(), block.id)).is_ok()
+    }
+}

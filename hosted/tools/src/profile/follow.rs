@@ -1,0 +1,305 @@
+//! Follows a thread through each step of its call, and puts the time and the bytes to their accounts.
+
+use super::lanes::{Lane, Settled};
+use super::rows::{Kind, Row};
+use super::thread::Thread;
+use super::trace::{Cargo, Slice, What};
+use super::waste::Waste;
+use super::{Profile, START_UP, Transfer, now, waste};
+use crate::{Site, calls, names};
+use core::cell::RefCell;
+use outboard_core::driver::{Direction, MemoryKind, Queue};
+use outboard_core::internal::{Step, Work};
+use outboard_core::observe::Happening;
+use outboard_engine::Device;
+
+/// Events cost little beside an upload of this size, whose time no other run could tell.
+const ALWAYS_TIMED_BYTES: u64 = 32 << 20;
+
+thread_local! {
+    static NAMED: RefCell<Vec<Transfer>> = const { RefCell::new(Vec::new()) };
+}
+
+/// At the end of a call, drops the copies that it named and never finished.
+pub(super) fn forget_copies() {
+    let _ = NAMED.try_with(|named| named.borrow_mut().clear());
+    waste::forget_downloads();
+}
+
+impl Profile {
+    /// Whether it needs each copy, and not just their sum.
+    pub(super) fn names_copies(&self) -> bool {
+        self.trace.is_some() || self.waste.is_some()
+    }
+
+    /// Takes the named copies that go this way.
+    fn take_named(&self, direction: Direction) -> Vec<Transfer> {
+        let take = |named: &RefCell<Vec<Transfer>>| {
+            named.borrow_mut().extract_if(.., |named| named.direction == direction).collect()
+        };
+        if self.names_copies() { NAMED.try_with(take).unwrap_or_default() } else { Vec::new() }
+    }
+
+    fn row(&self, thread: &Thread) -> &'static Row {
+        let unnamed = || self.rows.get(calls::site(), "call");
+        thread.call.as_ref().map_or_else(unnamed, |call| call.row)
+    }
+
+    fn lane(&self, thread: &mut Thread, device: &'static Device, queue: Queue) -> &'static Lane {
+        let last = thread.lane.filter(|lane| lane.is(device, queue));
+        thread.lane.insert(last.unwrap_or_else(|| self.lanes.get(device, queue)))
+    }
+
+    pub(super) fn on_host(
+        &self,
+        thread: &Thread,
+        row: &'static Row,
+        what: What,
+        start: u64,
+        end: u64,
+    ) {
+        if let Some(trace) = &self.trace {
+            let (track, len) = (thread.id, end.saturating_sub(start));
+            trace.add(Slice { track, start, len, row, what, cargo: Cargo::NONE, estimated: false });
+        }
+    }
+
+    /// Lets the search for waste work, off the call's clock.
+    fn judge(&self, thread: &mut Thread, work: impl FnOnce(&Waste)) {
+        /// Anything shorter would only crowd the trace.
+        const VISIBLE: u64 = 20_000;
+        let Some(waste) = &self.waste else { return };
+        let start = now();
+        work(waste);
+        let end = now();
+        let Some(call) = &mut thread.call else { return };
+        // Behind a piece that is in flight, the time passes as that piece's.
+        call.accounted += if call.in_flight == 0 { end - start } else { 0 };
+        call.mark = end;
+        if let Some(row) = Some(call.row).filter(|_| end - start > VISIBLE) {
+            self.on_host(thread, row, What::Judging, start, end);
+        }
+    }
+
+    fn cargo(&self, copies: &[Transfer]) -> Cargo {
+        self.trace.as_ref().map_or(Cargo::NONE, |trace| trace.cargo(copies))
+    }
+
+    fn copied(&self, thread: &mut Thread, device: &Device, copy: Transfer) {
+        let kind = Kind::of(copy.direction) as usize;
+        match &mut thread.call {
+            Some(call) => call.bytes[kind] += copy.len,
+            None => self.row(thread).totals().bytes[kind] += copy.len,
+        }
+        let is_judged = self.waste.as_ref().is_some_and(|waste| waste.will_judge(device, copy));
+        if is_judged || self.trace.is_some() {
+            let _ = NAMED.try_with(|named| named.borrow_mut().push(copy));
+        }
+    }
+
+    fn submitting(
+        &self,
+        thread: &mut Thread,
+        device: &'static Device,
+        queue: Queue,
+        work: Work<'_>,
+    ) {
+        let (row, lane) = (self.row(thread), self.lane(thread, device, queue));
+        let (kind, copies) = match work {
+            Work::Kernel(_) => (Kind::Kernel, Vec::new()),
+            Work::Copies(direction) | Work::Rows { direction, .. } => {
+                (Kind::of(direction), self.take_named(direction))
+            }
+            _ => (Kind::OnDevice, Vec::new()),
+        };
+        let mut cargo = self.cargo(&copies);
+        if let Work::Fill(span) = work {
+            cargo = Cargo { bytes: span.len(), names: "fill" };
+            row.totals().bytes[kind as usize] += span.len();
+        }
+        let step = waste::Step { device, queue, row, queue_is_idle: lane.pending() == 0 };
+        if !copies.is_empty() || matches!(work, Work::Fill(_) | Work::Rows { .. }) {
+            self.judge(thread, |waste| waste.submitting(&step, work, &copies));
+        }
+        let timed = match &mut thread.call {
+            // Only the device can tell when work starts that is queued behind another call's.
+            Some(call) => {
+                *call.timed.get_or_insert_with(|| row.totals().wants_events())
+                    || lane.pending() > call.in_flight
+                    || call.bytes[Kind::ToDevice as usize] >= ALWAYS_TIMED_BYTES
+            }
+            None => true,
+        };
+        thread.open = Some(lane.open(row, thread.id, kind, cargo, timed));
+    }
+
+    fn submitted(
+        &self,
+        thread: &mut Thread,
+        device: &'static Device,
+        queue: Queue,
+        work: Work<'_>,
+        failed: bool,
+    ) {
+        let Some(piece) = thread.open.take() else { return };
+        let (lane, row, began) = (self.lane(thread, device, queue), piece.row, piece.began);
+        if failed {
+            waste::forget_downloads();
+            return lane.abandon(piece);
+        }
+        let kernel = match work {
+            Work::Kernel(launch) => Some(names::kernel(device, &launch.kernel)),
+            _ => None,
+        };
+        let is_copy = kernel.is_none();
+        let giving = lane.close(piece, kernel, self.trace.as_ref());
+        match &mut thread.call {
+            Some(call) => {
+                call.in_flight += 1;
+                call.giving += giving + if is_copy { now() - began } else { 0 };
+            }
+            None => {
+                row.totals().calls += 1;
+                waste::forget_downloads();
+            }
+        }
+    }
+
+    fn completed(&self, thread: &mut Thread, device: &'static Device, queue: Queue, failed: bool) {
+        let (lane, end) = (self.lane(thread, device, queue), now());
+        let owner = thread.call.as_ref().map(|call| (thread.id, call.began));
+        let mut show = |slice: Slice| {
+            let is_unnamed = slice.what == What::Work(Kind::ToHost) && slice.cargo.bytes == 0;
+            let ready = if is_unnamed { thread.unnamed.replace(slice) } else { Some(slice) };
+            self.trace.iter().zip(ready).for_each(|(trace, slice)| trace.add(slice));
+        };
+        let show = self.trace.is_some().then_some(&mut show as &mut dyn FnMut(Slice));
+        let Settled { own, busy, over } = lane.settle(end, owner, failed, show);
+        if let Some(call) = &mut thread.call {
+            let waited = call.waiting_since.take().map_or(0, |since| end - since);
+            call.accounted += busy.unwrap_or(waited) + (over - end);
+            call.in_flight = call.in_flight.saturating_sub(own);
+            call.mark = over;
+            if call.in_flight == 0 {
+                call.giving = 0;
+            }
+        }
+        if failed {
+            waste::forget_downloads();
+        } else if self.waste.is_some() && waste::awaits_downloads(queue) {
+            self.judge(thread, |waste| waste.downloads_landed(queue));
+        }
+    }
+
+    fn delivered(&self, thread: &mut Thread, device: &'static Device) {
+        let copies = self.take_named(Direction::ToHost);
+        if let Some((trace, slice)) = self.trace.as_ref().zip(thread.unnamed.take()) {
+            trace.add(Slice { cargo: trace.cargo(&copies), ..slice });
+        }
+        let row = self.row(thread);
+        if !copies.is_empty() {
+            self.judge(thread, |waste| waste.delivered(device, row, &copies));
+        }
+    }
+
+    /// Puts the call's time so far down to start-up, which would else swamp the line that came first.
+    fn started_up(&self, thread: &mut Thread) {
+        let Some(call) = thread.call.as_mut().filter(|call| call.row.name != START_UP) else {
+            return;
+        };
+        let (row, end) = (self.rows.get(Site::unknown(), START_UP), now());
+        let start = core::mem::replace(&mut call.mark, end);
+        call.accounted += end - start;
+        row.totals().overhead += end - start;
+        self.on_host(thread, row, What::Call, start, end);
+    }
+
+    fn gained(&self, thread: &mut Thread, device: &'static Device, buffer: waste::Buffer) {
+        let row = self.row(thread);
+        self.memory.gain(device, buffer.device.len(), row);
+        if self.waste.is_some() && buffer.is_judged() {
+            let took = thread.call.as_ref().map_or(0, |call| now() - call.mark);
+            self.judge(thread, |waste| waste.gained(device, row, buffer, took));
+        }
+    }
+
+    fn lost(&self, device: &'static Device, address: u64, len: u64) {
+        self.memory.lose(device, len);
+        self.waste.iter().for_each(|waste| waste.lost(device, waste::span(address, len)));
+    }
+
+    pub(super) fn follow(
+        &self,
+        thread: &mut Thread,
+        device: &'static Device,
+        happening: &Happening<'_>,
+    ) {
+        match *happening {
+            Happening::Step(Step::Submitting { queue, work }) => {
+                thread.depth += 1;
+                if thread.depth == 1 {
+                    self.submitting(thread, device, queue, work);
+                }
+            }
+            Happening::Step(Step::Submitted { queue, work, failed, .. }) => {
+                thread.depth = thread.depth.saturating_sub(1);
+                if thread.depth == 0 {
+                    self.submitted(thread, device, queue, work, failed);
+                }
+            }
+            // The waits inside a piece are a part of it.
+            _ if thread.depth != 0 => {}
+            Happening::Launched(launch) => {
+                thread.call.iter_mut().for_each(|call| call.kernel = Some(launch.kernel.handle));
+                self.waste.iter().for_each(|waste| waste.launched(device, launch));
+            }
+            Happening::Step(Step::Waiting { .. }) | Happening::Step(Step::Pending { .. }) => {
+                if let Some(call) = &mut thread.call {
+                    if call.waiting_since.is_none()
+                        && matches!(happening, Happening::Step(Step::Pending { .. }))
+                    {
+                        call.row.totals().is_irregular = true;
+                    }
+                    call.waiting_since.get_or_insert_with(now);
+                }
+            }
+            Happening::Completed { queue, failure } => {
+                self.completed(thread, device, queue, failure.is_some())
+            }
+            Happening::Copied { direction, to, from, len, label } => {
+                self.copied(thread, device, Transfer { direction, to, from, len, label });
+            }
+            Happening::Step(Step::Delivered) => self.delivered(thread, device),
+            Happening::Mapped { host, device: address, label } => {
+                self.gained(thread, device, waste::Buffer::mapping(host, address, label));
+            }
+            Happening::Allocated { pool, span } if pool.kind() == MemoryKind::Device => {
+                self.gained(thread, device, waste::Buffer::allocation(span));
+            }
+            Happening::Unmapped { host, device: address, .. } => {
+                self.lost(device, address, host.len())
+            }
+            Happening::Freed { pool, span } if pool.kind() == MemoryKind::Device => {
+                self.lost(device, span.start(), span.len());
+            }
+            Happening::Step(Step::Aliased { host, handed_out }) => {
+                self.waste.iter().for_each(|waste| waste.aliased(device, host, handed_out));
+            }
+            Happening::Step(Step::Dropping { device: address }) => {
+                self.judge(thread, |waste| waste.dropping(device, address))
+            }
+            Happening::Opened
+            | Happening::Loaded { .. }
+            | Happening::Step(Step::KernelFound { .. }) => self.started_up(thread),
+            Happening::Step(Step::Closing) => {
+                // Their events must go back now, also if a queue's end was not told.
+                let lanes =
+                    self.lanes.all().into_iter().filter(|lane| core::ptr::eq(lane.device, device));
+                lanes.for_each(|lane| lane.harvest(self.trace.as_ref()));
+                self.memory.closing(device);
+                self.judge(thread, |waste| waste.closed(device));
+            }
+            _ => {}
+        }
+    }
+}

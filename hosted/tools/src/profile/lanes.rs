@@ -1,0 +1,332 @@
+//! The work in flight on each queue, and how long it took.
+//!
+//! The host's clock times copies that are waited for at once. Anything else needs events on the
+//! device, which cost about as much as a small kernel. So a call that waits for its kernel gets
+//! them only now and then, and its other runs are estimated from those and from the host's clock.
+
+use super::now;
+use super::rows::{Kind, Row, Run};
+use super::trace::{Cargo, Slice, Trace, What};
+use crate::names::KernelName;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use outboard_core::driver::{Event, Queue};
+use outboard_core::internal::prelude::*;
+use outboard_engine::Device;
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// A queue that is never waited for is asked what it has finished, each time this many more pend.
+const HARVEST_EVERY: usize = 256;
+/// Beyond this many, pieces are counted at once by a guess, and are missing from the trace.
+const MOST_PENDING: usize = 16 << 10;
+/// Tracks are numbered like threads, above the largest number that Linux gives one.
+const FIRST_TRACK: u32 = 1 << 23;
+
+/// A kernel, or the copies that a call makes in one direction.
+pub(super) struct Piece {
+    pub(super) row: &'static Row,
+    pub(super) began: u64,
+    thread: u32,
+    kind: Kind,
+    /// Its index among the row's kernels.
+    kernel: u32,
+    cargo: Cargo,
+    /// Before and behind it.
+    events: [Option<Event>; 2],
+    /// How long the first took to record.
+    cost: u64,
+}
+
+#[derive(Default)]
+struct State {
+    pieces: VecDeque<Piece>,
+    /// The end of the last piece that was shown.
+    shown_until: u64,
+}
+
+/// One queue.
+pub(super) struct Lane {
+    pub(super) device: &'static Device,
+    queue: Queue,
+    pub(super) track: u32,
+    pending: AtomicUsize,
+    state: Mutex<State>,
+}
+
+/// What the completion of a queue means for the call that saw it.
+pub(super) struct Settled {
+    /// How many of the pieces were its own.
+    pub(super) own: usize,
+    /// If any were, how much of its time they account for.
+    pub(super) busy: Option<u64>,
+    /// When the events had been read.
+    pub(super) over: u64,
+}
+
+type Show<'a> = Option<&'a mut dyn FnMut(Slice)>;
+
+impl Lane {
+    #[inline]
+    pub(super) fn is(&self, device: &Device, queue: Queue) -> bool {
+        core::ptr::eq(self.device, device) && self.queue == queue
+    }
+
+    #[inline]
+    pub(super) fn pending(&self) -> usize {
+        self.pending.load(Relaxed)
+    }
+
+    /// An event behind the queue's work. Only the holder of its lease may call this.
+    fn stamp(&self) -> Option<Event> {
+        // SAFETY: we are being told of the queue by its holder.
+        unsafe { self.device.executor().stamp(self.queue) }
+    }
+
+    /// The time between two of our events, the later of which has passed or is about to.
+    fn between(&self, start: Event, end: Event) -> Option<u64> {
+        // SAFETY: both are lent to us and have been recorded in this order.
+        unsafe { self.device.executor().time_between(start, end) }
+    }
+
+    fn measure(&self, piece: &Piece) -> Option<u64> {
+        self.between(piece.events[0]?, piece.events[1]?)
+    }
+
+    /// Starts a piece that is about to be queued.
+    #[inline]
+    pub(super) fn open(
+        &self,
+        row: &'static Row,
+        thread: u32,
+        kind: Kind,
+        cargo: Cargo,
+        timed: bool,
+    ) -> Piece {
+        let asked = now();
+        let event = (timed && self.pending() < MOST_PENDING).then(|| self.stamp()).flatten();
+        let began = if event.is_some() { now() } else { asked };
+        Piece {
+            row,
+            began,
+            thread,
+            kind,
+            kernel: 0,
+            cargo,
+            events: [event, None],
+            cost: began - asked,
+        }
+    }
+
+    /// Keeps a piece that has been queued until it completes, and returns what timing it has cost.
+    #[inline]
+    pub(super) fn close(
+        &self,
+        mut piece: Piece,
+        kernel: Option<Option<Arc<KernelName>>>,
+        trace: Option<&Trace>,
+    ) -> u64 {
+        let asked = piece.events[0].map(|_| now());
+        piece.events[1] = asked.and_then(|_| self.stamp());
+        piece.kernel = kernel.map_or(0, |name| piece.row.totals().kernel(name));
+        let (cost, pending) = (piece.cost, self.pending());
+        if pending >= MOST_PENDING {
+            let mut totals = piece.row.totals();
+            let time = totals.guess(piece.kind, piece.kernel);
+            totals.add(piece.kind, piece.kernel, time, false);
+        } else {
+            let mut state = self.state.lock();
+            state.pieces.push_back(piece);
+            self.pending.store(state.pieces.len(), Relaxed);
+        }
+        if pending != 0 && pending.is_multiple_of(HARVEST_EVERY) {
+            self.harvest(trace);
+        }
+        cost + asked.map_or(0, |asked| now() - asked)
+    }
+
+    /// Forgets a piece, and gives its events back.
+    #[inline]
+    pub(super) fn abandon(&self, piece: Piece) {
+        piece
+            .events
+            .into_iter()
+            .flatten()
+            .for_each(|event| self.device.executor().give_event(true, event));
+    }
+
+    /// Shows a piece from `start`, or from the end of the one before.
+    fn slice(
+        &self,
+        state: &mut State,
+        piece: &Piece,
+        start: u64,
+        len: u64,
+        estimated: bool,
+    ) -> Slice {
+        let start = start.max(state.shown_until);
+        state.shown_until = start + len;
+        let what = if piece.kind == Kind::Kernel {
+            What::Kernel(piece.kernel)
+        } else {
+            What::Work(piece.kind)
+        };
+        Slice { track: self.track, start, len, row: piece.row, what, cargo: piece.cargo, estimated }
+    }
+
+    /// Counts the first `count` pieces, which have completed, each by its own events or by a guess.
+    /// `anchor` is an event behind them and the host's time for it.
+    fn count_each(
+        &self,
+        state: &mut State,
+        count: usize,
+        failed: bool,
+        anchor: Option<(Event, u64)>,
+        mut show: Show<'_>,
+    ) {
+        for _ in 0..count {
+            let Some(piece) = state.pieces.pop_front() else { break };
+            let measured = (!failed).then(|| self.measure(&piece)).flatten();
+            let mut totals = piece.row.totals();
+            let time = measured.unwrap_or_else(|| totals.guess(piece.kind, piece.kernel));
+            totals.add(piece.kind, piece.kernel, time, measured.is_some());
+            drop(totals);
+            if let Some(show) = &mut show {
+                let start = anchor
+                    .and_then(|(event, at)| at.checked_sub(self.between(piece.events[0]?, event)?));
+                show(self.slice(
+                    state,
+                    &piece,
+                    start.unwrap_or(0).max(piece.began),
+                    time,
+                    measured.is_none(),
+                ));
+            }
+            self.abandon(piece);
+        }
+    }
+
+    /// Counts the pieces of one call that waited for them until `end`, and returns their time.
+    #[inline]
+    fn count_run(&self, state: &mut State, end: u64, mut show: Show<'_>) -> u64 {
+        let Some(&Piece { row, began, .. }) = state.pieces.front() else { return 0 };
+        let (span, mut counts) = (end - began, [0; Kind::COUNT]);
+        state.pieces.iter().for_each(|piece| counts[piece.kind as usize] += 1);
+        let has_kernel = counts[Kind::Kernel as usize] != 0;
+        let mut run = Run { span, ..Run::default() };
+        let mut measured = Vec::new();
+        for piece in state.pieces.iter().filter(|_| has_kernel) {
+            let Some(time) = self.measure(piece) else { break };
+            run.work[piece.kind as usize] += time;
+            measured.push(time);
+        }
+        let is_timed = measured.len() == state.pieces.len();
+        let mut totals = row.totals();
+        match (has_kernel, is_timed) {
+            (false, _) => totals.note_only_copies(),
+            (true, true) => totals.learn(run),
+            (true, false) => run.work = totals.estimate(span),
+        }
+        let (mut busy, mut measured) = (0, measured.into_iter().filter(|_| is_timed));
+        while let Some(piece) = state.pieces.pop_front() {
+            let time = match has_kernel {
+                true => measured
+                    .next()
+                    .unwrap_or(run.work[piece.kind as usize] / counts[piece.kind as usize]),
+                false => state.pieces.front().map_or(end, |next| next.began) - piece.began,
+            };
+            busy += time;
+            totals.add(piece.kind, piece.kernel, time, is_timed);
+            if let Some(show) = &mut show {
+                show(self.slice(state, &piece, piece.began, time, has_kernel && !is_timed));
+            }
+            self.abandon(piece);
+        }
+        busy
+    }
+
+    /// Counts all that is pending, since the queue was seen to be idle at `end`. `owner` is the
+    /// thread that saw it, and the start of its call.
+    #[inline]
+    pub(super) fn settle(
+        &self,
+        end: u64,
+        owner: Option<(u32, u64)>,
+        failed: bool,
+        show: Show<'_>,
+    ) -> Settled {
+        if self.pending() == 0 {
+            return Settled { own: 0, busy: None, over: end };
+        }
+        let state = &mut *self.state.lock();
+        let is_own = |piece: &&Piece| {
+            owner.is_some_and(|(thread, began)| piece.thread == thread && piece.began >= began)
+        };
+        let (all, own) = (state.pieces.len(), state.pieces.iter().filter(is_own).count());
+        let has_events = state.pieces.iter().any(|piece| piece.events[0].is_some());
+        let is_slow = has_events || show.is_some();
+        let busy = if own == all && !failed {
+            Some(self.count_run(state, end, show))
+        } else {
+            let busy = state.pieces.iter().find(is_own).map(|first| end - first.began);
+            // The wait may have come long after the work, so its place in time is read off the device.
+            let anchor = (show.is_some() && has_events && !failed).then(|| self.stamp()).flatten();
+            let at = anchor.and_then(|event| self.between(event, event)).map(|_| now());
+            self.count_each(state, all, failed, anchor.zip(at), show);
+            anchor.into_iter().for_each(|event| self.device.executor().give_event(true, event));
+            busy
+        };
+        self.pending.store(0, Relaxed);
+        Settled { own, busy, over: if is_slow { now() } else { end } }
+    }
+
+    /// Counts the pieces that the device has finished, without waiting for the others.
+    pub(super) fn harvest(&self, trace: Option<&Trace>) {
+        let state = &mut *self.state.lock();
+        // SAFETY: the event is lent to us.
+        let has_passed = |event| unsafe { self.device.executor().has_reached(event) };
+        let mut finished = 0;
+        for (index, piece) in state.pieces.iter().enumerate() {
+            match piece.events[1].map(has_passed) {
+                Some(true) => finished = index + 1,
+                Some(false) => break,
+                None => {}
+            }
+        }
+        let mut show = trace.map(|trace| |slice| trace.add(slice));
+        self.count_each(state, finished, false, None, show.as_mut().map(|show| show as _));
+        self.pending.store(state.pieces.len(), Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Lanes(RwLock<FxHashMap<(usize, u64), &'static Lane>>);
+
+impl Lanes {
+    pub(super) fn get(&self, device: &'static Device, queue: Queue) -> &'static Lane {
+        let key = (core::ptr::from_ref(device).addr(), queue.0);
+        let known = self.0.read().get(&key).copied();
+        known.unwrap_or_else(|| {
+            let mut lanes = self.0.write();
+            let (track, pending) = (FIRST_TRACK + lanes.len() as u32, AtomicUsize::new(0));
+            let new = || {
+                &*Box::leak(Box::new(Lane {
+                    device,
+                    queue,
+                    track,
+                    pending,
+                    state: Mutex::default(),
+                }))
+            };
+            *lanes.entry(key).or_insert_with(new)
+        })
+    }
+
+    /// In the order of their first use.
+    pub(super) fn all(&self) -> Vec<&'static Lane> {
+        let mut lanes: Vec<_> = self.0.read().values().copied().collect();
+        lanes.sort_by_key(|lane| lane.track);
+        lanes
+    }
+}

@@ -1,0 +1,162 @@
+//! `outboard profile`: where the time goes, by source line, and which of it is wasted.
+//!
+//! `follow` takes each thread through its calls, unless `sampling` can do with less. `lanes` times
+//! their work, `rows` adds it up, `waste` judges the copies, and `trace` keeps a timeline.
+//! Nothing grows with the length of the run.
+
+mod follow;
+mod labels;
+mod lanes;
+mod memory;
+mod report;
+mod rows;
+pub(super) mod sampling;
+pub mod schema;
+mod text;
+mod thread;
+mod trace;
+mod waste;
+
+pub use text::render;
+pub use trace::{TRACE_HEAD, TRACE_TAIL};
+
+use crate::tool::{Call, Ending, Tool};
+use lanes::Lanes;
+use memory::Memory;
+use outboard_core::driver::Direction;
+use outboard_core::internal::Step;
+use outboard_core::observe::Happening;
+use outboard_engine::observers::is_housekeeping;
+use outboard_engine::settings::Profiling;
+use outboard_engine::{Device, settings};
+use rows::{Row, Rows};
+use thread::{Serving, with_thread};
+use trace::{Trace, What};
+use waste::Waste;
+
+/// The name of the calls in which a front end finds devices and loads images.
+pub const START_UP: &str = "start-up";
+
+/// Nanoseconds, by a clock that all processes of the machine share.
+#[inline]
+pub(super) fn now() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// A copy that has been named, and not yet given to a queue.
+#[derive(Clone, Copy)]
+struct Transfer {
+    direction: Direction,
+    to: u64,
+    from: u64,
+    len: u64,
+    label: usize,
+}
+
+struct Profile {
+    began: u64,
+    rows: Rows,
+    lanes: Lanes,
+    memory: Memory,
+    waste: Option<Waste>,
+    trace: Option<Trace>,
+}
+
+/// Whether the settings turn the tool on.
+pub(super) fn is_wanted() -> bool {
+    settings().profile != Profiling::Off || settings().trace.is_some()
+}
+
+/// The tool, if they do.
+pub(super) fn start() -> Option<&'static dyn Tool> {
+    let settings = is_wanted().then(settings)?;
+    Some(Box::leak(Box::new(Profile {
+        began: now(),
+        rows: Rows::default(),
+        lanes: Lanes::default(),
+        memory: Memory::new(settings.trace.is_some()),
+        waste: (settings.profile == Profiling::Waste).then(Waste::default),
+        trace: settings.trace.as_deref().map(|path| Trace::new(path, settings.trace_slices)),
+    })))
+}
+
+impl Tool for Profile {
+    fn observe(&self, device: &'static Device, happening: &Happening<'_>) {
+        let matters = match happening {
+            Happening::Step(Step::Found { .. })
+            | Happening::Step(Step::Unmatched { .. })
+            | Happening::Step(Step::Bypassed { .. }) => false,
+            Happening::Step(Step::Aliased { .. })
+            | Happening::Step(Step::Dropping { .. })
+            | Happening::Step(Step::Delivered)
+                if !self.names_copies() =>
+            {
+                false
+            }
+            // Memory is counted whoever holds it, so that what is given back was counted before.
+            Happening::Allocated { .. }
+            | Happening::Freed { .. }
+            | Happening::Step(Step::Closing) => true,
+            _ => !is_housekeeping(),
+        };
+        if matters {
+            with_thread(|thread| {
+                let tallied = thread.call.as_mut().filter(|call| call.is_tallied);
+                if !tallied.is_some_and(|call| self.tallies(call, happening)) {
+                    self.follow(thread, device, happening);
+                }
+            });
+        }
+    }
+
+    fn call_began(&self, call: &Call) {
+        with_thread(|thread| {
+            let is_its = |row: &&Row| row.site == call.site && core::ptr::eq(row.name, call.name);
+            let row = thread.recent.iter().flatten().copied().find(is_its).unwrap_or_else(|| {
+                thread.recent.rotate_right(1);
+                *thread.recent[0].insert(self.rows.get(call.site, call.name))
+            });
+            let serving = thread.call.insert(Serving::new(row));
+            // A trace needs every step.
+            if self.trace.is_none() && !call.resumed {
+                self.start_tally(serving);
+            }
+        });
+    }
+
+    fn call_ended(&self, ended: &Call) {
+        with_thread(|thread| {
+            let Some(mut call) = thread.call.take() else { return };
+            let (row, end) = (call.row, now());
+            let mut totals = row.totals();
+            if call.is_tallied {
+                self.stop_tally(&mut call, &mut totals, end);
+            }
+            let waited = call.waiting_since.map_or(0, |since| end - since);
+            let accounted = call.accounted + call.giving + waited;
+            totals.calls += u64::from(!ended.resumed);
+            totals.overhead += (end - call.began).saturating_sub(accounted);
+            totals.bytes.iter_mut().zip(call.bytes).for_each(|(sum, bytes)| *sum += bytes);
+            if call.timed.is_some() && !ended.resumed {
+                totals.returns_early = call.in_flight != 0;
+            }
+            call.row.tally_next(call.kernel.filter(|_| totals.may_tally()));
+            drop(totals);
+            if let Some(trace) = &self.trace {
+                thread.unnamed.take().into_iter().for_each(|slice| trace.add(slice));
+                self.on_host(thread, call.row, What::Call, call.began, end);
+            }
+            if self.names_copies() {
+                follow::forget_copies();
+            }
+        });
+    }
+
+    fn finish(&self, ending: Ending) {
+        if ending == Ending::Exit {
+            self.lanes.all().into_iter().for_each(|lane| lane.harvest(self.trace.as_ref()));
+        }
+        report::publish(self, ending);
+    }
+}

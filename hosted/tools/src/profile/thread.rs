@@ -1,0 +1,77 @@
+//! What the profile keeps of each thread.
+
+use super::lanes::{Lane, Piece};
+use super::now;
+use super::rows::{Kind, Row};
+use super::trace::Slice;
+use core::cell::RefCell;
+
+/// The call that a thread is serving.
+pub(super) struct Serving {
+    pub(super) row: &'static Row,
+    pub(super) began: u64,
+    /// Since when it has done nothing that could be put to another account.
+    pub(super) mark: u64,
+    /// The part of its time that is not overhead: its own work, waits, start-up and the search for waste.
+    pub(super) accounted: u64,
+    /// Pieces that it has queued and that have not been seen to complete.
+    pub(super) in_flight: usize,
+    /// Time spent in copying and timing those, which is not overhead if it returns before they end.
+    pub(super) giving: u64,
+    pub(super) waiting_since: Option<u64>,
+    /// Whether its pieces get events, once that has been decided.
+    pub(super) timed: Option<bool>,
+    pub(super) bytes: [u64; Kind::COPIES],
+    /// The handle of the last kernel that it launched.
+    pub(super) kernel: Option<u64>,
+    pub(super) is_tallied: bool,
+}
+
+impl Serving {
+    pub(super) fn new(row: &'static Row) -> Self {
+        let began = now();
+        Self {
+            row,
+            began,
+            mark: began,
+            accounted: 0,
+            in_flight: 0,
+            giving: 0,
+            waiting_since: None,
+            timed: None,
+            bytes: [0; _],
+            kernel: None,
+            is_tallied: false,
+        }
+    }
+}
+
+/// It has no destructor, so that regions in other destructors are still seen.
+pub(super) struct Thread {
+    pub(super) id: u32,
+    pub(super) call: Option<Serving>,
+    /// How many `Submitting` await their `Submitted`, and the piece of the outermost.
+    pub(super) depth: u32,
+    pub(super) open: Option<Piece>,
+    pub(super) lane: Option<&'static Lane>,
+    /// The rows of its last few calls, the newest first.
+    pub(super) recent: [Option<&'static Row>; 4],
+    /// A download that was fetched behind its kernel, whose variables are not known yet.
+    pub(super) unnamed: Option<Slice>,
+}
+
+thread_local! {
+    static THREAD: RefCell<Thread> = const {
+        RefCell::new(Thread { id: 0, call: None, depth: 0, open: None, lane: None, recent: [None; _], unnamed: None })
+    };
+}
+
+#[inline]
+pub(super) fn with_thread(work: impl FnOnce(&mut Thread)) {
+    THREAD.with_borrow_mut(|thread| {
+        if thread.id == 0 {
+            thread.id = rustix::thread::gettid().as_raw_pid().cast_unsigned();
+        }
+        work(thread);
+    });
+}

@@ -1,0 +1,82 @@
+//! Finds memory that a kernel may use and that did not come from Outboard.
+
+use super::format::{Region, Sort};
+use outboard_core::Span;
+use outboard_core::internal::prelude::*;
+use outboard_engine::Device;
+use std::collections::BTreeMap;
+
+/// One mapping of this process.
+struct Mapping {
+    span: Span,
+    /// The host's own memory. A GPU's driver keeps its addresses in mappings that are not.
+    ordinary: bool,
+}
+
+fn mappings() -> Vec<Mapping> {
+    let parse = |line: &str| {
+        let (range, rest) = line.split_once(' ')?;
+        let (start, end) = range.split_once('-')?;
+        let (start, end) =
+            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+        let ordinary = matches!(rest.as_bytes(), [b'r', _, _, b'p', ..]);
+        Some(Mapping { span: Span::new(start, end.checked_sub(start)?)?, ordinary })
+    };
+    let text = std::fs::read("/proc/self/maps").unwrap_or_default();
+    String::from_utf8_lossy(&text).lines().filter_map(parse).collect()
+}
+
+/// Takes words for pointers, and asks the driver about those that lead out of what is recorded.
+pub(super) struct Search<'a> {
+    device: &'a Device,
+    mappings: Vec<Mapping>,
+    /// The start and end of everything that is accounted for.
+    known: BTreeMap<u64, u64>,
+    /// What is new since it was last taken.
+    pub(super) found: Vec<Region>,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(device: &'a Device, known: impl Iterator<Item = Span>) -> Self {
+        let known = known.map(|span| (span.start(), span.end())).collect();
+        Self { device, mappings: mappings(), known, found: Vec::new() }
+    }
+
+    fn mapping(&self, address: u64) -> Option<&Mapping> {
+        let at = self.mappings.partition_point(|mapping| mapping.span.end() <= address);
+        self.mappings.get(at).filter(|mapping| mapping.span.holds(address))
+    }
+
+    fn overlaps_known(&self, start: u64, end: u64) -> bool {
+        self.known.range(..end).next_back().is_some_and(|(_, &known_end)| start < known_end)
+    }
+
+    /// Returns whether the address is accounted for now.
+    fn ask(&mut self, address: u64) -> bool {
+        if self.overlaps_known(address, address + 1) || self.device.ledger().heap.manages(address) {
+            return true;
+        }
+        let Some(span) = self.device.executor().foreign_allocation(address) else { return false };
+        // The driver keeps an image's variables together in one allocation of its own.
+        if !self.overlaps_known(span.start(), span.end()) {
+            self.known.insert(span.start(), span.end());
+            self.found.push(Region { span, sort: Sort::Foreign, name: String::new() });
+        }
+        true
+    }
+
+    /// Looks at an argument, and returns whether it points to host memory that is not recorded.
+    pub(super) fn argument(&mut self, word: u64) -> bool {
+        // Smaller ones are as likely to be counts.
+        let mapping = self.mapping(word).filter(|_| word >= 1 << 32);
+        mapping.map(|mapping| mapping.ordinary).is_some_and(|ordinary| !self.ask(word) && ordinary)
+    }
+
+    /// Looks at a word of memory. Host pointers that no kernel follows are common there.
+    #[inline]
+    pub(super) fn stored(&mut self, word: u64) {
+        if (1 << 32..1 << 57).contains(&word) && self.mapping(word).is_some_and(|it| !it.ordinary) {
+            self.ask(word);
+        }
+    }
+}

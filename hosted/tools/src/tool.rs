@@ -1,0 +1,49 @@
+//! What a tool is, and which are on.
+
+use crate::site::Site;
+use outboard_core::observe::Happening;
+use outboard_engine::Device;
+use std::sync::OnceLock;
+
+/// A construct, or a call of a routine.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// What the user knows it as, such as `target update` or `omp_target_free`.
+    pub name: &'static str,
+    /// Where it is in the program.
+    pub site: Site,
+    /// It finishes what an earlier call began, perhaps on another thread.
+    pub resumed: bool,
+}
+
+/// Why the process is ending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// It is exiting, and its destructors have run. The drivers still work.
+    Exit,
+    /// It is about to die. A device may be lost, and other threads are still at work.
+    Fatal,
+}
+
+/// Observes every device. It is called on the thread that does the work, with no lock held.
+pub(crate) trait Tool: Sync {
+    /// Told of each happening in turn.
+    fn observe(&self, device: &'static Device, happening: &Happening<'_>);
+
+    /// This thread has entered a front end.
+    fn call_began(&self, _call: &Call) {}
+
+    /// This thread is about to return to the program. Its work may still be queued.
+    fn call_ended(&self, _call: &Call) {}
+
+    /// Called once, to report. Happenings may still follow.
+    fn finish(&self, _ending: Ending) {}
+}
+
+pub(crate) static TOOLS: OnceLock<Vec<&'static dyn Tool>> = OnceLock::new();
+
+/// The tools that are on, in the order in which they are told.
+#[inline]
+pub(crate) fn tools() -> &'static [&'static dyn Tool] {
+    TOOLS.get().map_or(&[], Vec::as_slice)
+}
