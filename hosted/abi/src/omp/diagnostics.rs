@@ -1,12 +1,11 @@
 //! What `LIBOMPTARGET_INFO` and the dump routines print.
 
 use super::arguments::{Argument, Arguments};
-use super::devices::{self, Target};
 use super::ffi::map;
 use super::kernel::Kernel;
 use super::source::{self, Location};
-use crate::boundary::{Failure, or_report};
-use core::ffi::c_int;
+use super::target::{self, Target};
+use crate::boundary::Failure;
 use core::fmt;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use outboard_core::driver::{Direction, Launch};
@@ -31,7 +30,7 @@ fn wanted(topics: u32) -> bool {
     u32::try_from(OVERRIDE.load(Relaxed)).unwrap_or_else(|_| settings().info) & topics != 0
 }
 
-fn inform(target: &Target, message: fmt::Arguments<'_>) {
+pub(super) fn inform(target: &Target, message: fmt::Arguments<'_>) {
     say(format_args!("device {}: {message}", target.number));
 }
 
@@ -39,17 +38,15 @@ fn named(label: usize) -> String {
     source::variable(label).map_or_else(String::new, |name| format!(" ({name})"))
 }
 
-/// Makes the target its device's observer if anything is to be printed, or told to a tool.
-pub(super) fn watch_if_wanted(target: &'static Target) {
-    if wanted(ALREADY_MAPPED | MAPPING_CHANGES | TRANSFERS | UNMATCHED) || super::tool::is_active()
-    {
+/// Makes the target its device's observer if anything is to be printed.
+pub(super) fn observe_if_wanted(target: &'static Target) {
+    if wanted(ALREADY_MAPPED | MAPPING_CHANGES | TRANSFERS | UNMATCHED) {
         target.device.observe_with(target);
     }
 }
 
 impl Observer for Target {
     fn observe(&self, happening: &Happening<'_>) {
-        super::tool::observe(self, happening);
         match *happening {
             Happening::Mapped { host, device, label } if wanted(MAPPING_CHANGES) => {
                 inform(self, format_args!("mapped {host} to {device:#x}{}", named(label)));
@@ -157,7 +154,7 @@ pub(super) fn failed(target: &'static Target, failure: Failure) -> Failure {
     failure
 }
 
-fn show_table(target: &Target) {
+pub(super) fn show_table(target: &Target) {
     let mut rows = String::new();
     let mut next = 0;
     while let Some(mapping) = target.executor().mapping_from(next) {
@@ -180,23 +177,8 @@ fn show_table(target: &Target) {
     );
 }
 
-export! {
-    fn __tgt_set_info_flag(topics: u32) {
-        OVERRIDE.store(topics.into(), Relaxed);
-        devices::known().into_iter().for_each(watch_if_wanted);
-    }
-
-    fn ompx_dump_mapping_tables() {
-        devices::all().iter().copied().for_each(show_table);
-    }
-
-    /// Returns whether it printed anything.
-    fn __tgt_print_device_info(device: i64) -> c_int {
-        or_report("__tgt_print_device_info", 0, || {
-            let Some(target) = devices::by_number(device)? else { return Ok(0) };
-            let (device, info) = (target.device, target.device.info());
-            inform(target, format_args!("{}, {}, {}, {} bytes of memory, {} compute units", device.name(), device.architecture(), device.uid(), info.memory, info.compute_units));
-            Ok(1)
-        })
-    }
+/// Takes the place of `LIBOMPTARGET_INFO` from now on.
+pub(super) fn set_topics(topics: u32) {
+    OVERRIDE.store(topics.into(), Relaxed);
+    target::known().into_iter().for_each(observe_if_wanted);
 }

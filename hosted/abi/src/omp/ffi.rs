@@ -152,3 +152,17 @@ const _: () = assert!(
         && size_of::<LongEntry>() == 56
         && size_of::<KernelArguments>() == 104
 );
+
+impl KernelArguments {
+    /// What older compilers pass as separate parameters. `teams` is -1 for a region with no teams.
+    pub(super) fn version_1(
+        count: u32,
+        arrays: ArgumentArrays,
+        trips: u64,
+        teams: i32,
+        threads: i32,
+    ) -> Self {
+        let (teams, threads) = ([teams.unsigned_abs(), 1, 1], [threads as u32, 1, 1]);
+        Self { version: 1, count, arrays, trips, flags: 0, teams, threads, shared_bytes: 0 }
+    }
+}

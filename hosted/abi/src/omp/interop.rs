@@ -1,9 +1,10 @@
 //! Interop objects: a queue of ours, lent to the program as the vendor's stream.
 
-use super::devices::{self, Target};
+use super::devices;
 use super::ffi::Ident;
 use super::libomp::{self, Dependence};
 use super::memory::FAILED;
+use super::target::Target;
 use crate::boundary::{Result, array, fatal, or_report};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
@@ -13,6 +14,11 @@ use outboard_core::internal::prelude::*;
 use outboard_engine::stream::Stream;
 use parking_lot::Mutex;
 use std::sync::Arc;
+
+// Values of `omp_interop_rc_t`.
+pub(super) const SUCCESS: c_int = 0;
+pub(super) const EMPTY: c_int = -1;
+pub(super) const OTHER: c_int = -6;
 
 pub(super) const CUDA: i32 = 1;
 pub(super) const CUDA_DRIVER: i32 = 2;
@@ -253,7 +259,6 @@ export! {
 
     /// The callback runs once, at the object's next barrier.
     fn ompx_interop_add_completion_callback(interop: *const Interop, callback: Option<Callback>, data: *mut c_void) -> c_int {
-        use super::interop_properties::{EMPTY, OTHER, SUCCESS};
         // SAFETY: the object is null or ours.
         let Some(interop) = (unsafe { interop.as_ref() }) else { return EMPTY };
         let Some(callback) = callback else { return OTHER };

@@ -1,18 +1,15 @@
 //! The routines that ask an interop object for its handles.
 
-use super::interop::{CUDA_DRIVER, Interop};
+use super::interop::{CUDA_DRIVER, EMPTY, Interop, OTHER, SUCCESS};
 use crate::boundary::pointer;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
 
 const NO_VALUE: c_int = 1;
-pub(super) const SUCCESS: c_int = 0;
-pub(super) const EMPTY: c_int = -1;
 const OUT_OF_RANGE: c_int = -2;
 const IS_INTEGER: c_int = -3;
 const IS_POINTER: c_int = -4;
 const IS_STRING: c_int = -5;
-pub(super) const OTHER: c_int = -6;
 
 /// OpenMP's numbers for vendors.
 const VENDOR_UNKNOWN: isize = 0;

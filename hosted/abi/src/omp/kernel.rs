@@ -1,7 +1,6 @@
 //! A region's kernel on one device, and the shape that it is launched in.
 
 use super::ffi::KernelArguments;
-use super::program::Loaded;
 use crate::boundary::{Failure, Result};
 use core::fmt;
 use core::sync::atomic::AtomicBool;
@@ -9,6 +8,7 @@ use outboard_core::driver::{self, Arguments, Global, Launch};
 use outboard_core::events::Lease;
 use outboard_core::internal::launch::{self, LaunchRequest, Mode, Traits};
 use outboard_core::internal::prelude::*;
+use outboard_engine::loader::Module;
 use outboard_engine::settings;
 use outboard_tools as tools;
 use outboard_tools::{Site, Source};
@@ -53,7 +53,7 @@ impl Environment {
 }
 
 pub(super) struct Kernel {
-    pub(super) program: Loaded,
+    pub(super) module: Module,
     pub(super) name: CString,
     pub(super) has_run: AtomicBool,
     from_image: Option<Environment>,
@@ -74,9 +74,9 @@ impl fmt::Display for Kernel {
 impl Kernel {
     pub(super) const ENVIRONMENT_SUFFIX: &str = "_kernel_environment";
 
-    pub(super) fn new(program: Loaded, name: CString, environment: Option<&[u8]>) -> Self {
+    pub(super) fn new(module: Module, name: CString, environment: Option<&[u8]>) -> Self {
         Self {
-            program,
+            module,
             name,
             from_image: environment.and_then(Environment::decode),
             has_run: AtomicBool::new(false),
@@ -108,7 +108,7 @@ impl Kernel {
 
     #[cold]
     fn find(&self) -> Result<(driver::Kernel, Option<Environment>)> {
-        let (executor, id) = (self.program.target.executor(), self.program.id);
+        let (executor, id) = (self.module.device.executor(), self.module.id);
         let kernel = executor
             .kernel(id, &self.name)?
             .ok_or_else(|| Failure::new("the image has no such kernel"))?;
@@ -121,14 +121,14 @@ impl Kernel {
                 .map_err(Failure::new)?;
         let mut bytes = [0; Environment::BYTES];
         let Some(global) = executor.global(id, &name)? else { return Ok((kernel, None)) };
-        self.program.read(global, &mut bytes).map(|()| (kernel, Environment::decode(&bytes)))
+        self.module.read(global, &mut bytes).map(|()| (kernel, Environment::decode(&bytes)))
     }
 
     /// The launch for what the construct asks, still without its arguments.
     #[inline]
     pub(super) fn shape(&self, asked: &KernelArguments) -> Result<Launch<'static>> {
         let &(kernel, environment) = self.found()?;
-        let (info, settings) = (self.program.target.device.info(), settings());
+        let (info, settings) = (self.module.device.info(), settings());
         let given = |count: u32| (count as i32).max(0) as u32;
         let (mut grid, mut block) =
             (asked.teams.map(|n| given(n).max(1)), asked.threads.map(|n| given(n).max(1)));
@@ -170,7 +170,7 @@ impl Kernel {
     pub(super) fn thread_limit_of(&self, launch: &Launch<'_>) -> Option<u32> {
         let (_, environment) = self.found.get().filter(|found| found.0 == launch.kernel)?;
         let has_main_warp = environment.is_some_and(|it| it.mode == Some(Mode::Generic));
-        let main_warp = if has_main_warp { self.program.target.device.info().warp_size } else { 0 };
+        let main_warp = if has_main_warp { self.module.device.info().warp_size } else { 0 };
         Some(launch.block[0].saturating_sub(main_warp).max(1))
     }
 
@@ -187,9 +187,9 @@ impl Kernel {
         };
         let size = HEADER
             + u64::from(environment.reduction_bytes) * u64::from(environment.reduction_slots);
-        let (address, is_new) = self.program.target.executor().scratch(lease, size)?;
+        let (address, is_new) = self.module.device.executor().scratch(lease, size)?;
         if is_new {
-            self.program.write(Global { address, len: HEADER }, &[0, address + HEADER])?;
+            self.module.write(Global { address, len: HEADER }, &[0, address + HEADER])?;
         }
         Ok(address)
     }

@@ -87,7 +87,7 @@ export! {
 
     /// The runtime stays for whoever calls next, and gives back what it has cached.
     fn __tgt_rtl_deinit() {
-        for target in devices::known() {
+        for target in super::loading::usable() {
             crate::boundary::or_report("__tgt_rtl_deinit", (), || Ok(target.executor().trim()?));
         }
     }

@@ -1,6 +1,5 @@
 //! The executables and shared libraries that have registered images. Registering calls no driver.
 
-use super::devices;
 use super::ffi::{self, Descriptor, DeviceImage, LongEntry, ShortEntry, entry};
 use crate::boundary::{address, array};
 use crate::unserved;
@@ -9,7 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use outboard_engine::lock::{self, Mutex};
 use outboard_engine::report::printable;
 use outboard_engine::{Device, Image, ImageError};
-use outboard_process::{exit, files, state};
+use outboard_process::files;
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -62,7 +61,7 @@ impl Library {
     /// # Safety
     ///
     /// The descriptor is as clang lays it out, and its library stays loaded while it is registered.
-    unsafe fn read(descriptor: &Descriptor) -> Self {
+    pub(super) unsafe fn read(descriptor: &Descriptor) -> Self {
         // Before any more of it is read, since a later release may lay it out differently.
         unserved::check_libomptarget(address(descriptor));
         // SAFETY: the caller's promise.
@@ -165,40 +164,19 @@ unsafe fn read_entries([start, end]: [*const u8; 2]) -> Vec<Entry> {
     }
 }
 
-export! {
-    fn __tgt_register_lib(descriptor: *const Descriptor) {
-        // SAFETY: clang passes its descriptor, which lives until it is unregistered.
-        let Some(library) = (unsafe { descriptor.as_ref().map(|descriptor| Library::read(descriptor)) }) else { return };
-        forget(library.descriptor, |_| true);
-        let mut libraries = LIBRARIES.lock();
-        libraries.push(Arc::new(Library { serial: REGISTERED.fetch_add(1, Relaxed) + 1, ..library }));
-        drop(libraries);
-        super::libomp::look_up_all();
-        super::tool::connect();
-        devices::library_added();
-    }
-
-    fn __tgt_unregister_lib(descriptor: *const Descriptor) {
-        // At exit it stays, for the destructors that are still to come.
-        if !state::is_exiting() {
-            forget(descriptor.addr(), |library| !library.is_main);
-        }
-    }
-
-    fn __tgt_register_requires(clauses: i64) {
-        REQUIREMENTS.fetch_or(clauses as u64, Relaxed);
-        REQUIREMENTS_CAME_FIRST.store(true, Relaxed);
-    }
+pub(super) fn add(library: Library) {
+    let mut libraries = LIBRARIES.lock();
+    libraries.push(Arc::new(Library { serial: REGISTERED.fetch_add(1, Relaxed) + 1, ..library }));
 }
 
-fn forget(descriptor: usize, may_go: impl Fn(&Library) -> bool) {
-    let gone = LIBRARIES
-        .lock()
-        .extract_if(.., |library| library.descriptor == descriptor && may_go(library))
-        .next();
-    if let Some(library) = gone {
-        devices::unload(&library);
-        // The library's own handler is gone now, and this lets the C library use its place again.
-        exit::watch();
-    }
+/// Takes the library with this descriptor off the list, if it `may_go`.
+pub(super) fn remove(descriptor: usize, may_go: impl Fn(&Library) -> bool) -> Option<Arc<Library>> {
+    let goes = |library: &mut Arc<Library>| library.descriptor == descriptor && may_go(library);
+    LIBRARIES.lock().extract_if(.., goes).next()
+}
+
+/// Notes `requires` clauses that come apart from any library's table.
+pub(super) fn add_requirements(clauses: u64) {
+    REQUIREMENTS.fetch_or(clauses, Relaxed);
+    REQUIREMENTS_CAME_FIRST.store(true, Relaxed);
 }

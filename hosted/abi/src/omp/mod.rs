@@ -1,4 +1,16 @@
 //! The interface of LLVM's libomptarget, as clang 19 to 22 and flang call it.
+//!
+//! From the bottom up:
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `ffi`, `source`, `arguments`, `libomp` | What the compiler passes, and what we ask of the host's runtime |
+//! | `library`, `kernel`, `target` | Registered images, their kernels, and devices with OpenMP numbers |
+//! | `program`, `pgo`, `loading`, `loader_lock` | One image on one device, and keeping all of them loaded |
+//! | `diagnostics`, `tool`, `record` | Those who observe a device: `LIBOMPTARGET_INFO`, OMPT, and LLVM's recorder |
+//! | `devices` | Finds and numbers the devices, and gives a construct the one that it names |
+//! | `running`, `nowait`, `strided` | The steps of a region, and of a strided update |
+//! | The rest | The exported functions, by topic |
 
 mod arguments;
 mod constructs;
@@ -13,14 +25,19 @@ mod legacy;
 mod libomp;
 mod library;
 mod loader_lock;
+mod loading;
 mod memory;
 mod nowait;
 mod pgo;
 mod program;
 mod queries;
+mod record;
 mod region;
+mod registration;
 mod replay;
+mod running;
 mod source;
 mod strided;
+mod target;
 mod tool;
 mod transfers;

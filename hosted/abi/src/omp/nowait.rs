@@ -2,7 +2,7 @@
 //! long is parked in its task, so that the thread can start others.
 
 use super::libomp;
-use super::region::Running;
+use super::running::Running;
 use core::ffi::c_void;
 use outboard_process::threads::relax;
 use std::time::{Duration, Instant};

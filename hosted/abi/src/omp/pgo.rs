@@ -2,12 +2,12 @@
 //! is linked into the program, names and writes the file.
 
 use super::library::Library;
-use super::program::Loaded;
 use crate::boundary::{Failure, Result, address};
 use core::ffi::{c_char, c_int, c_void};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
 use outboard_core::driver::Global;
+use outboard_engine::loader::Module;
 use outboard_engine::{Image, say};
 use parking_lot::Mutex;
 use std::ffi::CString;
@@ -62,13 +62,13 @@ fn initial_bytes<'a>(file: &Elf<'a>, name: &str) -> Option<&'a [u8]> {
 type Parts = (Vec<Record>, Vec<u8>, Vec<Global>);
 
 /// A shared object keeps each part in a section, and exports none of them.
-fn from_sections(loaded: Loaded, file: &Elf<'_>) -> Option<Parts> {
+fn from_sections(module: Module, file: &Elf<'_>) -> Option<Parts> {
     let section = |name| file.section_by_name(name);
     let (data, counters) = (section("__llvm_prf_data")?, section("__llvm_prf_cnts")?);
     // The CPU driver's handle for a kernel is its address, which tells where the image lies.
     let base = file.dynamic_symbols().filter(ObjectSymbol::is_definition).find_map(|symbol| {
         let kernel =
-            loaded.target.executor().kernel(loaded.id, &CString::new(symbol.name().ok()?).ok()?);
+            module.device.executor().kernel(module.id, &CString::new(symbol.name().ok()?).ok()?);
         Some(kernel.ok()??.handle.wrapping_sub(symbol.address()))
     })?;
     let places = (data.address()..).step_by(size_of::<Record>());
@@ -85,16 +85,16 @@ fn from_sections(loaded: Loaded, file: &Elf<'_>) -> Option<Parts> {
 }
 
 /// A GPU image has a pair of variables for each function.
-fn from_variables(loaded: Loaded, file: &Elf<'_>) -> Result<Option<Parts>> {
+fn from_variables(module: Module, file: &Elf<'_>) -> Result<Option<Parts>> {
     let Some(names) = initial_bytes(file, "__llvm_prf_nm") else { return Ok(None) };
     let (mut all, mut counters, mut offset) = (Vec::new(), Vec::new(), 0);
     for function in file.symbols().filter_map(|symbol| symbol.name().ok()?.strip_prefix("__profd_"))
     {
         let variable = |prefix| {
-            loaded.global(&CString::new(format!("{prefix}{function}")).map_err(Failure::new)?)
+            module.global(&CString::new(format!("{prefix}{function}")).map_err(Failure::new)?)
         };
         let mut bytes = [0; size_of::<Record>()];
-        loaded.read(variable("__profd_")?, &mut bytes)?;
+        module.read(variable("__profd_")?, &mut bytes)?;
         all.extend(records(&bytes).map(|mut record| {
             record[COUNTERS] = offset;
             record
@@ -125,14 +125,14 @@ fn find_writer(library: &Library) -> Option<Writer> {
 impl Profile {
     /// `None` if the image has no counters, or they cannot be written.
     pub(super) fn find(
-        loaded: Loaded,
+        module: Module,
         library: &Library,
         image: &Image<'_>,
     ) -> Result<Option<Self>> {
         let Ok(file) = Elf::parse(image.bytes) else { return Ok(None) };
         let on_host = image.is_for_host();
-        let parts = match on_host.then(|| from_sections(loaded, &file)).flatten() {
-            None => from_variables(loaded, &file)?,
+        let parts = match on_host.then(|| from_sections(module, &file)).flatten() {
+            None => from_variables(module, &file)?,
             found => found,
         };
         let Some((mut records, names, counters)) = parts else { return Ok(None) };
@@ -169,11 +169,11 @@ impl Profile {
     }
 
     /// Adds this device's counts to the file.
-    pub(super) fn write(&self, loaded: Loaded) -> Result<()> {
+    pub(super) fn write(&self, module: Module) -> Result<()> {
         let mut counts = Vec::new();
         for &counters in &self.counters {
             let mut bytes = vec![0; counters.len as usize];
-            loaded.read(counters, &mut bytes)?;
+            module.read(counters, &mut bytes)?;
             counts.extend(bytes.as_chunks().0.iter().map(|&count| u64::from_le_bytes(count)));
         }
         let mut totals = TOTALS.lock();

@@ -1,16 +1,14 @@
 //! One library's image on one device: its globals, environment, constructors and kernels.
 
-use super::devices::{self, Target};
 use super::ffi::entry;
 use super::kernel::Kernel;
 use super::library::{Entry, Library};
 use super::pgo::Profile;
+use super::target::{self, Target};
 use crate::boundary::{Failure, Result};
-use core::ffi::CStr;
 use outboard_core::Span;
-use outboard_core::driver::{Direction, Global};
+use outboard_core::driver::Direction;
 use outboard_core::heap::Allocation;
-use outboard_core::lifecycle::ProgramId;
 use outboard_core::mapping::Origin;
 use outboard_engine::loader::{self, Module};
 use outboard_engine::{Image, say, settings};
@@ -40,33 +38,6 @@ pub(super) struct Program {
     profile: Option<Profile>,
 }
 
-/// A loaded program, for reading and writing its variables.
-#[derive(Clone, Copy)]
-pub(super) struct Loaded {
-    pub(super) target: &'static Target,
-    pub(super) id: ProgramId,
-}
-
-impl Loaded {
-    pub(super) fn module(self) -> Module {
-        Module { device: self.target.device, id: self.id }
-    }
-
-    pub(super) fn global(self, name: &CStr) -> Result<Global> {
-        self.module().global(name)
-    }
-
-    /// Copies the start of a variable to the host.
-    pub(super) fn read(self, global: Global, bytes: &mut [u8]) -> Result<()> {
-        self.module().read(global, bytes)
-    }
-
-    /// Copies as much of `value` as fits to a variable.
-    pub(super) fn write<T: ?Sized>(self, global: Global, value: &T) -> Result<()> {
-        self.module().write(global, value)
-    }
-}
-
 impl Program {
     fn absent(library: Arc<Library>) -> Self {
         Self { library, code: None, globals: Vec::new(), tables: Vec::new(), profile: None }
@@ -78,7 +49,7 @@ impl Program {
         let Some(image) = library.image_for(target.device) else { return Ok(program) };
         let mut kernels = Vec::new();
         let prepare = |module: Module, image: &Image<'_>| {
-            kernels = program.prepare(Loaded { target, id: module.id }, image)?;
+            kernels = program.prepare(target, module, image)?;
             Ok(())
         };
         // SAFETY: the image is a part of the program that is running.
@@ -92,23 +63,28 @@ impl Program {
     }
 
     /// Sets its variables, and returns its kernels by the addresses that the host knows them by.
-    fn prepare(&mut self, loaded: Loaded, image: &Image<'_>) -> Result<Vec<(u64, Arc<Kernel>)>> {
+    fn prepare(
+        &mut self,
+        target: &Target,
+        module: Module,
+        image: &Image<'_>,
+    ) -> Result<Vec<(u64, Arc<Kernel>)>> {
         let library = Arc::clone(&self.library);
         let (kernels, variables): (Vec<&Entry>, Vec<_>) =
             library.entries.iter().partition(|entry| entry.size == 0);
         let mut indirect = Vec::new();
         for variable in variables {
-            self.map_variable(loaded, variable, &mut indirect)?;
+            self.map_variable(target, module, variable, &mut indirect)?;
         }
-        self.describe_device(loaded, indirect)?;
-        self.profile = Profile::find(loaded, &library, image)?;
+        self.describe_device(target, module, indirect)?;
+        self.profile = Profile::find(module, &library, image)?;
 
         let environments: FxHashMap<_, _> =
             image.variables(Kernel::ENVIRONMENT_SUFFIX).into_iter().collect();
         let kernel = |entry: &Entry| {
             let environment =
                 entry.name.to_str().ok().and_then(|name| environments.get(name).copied());
-            (entry.host, Arc::new(Kernel::new(loaded, entry.name.clone(), environment)))
+            (entry.host, Arc::new(Kernel::new(module, entry.name.clone(), environment)))
         };
         Ok(kernels.into_iter().map(kernel).collect())
     }
@@ -116,13 +92,13 @@ impl Program {
     /// Maps a variable, or adds to `indirect` the host and device addresses of functions.
     fn map_variable(
         &mut self,
-        loaded: Loaded,
+        target: &Target,
+        module: Module,
         variable: &Entry,
         indirect: &mut Vec<[u64; 2]>,
     ) -> Result<()> {
-        let Loaded { target, id } = loaded;
         if variable.flags & (entry::INDIRECT | entry::VTABLE) != 0 {
-            let device = loaded.module().read_word(&variable.name)?;
+            let device = module.read_word(&variable.name)?;
             indirect.extend(
                 (0..variable.size).step_by(8).map(|slot| [variable.host + slot, device + slot]),
             );
@@ -134,7 +110,7 @@ impl Program {
             }
             return Ok(());
         }
-        let Some(global) = target.executor().global(id, &variable.name)? else {
+        let Some(global) = target.executor().global(module.id, &variable.name)? else {
             // Harmless only if the device's linker dropped it because no kernel uses it.
             say(format_args!(
                 "warning: the image has no variable {:?}, so it is not mapped",
@@ -175,43 +151,47 @@ impl Program {
         }
     }
 
-    fn describe_device(&mut self, loaded: Loaded, mut indirect: Vec<[u64; 2]>) -> Result<()> {
-        let Loaded { target, id } = loaded;
-        let Some(global) = target.executor().global(id, c"__omp_rtl_device_environment")? else {
+    fn describe_device(
+        &mut self,
+        target: &Target,
+        module: Module,
+        mut indirect: Vec<[u64; 2]>,
+    ) -> Result<()> {
+        let Some(global) = target.executor().global(module.id, c"__omp_rtl_device_environment")?
+        else {
             return Ok(());
         };
         indirect.sort_unstable();
         let info = target.device.info();
         let environment = DeviceEnvironment {
             debug: settings().device_debug,
-            devices: devices::known().len() as u32,
+            devices: target::known().len() as u32,
             number: target.number as u32,
             shared_bytes: settings().shared_bytes,
             ticks_per_second: 1_000_000_000,
             indirect_table: if indirect.is_empty() {
                 0
             } else {
-                loaded.module().upload(indirect.as_flattened(), &mut self.tables)?
+                module.upload(indirect.as_flattened(), &mut self.tables)?
             },
             indirect_count: indirect.len() as u64,
             resident_warps: u64::from(
                 info.compute_units * (info.threads_per_unit / info.warp_size.max(1)),
             ),
         };
-        loaded.write(global, &environment)
+        module.write(global, &environment)
     }
 
     /// The last work on the device: its destructors, and then reading its profile.
-    pub(super) fn finish(&self, target: &'static Target) -> Result<()> {
+    pub(super) fn finish(&self) -> Result<()> {
         let Some(code) = &self.code else { return Ok(()) };
         code.run_destructors()?;
-        let loaded = Loaded { target, id: code.module.id };
-        self.profile.as_ref().map_or(Ok(()), |profile| profile.write(loaded))
+        self.profile.as_ref().map_or(Ok(()), |profile| profile.write(code.module))
     }
 
     pub(super) fn unload(&self, target: &'static Target) -> Result<()> {
         let Some(code) = &self.code else { return Ok(()) };
-        target.kernels.write().retain(|_, kernel| kernel.program.id != code.module.id);
+        target.kernels.write().retain(|_, kernel| kernel.module.id != code.module.id);
         // SAFETY: its kernels and globals can no longer be found, and its library is going.
         self.unmap(target).and(unsafe { code.unload() }.map_err(Failure::from))
     }

@@ -1,7 +1,7 @@
 //! The routines that ask about devices and mappings, and the one that pauses devices.
 
 use super::memory::{FAILED, span};
-use super::{devices, libomp};
+use super::{devices, diagnostics, libomp, loading};
 use crate::boundary::{Result, address, or_report, pointer};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
@@ -93,13 +93,33 @@ export! {
     /// A soft pause gives back cached memory. A hard one gives back everything, the context too.
     fn tgt_pause_resource(kind: c_int, device: c_int) -> c_int {
         or_report("omp_pause_resource", FAILED, || {
-            let targets = if device == ALL_DEVICES { devices::known() } else { Vec::from_iter(devices::by_number(device.into())?) };
+            let targets = if device == ALL_DEVICES { Vec::from_iter(loading::usable()) } else { Vec::from_iter(devices::by_number(device.into())?) };
             libomp::wait_for_tasks();
             for target in targets {
                 // SAFETY: OpenMP lets a program pause only outside every region, and drops its data.
-                if kind == HARD_PAUSE { unsafe { target.reset() }? } else { target.executor().trim()? }
+                if kind == HARD_PAUSE { unsafe { loading::reset(target) }? } else { target.executor().trim()? }
             }
             Ok(0)
+        })
+    }
+}
+
+export! {
+    fn __tgt_set_info_flag(topics: u32) {
+        diagnostics::set_topics(topics);
+    }
+
+    fn ompx_dump_mapping_tables() {
+        devices::all().iter().copied().for_each(diagnostics::show_table);
+    }
+
+    /// Returns whether it printed anything.
+    fn __tgt_print_device_info(device: i64) -> c_int {
+        or_report("__tgt_print_device_info", 0, || {
+            let Some(target) = devices::by_number(device)? else { return Ok(0) };
+            let (device, info) = (target.device, target.device.info());
+            diagnostics::inform(target, format_args!("{}, {}, {}, {} bytes of memory, {} compute units", device.name(), device.architecture(), device.uid(), info.memory, info.compute_units));
+            Ok(1)
         })
     }
 }

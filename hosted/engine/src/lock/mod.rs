@@ -25,7 +25,7 @@ macro_rules! ranks {
 }
 
 ranks! {
-    /// The programs on an OpenMP device. It is held while images load and their constructors run.
+    /// The programs on the OpenMP devices. It is held while images load and their constructors run.
     PROGRAMS,
     /// The right to give work to a stream. It may be held across a wait.
     STREAM,

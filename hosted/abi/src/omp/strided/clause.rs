@@ -3,7 +3,9 @@
 //! The text says what the compiler's descriptor leaves out: how many dimensions there are, which
 //! steps they have, and whether subscripts stand in front of them.
 
-use super::descriptor::MOST_DIMENSIONS;
+use outboard_core::transfer::Strided;
+
+pub(super) const MOST_DIMENSIONS: usize = Strided::MAX_AXES;
 
 /// One `[first : length : step]`, or a subscript behind one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

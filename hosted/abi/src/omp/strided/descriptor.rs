@@ -12,10 +12,8 @@
 //! only if the innermost length is a constant; otherwise it is that length in bytes.
 
 use super::super::ffi::Dimension;
-use super::clause::Section;
+use super::clause::{MOST_DIMENSIONS, Section};
 use outboard_core::transfer::Strided;
-
-pub(super) const MOST_DIMENSIONS: usize = Strided::MAX_AXES;
 
 /// One way to split the strides into steps and rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,8 +9,8 @@ mod clause;
 mod descriptor;
 
 use super::arguments::{Argument, Arguments, Phase, Workspace};
-use super::devices::Target;
 use super::ffi::{Dimension, Mapper, map};
+use super::target::Target;
 use super::{library, source};
 use crate::boundary::{Result, pointer};
 use choice::{Array, Mapped};

@@ -1,6 +1,6 @@
 //! Tells the tool when devices open and close, and when images are loaded and unloaded.
 
-use super::super::devices::Target;
+use super::super::target::Target;
 use super::{link, new_id};
 use core::ffi::c_int;
 use core::ptr::{from_ref, null};

@@ -1,25 +1,21 @@
 //! The link to an OMPT tool. libomp starts the tool and keeps its callbacks; we ask it for them.
 
-use super::super::{devices, diagnostics, libomp};
-use crate::boundary::guard;
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, Ordering};
-use outboard_process::exit;
-use parking_lot::Mutex;
 use std::sync::OnceLock;
 
 /// `ompt_data_t`.
 pub(super) type Data = u64;
 pub(super) type Lookup = unsafe extern "C" fn(*const c_char) -> *mut c_void;
-type Finalize = unsafe extern "C" fn(*mut Data);
+pub(super) type Finalize = unsafe extern "C" fn(*mut Data);
 
 /// `ompt_start_tool_result_t`.
 #[repr(C)]
 pub(crate) struct Client {
-    initialize: Option<unsafe extern "C" fn(Option<Lookup>, c_int, *mut Data) -> c_int>,
-    finalize: Option<Finalize>,
-    data: Data,
+    pub(super) initialize: Option<unsafe extern "C" fn(Option<Lookup>, c_int, *mut Data) -> c_int>,
+    pub(super) finalize: Option<Finalize>,
+    pub(super) data: Data,
 }
 
 pub(super) struct Link {
@@ -30,9 +26,7 @@ pub(super) struct Link {
 }
 
 static LINK: OnceLock<Link> = OnceLock::new();
-static ACTIVE: AtomicBool = AtomicBool::new(false);
-/// Those of the libraries that have connected to us in turn.
-static FINALIZERS: Mutex<Vec<Finalize>> = Mutex::new(Vec::new());
+pub(super) static ACTIVE: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub(in crate::omp) fn is_active() -> bool {
@@ -72,7 +66,11 @@ callbacks! {
 }
 
 /// libomp calls this only if there is a tool.
-unsafe extern "C" fn initialize(lookup: Option<Lookup>, _host: c_int, _data: *mut Data) -> c_int {
+pub(super) unsafe extern "C" fn initialize(
+    lookup: Option<Lookup>,
+    _host: c_int,
+    _data: *mut Data,
+) -> c_int {
     /// # Safety
     ///
     /// `T` is the type of libomp's function of that name.
@@ -96,51 +94,4 @@ unsafe extern "C" fn initialize(lookup: Option<Lookup>, _host: c_int, _data: *mu
     let linked = found.is_some_and(|found| LINK.set(found).is_ok());
     ACTIVE.store(linked, Ordering::Release);
     linked.into()
-}
-
-/// The tool must hear of the devices' end before its own, which comes with libomp's destructor.
-fn exiting() {
-    if outboard_process::state::check_fork().is_ok() {
-        guard("exit", super::lifetimes::close_all);
-    }
-    ACTIVE.store(false, Ordering::Release);
-}
-
-unsafe extern "C" fn finalize(_data: *mut Data) {
-    exiting();
-    let finalizers = core::mem::take(&mut *FINALIZERS.lock());
-    // SAFETY: each was given to us to be called now.
-    finalizers.into_iter().for_each(|finalize| unsafe { finalize(null_mut()) });
-}
-
-/// Has libomp start its tool, if there is one. The first library to register calls it, because
-/// later on we may be inside libomp's own start, where it cannot tell yet.
-pub(in crate::omp) fn connect() {
-    static US: Client = Client { initialize: Some(initialize), finalize: Some(finalize), data: 0 };
-    static ASKED: AtomicBool = AtomicBool::new(false);
-    if ASKED.swap(true, Ordering::Relaxed) {
-        return;
-    }
-    // SAFETY: libomp only reads the structure, which lives for ever.
-    if unsafe { libomp::ompt_libomp_connect((&raw const US).cast()) }.is_none() {
-        ASKED.store(false, Ordering::Relaxed);
-    }
-    if is_active() {
-        devices::known().into_iter().for_each(diagnostics::watch_if_wanted);
-        static BEFORE_LIBOMP_ENDS: exit::Point = exit::Point::new(exiting);
-        BEFORE_LIBOMP_ENDS.renew();
-    }
-}
-
-export! {
-    /// How LLVM 19's plugins, and libraries like them, reach the tool through us.
-    fn ompt_libomptarget_connect(client: *const Client) {
-        connect();
-        // SAFETY: the caller gives null or a structure with its own functions.
-        unsafe {
-            let Some((client, link)) = client.as_ref().zip(link()) else { return };
-            FINALIZERS.lock().extend(client.finalize);
-            client.initialize.map(|initialize| initialize(Some(link.lookup), 0, null_mut()));
-        }
-    }
 }

@@ -2,23 +2,25 @@
 //!
 //! A tool that has the EMI form of a callback gets that, and else the plain form.
 
+mod connection;
 mod lifetimes;
 mod link;
 
-pub(super) use link::{connect, is_active};
+pub(super) use connection::connect;
 
 use super::arguments::Phase;
-use super::devices::{self, Target};
+use super::target::{self, Target};
 use core::cell::Cell;
 use core::ffi::c_int;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use link::Data;
+use link::{Data, is_active};
 use outboard_core::Span;
 use outboard_core::driver::Direction;
 use outboard_core::internal::prelude::*;
-use outboard_core::observe::Happening;
+use outboard_core::observe::{Happening, Observer};
 use outboard_process::files;
+use parking_lot::Mutex;
 use std::rc::Rc;
 
 const BEGIN: c_int = 1;
@@ -181,7 +183,7 @@ pub(super) fn data_construct(target: &Target, phase: Phase) -> Option<Scope> {
 }
 
 fn on_host(address: u64) -> Place {
-    (address, devices::all().len() as c_int)
+    (address, target::KNOWN.lock().targets.len() as c_int)
 }
 
 fn on(target: &Target, address: u64) -> Place {
@@ -237,7 +239,26 @@ pub(super) fn disassociated(target: &Target, host: u64) {
     }
 }
 
-pub(super) fn observe(target: &Target, happening: &Happening<'_>) {
+/// Tells the tool of one device's happenings.
+struct Relay(&'static Target);
+
+impl Observer for Relay {
+    fn observe(&self, happening: &Happening<'_>) {
+        observe(self.0, happening);
+    }
+}
+
+/// From now on the tool, if there is one, hears of the device.
+pub(super) fn observe_if_active(target: &'static Target) {
+    static OBSERVED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+    let mut observed = OBSERVED.lock();
+    if is_active() && !observed.contains(&target.number) {
+        observed.push(target.number);
+        target.device.observe_with(Box::leak(Box::new(Relay(target))));
+    }
+}
+
+fn observe(target: &Target, happening: &Happening<'_>) {
     if !is_active() {
         return;
     }
@@ -267,9 +288,8 @@ pub(super) fn observe(target: &Target, happening: &Happening<'_>) {
                 operation(Operation::FromDevice, on(target, from), on_host(to), len)
             }
             Direction::OnDevice => {
-                let source = devices::known()
-                    .into_iter()
-                    .find(|peer| peer.executor().locate(from).is_some());
+                let source =
+                    target::known().into_iter().find(|peer| peer.executor().locate(from).is_some());
                 operation(
                     Operation::FromDevice,
                     on(source.unwrap_or(target), from),

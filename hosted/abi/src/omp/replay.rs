@@ -1,65 +1,16 @@
-//! Records kernels and runs them again in LLVM's own files, for `llvm-omp-kernel-replay`. Outboard's
-//! recordings are another thing, whose means of capture and placement this uses.
+//! The calls by which `llvm-omp-kernel-replay` runs a kernel again from LLVM's own files.
 
-mod writer;
-
-use super::devices::{self, Target};
 use super::ffi::{ArgumentArrays, Ident, KernelArguments};
-use super::kernel::Kernel;
 use super::memory::FAILED;
-use super::{diagnostics, tool};
-use crate::boundary::{Failure, Result, array, or_report};
+use super::record::{ALIGNMENT, MODES, Mode, save, start_recording};
+use super::{devices, diagnostics, tool};
+use crate::boundary::{Result, array, or_report};
 use core::ffi::c_int;
 use outboard_core::Span;
 use outboard_core::driver::{Arguments, Global};
-use outboard_core::heap::{Allocation, Pool, Request};
-use outboard_engine::{Claim, settings};
+use outboard_core::heap::{Pool, Request};
+use outboard_engine::Claim;
 use outboard_tools::record::Moves;
-use outboard_tools::{AtomicFile, record};
-use parking_lot::Mutex;
-use std::collections::BTreeMap;
-use std::io::Write;
-
-/// What a move of recorded memory keeps of each address.
-const ALIGNMENT: u64 = 256;
-
-#[derive(Clone, Copy)]
-enum Mode {
-    Record,
-    /// `borrowed` is the heap's memory that stands in if the recorded addresses could not be had.
-    Replay {
-        recorded_at: u64,
-        room: u64,
-        borrowed: Option<Allocation>,
-    },
-}
-
-/// By device number, with whether the memory is saved after each kernel.
-static MODES: Mutex<BTreeMap<usize, (Mode, bool)>> = Mutex::new(BTreeMap::new());
-
-fn start_recording(target: &'static Target, save_output: bool) -> Result<()> {
-    if record::is_recording() {
-        fail!("LLVM's recordings cannot be made under `outboard record`");
-    }
-    MODES.lock().insert(target.number, (Mode::Record, save_output));
-    writer::watch(target);
-    Ok(())
-}
-
-pub(super) fn record_if_wanted(target: &'static Target) {
-    if settings().record {
-        or_report("LIBOMPTARGET_RECORD", (), || start_recording(target, settings().save_output));
-    }
-}
-
-fn save(kernel: &Kernel, ending: &str, bytes: &[u8]) -> Result<()> {
-    let path = format!("{}.{ending}", kernel.name.to_string_lossy());
-    let saved = AtomicFile::create(path.as_ref()).and_then(|mut file| {
-        file.write_all(bytes)?;
-        file.commit()
-    });
-    saved.map_err(|error| Failure::new(format_args!("cannot write {path}: {error}")))
-}
 
 /// Returns how far below its recorded address the memory will be.
 fn activate(
@@ -126,13 +77,13 @@ unsafe fn replay(
     let (memory, mut bytes) = (Global { address: start, len }, recorded.to_vec());
     mend(&mut bytes, recorded_at, start);
     let _told = tool::region(target, asked.teams[0]);
-    kernel.program.write(memory, &bytes[..])?;
+    kernel.module.write(memory, &bytes[..])?;
     let launch = kernel.shape(asked)?.with_arguments(Arguments::Words(words));
     diagnostics::launching(target, &kernel, &launch);
     // SAFETY: the caller's promise.
     executor.with_queue(|lease| unsafe { executor.launch(lease, &launch) })?;
     if save_output {
-        kernel.program.read(memory, &mut bytes)?;
+        kernel.module.read(memory, &mut bytes)?;
         mend(&mut bytes, start, recorded_at);
         save(&kernel, "replay.output", &bytes)?;
     }

@@ -3,9 +3,9 @@
 //! The memory file is one run of addresses: the used part of the device's fixed range, and behind it
 //! whatever lay elsewhere, with the pointers to that mended.
 
-use super::super::devices::Target;
 use super::super::kernel::Kernel;
 use super::super::library;
+use super::super::target::Target;
 use super::{ALIGNMENT, MODES, Mode, save};
 use crate::boundary::{Failure, Result};
 use outboard_core::Span;
@@ -24,12 +24,12 @@ const NOWHERE: u64 = 0x4f42_5252_0000_0000;
 /// A word up to this far before the memory is taken for a pointer.
 const LONGEST_LEAD: u64 = 1 << 36;
 
-/// Gives the device its writer, who stays for good and writes while the mode is to record.
-pub(super) fn watch(target: &'static Target) {
-    static SCRIBES: Mutex<BTreeMap<usize, &Writer>> = Mutex::new(BTreeMap::new());
+/// Gives the device its writer, which stays for good and writes while the mode is to record.
+pub(super) fn observe(target: &'static Target) {
+    static WRITERS: Mutex<BTreeMap<usize, &Writer>> = Mutex::new(BTreeMap::new());
     let new = || &*Box::leak(Box::new(Writer { target, running: Mutex::default() }));
     target.device.fix_addresses();
-    target.device.observe_with(*SCRIBES.lock().entry(target.number).or_insert_with(new));
+    target.device.observe_with(*WRITERS.lock().entry(target.number).or_insert_with(new));
 }
 
 /// The device's allocations as one run of addresses.

@@ -1,0 +1,37 @@
+//! The calls by which a library announces its images when it is loaded, and withdraws them.
+
+use super::ffi::Descriptor;
+use super::library::{self, Library};
+use super::{devices, libomp, loading, tool};
+use outboard_process::{exit, state};
+
+export! {
+    fn __tgt_register_lib(descriptor: *const Descriptor) {
+        // SAFETY: clang passes its descriptor, which lives until it is unregistered.
+        let Some(library) = (unsafe { descriptor.as_ref().map(|descriptor| Library::read(descriptor)) }) else { return };
+        forget(descriptor.addr(), |_| true);
+        library::add(library);
+        libomp::look_up_all();
+        tool::connect();
+        devices::library_added();
+    }
+
+    fn __tgt_unregister_lib(descriptor: *const Descriptor) {
+        // At exit it stays, for the destructors that are still to come.
+        if !state::is_exiting() {
+            forget(descriptor.addr(), |library| !library.is_main);
+        }
+    }
+
+    fn __tgt_register_requires(clauses: i64) {
+        library::add_requirements(clauses as u64);
+    }
+}
+
+fn forget(descriptor: usize, may_go: impl Fn(&Library) -> bool) {
+    if let Some(library) = library::remove(descriptor, may_go) {
+        loading::unload(&library);
+        // The library's own handler is gone now, and this lets the C library use its place again.
+        exit::watch();
+    }
+}

@@ -1,0 +1,107 @@
+//! A device with an OpenMP number, and the list of those that have been numbered so far.
+
+use super::kernel::Kernel;
+use super::{library, loader_lock};
+use crate::boundary::Result;
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use outboard_engine::lock::{DEVICES, KERNELS, Mutex, RwLock};
+use outboard_engine::{Device, Executor};
+use outboard_process::calls;
+use outboard_process::state::note_use;
+use rustc_hash::FxHashMap;
+use std::ffi::CString;
+use std::sync::Arc;
+
+pub(super) struct Target {
+    pub(super) number: usize,
+    pub(super) device: &'static Device,
+    pub(super) uid: CString,
+    pub(super) is_open: AtomicBool,
+    /// The serial of the newest library that is loaded on it, or 0.
+    pub(super) newest_library: AtomicU64,
+    /// A library has registered since its last construct.
+    pub(super) is_stale: AtomicBool,
+    pub(super) kernels: RwLock<KERNELS, FxHashMap<u64, Arc<Kernel>>>,
+}
+
+pub(super) type Targets = Vec<&'static Target>;
+
+pub(super) struct Known {
+    /// Every device numbered so far. Numbers never change, and a list is never freed.
+    pub(super) targets: &'static Targets,
+    /// The earlier lists, which other threads may still be reading.
+    pub(super) outdated: Vec<&'static Targets>,
+    /// The serial of the last library whose devices are among them.
+    pub(super) examined: u64,
+    /// The libraries that have been warned of.
+    pub(super) warned: Vec<String>,
+}
+
+static NONE: Targets = Vec::new();
+pub(super) static KNOWN: Mutex<DEVICES, Known> =
+    Mutex::new(Known { targets: &NONE, outdated: Vec::new(), examined: 0, warned: Vec::new() });
+
+/// The devices numbered so far, without looking for more.
+pub(super) fn known() -> Targets {
+    KNOWN.lock().targets.clone()
+}
+
+impl Target {
+    /// One that lasts as long as the process.
+    pub(super) fn new(number: usize, device: &'static Device) -> &'static Self {
+        device.hold();
+        Box::leak(Box::new(Self {
+            number,
+            device,
+            uid: CString::new(device.uid()).unwrap_or_default(),
+            is_open: AtomicBool::new(false),
+            newest_library: AtomicU64::new(0),
+            is_stale: AtomicBool::new(true),
+            kernels: RwLock::default(),
+        }))
+    }
+
+    #[inline]
+    pub(super) fn executor(&self) -> Executor<'static> {
+        self.device.executor()
+    }
+
+    /// Any operation would open the device, and others then wait for that. But a driver may load
+    /// libraries as it opens, and one who waits may be a constructor that holds the loader's lock.
+    #[inline]
+    pub(super) fn open(&self) -> Result<()> {
+        #[cold]
+        fn open_now(target: &Target) -> Result<()> {
+            note_use();
+            let open = || calls::with_deep_stack(|| target.executor().open());
+            if target.device.facts().runs_on_host {
+                open()
+            } else {
+                loader_lock::hold_during(open)
+            }?;
+            target.is_open.store(true, Ordering::Relaxed);
+            Ok(())
+        }
+        if self.is_open.load(Ordering::Relaxed) { Ok(()) } else { open_now(self) }
+    }
+
+    /// The kernel that the host knows by this address.
+    #[inline]
+    pub(super) fn kernel(&self, host: u64) -> Result<Arc<Kernel>> {
+        if let Some(kernel) = self.kernels.read().get(&host) {
+            return Ok(Arc::clone(kernel));
+        }
+        match library::all()
+            .iter()
+            .find(|library| library.entries.iter().any(|entry| entry.host == host))
+        {
+            Some(library) => fail!(
+                "{}, and device {} is {}",
+                library.describe_images(),
+                self.number,
+                self.device.architecture()
+            ),
+            None => fail!("no library has registered the region at {host:#x}"),
+        }
+    }
+}

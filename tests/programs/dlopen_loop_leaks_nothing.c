@@ -1,0 +1,32 @@
+/* Loading, using and unloading a library again and again takes no more memory and no more descriptors. */
+// needs: -gpu
+// own
+// unchecked
+#include "check.h"
+#include <dlfcn.h>
+#include <malloc.h>
+enum { ROUNDS = 600, ALLOWED_BYTES = 4096 };
+
+static void cycle(const char *path, int rounds) {
+  while (rounds--) {
+    void *library = dlopen(path, RTLD_NOW);
+    CHECK(library, "%s", dlerror());
+    MUST(((int (*)(int))dlsym(library, "step"))(0) == 101 && !dlclose(library));
+  }
+}
+
+static int lowest_free_descriptor(void) {
+  int descriptor = dup(0);
+  return close(descriptor), descriptor;
+}
+
+int main(int argc, char **argv) {
+  need_devices();
+  cycle(argv[1], 100);
+  long before = mallinfo2().uordblks, descriptor = lowest_free_descriptor();
+  cycle(argv[1], ROUNDS);
+  long grown = mallinfo2().uordblks - before;
+  CHECK(grown < ALLOWED_BYTES, "%ld bytes more after %d rounds", grown, ROUNDS);
+  MUST(lowest_free_descriptor() == descriptor);
+  return 0;
+}

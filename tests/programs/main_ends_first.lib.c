@@ -1,0 +1,1 @@
+#include "dlopen_idle_load.lib.c"
