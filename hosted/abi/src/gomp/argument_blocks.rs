@@ -1,9 +1,8 @@
 //! Device copies of the arguments of OpenACC kernels, which libgomp 12 leaves to its plugin.
 //!
-//! A kernel only reads its block, and is mostly given what it was given last time. So a block
-//! stays with its kernel and stream, and is uploaded only when it changes.
+//! A kernel only reads its argument block, and usually gets the same arguments as last time. So
+//! each stream caches a block for each kernel, and uploads it only when the arguments change.
 
-use super::kernel::Kernel;
 use crate::boundary::{Result, address};
 use outboard_core::driver::Direction;
 use outboard_core::events::Lease;
@@ -18,12 +17,12 @@ use rustc_hash::FxHashMap;
 pub(super) struct Block {
     key: Key,
     memory: Allocation,
-    /// What the device has there, once the stream has caught up. Empty if that is unknown.
+    /// What the block holds once the stream's queued uploads have run. Empty if that is unknown.
     words: Vec<u64>,
 }
 
-/// The address of the kernel's record, and the number of words.
-type Key = (usize, usize);
+/// The address of the `Kernel`, and the number of argument words.
+type Key = (u64, usize);
 
 /// The blocks of one stream that no synchronous launch is using.
 #[derive(Default)]
@@ -63,17 +62,23 @@ impl Block {
 }
 
 impl ArgumentBlocks {
-    pub(super) fn take(&mut self, kernel: &Kernel, count: usize) -> Result<Block> {
-        let key = (core::ptr::from_ref(kernel).addr(), count);
+    /// Takes a cached block of `count` words for the kernel at this address, or allocates one.
+    pub(super) fn take(
+        &mut self,
+        executor: Executor<'_>,
+        kernel: u64,
+        count: usize,
+    ) -> Result<Block> {
+        let key = (kernel, count);
         if let Some(block) = self.0.get_mut(&key).and_then(Vec::pop) {
             return Ok(block);
         }
         let request = Request::new(Pool::Device, count as u64 * 8).for_runtime();
-        Ok(Block { key, memory: kernel.gpu.executor().allocate(&request)?, words: Vec::new() })
+        Ok(Block { key, memory: executor.allocate(&request)?, words: Vec::new() })
     }
 
     /// Takes back a block that nothing but this stream's work uses.
-    pub(super) fn give_back(&mut self, block: Block) {
+    pub(super) fn put_back(&mut self, block: Block) {
         self.0.entry(block.key).or_default().push(block);
     }
 

@@ -1,6 +1,6 @@
-//! A kernel of a loaded image, and running one to its end.
+//! A kernel of a loaded image: its occupancy, its launch tuners, and synchronous launches.
 
-use super::devices::Gpu;
+use super::gpu::Gpu;
 use super::libgomp;
 use super::reverse::Mailbox;
 use super::stream::Stream;
@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Instant;
 
-/// The least gain in nanoseconds that is worth a launch with fewer teams.
-const WORTH: u64 = 2_000;
+/// The tuner uses fewer teams only if that saves at least this many nanoseconds.
+const MIN_GAIN: u64 = 2_000;
 /// `CUDA_ERROR_LAUNCH_FAILED`, which is how `abort`, `exit` and `stop` end a kernel.
 const TRAPPED: &str = "(driver error 719)";
 
@@ -29,14 +29,16 @@ pub(super) struct Kernel {
     /// The gangs, workers and vector length that it was compiled for, or 0.
     pub(super) compiled_for: [u32; 3],
     pub(super) mailbox: Option<Arc<Mailbox>>,
-    /// Resident blocks of each number of warps, plus one; 0 until the driver has been asked.
+    /// Cached occupancy, indexed by warps per block. An entry is the number of resident blocks plus
+    /// one, or 0 until the driver has been asked.
     occupancy: [AtomicU32; MOST_WARPS as usize],
-    /// For launches that the host times, and for those on queues, which the device times.
-    pub(super) waited: Mutex<Tuner>,
-    pub(super) queued: Arc<Mutex<Tuner>>,
+    /// Tunes synchronous launches, which the host's clock times.
+    pub(super) blocking_tuner: Mutex<Tuner>,
+    /// Tunes launches on OpenACC queues, which events time.
+    pub(super) async_tuner: Arc<Mutex<Tuner>>,
 }
 
-/// A launch but for its arguments.
+/// The dimensions and dynamic shared memory of a launch.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub(super) blocks: u32,
@@ -52,15 +54,25 @@ impl Kernel {
         compiled_for: [u32; 3],
         mailbox: Option<Arc<Mailbox>>,
     ) -> Self {
-        let (occupancy, waited, queued) = Default::default();
-        Self { gpu, name: name.into(), found, compiled_for, mailbox, occupancy, waited, queued }
+        let (occupancy, blocking_tuner, async_tuner) = Default::default();
+        Self {
+            gpu,
+            name: name.into(),
+            found,
+            compiled_for,
+            mailbox,
+            occupancy,
+            blocking_tuner,
+            async_tuner,
+        }
     }
 
     pub(super) fn max_threads(&self) -> u32 {
         self.found.max_threads
     }
 
-    /// How many blocks of this size a compute unit holds. `shared_bytes` is always the same.
+    /// How many blocks of this size fit on one multiprocessor. The cache ignores `shared_bytes`,
+    /// which is the same for every launch of a kernel.
     #[inline]
     pub(super) fn occupancy(&self, warps: u32, shared_bytes: u32) -> outboard_core::Result<u32> {
         let known = &self.occupancy[warps as usize - 1];
@@ -74,11 +86,12 @@ impl Kernel {
         Ok(blocks)
     }
 
-    /// Chooses up to `most` blocks, unless the setting forbids it. Timing them costs `overhead`.
+    /// Lets the tuner choose up to `most` blocks, or returns `None` if tuning is off. `overhead` is
+    /// what timing a launch costs, in nanoseconds.
     #[inline]
     pub(super) fn choose(&self, tuner: &Mutex<Tuner>, most: u32, overhead: u64) -> Option<Choice> {
         let range =
-            Range { most, step: self.gpu.device.info().compute_units, worth: WORTH + overhead };
+            Range { most, step: self.gpu.device.info().compute_units, worth: MIN_GAIN + overhead };
         settings().tune_launches.then(|| tuner.lock().choose(range))
     }
 
@@ -93,14 +106,15 @@ impl Kernel {
             .with_shared_bytes(shared_bytes)
     }
 
-    /// Where it runs when it is waited for. That is one stream for all kernels of an image, which
-    /// must not overlap: GCC's device library keeps the number of teams and threads in globals.
+    /// The stream for synchronous launches. All kernels of an image use the same one because they
+    /// must not overlap: GCC's device library keeps the numbers of teams and threads in globals.
     #[inline]
     pub(super) fn stream(&self) -> &Stream {
         self.mailbox.as_ref().map_or(&self.gpu.main, |mailbox| &mailbox.kernels)
     }
 
-    /// Runs it behind the main stream's work, calls `queued`, and waits. No lock is held meanwhile.
+    /// Launches the kernel behind the main stream's work, calls `queued`, and waits for the kernel.
+    /// No lock is held during the call or the wait.
     ///
     /// # Safety
     ///
@@ -115,23 +129,24 @@ impl Kernel {
         let (executor, main, stream) = (self.gpu.executor(), &self.gpu.main, self.stream());
         let start = choice.filter(|choice| choice.timed).map(|choice| (choice, Instant::now()));
         let run = || {
-            // SAFETY: the caller's promise.
-            let given = stream
-                .give(|submitter| Ok(unsafe { executor.launch(&mut submitter.lease, launch) }?));
-            given.map(|()| queued()).and_then(|()| Ok(stream.wait()?))
+            let submitted = stream.submit_with(|submitter| {
+                // SAFETY: the caller vouches for the kernel and its arguments.
+                Ok(unsafe { executor.launch(&mut submitter.lease, launch) }?)
+            });
+            submitted.map(|()| queued()).and_then(|()| Ok(stream.wait()?))
         };
         if let Some(mailbox) = &self.mailbox {
-            let turn = main.submitted();
+            let index = main.submitted();
             mailbox
                 .serve_during(|| stream.follow(main).map_err(Into::into).and_then(|()| run()))?;
-            main.progress().pass(turn);
-            // That wait polled. Only one that blocks makes the driver write out what was printed.
+            main.progress().pass(index);
+            // The wait above polled. The driver flushes device `printf` only in a blocking wait.
             executor.with_queue(|idle| executor.wait(idle))?;
         } else {
             run()?;
         }
         if let Some((choice, start)) = start {
-            self.waited.lock().report(choice, start.elapsed().as_nanos() as u64);
+            self.blocking_tuner.lock().report(choice, start.elapsed().as_nanos() as u64);
         }
         Ok(())
     }

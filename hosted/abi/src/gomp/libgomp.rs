@@ -1,12 +1,10 @@
-//! The libgomp that loaded us: which ABI it speaks, and the functions that it lends its plugins.
+//! The libgomp that loaded us: which version of the plugin ABI it has, and the functions that it
+//! exports for plugins.
 
-use super::profiling::{ApiInfo, ProfileInfo, Thread};
-use super::queues::AsyncQueue;
 use super::stop;
 use crate::boundary::{Failure, Result};
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use libloading::os::unix::Library;
-use outboard_process::files;
 use std::ffi::OsStr;
 use std::sync::OnceLock;
 
@@ -17,12 +15,34 @@ pub(super) enum Abi {
     Gcc14,
 }
 
-/// Runs a reverse-offload request: function, count, addresses, sizes, kinds, device and queue.
-type RunOnHost = unsafe extern "C" fn(u64, u64, u64, u64, u64, c_int, *const AsyncQueue);
+/// The start of libgomp's record of an OpenACC thread.
+#[repr(C)]
+pub(super) struct Thread {
+    devices_and_mappings: [*const c_void; 4],
+    /// Set while the thread is in a construct or routine that is being profiled.
+    pub(super) profile: *mut ProfileInfo,
+    pub(super) api: *mut ApiInfo,
+}
+
+/// The start of `acc_prof_info`.
+#[repr(C)]
+pub(super) struct ProfileInfo {
+    pub(super) event: c_int,
+}
+
+/// The start of `acc_api_info`.
+#[repr(C)]
+pub(super) struct ApiInfo {
+    pub(super) api: c_int,
+}
+
+/// `GOMP_PLUGIN_target_rev`, which runs a reverse-offload region. It takes the function, the number
+/// of mappings, their addresses, sizes and kinds, the device, and an `AsyncQueue` for its copies.
+type RunOnHost = unsafe extern "C" fn(u64, u64, u64, u64, u64, c_int, *const c_void);
 
 pub(super) struct Libgomp {
     pub(super) abi: Abi,
-    /// Where it is loaded.
+    /// The library's load address.
     base: u64,
     pub(super) debug: unsafe extern "C" fn(c_int, *const c_char, ...),
     pub(super) default_dimension: extern "C" fn(c_uint) -> c_int,
@@ -38,8 +58,10 @@ pub(super) struct Libgomp {
 
 static LIBGOMP: OnceLock<Libgomp> = OnceLock::new();
 
-// libgomp's `dlopen` searches the program's RPATH before LD_LIBRARY_PATH, and may find GCC's own
-// plugin there. But first it looks at the names that loaded libraries have been asked for by.
+// libgomp loads its plugin with `dlopen`, which searches the program's RPATH before LD_LIBRARY_PATH
+// and may find GCC's own plugin there. But `dlopen` first checks the names by which loaded
+// libraries have already been opened. So we open ourselves by the plugin's name as soon as we are
+// loaded.
 outboard_process::on_load!(ON_LOAD, take_the_name());
 
 fn take_the_name() {
@@ -55,6 +77,24 @@ pub(super) fn get() -> &'static Libgomp {
     LIBGOMP.get().unwrap_or_else(|| stop(format_args!("GCC's plugin was not loaded by libgomp")))
 }
 
+/// Binds the libgomp that is loaded at `base`, or ends the program if we cannot be its plugin.
+pub(super) fn register(base: u64, path: &OsStr) -> &'static Libgomp {
+    let bound = Libgomp::bind(base, path).unwrap_or_else(|why| {
+        stop(format_args!(
+            "cannot be the plugin of {}: {why}. Outboard serves the shared libgomp of GCC 12 and 14; run the program with one of those, or without Outboard",
+            path.display()
+        ))
+    });
+    let first = LIBGOMP.get_or_init(|| bound);
+    if first.base != base {
+        stop(format_args!(
+            "cannot be the plugin of {}: another copy of libgomp in this program has loaded it already",
+            path.display()
+        ));
+    }
+    first
+}
+
 impl Libgomp {
     fn bind(base: u64, path: &OsStr) -> Result<Self> {
         // SAFETY: the library is loaded already, so this runs none of it.
@@ -64,7 +104,7 @@ impl Libgomp {
             })?;
         // SAFETY: only whether the symbol exists is used.
         let has = |name: &CStr| unsafe { library.get::<*const c_void>(name) }.is_ok();
-        // It keeps its version to itself, but each release added functions.
+        // libgomp does not export its version, but each release added functions.
         let abi = match () {
             _ if has(c"omp_get_uid_from_device") => fail!("it is from GCC 15 or later"),
             _ if has(c"GOMP_target_map_indirect_ptr") => Abi::Gcc14,
@@ -96,7 +136,7 @@ impl Libgomp {
             place_size: find!(c"omp_get_place_num_procs"),
             place_cores: find!(c"omp_get_place_proc_ids"),
         };
-        // The functions are kept for good, and so is the library.
+        // The function pointers are used until exit, so the library is never closed.
         library.into_raw();
         Ok(bound)
     }
@@ -109,31 +149,5 @@ impl Libgomp {
             unsafe { (self.place_cores)(place, cores.as_mut_ptr()) };
             cores.into_iter().map(|core| core as usize)
         })
-    }
-}
-
-entry_points! {
-    /// libgomp's first call. Given a number that it does not expect, it would go on without us
-    /// and run every region on the host.
-    fn GOMP_OFFLOAD_version() -> c_uint {
-        // Its name proves nothing: packages rename their copies, and LLVM has a `libgomp.so.1` too.
-        let Some(file) = files::caller().and_then(files::at) else {
-            stop(format_args!("cannot tell which libgomp loaded GCC's plugin"))
-        };
-        let (base, path) = (file.addresses.start, &file.path().into_os_string());
-        let bound = Libgomp::bind(base, path).unwrap_or_else(|why| {
-            stop(format_args!(
-                "cannot be the plugin of {}: {why}. Outboard serves the shared libgomp of GCC 12 and 14; run the program with one of those, or without Outboard",
-                path.display()
-            ))
-        });
-        match LIBGOMP.get_or_init(|| bound) {
-            first if first.base != base => stop(format_args!(
-                "cannot be the plugin of {}: another copy of libgomp in this program has loaded it already",
-                path.display()
-            )),
-            Libgomp { abi: Abi::Gcc12, .. } => 1,
-            Libgomp { abi: Abi::Gcc14, .. } => 3,
-        }
     }
 }

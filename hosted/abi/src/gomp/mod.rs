@@ -1,41 +1,41 @@
 //! The interface of GCC's `libgomp-plugin-nvptx`, as libgomp 12 and 14 call it.
 //!
-//! libgomp keeps the mapping table, and asks only for memory, copies and launches. It holds its
-//! lock on the device during all but launches and waits, so nothing else here may exit the program.
-
-/// Defines C functions with no symbol version, as libgomp's plugins have them.
-macro_rules! entry_points {
-    (@$guard:ident $($(#[$attribute:meta])* fn $name:ident($($argument:ident: $type:ty),* $(,)?) $(-> $returned:ty)? $body:block)*) => {$(
-        $(#[$attribute])*
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type),*) $(-> $returned)? {
-            $crate::boundary::$guard(stringify!($name), move || $body)
-        }
-    )*};
-    ($($functions:tt)*) => {
-        entry_points! { @guard $($functions)* }
-    };
-}
+//! libgomp keeps the mapping table itself, and asks its plugin only for memory, copies and
+//! launches.
+//!
+//! libgomp holds its lock on the device during every call except launches and waits, and its exit
+//! handler takes the same lock. So only a launch or a wait may end the program with `exit`.
+//!
+//! | Files, lowest layer first | What they hold |
+//! |---|---|
+//! | `libgomp`, `profiling` | The functions of libgomp that we call, and OpenACC's profiling events |
+//! | `stacks`, `argument_blocks`, `team_memory` | Device memory that GCC's kernels need |
+//! | `stream`, `stream_list` | A CUDA stream with its resources, and the list of a device's streams |
+//! | `gpu`, `async_queue` | An open GPU, and an OpenACC queue on it |
+//! | `reverse`, `kernel`, `image` | Reverse offload, kernels, and the loaded images that own both |
+//! | `devices` | The table of devices, and opening and closing them |
+//! | `entry` | The exported functions |
 
 mod argument_blocks;
+mod async_queue;
 mod devices;
-mod images;
+mod entry;
+mod gpu;
+mod image;
 mod kernel;
 mod libgomp;
-mod memory;
-mod openacc;
-mod openmp;
 mod profiling;
-mod queues;
 mod reverse;
 mod stacks;
 mod stream;
+mod stream_list;
 mod team_memory;
 
 use crate::boundary::{Result, or_report};
 use core::fmt;
 
-/// Says what failed. libgomp then ends the program, or returns an error to it.
+/// Runs `body`, and prints its failure if it has one. On `false`, libgomp ends the program or
+/// returns an error to it.
 #[inline]
 fn succeeds(what: &str, body: impl FnOnce() -> Result<()>) -> bool {
     or_report(what, false, || body().map(|()| true))

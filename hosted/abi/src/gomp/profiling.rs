@@ -1,6 +1,6 @@
 //! The events of OpenACC's profiling interface that libgomp leaves to its plugin.
 
-use super::libgomp;
+use super::libgomp::{self, Thread};
 use crate::boundary::pointer;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
@@ -15,35 +15,15 @@ pub(super) const UPLOAD_END: c_int = 21;
 const PARALLEL_CONSTRUCT: c_int = 0;
 const CUDA_API: c_int = 1;
 
-/// The start of libgomp's record of an OpenACC thread.
-#[repr(C)]
-pub(super) struct Thread {
-    devices_and_mappings: [*const c_void; 4],
-    /// Set while the thread is in a construct or routine that is being profiled.
-    profile: *mut ProfileInfo,
-    api: *mut ApiInfo,
-}
-
-/// The start of `acc_prof_info`.
-#[repr(C)]
-pub(super) struct ProfileInfo {
-    event: c_int,
-}
-
-/// The start of `acc_api_info`.
-#[repr(C)]
-pub(super) struct ApiInfo {
-    api: c_int,
-}
-
-/// `acc_data_event_info` and `acc_launch_event_info`, which differ only in what the last four mean.
+/// `acc_data_event_info` or `acc_launch_event_info`. They differ only in the meaning of `name` and
+/// `details`.
 #[repr(C)]
 pub(super) struct Event {
     event: c_int,
     valid_bytes: c_int,
     construct: c_int,
     implicit: c_int,
-    /// The tool's own. It is kept from a start to its end.
+    /// Belongs to the profiling tool, and must be kept from a start event to its end event.
     tool: *mut c_void,
     name: *const c_char,
     details: [*const c_void; 3],
@@ -73,7 +53,8 @@ impl Event {
         Self::new(kernel.as_ptr(), gangs_workers_vector.map(u64::from))
     }
 
-    /// Calls the program's callbacks, if this thread is being profiled. They may call us.
+    /// Calls the program's profiling callbacks, if this thread is being profiled. The callbacks may
+    /// call back into the plugin.
     #[inline]
     pub(super) fn send(&mut self, event: c_int) {
         let libgomp = libgomp::get();

@@ -1,23 +1,25 @@
 //! Reverse offload: regions that a kernel runs on the host.
 //!
-//! There is no server thread: whoever waits for one of the image's kernels answers meanwhile.
+//! The kernel posts a request in pinned memory and spins. There is no server thread: a host thread
+//! that waits for one of the image's kernels polls for requests and runs them.
 
-use super::devices::Gpu;
+use super::async_queue::AsyncQueue;
+use super::gpu::{Gpu, REVERSE_OFFLOAD_KERNELS};
 use super::libgomp;
-use super::queues::AsyncQueue;
 use super::stream::Stream;
 use crate::boundary::{Result, pointer};
 use core::cell::Cell;
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicU64, Ordering};
 use outboard_core::events::Lease;
 use outboard_core::heap::{Allocation, Pool, Request};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
-/// In pinned memory. The kernel sets `function` last, and spins until we clear it.
+/// A kernel's request, in pinned memory. The kernel sets `function` last, and spins until we clear
+/// it.
 #[repr(C)]
-struct Letter {
+struct HostCall {
     function: AtomicU64,
     count: u64,
     addresses: u64,
@@ -26,14 +28,16 @@ struct Letter {
     device: c_int,
 }
 
-/// Each image has its own, because the lock that kernels take for it is in the image.
+/// Where an image's kernels post requests. Each image has its own mailbox, because the lock that
+/// kernels take to use it is a variable of the image.
 pub(super) struct Mailbox {
     memory: Allocation,
-    /// For the image's kernels. On the main stream they would hold back the host's own copies.
+    /// The stream for the image's kernels. On the main stream, a kernel that waits for the host
+    /// would block the host's own copies.
     pub(super) kernels: Stream,
-    /// For libgomp's copies. Whoever locks it answers.
+    /// The queue for libgomp's copies. The thread that holds this lock serves the request.
     queue: Mutex<AsyncQueue>,
-    /// The pooled queues, which are ordered with no other, under those two.
+    /// The non-blocking CUDA streams behind `kernels` and `queue`.
     leases: [Lease; 2],
 }
 
@@ -41,16 +45,8 @@ thread_local! {
     static SERVED: Cell<*const Mailbox> = const { Cell::new(core::ptr::null()) };
 }
 
-/// How many kernels that can call the host are running.
-static CALLERS: AtomicUsize = AtomicUsize::new(0);
-
-/// Whether a kernel may be waiting for the host. A wait for the whole device would then hold back
-/// the copies that its answer needs.
-pub(super) fn has_callers() -> bool {
-    CALLERS.load(Ordering::Relaxed) != 0
-}
-
-/// The device's progress hook.
+/// The device's progress hook, which the engine calls while a thread waits. Returns whether this
+/// thread has a mailbox to poll.
 fn serve() -> bool {
     // SAFETY: it is set only while `serve_during` borrows the mailbox.
     unsafe { SERVED.get().as_ref() }.map(Mailbox::answer).is_some()
@@ -58,7 +54,7 @@ fn serve() -> bool {
 
 impl Mailbox {
     pub(super) fn new(gpu: &'static Gpu) -> Result<Self> {
-        let (executor, size) = (gpu.executor(), size_of::<Letter>());
+        let (executor, size) = (gpu.executor(), size_of::<HostCall>());
         let memory = executor.allocate(&Request::new(Pool::Host, size as u64).for_runtime())?;
         let leases = [executor.lease()?, executor.lease()?];
         gpu.device.serve_with(serve);
@@ -71,35 +67,36 @@ impl Mailbox {
         Ok(Self { memory, kernels: kernels?, queue, leases })
     }
 
-    /// What the image is told.
+    /// The address at which kernels post their requests.
     pub(super) fn address(&self) -> u64 {
         self.memory.address()
     }
 
-    /// Has this thread answer whenever it waits for the device inside `work`. Its other waits
-    /// must not, because libgomp may be holding the lock that an answer needs.
+    /// Makes this thread serve requests whenever it waits for the device inside `work`. Its other
+    /// waits must not, because libgomp may then hold the lock that serving a request needs.
     pub(super) fn serve_during<T>(&self, work: impl FnOnce() -> T) -> T {
         let outer = SERVED.replace(self);
-        CALLERS.fetch_add(1, Ordering::Relaxed);
+        REVERSE_OFFLOAD_KERNELS.fetch_add(1, Ordering::Relaxed);
         let result = work();
-        CALLERS.fetch_sub(1, Ordering::Relaxed);
+        REVERSE_OFFLOAD_KERNELS.fetch_sub(1, Ordering::Relaxed);
         SERVED.set(outer);
         result
     }
 
     fn answer(&self) {
-        let letter = pointer::<Letter>(self.address());
+        let call = pointer::<HostCall>(self.address());
         let Some((queue, run)) = self.queue.try_lock().zip(libgomp::get().run_on_host) else {
             return;
         };
         // SAFETY: the memory is ours. While `function` is set the kernel leaves the rest alone, and
         // libgomp waits for each of its copies.
         unsafe {
-            let function = (*letter).function.load(Ordering::Acquire);
+            let function = (*call).function.load(Ordering::Acquire);
             if function != 0 {
-                let Letter { count, addresses, sizes, kinds, device, .. } = letter.read_volatile();
-                run(function, count, addresses, sizes, kinds, device, &*queue);
-                (*letter).function.store(0, Ordering::Release);
+                let HostCall { count, addresses, sizes, kinds, device, .. } = call.read_volatile();
+                let queue = core::ptr::from_ref::<AsyncQueue>(&queue).cast();
+                run(function, count, addresses, sizes, kinds, device, queue);
+                (*call).function.store(0, Ordering::Release);
             }
         }
     }
@@ -109,7 +106,7 @@ impl Mailbox {
     /// No kernel of the image runs any more.
     pub(super) unsafe fn close(self) -> Result<()> {
         let queue = self.queue.into_inner();
-        let executor = queue.gpu.executor();
+        let executor = self.kernels.executor();
         let closed = Arc::into_inner(queue.into_stream()).map_or(Ok(()), Stream::close);
         let closed = closed.and(self.kernels.close());
         let [first, second] = self.leases.map(|lease| executor.release(lease));

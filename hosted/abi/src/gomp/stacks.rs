@@ -1,6 +1,7 @@
 //! The stacks of OpenMP kernels, which GCC keeps in global memory.
 //!
-//! They are freed after each launch, and the heap keeps them for the next until memory runs short.
+//! The stacks are freed after each launch. The heap caches that memory for the next launch, until
+//! memory runs short.
 
 use crate::boundary::Result;
 use outboard_core::Error;
@@ -10,30 +11,32 @@ use outboard_engine::Device;
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 
-/// For each warp, which is one OpenMP thread.
+/// The stack size of one warp. GCC runs each OpenMP thread as a warp.
 pub(super) const STACK_BYTES: u64 = 128 << 10;
 
-/// Kept by each launch that uses them, until its kernel has ended.
+/// One allocation of stacks. Each launch that uses it holds a reference until its kernel has ended.
 pub(super) struct Stacks {
     device: &'static Device,
     memory: Allocation,
     size: u64,
 }
 
-/// The stacks that launches on one stream are using. Their kernels run in turn, so they can share.
+/// The stacks that launches on one stream are using. A stream runs one kernel at a time, so its
+/// launches can share them.
 #[derive(Default)]
 pub(super) struct StacksInUse(Mutex<Weak<Stacks>>);
 
-/// The heap's usual cap on scratch memory is less than the stacks of a full device.
-pub(super) fn make_room(device: &Device) {
+/// Lets the heap cache the stacks of a fully occupied device, which exceed its usual cap on scratch
+/// memory.
+pub(super) fn raise_scratch_cap(device: &Device) {
     let info = device.info();
     let warps = u64::from(info.compute_units) * u64::from(info.threads_per_unit / info.warp_size);
     device.executor().expect_scratch(warps * STACK_BYTES);
 }
 
 impl StacksInUse {
-    /// Stacks for up to `teams` teams, and for how many. Any number of teams can run a region, so
-    /// there are fewer when memory is short.
+    /// Returns stacks, and the number of teams that they are for. That is less than `teams` when
+    /// memory is short, which is allowed because any number of teams can run a region.
     pub(super) fn get(
         &self,
         device: &'static Device,

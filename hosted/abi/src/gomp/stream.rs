@@ -1,8 +1,8 @@
-//! The engine's streams, as libgomp needs them.
+//! The engine's stream, with the resources that GCC's kernels and copies need.
 //!
-//! libgomp's callbacks only free memory. So they do not run on the driver's thread, which would
-//! stall the stream for each: they run on a thread of the program, once it sees that their submission
-//! has completed.
+//! libgomp's callbacks only free memory, so they need not run promptly. Running them on the
+//! driver's thread would stall the stream for each one. Instead a thread of the program runs them,
+//! once it sees that their submission has completed.
 
 use super::argument_blocks::ArgumentBlocks;
 use super::stacks::StacksInUse;
@@ -14,7 +14,8 @@ use outboard_core::internal::UploadRing;
 use outboard_core::internal::prelude::*;
 use outboard_engine::{Device, stream};
 
-/// The main stream's upload ring carries the program's uploads of up to 2 MiB, and the others only argument blocks.
+/// The main stream's upload ring carries the program's uploads of up to 2 MiB. The rings of other
+/// streams carry only argument blocks.
 const MAIN_RING: UploadRing = UploadRing::new(512 << 10, 8 << 20);
 const OTHER_RING: UploadRing = UploadRing::new(64 << 10, 64 << 10);
 
@@ -37,7 +38,7 @@ pub(super) type Submission<'a> = stream::Submission<'a, Resources, outboard_core
 
 pub(super) struct Stream {
     inner: stream::Stream<Resources>,
-    /// We made it, and destroy it.
+    /// Whether we created the CUDA stream, and so must destroy it.
     pub(super) is_owned: bool,
     pub(super) stacks: StacksInUse,
 }
@@ -57,13 +58,13 @@ impl Stream {
         unsafe { Self::new(device, device.executor().default_queue()?, false, MAIN_RING) }
     }
 
-    /// A new one, which is ordered with the main one.
+    /// Creates a blocking stream, which CUDA orders with the default stream.
     pub(super) fn ordered(device: &'static Device) -> Result<Self> {
         // SAFETY: the queue is ours until `close`.
         unsafe { Self::new(device, device.executor().create_ordered_queue()?, true, OTHER_RING) }
     }
 
-    /// Someone else's.
+    /// Wraps a CUDA stream that someone else owns.
     ///
     /// # Safety
     ///
@@ -89,15 +90,19 @@ impl Stream {
         Ok(Self { inner, is_owned: owned, stacks: StacksInUse::default() })
     }
 
-    /// Gives it work that may still be queued afterwards.
+    /// Submits work that may still be queued on return.
     #[inline]
-    pub(super) fn give<T>(&self, work: impl FnOnce(&mut Submission<'_>) -> Result<T>) -> Result<T> {
+    pub(super) fn submit_with<T>(
+        &self,
+        work: impl FnOnce(&mut Submission<'_>) -> Result<T>,
+    ) -> Result<T> {
         work(&mut self.submit())
     }
 
-    /// Gives it work that ends with a wait for the stream.
+    /// Runs `work`, which must end by waiting for the stream, and records that all earlier
+    /// submissions have completed.
     #[inline]
-    pub(super) fn finish(
+    pub(super) fn run_blocking(
         &self,
         work: impl FnOnce(&mut Submission<'_>) -> Result<()>,
     ) -> Result<()> {
@@ -105,9 +110,9 @@ impl Stream {
         work(&mut submission).map(|()| self.progress().pass(submission.index()))
     }
 
-    /// Waits if there may be work, and runs the tasks that are due.
+    /// Waits unless the stream is known to be idle, and then runs the callbacks that are due.
     #[inline]
-    pub(super) fn settle(&self) -> Result<()> {
+    pub(super) fn synchronize(&self) -> Result<()> {
         if self.is_idle() { Ok(()) } else { Ok(self.wait().and_then(|()| self.run_tasks())?) }
     }
 

@@ -25,8 +25,10 @@ fn renamed(ptx: &[u8], name: &str, to: &str) -> Vec<u8> {
     result
 }
 
-/// The objects with the allocator linked in, or as they are if they start no teams. The object that
-/// makes teams allocates through it. Every `free` passes through it, since others may free that memory.
+/// Returns the objects with the allocator linked in, or unchanged if they start no teams.
+///
+/// Only the object that creates teams allocates through it. But every `free` passes through it,
+/// because other objects may free that memory.
 pub(super) fn link_in<'a>(objects: &[&'a [u8]]) -> Vec<Cow<'a, [u8]>> {
     let defining = |function: &str| {
         let heading = format!("// BEGIN GLOBAL FUNCTION DEF: {function}\n");

@@ -1,9 +1,9 @@
 //! OpenMP's target regions.
 
-use super::kernel::{Kernel, Shape};
-use super::libgomp::{self, Abi};
-use super::stacks::STACK_BYTES;
 use crate::boundary::{Failure, Result, address};
+use crate::gomp::kernel::{Kernel, Shape};
+use crate::gomp::libgomp::{self, Abi};
+use crate::gomp::stacks::STACK_BYTES;
 use core::ffi::{c_int, c_void};
 use outboard_core::internal::launch::unhinted;
 use outboard_core::internal::prelude::*;
@@ -12,7 +12,8 @@ use outboard_process::state::check_fork;
 use outboard_tools as tools;
 use outboard_tools::Site;
 
-// A launch argument is one word: these fields, and above them its value unless that is the next word.
+// libgomp packs each launch argument into a word with these fields. The value is in the bits above
+// them, or in the next word if `VALUE_FOLLOWS` is set.
 const DEVICE_BITS: isize = 0x7f;
 const VALUE_FOLLOWS: isize = 0x80;
 const ID_BITS: isize = 0xff00;
@@ -20,8 +21,8 @@ const VALUE_SHIFT: u32 = 16;
 const NUM_TEAMS: isize = 0x100;
 const THREAD_LIMIT: isize = 0x200;
 
-/// The teams and threads that the clauses ask for: 0 with no clause, and less for one that only
-/// the kernel can evaluate.
+/// The values of the `num_teams` and `thread_limit` clauses. Each is 0 if there is no clause, and
+/// negative if only the kernel can evaluate it.
 ///
 /// # Safety
 ///
@@ -37,7 +38,7 @@ unsafe fn clauses(mut words: *const isize) -> (isize, isize) {
     loop {
         let word = next();
         let value = if word & VALUE_FOLLOWS != 0 { next() } else { word >> VALUE_SHIFT };
-        // Those for one kind of device have bits that match neither.
+        // An argument for one kind of device has device bits set, so it is skipped.
         match word & (ID_BITS | DEVICE_BITS) {
             _ if word == 0 => return (teams, threads),
             NUM_TEAMS => teams = value,
@@ -61,7 +62,7 @@ unsafe fn run(kernel: &Kernel, variables: u64, (teams, threads): (isize, isize))
     let request = (count(teams), count(threads));
     let occupancy = |warps| kernel.occupancy(warps, shared_bytes);
     let (most, warps) = unhinted::teams(info, kernel.max_threads(), request, occupancy)?;
-    let choice = if teams == 0 { kernel.choose(&kernel.waited, most, 0) } else { None };
+    let choice = if teams == 0 { kernel.choose(&kernel.blocking_tuner, most, 0) } else { None };
     let chosen = choice.map_or(most, |choice| choice.teams);
     let (stacks, blocks) = kernel.stream().stacks.get(kernel.gpu.device, chosen, warps)?;
     let words = [variables, stacks.address(), STACK_BYTES];
@@ -69,8 +70,9 @@ unsafe fn run(kernel: &Kernel, variables: u64, (teams, threads): (isize, isize))
         kernel.launch(Shape { blocks, threads: [info.warp_size, warps], shared_bytes }, &words);
     // SAFETY: the caller's promise, and each warp has a stack until the kernel has ended.
     unsafe { kernel.run(&launch, choice, || {}) }?;
-    // GCC's plugin ends a region with `cuCtxSynchronize`, so programs can rely on the wait for their
-    // other streams, and cannot be capturing a graph. With reverse offload it only frees.
+    // GCC's plugin ends a region with `cuCtxSynchronize`. So programs may rely on a wait for their
+    // other streams, and cannot be capturing a graph. With reverse offload that plugin only frees
+    // memory, which leaves captures intact, so then we must too.
     Ok(kernel.gpu.executor().finish_device(kernel.mailbox.is_some())?)
 }
 

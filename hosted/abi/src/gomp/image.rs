@@ -1,18 +1,15 @@
 //! Linking and loading a program's PTX, and the tables that libgomp maps its symbols by.
 
-use super::devices::{self, Gpu};
+use super::gpu::Gpu;
 use super::kernel::Kernel;
 use super::libgomp::{self, Abi};
 use super::reverse::Mailbox;
-use super::{succeeds, team_memory};
-use crate::boundary::{Failure, Result, address, array, or_report};
+use super::team_memory;
+use crate::boundary::{Failure, Result, address, array};
 use core::ffi::{CStr, c_char, c_int, c_uint};
 use outboard_core::driver::Global;
 use outboard_core::heap::Allocation;
 use outboard_engine::loader::Program;
-use outboard_engine::observers::housekeeping;
-use outboard_tools as tools;
-use outboard_tools::Site;
 use std::sync::Arc;
 
 /// The version of [`Contents`], in the low half of an image's version. libgomp's is in the high half.
@@ -22,7 +19,7 @@ const FIRST_WITH_INDIRECT_CALLS: c_uint = 3;
 /// What GCC's `mkoffload` puts in a program. Images of GCC 14 have a count of indirect functions
 /// in what is padding here.
 #[repr(C)]
-struct Contents {
+pub(super) struct Contents {
     objects: *const Object,
     object_count: c_uint,
     variables: *const *const c_char,
@@ -35,7 +32,7 @@ struct Contents {
 #[repr(C)]
 struct Object {
     ptx: *const u8,
-    /// With the zero byte.
+    /// The length, including the final zero byte.
     len: usize,
 }
 
@@ -47,7 +44,7 @@ struct KernelEntry {
 
 /// A loaded image.
 pub(super) struct Image {
-    /// The address of its contents.
+    /// The address of its [`Contents`], by which libgomp names it.
     key: u64,
     program: Program,
     /// libgomp has pointers to them, so the list never grows once it is made.
@@ -62,16 +59,17 @@ pub(super) struct Image {
 ///
 /// The objects are trusted PTX that ends in a zero byte.
 unsafe fn link_and_load(gpu: &Gpu, objects: &[&[u8]]) -> Result<Program> {
-    // CUDA's version stays the same across the driver's own patch releases.
+    // The cache key includes the kernel module's release, because the CUDA version stays the same
+    // across the driver's patch releases.
     let release = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
-    let linker = format!("{} {release}", gpu.plate.driver_version);
+    let linker = format!("{} {release}", gpu.nameplate.driver_version);
     let key = [&[linker.as_bytes(), team_memory::ALLOCATOR], objects].concat();
     // SAFETY: the caller's promise.
     Ok(unsafe { Program::link(gpu.device, &key, || team_memory::link_in(objects)) }?)
 }
 
-/// A copy that libgomp frees.
-fn lend<T: Copy>(items: &[T]) -> Result<*mut T> {
+/// Copies the items into memory from `malloc`, which libgomp frees.
+fn malloc_copy<T: Copy>(items: &[T]) -> Result<*mut T> {
     // SAFETY: the memory is checked, is as large as the items, and is aligned for any of ours.
     unsafe {
         let copy = libc::malloc(size_of_val(items).max(1)).cast::<T>();
@@ -84,7 +82,11 @@ fn lend<T: Copy>(items: &[T]) -> Result<*mut T> {
 }
 
 impl Image {
-    fn optional(&self, name: &CStr) -> Result<Option<Global>> {
+    pub(super) fn is_from(&self, contents: *const Contents) -> bool {
+        self.key == address(contents)
+    }
+
+    fn optional_global(&self, name: &CStr) -> Result<Option<Global>> {
         Ok(self.program.module.device.executor().global(self.program.module.id, name)?)
     }
 
@@ -104,17 +106,21 @@ impl Image {
         let pairs = on_host.iter().zip(on_device).flat_map(|(&host, device)| [host, device]);
         let map =
             self.program.module.upload(&pairs.chain([0]).collect::<Vec<_>>(), &mut self.tables)?;
-        // It is linked in only if something on the device looks a function up.
-        self.optional(c"__gomp_indirect_addr_map")?
+        // The variable is linked in only if device code makes an indirect call.
+        self.optional_global(c"__gomp_indirect_addr_map")?
             .map_or(Ok(()), |variable| self.program.module.write(variable, &map))
     }
 
-    /// If kernels run regions on the host, connects them and returns the device address by which
-    /// they name each kernel, or 0.
-    fn connect(&mut self, gpu: &'static Gpu, kernels: usize) -> Result<Option<Vec<u64>>> {
+    /// If the image uses reverse offload, gives it a mailbox. Returns, for each kernel, the device
+    /// address by which requests name it, or 0 if none does.
+    fn connect_reverse_offload(
+        &mut self,
+        gpu: &'static Gpu,
+        kernels: usize,
+    ) -> Result<Option<Vec<u64>>> {
         const TABLE: &CStr = c"$offload_func_table";
         let Some((variable, _)) =
-            self.optional(c"__gomp_rev_offload_var")?.zip(self.optional(TABLE)?)
+            self.optional_global(c"__gomp_rev_offload_var")?.zip(self.optional_global(TABLE)?)
         else {
             return Ok(None);
         };
@@ -127,7 +133,8 @@ impl Image {
         Ok(Some(functions))
     }
 
-    /// The start and end of each kernel, of each variable, and of what libgomp itself sets.
+    /// Builds libgomp's symbol table: the start and end address of each kernel, then of each
+    /// variable, and last of the variable that libgomp itself sets.
     ///
     /// # Safety
     ///
@@ -169,23 +176,25 @@ impl Image {
             Abi::Gcc12 => c"__gomp_device_num",
             Abi::Gcc14 => c"__gomp_additional_icvs",
         };
-        table.push(self.optional(libgomps)?.map_or([0; 2], span));
+        table.push(self.optional_global(libgomps)?.map_or([0; 2], span));
         Ok(table)
     }
 
-    /// `omp_get_wtime` multiplies the device's clock by this.
+    /// Sets the length of a clock tick, by which `omp_get_wtime` multiplies the device's clock.
     fn set_clock_tick(&self, megahertz: u32) -> Result<()> {
-        let tick = self.optional(c"__nvptx_clocktick")?.filter(|_| megahertz != 0);
+        let tick = self.optional_global(c"__nvptx_clocktick")?.filter(|_| megahertz != 0);
         tick.map_or(Ok(()), |tick| {
             self.program.module.write(tick, &(1e-3 / (f64::from(megahertz) * 1e3)))
         })
     }
 
-    /// Releases all that it can. None of its kernels is running or queued.
+    /// Releases all that it can, and then reports the first failure. None of the image's kernels
+    /// may be running or queued.
     pub(super) fn unload(self) -> Result<()> {
         let Self { program, kernels, tables, mailbox, .. } = self;
         drop(kernels);
-        // SAFETY: as said above, and libgomp has forgotten its symbols.
+        // SAFETY: no kernel of the image is running or queued, and libgomp has forgotten its
+        // symbols.
         unsafe {
             let closed =
                 mailbox.and_then(Arc::into_inner).map_or(Ok(()), |mailbox| mailbox.close());
@@ -195,22 +204,25 @@ impl Image {
     }
 }
 
-/// What libgomp 14 adds to a load. Each is null if the program has no use for it.
-struct Extras {
-    reverse_table: *mut *mut u64,
-    indirect_functions: *const u64,
+/// The arguments that libgomp 14 adds to `load_image`. Each is null if the program has no use for
+/// it.
+pub(super) struct Extras {
+    pub(super) reverse_table: *mut *mut u64,
+    pub(super) indirect_functions: *const u64,
 }
 
+/// Loads an image and sets `table` to its symbols. Returns the image and the number of symbols.
+///
 /// # Safety
 ///
 /// The arguments are those of libgomp's call.
-unsafe fn load(
+pub(super) unsafe fn load(
     gpu: &'static Gpu,
     version: c_uint,
     contents: &Contents,
     table: &mut *mut [u64; 2],
     extras: Extras,
-) -> Result<c_int> {
+) -> Result<(Image, c_int)> {
     if version & 0xffff != LAYOUT {
         fail!("its layout has version {}, and only {LAYOUT} is known here", version & 0xffff);
     }
@@ -227,52 +239,27 @@ unsafe fn load(
             mailbox: None,
         };
         let mut prepare = || {
-            image.set_clock_tick(gpu.plate.clock_mhz)?;
+            image.set_clock_tick(gpu.nameplate.clock_mhz)?;
             if version >> 16 >= FIRST_WITH_INDIRECT_CALLS && !extras.indirect_functions.is_null() {
                 let count = contents.indirect_count.assume_init() as usize;
                 image.map_indirect_functions(array(extras.indirect_functions, count))?;
             }
             if !extras.reverse_table.is_null() {
-                let functions = image.connect(gpu, contents.kernel_count as usize)?;
-                *extras.reverse_table =
-                    functions.map_or(Ok(core::ptr::null_mut()), |functions| lend(&functions))?;
+                let functions =
+                    image.connect_reverse_offload(gpu, contents.kernel_count as usize)?;
+                *extras.reverse_table = functions
+                    .map_or(Ok(core::ptr::null_mut()), |functions| malloc_copy(&functions))?;
             }
             let symbols = image.find_symbols(gpu, contents)?;
-            *table = lend(&symbols)?;
+            *table = malloc_copy(&symbols)?;
             Ok(symbols.len() as c_int)
         };
-        let prepared = prepare();
-        match prepared {
-            Ok(_) => gpu.images.lock().push(image),
-            Err(_) => drop(image.unload()),
+        match prepare() {
+            Ok(symbols) => Ok((image, symbols)),
+            Err(failure) => {
+                drop(image.unload());
+                Err(failure)
+            }
         }
-        prepared
-    }
-}
-
-entry_points! {
-    /// Returns the entries of `table`, or -1. libgomp 12 passes nothing after that.
-    fn GOMP_OFFLOAD_load_image(
-        ordinal: c_int, version: c_uint, contents: &Contents, table: &mut *mut [u64; 2],
-        reverse_table: *mut *mut u64, indirect_functions: *const u64,
-    ) -> c_int {
-        let extras = match libgomp::get().abi {
-            Abi::Gcc12 => Extras { reverse_table: core::ptr::null_mut(), indirect_functions: core::ptr::null() },
-            Abi::Gcc14 => Extras { reverse_table, indirect_functions },
-        };
-        let _call = tools::resume(tools::profile::START_UP, Site::unknown);
-        or_report("loading the program's PTX", -1, || {
-            // SAFETY: they are libgomp's.
-            housekeeping(|| unsafe { load(devices::attached(ordinal)?, version, contents, table, extras) })
-        })
-    }
-
-    fn GOMP_OFFLOAD_unload_image(ordinal: c_int, _version: c_uint, contents: *const Contents) -> bool {
-        outboard_process::state::is_exiting() || succeeds("unloading an image", || {
-            let gpu = devices::gpu(ordinal)?;
-            gpu.settle()?;
-            let image = gpu.images.lock().extract_if(.., |image| image.key == address(contents)).next();
-            image.map_or(Ok(()), Image::unload)
-        })
     }
 }

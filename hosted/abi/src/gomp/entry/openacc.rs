@@ -1,12 +1,12 @@
 //! OpenACC's compute regions.
 
-use super::argument_blocks::Block;
-use super::kernel::{Kernel, Shape};
-use super::libgomp::{self, Abi};
-use super::profiling::{self, Event, LAUNCH_END, LAUNCH_START, UPLOAD_END, UPLOAD_START};
-use super::queues::AsyncQueue;
-use super::stream::Stream;
 use crate::boundary::{Failure, Result, address, array};
+use crate::gomp::argument_blocks::Block;
+use crate::gomp::async_queue::AsyncQueue;
+use crate::gomp::kernel::{Kernel, Shape};
+use crate::gomp::libgomp::{self, Abi};
+use crate::gomp::profiling::{self, Event, LAUNCH_END, LAUNCH_START, UPLOAD_END, UPLOAD_START};
+use crate::gomp::stream::Stream;
 use core::ffi::c_void;
 use outboard_core::internal::launch::tuner::{Choice, Tuner};
 use outboard_core::internal::launch::unhinted::{self, MOST_WORKERS_WITH_BARRIERS};
@@ -18,15 +18,16 @@ use outboard_tools::Site;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-/// Nanoseconds that timing a launch on a queue may cost, by its two events.
-const QUEUE_TIMING: u64 = 20_000;
+/// What the two events that time an asynchronous launch may cost, in nanoseconds.
+const QUEUE_TIMING_COST: u64 = 20_000;
 
 /// A region, as libgomp passes it.
 struct Region<'a> {
     kernel: &'a Kernel,
     count: usize,
     on_host: *const u64,
-    /// With libgomp 12 a list on the host, and with 14 the kernel's argument block.
+    /// With libgomp 12, a host array of device addresses. With 14, the device address of the
+    /// kernel's argument block.
     on_device: *const u64,
     /// The gangs, workers and vector length of the clauses, or 0.
     asked: &'a [u32; 3],
@@ -38,7 +39,7 @@ impl Region<'_> {
         let (kernel, info) = (self.kernel, self.kernel.gpu.device.info());
         let request =
             core::array::from_fn(|axis| match (kernel.compiled_for[axis], self.asked[axis]) {
-                // The code fixes the vector length, whatever GOMP_OPENACC_DIM says.
+                // The vector length is compiled into the kernel, so GOMP_OPENACC_DIM cannot set it.
                 (0, 0) if axis < 2 => (libgomp::get().default_dimension)(axis as u32).max(0) as u32,
                 (0, asked) => asked,
                 (compiled, _) => compiled,
@@ -61,8 +62,8 @@ impl Region<'_> {
         Ok(([choice.map_or(most, |choice| choice.teams), workers, vector], choice))
     }
 
-    /// Gives the stream the kernel's arguments, and returns their address. A block that holds them
-    /// is the caller's until it is given back.
+    /// Returns the device address of the kernel's arguments. With libgomp 12 it first uploads them
+    /// on the stream, and also returns their block, which the caller must put back.
     ///
     /// # Safety
     ///
@@ -77,16 +78,16 @@ impl Region<'_> {
         let lists = unsafe {
             array(self.on_device, self.count).iter().zip(array(self.on_host, self.count))
         };
-        // What is passed by value has no device address.
+        // An argument that is passed by value has no device address.
         let words: SmallVec<[u64; 64]> =
             lists.map(|(&device, &host)| if device == 0 { host } else { device }).collect();
         let bytes = size_of_val(&*words) as u64;
-        let mut block = stream.lock().resources.blocks.take(self.kernel, self.count)?;
+        let (executor, kernel) = (self.kernel.gpu.executor(), address(self.kernel));
+        let mut block = stream.lock().resources.blocks.take(executor, kernel, self.count)?;
         profiling::allocated(block.address(), bytes);
         let mut upload = Event::data(bytes, address(words.as_ptr()), block.address());
         upload.send(UPLOAD_START);
-        let executor = self.kernel.gpu.executor();
-        stream.give(|submitter| {
+        stream.submit_with(|submitter| {
             let Submitter { lease, resources, .. } = &mut **submitter;
             block.fill(executor, (lease, &mut resources.ring), &words)
         })?;
@@ -94,7 +95,7 @@ impl Region<'_> {
         Ok((block.address(), Some(block)))
     }
 
-    /// Runs it, or queues it.
+    /// Launches the region on `queue`. With no queue, runs it to completion.
     ///
     /// # Safety
     ///
@@ -103,8 +104,8 @@ impl Region<'_> {
         check_fork().map_err(Failure::new)?;
         let (kernel, executor) = (self.kernel, self.kernel.gpu.executor());
         let (dimensions, choice) = match queue {
-            None => self.dimensions(&kernel.waited, 0)?,
-            Some(_) => self.dimensions(&kernel.queued, QUEUE_TIMING)?,
+            None => self.dimensions(&kernel.blocking_tuner, 0)?,
+            Some(_) => self.dimensions(&kernel.async_tuner, QUEUE_TIMING_COST)?,
         };
         let own = queue.map(AsyncQueue::stream).transpose()?;
         let stream = own.as_deref().unwrap_or(&kernel.gpu.main);
@@ -116,13 +117,13 @@ impl Region<'_> {
         let mut event = Event::launch(&kernel.name, dimensions);
         event.send(LAUNCH_START);
         if queue.is_some() {
-            stream.give(|submitter| {
+            stream.submit_with(|submitter| {
                 let timed = choice.filter(|choice| choice.timed);
                 let start = timed.map(|_| executor.mark(&mut submitter.lease, true)).transpose()?;
                 // SAFETY: the caller's promise. libgomp keeps the memory until its callback.
                 unsafe { executor.launch(&mut submitter.lease, &launch) }?;
                 let Some((choice, start)) = timed.zip(start) else { return Ok(()) };
-                let tuner = kernel.queued.clone();
+                let tuner = kernel.async_tuner.clone();
                 Ok(submitter.then(true, move |end| {
                     if let Some(Ok(time)) = end.map(|end| executor.elapsed(&start, end)) {
                         tuner.lock().report(choice, time);
@@ -134,14 +135,14 @@ impl Region<'_> {
         } else {
             // SAFETY: the caller's promise.
             unsafe { kernel.run(&launch, choice, || event.send(LAUNCH_END)) }?;
-            // With GCC's plugin the region ends by freeing its arguments, which waits for the
-            // program's other streams too.
+            // GCC's plugin ends a region by freeing its arguments with `cuMemFree`, which also
+            // waits for the program's other streams. Programs may rely on that wait.
             if self.count != 0 {
                 executor.finish_device(true)?;
             }
         }
         if let Some(block) = block {
-            stream.lock().resources.blocks.give_back(block);
+            stream.lock().resources.blocks.put_back(block);
             profiling::freed(argument);
         }
         Ok(())
@@ -172,7 +173,7 @@ entry_points! {
         kernel: &Kernel, count: usize, on_host: *const u64, on_device: *const u64,
         asked: &[u32; 3], _mappings: *const c_void, queue: &AsyncQueue,
     ) {
-        // SAFETY: as above.
+        // SAFETY: libgomp passes what the compiler made for this kernel.
         unsafe { Region { kernel, count, on_host, on_device, asked }.start_or_stop(Some(queue)) }
     }
 }

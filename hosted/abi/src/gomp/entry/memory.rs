@@ -1,9 +1,9 @@
-//! Device memory, and copies.
+//! Allocating, freeing and copying device memory.
 
-use super::devices::{self, Gpu};
-use super::queues::AsyncQueue;
-use super::{profiling, stream, succeeds};
 use crate::boundary::{Result, address, or_report, pointer};
+use crate::gomp::async_queue::AsyncQueue;
+use crate::gomp::gpu::Gpu;
+use crate::gomp::{devices, profiling, stream, succeeds};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering;
@@ -17,24 +17,24 @@ use outboard_engine::stream::Submitter;
 use outboard_tools as tools;
 use outboard_tools::Site;
 
-/// As `cuMemAlloc` gives, and as libraries that are handed the memory expect.
+/// The alignment of `cuMemAlloc`, which libraries that are handed the memory expect.
 const ALIGNMENT: u64 = 256;
-/// The driver waits for the queue before any download to pageable memory, and before a large
-/// upload. From these sizes so do we, to stage the copy faster.
+/// CUDA waits for the stream before any download to pageable memory, and before a large upload.
+/// From these sizes on we wait too, so that we can use our faster staged copy.
 const BLOCKING_DOWNLOAD: u64 = 256 << 10;
 const BLOCKING_UPLOAD: u64 = 8 << 20;
-/// Stands for the host where a device is asked for.
+/// The device number that means the host.
 const HOST: c_int = -1;
 
 #[inline]
 fn allocate(gpu: &Gpu, size: u64) -> Result<u64> {
     gpu.queues.run_tasks()?;
-    gpu.pay_fence()?;
+    gpu.fence_if_due()?;
     let request = Request::new(Pool::Device, size).aligned(ALIGNMENT);
     let allocation = match gpu.executor().allocate(&request) {
-        // Memory may be waiting for its callback.
+        // Queued callbacks may be about to free memory.
         Err(Error::OutOfMemory { .. }) => {
-            gpu.settle()?;
+            gpu.synchronize()?;
             gpu.executor().allocate(&request)
         }
         other => other,
@@ -50,10 +50,10 @@ unsafe fn free(gpu: &Gpu, memory: u64) -> Result<()> {
     // libgomp frees memory that queues are still using, and counts on `cuMemFree` to wait for them.
     // SAFETY: the caller's promise. A fence on a GPU waits for every stream.
     if unsafe { gpu.executor().free_fenced(memory, MemoryKind::Device) }? {
-        gpu.owes_fence.store(true, Ordering::Relaxed);
+        gpu.fence_is_due.store(true, Ordering::Relaxed);
         // libgomp's callbacks run inside calls that must not wait, such as `acc_async_test`.
         if !stream::is_calling_back() {
-            gpu.pay_fence()?;
+            gpu.fence_if_due()?;
         }
     }
     Ok(())
@@ -89,7 +89,7 @@ unsafe fn copy_shape(
 ) -> Result<()> {
     match shape.is_empty() || direction == Direction::OnDevice && to == from {
         true => Ok(()),
-        false => gpu.main.finish(|submitter| {
+        false => gpu.main.run_blocking(|submitter| {
             // SAFETY: the caller's promise.
             Ok(unsafe {
                 gpu.executor().transfer(
@@ -113,8 +113,9 @@ unsafe fn upload(gpu: &Gpu, to: u64, from: u64, len: u64) -> Result<()> {
         return Ok(());
     }
     let executor = gpu.executor();
-    // It is waited for, since the program may hand the memory to MPI or a non-blocking stream next.
-    gpu.main.finish(|submitter| {
+    // The upload must complete before we return, since the program may next hand the memory to MPI
+    // or to a non-blocking stream.
+    gpu.main.run_blocking(|submitter| {
         let Submitter { lease, resources, .. } = &mut **submitter;
         let order = Order::Posted(lease, &mut resources.ring);
         // SAFETY: the caller's promise, and the upload ring is the lease's own.
@@ -165,8 +166,8 @@ unsafe fn queue_copy(
         let blocks =
             len >= if direction == Direction::ToHost { BLOCKING_DOWNLOAD } else { BLOCKING_UPLOAD };
         // SAFETY: the caller's promise.
-        queue.stream()?.give(|submitter| unsafe {
-            if !blocks || queue.beside_kernel {
+        queue.stream()?.submit_with(|submitter| unsafe {
+            if !blocks || queue.serves_reverse_offload {
                 return Ok(executor.queue_copy(&mut submitter.lease, direction, to, from, len)?);
             }
             executor.join_ordered(&mut submitter.lease)?;
@@ -181,8 +182,9 @@ unsafe fn queue_copy(
     })
 }
 
-/// One side of a box: its device, its array, the box's offsets, and the array's two inner sizes.
-/// The innermost of each is in bytes, and comes first.
+/// The source or destination of a 3D copy: its device, its array, the offsets of the region, and
+/// the array's two inner sizes. Offsets and sizes are listed innermost first, and the innermost is
+/// in bytes.
 type Side = (c_int, *const c_void, [u64; 3], [u64; 2]);
 
 /// # Safety
@@ -259,22 +261,22 @@ entry_points! {
     }
 
     fn GOMP_OFFLOAD_dev2host(ordinal: c_int, to: *mut c_void, from: *const c_void, len: u64) -> bool {
-        // SAFETY: as above.
+        // SAFETY: the program vouches for both ranges, until the copy has completed.
         unsafe { copy(ordinal, Direction::ToHost, to, from, len) }
     }
 
     fn GOMP_OFFLOAD_dev2dev(ordinal: c_int, to: *mut c_void, from: *const c_void, len: u64) -> bool {
-        // SAFETY: as above.
+        // SAFETY: the program vouches for both ranges, until the copy has completed.
         unsafe { copy(ordinal, Direction::OnDevice, to, from, len) }
     }
 
     fn GOMP_OFFLOAD_openacc_async_host2dev(_ordinal: c_int, to: *mut c_void, from: *const c_void, len: u64, queue: &AsyncQueue) -> bool {
-        // SAFETY: as above, until the queue has passed the copy.
+        // SAFETY: the program vouches for both ranges, until the copy has completed.
         unsafe { queue_copy(queue, Direction::ToDevice, to, from, len) }
     }
 
     fn GOMP_OFFLOAD_openacc_async_dev2host(_ordinal: c_int, to: *mut c_void, from: *const c_void, len: u64, queue: &AsyncQueue) -> bool {
-        // SAFETY: as above.
+        // SAFETY: the program vouches for both ranges, until the copy has completed.
         unsafe { queue_copy(queue, Direction::ToHost, to, from, len) }
     }
 
@@ -296,7 +298,7 @@ entry_points! {
     ) -> c_int {
         let to = (to_device, to, [to_x, to_y, to_z], [to_pitch, to_rows]);
         let from = (from_device, from, [from_x, from_y, from_z], [from_pitch, from_rows]);
-        // SAFETY: as above.
+        // SAFETY: the program vouches for both ranges, until the copy has completed.
         unsafe { copy_box([width, height, depth], to, from) }
     }
 }

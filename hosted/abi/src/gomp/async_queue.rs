@@ -1,0 +1,55 @@
+//! One of OpenACC's asynchronous queues.
+
+use super::gpu::Gpu;
+use super::stream::Stream;
+use crate::boundary::{Failure, Result};
+use core::sync::atomic::Ordering::Relaxed;
+use outboard_process::state::check_fork;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// What libgomp knows as a `goacc_asyncqueue`.
+pub(super) struct AsyncQueue {
+    pub(super) gpu: &'static Gpu,
+    /// `acc_set_cuda_stream` replaces it.
+    stream: Mutex<Arc<Stream>>,
+    /// The queue carries the copies of reverse offload while a kernel waits for them. So it must
+    /// not wait for the whole device, or for the main stream.
+    pub(super) serves_reverse_offload: bool,
+}
+
+impl AsyncQueue {
+    pub(super) fn new(
+        gpu: &'static Gpu,
+        stream: Arc<Stream>,
+        serves_reverse_offload: bool,
+    ) -> Self {
+        Self { gpu, stream: Mutex::new(stream), serves_reverse_offload }
+    }
+
+    pub(super) fn into_stream(self) -> Arc<Stream> {
+        self.stream.into_inner()
+    }
+
+    #[inline]
+    pub(super) fn stream(&self) -> Result<Arc<Stream>> {
+        check_fork().map_err(Failure::new)?;
+        Ok(Arc::clone(&self.stream.lock()))
+    }
+
+    /// Sends later work to another stream, and returns the old one.
+    pub(super) fn replace_stream(&self, stream: Arc<Stream>) -> Arc<Stream> {
+        core::mem::replace(&mut *self.stream.lock(), stream)
+    }
+
+    pub(super) fn wait(&self) -> Result<()> {
+        let stream = self.stream()?;
+        stream.wait()?;
+        stream.run_tasks()?;
+        // A fence waits for every queue, and the program asked to wait only for this one.
+        if self.gpu.fence_is_due.load(Relaxed) && self.gpu.queues.are_idle() {
+            self.gpu.fence_if_due()?;
+        }
+        Ok(())
+    }
+}
