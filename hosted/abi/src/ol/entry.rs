@@ -2,17 +2,18 @@
 
 #![allow(non_snake_case, reason = "the header's names")]
 
-use super::call::{self, Site};
-use super::devices::{self, Vendor, Where};
+use super::devices::{DeviceOrHost, Platform};
 use super::error::Outcome;
-use super::events::{self, Event};
+use super::event::Event;
 use super::ffi::{CodeLocation, DeviceVisitor, HostFunction, LaunchSize, Out};
+use super::functions::info::{size, value};
+use super::functions::properties::Pointer;
+use super::functions::{devices, events, launch, memory, programs, queues, transfers};
 use super::handles::Handle;
-use super::info::{size, value};
-use super::memory::{self, Pointer};
-use super::programs::{self, Symbol};
-use super::queues::{self, Queue};
-use super::{launch, session, transfers};
+use super::program::Symbol;
+use super::queue::Queue;
+use super::site::Site;
+use super::{call, session};
 use core::ffi::{c_char, c_void};
 use std::sync::Arc;
 
@@ -39,7 +40,8 @@ macro_rules! both_forms {
     }};
 }
 
-/// Exports functions that pass their arguments on, behind the session and perhaps the site.
+/// Exports functions that call `$function` with the session, then the call site if the entry says
+/// `with site`, and then their own arguments.
 macro_rules! in_session {
     ($($plain:ident $located:ident $(#$guard:ident)? ($($argument:ident: $type:ty),*) = $function:path $(, with $site:ident)?;)*) => {$(
         in_session!(@one $plain $located $(#$guard)? ($($argument: $type),*) $function $(, $site)?);
@@ -67,8 +69,8 @@ both_forms!(olShutDown olShutDownWithCodeLoc () |site| session::shut_down());
 both_forms!(olIterateDevices olIterateDevicesWithCodeLoc (visit: Option<DeviceVisitor>, data: *mut c_void) |site| devices::iterate(visit, data));
 
 properties! {
-    &Vendor: olGetPlatformInfo olGetPlatformInfoWithCodeLoc olGetPlatformInfoSize olGetPlatformInfoSizeWithCodeLoc;
-    Where: olGetDeviceInfo olGetDeviceInfoWithCodeLoc olGetDeviceInfoSize olGetDeviceInfoSizeWithCodeLoc;
+    &Platform: olGetPlatformInfo olGetPlatformInfoWithCodeLoc olGetPlatformInfoSize olGetPlatformInfoSizeWithCodeLoc;
+    DeviceOrHost: olGetDeviceInfo olGetDeviceInfoWithCodeLoc olGetDeviceInfoSize olGetDeviceInfoSizeWithCodeLoc;
     Pointer: olGetMemInfo olGetMemInfoWithCodeLoc olGetMemInfoSize olGetMemInfoSizeWithCodeLoc;
     Arc<Queue>: olGetQueueInfo olGetQueueInfoWithCodeLoc olGetQueueInfoSize olGetQueueInfoSizeWithCodeLoc;
     Arc<Event>: olGetEventInfo olGetEventInfoWithCodeLoc olGetEventInfoSize olGetEventInfoSizeWithCodeLoc;

@@ -90,12 +90,14 @@ unsafe impl Sync for Report {}
 /// `ol_result_t`: null for success.
 pub(super) type Outcome = Option<&'static Report>;
 
-/// Texts hold addresses, so a program that fails in a loop could otherwise fill its memory with them.
+/// The cap on distinct reports. Their texts contain addresses, so a program that fails in a loop
+/// could otherwise fill its memory with them.
 const MOST_REPORTS: usize = 1 << 14;
 const TOO_MANY: &CStr =
     c"too many different errors to keep their details; OFFLOAD_TRACE=1 prints them";
 
-/// The one report with this code and text. The header has no call that frees it.
+/// Interns a report with this code and text. It is leaked, because the header has no call to free
+/// it.
 #[cold]
 pub(super) fn report(code: Code, details: &str) -> &'static Report {
     static REPORTS: Mutex<BTreeMap<(Code, CString), &'static Report>> = Mutex::new(BTreeMap::new());

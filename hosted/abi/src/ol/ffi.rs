@@ -22,14 +22,14 @@ pub(crate) struct CodeLocation {
 #[repr(C)]
 #[derive(Debug)]
 pub(crate) struct LaunchSize {
-    /// LLVM does not read it either: all three dimensions count.
+    /// Unused, as in LLVM: all three dimensions always count.
     dimensions: usize,
     pub(super) groups: [u32; 3],
     pub(super) group_size: [u32; 3],
     pub(super) shared_bytes: usize,
 }
 
-/// Where a call is to put its answer.
+/// An output parameter, which may be null.
 #[repr(transparent)]
 pub(crate) struct Out<'a, T>(Option<&'a mut MaybeUninit<T>>);
 
@@ -45,7 +45,7 @@ impl<T> fmt::Debug for Out<'_, T> {
     }
 }
 
-/// A pointer argument, which the header calls `name`.
+/// Refuses a null pointer argument. `name` is the argument's name in the header.
 #[inline]
 pub(super) fn required<T>(pointer: Option<T>, name: &str) -> Result<T> {
     pointer.ok_or_else(|| Code::InvalidNullPointer.because(format_args!("{name} is null")))

@@ -1,4 +1,7 @@
-//! Handles are numbers that are never reused, so a stale or foreign one is refused, not followed.
+//! Handles, and the tables that map them to objects.
+//!
+//! A handle is a number that is never reused, not a pointer. So a stale handle, or one of the wrong
+//! kind, gives an error instead of a crash.
 
 use super::error::{Code, Result, refuse};
 use core::fmt;
@@ -9,7 +12,7 @@ use std::sync::Arc;
 
 /// No pointer has these high bits, so none is taken for a handle.
 const TAG: u64 = 0x6f6c << 48;
-/// C++ containers keep flags in a pointer's low bits.
+/// Handles look aligned, because some C++ containers keep flags in a pointer's low bits.
 const STEP: u64 = 16;
 
 #[repr(transparent)]
@@ -22,10 +25,10 @@ impl fmt::Debug for Handle {
     }
 }
 
-/// One sort of handle.
-pub(super) struct Sort {
+/// How to report a bad handle of one kind, such as a queue's.
+pub(super) struct HandleKind {
     pub(super) name: &'static str,
-    /// For a handle that is not null and is not live.
+    /// The error for a handle that is neither null nor live.
     pub(super) invalid: Code,
 }
 
@@ -39,28 +42,28 @@ impl Handle {
         (self.0 != 0).then_some(self)
     }
 
-    /// What was found for the handle, or the error for its sort.
+    /// Returns `found`, the result of looking this handle up, or else the error for a bad handle.
     #[inline]
-    pub(super) fn gave<T>(self, found: Option<T>, sort: &Sort) -> Result<T> {
-        match (found, sort.name) {
+    pub(super) fn or_invalid<T>(self, found: Option<T>, kind: &HandleKind) -> Result<T> {
+        match (found, kind.name) {
             (Some(found), _) => Ok(found),
             (None, name) if self.0 == 0 => refuse!(InvalidNullHandle, "the {name} is null"),
-            (None, name) => Err(sort.invalid.because(format_args!(
+            (None, name) => Err(kind.invalid.because(format_args!(
                 "{self:?} is no live {name}: it was destroyed, or is something else"
             ))),
         }
     }
 }
 
-/// The live objects of one sort.
+/// The live objects of one kind.
 pub(super) struct Table<T> {
-    sort: Sort,
+    kind: HandleKind,
     live: RwLock<FxHashMap<Handle, Arc<T>>>,
 }
 
 impl<T> Table<T> {
     pub(super) fn new(name: &'static str, invalid: Code) -> Self {
-        Self { sort: Sort { name, invalid }, live: RwLock::default() }
+        Self { kind: HandleKind { name, invalid }, live: RwLock::default() }
     }
 
     pub(super) fn add(&self, object: Arc<T>) -> Handle {
@@ -71,23 +74,24 @@ impl<T> Table<T> {
 
     #[inline]
     pub(super) fn get(&self, handle: Handle) -> Result<Arc<T>> {
-        self.look_at(handle, Arc::clone)
+        self.with(handle, Arc::clone)
     }
 
-    /// Cheaper than [`Table::get`], but the table is locked meanwhile.
+    /// Calls `look` on the object. This saves the reference count of [`Table::get`], but the table
+    /// is locked meanwhile.
     #[inline]
-    pub(super) fn look_at<R>(&self, handle: Handle, look: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
-        handle.gave(self.live.read().get(&handle).map(look), &self.sort)
+    pub(super) fn with<R>(&self, handle: Handle, look: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
+        handle.or_invalid(self.live.read().get(&handle).map(look), &self.kind)
     }
 
-    /// Null means none.
+    /// Like [`Table::get`], but a null handle gives `None`.
     #[inline]
     pub(super) fn get_optional(&self, handle: Handle) -> Result<Option<Arc<T>>> {
         handle.optional().map(|handle| self.get(handle)).transpose()
     }
 
     pub(super) fn remove(&self, handle: Handle) -> Result<Arc<T>> {
-        handle.gave(self.live.write().remove(&handle), &self.sort)
+        handle.or_invalid(self.live.write().remove(&handle), &self.kind)
     }
 
     pub(super) fn find<R>(&self, pick: impl Fn(&T) -> Option<R>) -> Option<R> {

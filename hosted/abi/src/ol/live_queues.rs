@@ -3,7 +3,7 @@
 
 use super::devices;
 use super::error::Result;
-use super::queues::Queue;
+use super::queue::Queue;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use outboard_core::internal::WatchedQueues;
 use outboard_core::internal::prelude::*;
@@ -13,8 +13,8 @@ use std::sync::Arc;
 #[derive(Default)]
 pub(super) struct LiveQueues {
     queues: RwLock<Vec<Arc<Queue>>>,
-    /// Memory was freed while some had work.
-    has_frees: AtomicBool,
+    /// Memory was freed while a queue had work.
+    has_deferred_frees: AtomicBool,
 }
 
 impl LiveQueues {
@@ -22,14 +22,14 @@ impl LiveQueues {
         self.queues.write().push(queue);
     }
 
-    /// The list is not locked while the caller works on them.
-    fn those(&self, wanted: impl Fn(&Queue) -> bool) -> Vec<Arc<Queue>> {
+    /// Returns a copy, so that the list is not locked while the caller works on the queues.
+    fn matching(&self, wanted: impl Fn(&Queue) -> bool) -> Vec<Arc<Queue>> {
         self.queues.read().iter().filter(|queue| wanted(queue)).cloned().collect()
     }
 
-    /// Gives the destroyed queues whose work is over back to their devices.
+    /// Returns each destroyed queue to its device's pool, if its work has completed.
     pub(super) fn release_destroyed(&self) {
-        for queue in self.those(Queue::is_destroyed).iter().filter(|queue| queue.has_ended()) {
+        for queue in self.matching(Queue::is_destroyed).iter().filter(|queue| queue.has_ended()) {
             self.queues.write().retain(|other| !Arc::ptr_eq(other, queue));
         }
     }
@@ -40,15 +40,16 @@ impl LiveQueues {
         self.queues.read().iter().all(|queue| queue.stream().is_idle())
     }
 
-    pub(super) fn note_free(&self) {
-        self.has_frees.store(true, Relaxed);
+    pub(super) fn note_deferred_free(&self) {
+        self.has_deferred_frees.store(true, Relaxed);
     }
 
-    /// If no queue has work, lets the devices take the fences that frees have put off.
+    /// If frees were deferred and every queue is now idle, lets each device take the fence that
+    /// they wait for.
     #[inline]
-    pub(super) fn end_frees(&self) -> Result<()> {
-        if self.has_frees.load(Relaxed) && self.are_idle() {
-            self.has_frees.store(false, Relaxed);
+    pub(super) fn flush_deferred_frees(&self) -> Result<()> {
+        if self.has_deferred_frees.load(Relaxed) && self.are_idle() {
+            self.has_deferred_frees.store(false, Relaxed);
             devices::all().try_for_each(|device| device.executor().relieve(WatchedQueues::Idle))?;
         }
         Ok(())
@@ -56,7 +57,7 @@ impl LiveQueues {
 
     /// Waits for the work that the queues have now.
     pub(super) fn drain(&self) {
-        self.those(|queue| !queue.stream().is_idle()).iter().for_each(|queue| queue.drain());
+        self.matching(|queue| !queue.stream().is_idle()).iter().for_each(|queue| queue.drain());
     }
 
     /// Waits for every queue and lets go of it, and then reports the first failure.

@@ -2,12 +2,12 @@
 
 use super::devices;
 use super::error::{Code, Result, refuse};
-use super::events::Event;
+use super::event::Event;
 use super::handles::Table;
 use super::live_queues::LiveQueues;
-use super::memory::Registrations;
-use super::programs::{Program, Symbol};
-use super::queues::Queue;
+use super::program::{Program, Symbol};
+use super::queue::Queue;
+use super::registrations::Registrations;
 use crate::unserved::check_liboffload;
 use outboard_process::state::note_use;
 use parking_lot::{Mutex, RecursiveRwLock};
@@ -23,8 +23,10 @@ pub(super) struct Session {
 
 /// How many calls of `olInit` have had no `olShutDown`. Locked while the session starts or ends.
 static USERS: Mutex<u64> = Mutex::new(0);
-/// Each call reads it throughout, so the session ends only after the calls in it.
-/// It is recursive because a wait serves calls from kernels, which may run any code of the program.
+/// Each call holds the read lock until it returns, so the session cannot end under a call.
+///
+/// The lock is recursive because a wait serves RPC from kernels, which may run any code of the
+/// program, including another liboffload call.
 static SESSION: RecursiveRwLock<Option<Session>> = RecursiveRwLock::new(None);
 
 const NOT_STARTED: &str = "liboffload is not initialised: call olInit first";
@@ -47,7 +49,8 @@ pub(super) fn init() -> Result<()> {
     if *users == 0 {
         note_use();
         devices::all().for_each(|device| device.hold());
-        // The header has no code of its own for a bad program, nor a value for that of a symbol.
+        // The header has no error code for a bad program handle, and gives no value to the code for
+        // a bad symbol handle.
         *SESSION.write() = Some(Session {
             queues: Table::new("queue", Code::InvalidQueue),
             events: Table::new("event", Code::InvalidEvent),

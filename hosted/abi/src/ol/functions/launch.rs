@@ -1,12 +1,12 @@
 //! Launching kernels, in exactly the shape asked for.
 
-use super::call::Site;
-use super::devices;
-use super::error::{Code, Error, Result, refuse};
-use super::ffi::{LaunchSize, Out, required};
-use super::handles::Handle;
-use super::session::Session;
 use crate::boundary::array;
+use crate::ol::devices;
+use crate::ol::error::{Code, Error, Result, refuse};
+use crate::ol::ffi::{LaunchSize, Out, required};
+use crate::ol::handles::Handle;
+use crate::ol::session::Session;
+use crate::ol::site::Site;
 use outboard_core::driver::{Arguments, Launch};
 use outboard_core::internal::prelude::*;
 
@@ -20,7 +20,7 @@ fn shared_size(bytes: usize) -> Result<u32> {
 ///
 /// `arguments` is null or has `size` bytes, and the kernel is sound with them and this shape.
 #[allow(clippy::too_many_arguments, reason = "the header's six, the session and the site")]
-pub(super) unsafe fn launch(
+pub(in crate::ol) unsafe fn launch(
     session: &Session,
     site: Site<'_>,
     queue: Handle,
@@ -34,7 +34,7 @@ pub(super) unsafe fn launch(
         refuse!(InvalidArgument, "ArgumentsData is null, and ArgumentsSize is {size}");
     }
     let device = devices::real(device)?;
-    let found = session.symbols.look_at(kernel, |symbol| symbol.kernel_on(device))?;
+    let found = session.symbols.with(kernel, |symbol| symbol.kernel_on(device))?;
     let (shape, queue) = (required(shape, "LaunchSizeArgs")?, session.queues.get_optional(queue)?);
     if let Some(other) = queue.as_ref().filter(|queue| !core::ptr::eq(queue.device, device)) {
         refuse!(InvalidDevice, "the queue is on {}, not on {}", other.device.uid(), device.uid());
@@ -57,13 +57,13 @@ pub(super) unsafe fn launch(
         let Error { code, cause } = error.into();
         // The shape has been checked, so a driver that refuses the launch refuses its arguments.
         let code = if code == Code::Unknown { Code::InvalidArgument } else { code };
-        let name = session.symbols.look_at(kernel, |it| it.name.clone()).unwrap_or_default();
+        let name = session.symbols.with(kernel, |it| it.name.clone()).unwrap_or_default();
         code.because(format_args!("kernel {name}: {cause}"))
     })
 }
 
-/// The header says that the shared memory is for each work item, but LLVM takes it for each group.
-pub(super) fn best_group_size(
+/// The header says that `shared_bytes` is per work item. LLVM treats it as per group, and so do we.
+pub(in crate::ol) fn best_group_size(
     session: &Session,
     device: Handle,
     kernel: Handle,

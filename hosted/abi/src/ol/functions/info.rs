@@ -1,19 +1,21 @@
-//! `olGet…Info` and `olGet…InfoSize`, for whatever has properties.
+//! `olGet…Info` and `olGet…InfoSize`, written once for every kind of object. The values are in
+//! `properties`.
 
-use super::error::{Code, Result, refuse};
-use super::ffi::{Out, non_null};
-use super::handles::Handle;
-use super::session::Session;
+use crate::ol::error::{Code, Result, refuse};
+use crate::ol::ffi::{Out, non_null};
+use crate::ol::handles::Handle;
+use crate::ol::session::Session;
 use core::ffi::c_void;
 
-pub(super) trait Subject: Sized {
+/// A kind of object that has properties.
+pub(in crate::ol) trait Subject: Sized {
     fn find(session: &Session, handle: Handle) -> Result<Self>;
 
     fn property(&self, property: u32) -> Result<Value>;
 }
 
 /// A property's bytes.
-pub(super) struct Value(Vec<u8>);
+pub(in crate::ol) struct Value(Vec<u8>);
 
 macro_rules! values {
     ($($type:ty: |$value:ident| $bytes:expr;)*) => {$(
@@ -41,7 +43,7 @@ pub(super) fn no_such(what: &str, property: u32) -> Result<Value> {
 /// # Safety
 ///
 /// `out` is null, or has `room` bytes.
-pub(super) unsafe fn value<S: Subject>(
+pub(in crate::ol) unsafe fn value<S: Subject>(
     session: &Session,
     subject: Handle,
     property: u32,
@@ -62,7 +64,7 @@ pub(super) unsafe fn value<S: Subject>(
     Ok(())
 }
 
-pub(super) fn size<S: Subject>(
+pub(in crate::ol) fn size<S: Subject>(
     session: &Session,
     subject: Handle,
     property: u32,

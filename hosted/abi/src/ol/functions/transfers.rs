@@ -1,20 +1,19 @@
-//! Copies and fills: on a queue, or finished on return if there is none.
+//! Copies and fills. With a queue they are asynchronous, and with none they complete before the
+//! call returns.
 
-use super::devices;
-use super::error::{Result, refuse};
-use super::ffi::non_null;
-use super::handles::Handle;
 use super::memory::locate;
-use super::session::Session;
 use crate::boundary::array;
+use crate::ol::devices;
+use crate::ol::error::{Result, refuse};
+use crate::ol::ffi::non_null;
+use crate::ol::handles::Handle;
+use crate::ol::session::Session;
 use core::ffi::c_void;
-use outboard_core::internal::prelude::*;
-use outboard_engine::place;
-
 use outboard_core::driver::MemoryKind;
+use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
 use outboard_engine::Device;
-use outboard_engine::place::Place;
+use outboard_engine::place::{self, Place};
 
 /// Refuses a range that leaves its allocation, or is not on the device that the program names.
 /// Memory from elsewhere cannot be checked.
@@ -36,7 +35,7 @@ fn place(device: Option<&'static Device>, address: u64, len: u64, name: &str) ->
 /// # Safety
 ///
 /// Both ranges are valid, and not otherwise in use, until the copy has completed.
-pub(super) unsafe fn copy(
+pub(in crate::ol) unsafe fn copy(
     session: &Session,
     queue: Handle,
     to: *const c_void,
@@ -62,19 +61,20 @@ pub(super) unsafe fn copy(
     unsafe {
         let Some(queue) = queue else { return Ok(place::copy(to, from, len)?) };
         if to.device.is_none() && queue.device.serve_kernels() {
-            // The driver may block in a download, and nobody would answer a kernel's call meanwhile.
+            // The driver may block inside a download until earlier kernels end, and nobody would
+            // serve their RPC meanwhile. Our own wait does serve it.
             queue.sync()?;
         }
         queue
             .submit(|lease| place::queue_copy(queue.device, lease, to, from, &Strided::row(len)))
-            .map_err(|error| queue.blame(error))
+            .map_err(|error| queue.with_last_kernel(error))
     }
 }
 
 /// # Safety
 ///
 /// As for [`copy`], and `pattern` is null or has `pattern_size` bytes.
-pub(super) unsafe fn fill(
+pub(in crate::ol) unsafe fn fill(
     session: &Session,
     queue: Handle,
     to: *const c_void,
@@ -108,7 +108,7 @@ pub(super) unsafe fn fill(
         executor.queue_fill(lease, to, array(pattern, pattern_size), len)
     };
     match queue {
-        Some(queue) => queue.submit(fill).map_err(|error| queue.blame(error)),
+        Some(queue) => queue.submit(fill).map_err(|error| queue.with_last_kernel(error)),
         None => Ok(executor.with_queue(fill)?),
     }
 }

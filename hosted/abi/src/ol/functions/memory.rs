@@ -1,0 +1,116 @@
+//! Allocating, freeing and registering memory.
+//!
+//! The devices' heaps are the only record of allocations, so memory from the other front ends is
+//! known here too.
+
+use crate::ol::devices;
+use crate::ol::error::{Result, refuse};
+use crate::ol::ffi::{Out, memory_type, non_null};
+use crate::ol::handles::Handle;
+use crate::ol::registrations::Registration;
+use crate::ol::session::Session;
+use core::ffi::c_void;
+use outboard_core::driver::MemoryKind;
+use outboard_core::heap::{Found, Pool, Request};
+use outboard_core::internal::WatchedQueues;
+use outboard_core::internal::prelude::*;
+use outboard_core::{Error, Span};
+use outboard_engine::Device;
+
+/// The device whose heap `address` is in, and the allocation there unless it has been freed.
+#[inline]
+pub(super) fn locate(address: u64) -> Option<(&'static Device, Option<Found>)> {
+    devices::all().find_map(|device| Some((device, device.executor().locate(address)?)))
+}
+
+#[inline]
+pub(in crate::ol) fn allocate(
+    _: &Session,
+    device: Handle,
+    kind: u32,
+    size: usize,
+    out: Out<'_, u64>,
+) -> Result<()> {
+    if size == 0 {
+        refuse!(InvalidSize, "Size is 0");
+    }
+    let (executor, out) = (devices::real(device)?.executor(), out.required("AllocationOut")?);
+    let pool = match kind {
+        memory_type::HOST => Pool::Host,
+        memory_type::DEVICE => Pool::Device,
+        memory_type::MANAGED => Pool::Shared,
+        _ => refuse!(InvalidEnumeration, "there is no type {kind} of allocation"),
+    };
+    out.write(executor.allocate(&Request::new(pool, size as u64))?.address());
+    executor.attach_thread();
+    Ok(())
+}
+
+/// # Safety
+///
+/// Nothing but the work that is queued now uses the memory any more.
+#[inline]
+pub(in crate::ol) unsafe fn free(session: &Session, memory: *const c_void) -> Result<()> {
+    let address = non_null(memory, "Address")?;
+    // An address that is in no heap goes to the first device, which refuses it and notifies the
+    // tools.
+    let anywhere = || Some((devices::all().next()?, None));
+    let (device, found) = locate(address).or_else(anywhere).ok_or(Error::NotAllocated(address))?;
+    let (executor, kind) =
+        (device.executor(), found.map_or(MemoryKind::Device, |it| it.pool.kind()));
+    // SAFETY: the caller's promise, and fences wait for every queue of the session.
+    unsafe {
+        if session.live_queues.are_idle() {
+            session.live_queues.flush_deferred_frees()?;
+            executor.free_exposed(address, kind)?;
+        } else {
+            let is_due = executor.free_fenced(address, kind)?;
+            session.live_queues.note_deferred_free();
+            if is_due {
+                executor.relieve(WatchedQueues::Busy)?;
+            }
+        }
+    }
+    executor.attach_thread();
+    Ok(())
+}
+
+/// # Safety
+///
+/// The memory stays mapped until it is unregistered.
+pub(in crate::ol) unsafe fn register(
+    session: &Session,
+    device: Handle,
+    host: *const c_void,
+    size: usize,
+    _reserved_flags: u32,
+    out: Out<'_, u64>,
+) -> Result<()> {
+    if size == 0 {
+        refuse!(InvalidSize, "Size is 0");
+    }
+    let (device, start) = (devices::real(device)?, non_null(host, "Ptr")?);
+    let out = out.required("PinnedPtr")?;
+    let host = Span::new(start, size as u64).ok_or(Error::BadSize(size as u64))?;
+    // SAFETY: the caller's promise.
+    let pinned = *out.write(unsafe { device.executor().pin(host) }?);
+    session.registrations.add(Registration { device, host, pinned });
+    Ok(())
+}
+
+pub(in crate::ol) fn unregister(
+    session: &Session,
+    device: Handle,
+    memory: *const c_void,
+) -> Result<()> {
+    let (device, address) = (devices::real(device)?, non_null(memory, "Ptr")?);
+    let ours = session.registrations.take(device, address);
+    session.live_queues.drain();
+    // SAFETY: the work that was queued has completed.
+    let unpinned =
+        unsafe { device.executor().unpin(ours.as_ref().map_or(address, |it| it.host.start())) };
+    if let (Err(Error::Driver(_)), Some(ours)) = (&unpinned, ours) {
+        session.registrations.add(ours);
+    }
+    Ok(unpinned?)
+}

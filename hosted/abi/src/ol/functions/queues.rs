@@ -1,0 +1,51 @@
+//! Creating, destroying and waiting for queues, and queuing host functions on them.
+
+use crate::boundary::{address, pointer};
+use crate::ol::devices;
+use crate::ol::error::Result;
+use crate::ol::ffi::{HostFunction, Out, required};
+use crate::ol::handles::Handle;
+use crate::ol::queue::Queue;
+use crate::ol::session::Session;
+use core::ffi::c_void;
+use std::sync::Arc;
+
+pub(in crate::ol) fn create(session: &Session, device: Handle, out: Out<'_, Handle>) -> Result<()> {
+    let (device, out) = (devices::real(device)?, out.required("Queue")?);
+    session.live_queues.release_destroyed();
+    let queue = Arc::new(Queue::new(device)?);
+    session.live_queues.add(Arc::clone(&queue));
+    out.write(session.queues.add(queue));
+    Ok(())
+}
+
+/// Does not wait: the session keeps the queue until its work is over.
+pub(in crate::ol) fn destroy(session: &Session, queue: Handle) -> Result<()> {
+    session.queues.remove(queue)?.set_destroyed();
+    session.live_queues.release_destroyed();
+    Ok(())
+}
+
+#[inline]
+pub(in crate::ol) fn sync(session: &Session, queue: Handle) -> Result<()> {
+    session.queues.get(queue)?.sync()?;
+    session.live_queues.flush_deferred_frees()
+}
+
+/// # Safety
+///
+/// `function` is sound to call with `data`, on any thread.
+pub(in crate::ol) unsafe fn call_host(
+    session: &Session,
+    queue: Handle,
+    function: Option<HostFunction>,
+    data: *mut c_void,
+) -> Result<()> {
+    let (queue, function) = (session.queues.get(queue)?, required(function, "Callback")?);
+    let data = address(data);
+    // SAFETY: the caller's promise.
+    let call = move || unsafe { function(pointer(data)) };
+    queue
+        .submit(|lease| queue.device.call_host(lease, call))
+        .map_err(|error| queue.with_last_kernel(error))
+}
