@@ -1,7 +1,11 @@
-//! Host callbacks: the list signals one event and waits for another, and a thread calls between.
+//! Host callbacks.
+//!
+//! For each callback, the command list signals one event and then waits for a second. A host thread
+//! waits for the first event, makes the call, and signals the second. Each queue has its own
+//! thread, started by its first callback.
 //!
 //! This works on every driver, and unlike Level Zero's recent host functions it lets a callback
-//! block. Each queue has its own thread, started by its first callback.
+//! block.
 
 use outboard_process::threads::{self, Stack};
 use std::ffi::c_void;
@@ -32,7 +36,7 @@ struct Job {
 #[derive(Default)]
 struct Status {
     calling: Mutex<()>,
-    /// For the queue's next query or wait.
+    /// The first failure, kept for the queue's next query or wait.
     failure: Mutex<Option<DriverError>>,
 }
 
@@ -52,7 +56,7 @@ impl Status {
             unsafe { (call.function)(call.argument) };
             drop(calling);
             // Either the signal gets through in the end, or the device counts as lost.
-            let _ = returned.raise();
+            let _ = returned.signal_from_host();
         }
     }
 }
@@ -77,7 +81,7 @@ impl Callbacks {
         Ok(())
     }
 
-    /// Follows a successful `start`.
+    /// Hands a call to the thread. `start` must have succeeded.
     pub(crate) fn send(&self, reached: Signal, call: HostCall, returned: Signal) {
         if let Some((sender, _)) = &*self.thread.lock() {
             // The thread ends only when the sender is dropped.
@@ -94,7 +98,7 @@ impl Callbacks {
     }
 
     /// Once the device is lost no call begins, but one may still be running.
-    pub(crate) fn outwait_running_call(&self) {
+    pub(crate) fn wait_for_running_call(&self) {
         drop(self.status.calling.lock());
     }
 

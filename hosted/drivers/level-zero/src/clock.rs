@@ -1,8 +1,8 @@
 //! Times between events, from a counter that wraps: with 32 bits at 19.2 MHz, every 223 seconds.
 //!
-//! Two readings of the counter give the time only up to a whole number of its periods. So a thread
-//! looks at the timed events several times in each period, and notes when it first finds each one
-//! signalled. Those rough times tell how often the counter has wrapped.
+//! Two readings of the counter do not tell how often it wrapped between them. So a thread polls the
+//! timed events several times in each period, and notes the host's time when it first finds each
+//! one signalled. Those rough times give the number of wraps.
 
 use outboard_process::threads::{self, Stack};
 use std::sync::Arc;
@@ -13,11 +13,8 @@ use std::time::Duration;
 use outboard_core::driver::{DriverError, DriverResult, Failure};
 use parking_lot::Mutex;
 
-use crate::events::Signal;
-use crate::session::Session;
-
-/// A rough time may be off by up to half a period, so the thread can be late by three looks.
-const LOOKS_PER_PERIOD: u32 = 8;
+/// A host time may be off by up to half a period, so this lets the thread be three polls late.
+const POLLS_PER_PERIOD: u32 = 8;
 
 /// The counter that a device stamps its events with.
 #[derive(Clone, Copy)]
@@ -38,7 +35,7 @@ impl Counter {
         (1..56).contains(&self.bits).then(|| 1 << self.bits)
     }
 
-    /// Nanoseconds between two readings that the host's clock puts `roughly` so far apart.
+    /// Nanoseconds between two readings. `roughly` is the same interval by the host's clock.
     pub(crate) fn between(self, start: u64, end: u64, roughly: Duration) -> u64 {
         let ticks = end.wrapping_sub(start);
         let Some(period) = self.period() else { return self.nanoseconds(ticks) };
@@ -48,19 +45,27 @@ impl Counter {
     }
 }
 
-/// A session's thread, which starts with its first timed event. Dropping the sender ends it.
+/// The polling thread of a session, which starts with its first timed event. Dropping the sender
+/// ends it.
 #[derive(Default)]
 pub(crate) struct WrapWatcher(Mutex<Option<(Sender<()>, JoinHandle<()>)>>);
 
 impl WrapWatcher {
-    pub(crate) fn start(&self, session: &Arc<Session>) -> DriverResult<()> {
-        let (counter, mut running) = (session.facts.counter, self.0.lock());
+    /// Has the thread call `poll` several times in each period of the counter. Does nothing if the
+    /// thread is running, or if the counter is too wide to wrap.
+    pub(crate) fn start<S: Send + Sync + 'static>(
+        &self,
+        counter: Counter,
+        session: &Arc<S>,
+        poll: fn(&Arc<S>),
+    ) -> DriverResult<()> {
+        let mut running = self.0.lock();
         let (Some(period), None) = (counter.period(), &*running) else { return Ok(()) };
-        let pause = Duration::from_nanos(counter.nanoseconds(period)) / LOOKS_PER_PERIOD;
+        let pause = Duration::from_nanos(counter.nanoseconds(period)) / POLLS_PER_PERIOD;
         let (session, (sender, stopped)) = (Arc::downgrade(session), channel());
         let watch = move || {
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                session.upgrade().iter().for_each(Signal::note_those_signalled);
+                session.upgrade().iter().for_each(poll);
             }
         };
         let thread = threads::spawn("clock", Stack::Own, watch);
@@ -69,7 +74,7 @@ impl WrapWatcher {
         Ok(())
     }
 
-    /// Returns once the thread holds no event.
+    /// Joins the thread, so that it holds no event afterwards.
     pub(crate) fn stop(&self) {
         if let Some((sender, thread)) = self.0.lock().take() {
             drop(sender);

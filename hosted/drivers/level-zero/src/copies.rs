@@ -1,13 +1,12 @@
 //! Copies, fills and migration hints, within the limits of Level Zero's commands.
 //!
-//! Every function here asks what the driver trait does: one thread at a time appends, and the
-//! memory named stays valid until the command is done.
-
-use std::ffi::c_void;
+//! Every unsafe function here has the `Driver` trait's requirements: one thread at a time appends
+//! to the list, and the memory stays valid until the command has completed.
 
 use outboard_core::driver::{Advice, DriverError, DriverResult, Failure, Pitched, Rect};
 use outboard_level_zero_sys::*;
 
+use crate::memory::pointer;
 use crate::queue::{List, append};
 
 /// A region's sizes and pitches have 32 bits.
@@ -63,10 +62,11 @@ impl List {
             }
         };
         let pattern = shortest_period(pattern);
-        if pattern.len() <= self.session.facts.largest_fill_pattern {
+        if pattern.len() <= self.session.properties.largest_fill_pattern {
             return fill(address, pattern, len);
         }
-        // The engine takes no such pattern: write it once byte by byte, then double what is there.
+        // The pattern is too long for the device: write it once byte by byte, then keep doubling
+        // the filled part with copies.
         (address..).zip(pattern.chunks(1)).try_for_each(|(at, byte)| fill(at, byte, 1))?;
         let mut done = pattern.len() as u64;
         while done < len {
@@ -103,7 +103,7 @@ impl List {
             ],
             _ => &[],
         };
-        let (device, start, len) = (self.session.facts.handle, pointer(address), len as usize);
+        let (device, start, len) = (self.session.properties.handle, pointer(address), len as usize);
         steps.iter().try_for_each(|&step| {
             // SAFETY: the caller vouches for the list and the memory.
             unsafe {
@@ -114,10 +114,6 @@ impl List {
             }
         })
     }
-}
-
-pub(crate) fn pointer(address: u64) -> *mut c_void {
-    address as *mut c_void
 }
 
 fn shortest_period(mut pattern: &[u8]) -> &[u8] {

@@ -1,4 +1,6 @@
-//! The driver trait, for one GPU. The core's handles are the addresses of boxes.
+//! The `Driver` trait for one GPU.
+//!
+//! Each queue, event, module or kernel handle that the core gets is the address of a boxed object.
 
 use std::ffi::{CStr, c_void};
 use std::fmt;
@@ -12,26 +14,27 @@ use outboard_core::driver::{
 use parking_lot::RwLock;
 
 use crate::callbacks::HostCall;
-use crate::events::Marker;
-use crate::facts::Facts;
+use crate::events::RecordedEvent;
 use crate::kernel::Function;
 use crate::module::Program;
 use crate::platform::{Platform, driver_version};
+use crate::properties::Properties;
 use crate::queue::List;
 use crate::session::Session;
 
 struct Device {
     platform: Arc<Platform>,
-    facts: Arc<Facts>,
-    /// The facts with the driver's own page sizes, which take a context to learn.
+    properties: Arc<Properties>,
+    /// The properties with the driver's own page sizes, which take a context to learn.
     measured: OnceLock<DeviceInfo>,
     session: RwLock<Option<Arc<Session>>>,
 }
 
-pub(crate) fn discovered(platform: &Arc<Platform>, facts: Facts) -> Discovered {
-    let (name, uid) = (facts.name.clone(), facts.uuid.clone());
-    let (platform, facts) = (Arc::clone(platform), Arc::new(facts));
-    let device = Device { platform, facts, measured: OnceLock::new(), session: RwLock::default() };
+pub(crate) fn discovered(platform: &Arc<Platform>, properties: Properties) -> Discovered {
+    let (name, uid) = (properties.name.clone(), properties.uuid.clone());
+    let (platform, properties) = (Arc::clone(platform), Arc::new(properties));
+    let device =
+        Device { platform, properties, measured: OnceLock::new(), session: RwLock::default() };
     Discovered { name, architecture: "spirv64-intel".to_owned(), uid, driver: Box::new(device) }
 }
 
@@ -42,8 +45,8 @@ fn handle_of<T>(object: T) -> u64 {
 /// # Safety
 ///
 /// The handle was made from a `T`, and outlives the reference.
-unsafe fn behind<'a, T>(handle: u64) -> &'a T {
-    // SAFETY: as the caller says.
+unsafe fn object<'a, T>(handle: u64) -> &'a T {
+    // SAFETY: the handle is the address of a live boxed `T`, by the caller's promise.
     unsafe { &*(handle as *const T) }
 }
 
@@ -52,28 +55,29 @@ unsafe fn behind<'a, T>(handle: u64) -> &'a T {
 /// # Safety
 ///
 /// The handle was made from a `T`, and nothing else is using it.
-unsafe fn retire<T>(
+unsafe fn destroy_object<T>(
     handle: u64,
     destroy: impl FnOnce(&mut T) -> DriverResult<()>,
 ) -> DriverResult<()> {
-    // SAFETY: as the caller says.
+    // SAFETY: the handle is the address of a live boxed `T`, by the caller's promise.
     unsafe { destroy(&mut *(handle as *mut T)).map(|()| drop(Box::from_raw(handle as *mut T))) }
 }
 
 impl Device {
-    /// For giving things back, which a lost device still takes.
+    /// The session, even if the device is lost. Releasing resources must still work then.
     fn opened(&self) -> DriverResult<Arc<Session>> {
         let closed = DriverError::new(Failure::Other, "Level Zero", "the device is not open");
         self.session.read().clone().ok_or(closed)
     }
 
+    /// The session, unless the device is lost.
     fn working(&self) -> DriverResult<Arc<Session>> {
         self.opened().and_then(|session| session.alive().map(|()| session))
     }
 
     fn measure(&self, session: &Session) -> DriverResult<()> {
         if self.measured.get().is_none() {
-            let mut info = self.facts.info.clone();
+            let mut info = self.properties.info.clone();
             info.page_size = session.page_size(MemoryKind::Device)?.unwrap_or(info.page_size);
             info.shared_page_size =
                 session.page_size(MemoryKind::Shared)?.unwrap_or(info.page_size);
@@ -87,7 +91,7 @@ impl Device {
 // its command list has, which is after its last callback has returned.
 unsafe impl Driver for Device {
     fn info(&self) -> &DeviceInfo {
-        self.measured.get().unwrap_or(&self.facts.info)
+        self.measured.get().unwrap_or(&self.properties.info)
     }
 
     fn open(&self) -> DriverResult<()> {
@@ -95,7 +99,7 @@ unsafe impl Driver for Device {
         if let Some(session) = &*slot {
             return session.alive();
         }
-        let session = Session::open(&self.platform, &self.facts)?;
+        let session = Session::open(&self.platform, &self.properties)?;
         // SAFETY: nothing else knows the session. The first failure is the one to report.
         self.measure(&session).inspect_err(|_| _ = unsafe { session.close() })?;
         *slot = Some(Arc::new(session));
@@ -135,7 +139,8 @@ unsafe impl Driver for Device {
     }
 
     unsafe fn advise(&self, address: u64, len: u64, advice: Advice) -> DriverResult<()> {
-        // Advice is a command, and is too rare to keep a list for.
+        // In Level Zero, advice is a command in a list. It is rare, so each call makes a list of
+        // its own.
         let list = List::create(self.working()?)?;
         // SAFETY: the list is ours alone and is drained before it goes; the memory is the caller's.
         unsafe { list.advise(address, len, advice).and(list.wait()).and(list.destroy()) }
@@ -148,7 +153,7 @@ unsafe impl Driver for Device {
             unsafe {
                 ze!(
                     session,
-                    zeDeviceCanAccessPeer(self.facts.handle, peer.device as _, &mut reaches)
+                    zeDeviceCanAccessPeer(self.properties.handle, peer.device as _, &mut reaches)
                 )
             }?;
         }
@@ -161,17 +166,17 @@ unsafe impl Driver for Device {
 
     unsafe fn destroy_queue(&self, queue: Queue) -> DriverResult<()> {
         // SAFETY: the caller gives up an idle queue.
-        unsafe { retire(queue.0, |list: &mut List| list.destroy()) }
+        unsafe { destroy_object(queue.0, |list: &mut List| list.destroy()) }
     }
 
     unsafe fn query(&self, queue: Queue) -> DriverResult<bool> {
         // SAFETY: the caller vouches for the queue.
-        unsafe { behind::<List>(queue.0) }.query()
+        unsafe { object::<List>(queue.0) }.query()
     }
 
     unsafe fn wait(&self, queue: Queue) -> DriverResult<()> {
         // SAFETY: the caller vouches for the queue.
-        unsafe { behind::<List>(queue.0) }.wait()
+        unsafe { object::<List>(queue.0) }.wait()
     }
 
     unsafe fn copy(
@@ -183,12 +188,12 @@ unsafe impl Driver for Device {
         len: u64,
     ) -> DriverResult<()> {
         // SAFETY: the caller vouches for the queue and the memory.
-        unsafe { behind::<List>(queue.0).copy(to, from, len) }
+        unsafe { object::<List>(queue.0).copy(to, from, len) }
     }
 
     unsafe fn copy_rect(&self, queue: Queue, _: Direction, rect: &Rect) -> DriverResult<()> {
         // SAFETY: the caller vouches for the queue and the memory.
-        unsafe { behind::<List>(queue.0).copy_rect(rect) }
+        unsafe { object::<List>(queue.0).copy_rect(rect) }
     }
 
     unsafe fn fill(
@@ -199,7 +204,7 @@ unsafe impl Driver for Device {
         len: u64,
     ) -> DriverResult<()> {
         // SAFETY: the caller vouches for the queue and the memory.
-        unsafe { behind::<List>(queue.0).fill(address, pattern, len) }
+        unsafe { object::<List>(queue.0).fill(address, pattern, len) }
     }
 
     unsafe fn prefetch(
@@ -214,7 +219,7 @@ unsafe impl Driver for Device {
             return Ok(());
         }
         // SAFETY: the caller vouches for the queue and the memory.
-        unsafe { behind::<List>(queue.0).prefetch(address, len) }
+        unsafe { object::<List>(queue.0).prefetch(address, len) }
     }
 
     unsafe fn call_host(
@@ -224,44 +229,48 @@ unsafe impl Driver for Device {
         argument: *mut c_void,
     ) -> DriverResult<()> {
         // SAFETY: the caller vouches for the queue.
-        unsafe { behind::<List>(queue.0) }.call_host(HostCall { function, argument })
+        unsafe { object::<List>(queue.0) }.call_host(HostCall { function, argument })
     }
 
     fn create_event(&self, timed: bool) -> DriverResult<Event> {
-        self.working().map(|_| Event(handle_of(Marker::new(timed))))
+        self.working().map(|_| Event(handle_of(RecordedEvent::new(timed))))
     }
 
     unsafe fn destroy_event(&self, event: Event) -> DriverResult<()> {
         // SAFETY: the caller gives up the event.
-        unsafe { retire(event.0, |_: &mut Marker| Ok(())) }
+        unsafe { destroy_object(event.0, |_: &mut RecordedEvent| Ok(())) }
     }
 
     unsafe fn record(&self, queue: Queue, event: Event) -> DriverResult<()> {
         // SAFETY: the caller vouches for both.
-        let (list, marker) = unsafe { (behind::<List>(queue.0), behind::<Marker>(event.0)) };
-        list.mark(marker.timed).map(|point| marker.move_to(point))
+        let (list, recorded) =
+            unsafe { (object::<List>(queue.0), object::<RecordedEvent>(event.0)) };
+        list.mark(recorded.timed).map(|signal| recorded.set_latest(signal))
     }
 
     unsafe fn query_event(&self, event: Event) -> DriverResult<bool> {
         self.working()?;
         // SAFETY: the caller vouches for the event.
-        unsafe { behind::<Marker>(event.0) }.point().map_or(Ok(true), |point| point.query())
+        unsafe { object::<RecordedEvent>(event.0) }
+            .latest()
+            .map_or(Ok(true), |signal| signal.query())
     }
 
     unsafe fn wait_event(&self, event: Event) -> DriverResult<()> {
         // SAFETY: the caller vouches for the event.
-        unsafe { behind::<Marker>(event.0) }.point().map_or(Ok(()), |point| point.wait())
+        unsafe { object::<RecordedEvent>(event.0) }.latest().map_or(Ok(()), |signal| signal.wait())
     }
 
     unsafe fn follow(&self, queue: Queue, event: Event) -> DriverResult<()> {
         // SAFETY: the caller vouches for both.
-        let (list, marker) = unsafe { (behind::<List>(queue.0), behind::<Marker>(event.0)) };
-        marker.point().map_or(Ok(()), |point| list.follow(point))
+        let (list, recorded) =
+            unsafe { (object::<List>(queue.0), object::<RecordedEvent>(event.0)) };
+        recorded.latest().map_or(Ok(()), |signal| list.follow(signal))
     }
 
     unsafe fn elapsed(&self, start: Event, end: Event) -> DriverResult<u64> {
         // SAFETY: the caller vouches for both.
-        unsafe { behind::<Marker>(start.0).nanoseconds_until(behind(end.0)) }
+        unsafe { object::<RecordedEvent>(start.0).nanoseconds_until(object(end.0)) }
     }
 
     unsafe fn load(&self, image: &[u8], log: &mut dyn fmt::Write) -> DriverResult<Module> {
@@ -270,17 +279,17 @@ unsafe impl Driver for Device {
 
     unsafe fn unload(&self, module: Module) -> DriverResult<()> {
         // SAFETY: the caller gives up an unused module.
-        unsafe { retire(module.0, |program: &mut Program| program.unload()) }
+        unsafe { destroy_object(module.0, |program: &mut Program| program.unload()) }
     }
 
     unsafe fn kernel(&self, module: Module, name: &CStr) -> DriverResult<Kernel> {
         // SAFETY: the caller vouches for the module.
-        unsafe { behind::<Program>(module.0) }.kernel(name)
+        unsafe { object::<Program>(module.0) }.kernel(name)
     }
 
     unsafe fn global(&self, module: Module, name: &CStr) -> DriverResult<Global> {
         // SAFETY: the caller vouches for the module.
-        unsafe { behind::<Program>(module.0) }.global(name)
+        unsafe { object::<Program>(module.0) }.global(name)
     }
 
     unsafe fn occupancy(
@@ -299,22 +308,22 @@ unsafe impl Driver for Device {
 
     unsafe fn launch(&self, queue: Queue, launch: &Launch<'_>) -> DriverResult<()> {
         // SAFETY: the caller vouches for the queue, the kernel and its arguments.
-        unsafe { behind::<Function>(launch.kernel.handle).launch(behind(queue.0), launch) }
+        unsafe { object::<Function>(launch.kernel.handle).launch(object(queue.0), launch) }
     }
 
     fn nameplate(&self) -> Nameplate {
-        let mut plate = self.facts.nameplate;
+        let mut plate = self.properties.nameplate;
         plate.driver_version = driver_version(self.platform.api, self.platform.handle).unwrap_or(0);
         plate
     }
 
     fn native(&self) -> Native {
         let context = self.opened().map_or(0, |session| session.context as u64);
-        Native::new(self.platform.handle as u64, self.facts.handle as u64, context)
+        Native::new(self.platform.handle as u64, self.properties.handle as u64, context)
     }
 
     unsafe fn native_queue(&self, queue: Queue) -> u64 {
         // SAFETY: the caller vouches for the queue.
-        unsafe { behind::<List>(queue.0) }.handle as u64
+        unsafe { object::<List>(queue.0) }.handle as u64
     }
 }

@@ -1,4 +1,6 @@
-//! Level Zero's results, as the core's errors.
+//! Helpers for calling Level Zero, and the translation of its results into the core's errors.
+
+use std::ffi::c_char;
 
 use outboard_core::driver::{DriverError, DriverResult, Failure};
 use outboard_level_zero_sys::*;
@@ -6,6 +8,7 @@ use outboard_level_zero_sys::*;
 /// Makes a call through an [`Api`] or a session, and checks its result.
 macro_rules! ze {
     ($caller:expr, $function:ident($($argument:expr),* $(,)?)) => {{
+        #[allow(unused_imports, reason = "a generic caller has the trait in scope already")]
         use $crate::error::Caller as _;
         $caller.check(stringify!($function), $caller.api().$function($($argument),*))
     }};
@@ -91,7 +94,7 @@ pub(crate) fn is(error: &DriverError, result: ze_result_t) -> bool {
     error.code == result as i32
 }
 
-/// The answer of a call that may find work still running.
+/// Turns the result of a query or a timed wait into whether the work has completed.
 pub(crate) fn completed(result: DriverResult<()>) -> DriverResult<bool> {
     match result {
         Err(error) if is(&error, ZE_RESULT_NOT_READY) => Ok(false),
@@ -105,7 +108,7 @@ pub(crate) fn all(steps: impl Iterator<Item = DriverResult<()>>) -> DriverResult
     steps.fold(Ok(()), Result::and)
 }
 
-/// Asks for a count, and then for that many items.
+/// Level Zero's two-call enumeration: asks for a count, and then for that many items.
 pub(crate) fn list<T: Clone>(
     blank: T,
     mut ask: impl FnMut(&mut u32, *mut T) -> DriverResult<()>,
@@ -118,4 +121,10 @@ pub(crate) fn list<T: Clone>(
         items.truncate(count as usize);
     }
     Ok(items)
+}
+
+/// The text in a C array, which need not hold a terminator.
+pub(crate) fn text(array: &[c_char]) -> String {
+    let bytes: Vec<u8> = array.iter().map(|&c| c as u8).take_while(|&byte| byte != 0).collect();
+    String::from_utf8_lossy(&bytes).into_owned()
 }

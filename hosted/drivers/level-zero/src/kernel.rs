@@ -19,7 +19,8 @@ const INDIRECT_ACCESS: ze_kernel_indirect_access_flags_t = ZE_KERNEL_INDIRECT_AC
 
 /// What a kernel handle of the core points to.
 pub(crate) struct Function {
-    /// Arguments and block size are state of the kernel, from their setting to the launch.
+    /// Level Zero stores arguments and block size in the kernel object, so it stays locked from
+    /// setting them until the launch.
     handle: Mutex<ze_kernel_handle_t>,
     limits: Kernel,
     /// Unknown for a native binary that has kept no SPIR-V.
@@ -93,11 +94,13 @@ impl Function {
     }
 }
 
-/// Sets the argument at an index to this many bytes, or to this much shared memory.
+/// Sets an argument, given its index, its size and its bytes. With no bytes, the size is that of a
+/// shared-memory buffer.
 type Set<'a> = &'a mut dyn FnMut(u32, usize, Option<&[u8]>) -> DriverResult<()>;
 
 const TOO_FEW: &str = "the kernel takes more arguments than were given";
 
+/// Sets the arguments of a kernel whose parameter types are known.
 fn set_known(signature: &[Parameter], launch: &Launch<'_>, set: Set<'_>) -> DriverResult<()> {
     if signature.iter().filter(|&&it| it == Parameter::Local).count() > 1 {
         return refuse(Failure::Unsupported, "the kernel takes more than one local buffer");
@@ -134,7 +137,8 @@ fn set_known(signature: &[Parameter], launch: &Launch<'_>, set: Set<'_>) -> Driv
     Ok(())
 }
 
-/// Offers each word whole, then narrower, until the driver takes its size.
+/// Sets the arguments of a kernel whose parameter types are unknown. Each word is tried as 8, 4, 2
+/// and 1 bytes, until the driver accepts the size.
 fn set_unknown(count: u32, arguments: Arguments<'_>, set: Set<'_>) -> DriverResult<()> {
     let words = match arguments {
         Arguments::Words(words) if words.len() < count as usize => {
@@ -168,24 +172,24 @@ unsafe fn limits(session: &Session, kernel: ze_kernel_handle_t) -> DriverResult<
         ze_kernel_max_group_size_properties_ext_t,
         ZE_STRUCTURE_TYPE_KERNEL_MAX_GROUP_SIZE_EXT_PROPERTIES
     );
-    let mut kernel_says = tagged!(ze_kernel_properties_t, ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES);
+    let mut properties = tagged!(ze_kernel_properties_t, ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES);
     if session.platform.extensions.kernel_group_size {
-        kernel_says.pNext = (&raw mut group).cast();
+        properties.pNext = (&raw mut group).cast();
     }
     // SAFETY: the kernel is live, and the pointers are to locals.
-    unsafe { ze!(session, zeKernelGetProperties(kernel, &mut kernel_says)) }?;
-    let it = kernel_says;
+    unsafe { ze!(session, zeKernelGetProperties(kernel, &mut properties)) }?;
     // Each of these is 0 where it does not apply.
     let bounds = [
         group.maxGroupSize,
-        it.maxSubgroupSize.saturating_mul(it.maxNumSubgroups),
-        it.requiredGroupSizeX
-            .saturating_mul(it.requiredGroupSizeY)
-            .saturating_mul(it.requiredGroupSizeZ),
+        properties.maxSubgroupSize.saturating_mul(properties.maxNumSubgroups),
+        properties
+            .requiredGroupSizeX
+            .saturating_mul(properties.requiredGroupSizeY)
+            .saturating_mul(properties.requiredGroupSizeZ),
     ];
-    let device = session.facts.info.max_block_threads;
+    let device = session.properties.info.max_block_threads;
     let max_threads = bounds.into_iter().filter(|&bound| bound > 0).fold(device, u32::min);
     Ok(Kernel::new(0, max_threads)
-        .with_static_shared_bytes(it.localMemSize)
-        .with_parameters(Some(it.numKernelArgs)))
+        .with_static_shared_bytes(properties.localMemSize)
+        .with_parameters(Some(properties.numKernelArgs)))
 }

@@ -7,9 +7,19 @@
 //! |---|---|
 //! | Device | A root GPU. The open devices of one Level Zero driver share a context. |
 //! | Queue | An in-order immediate command list. |
-//! | Event | Its latest recording: a pooled event, reset only once nothing names it. |
-//! | Callback | A thread of the queue, between a signal to the host and one from it. |
+//! | Event | A pooled event for each recording, which is reset once nothing refers to it. |
+//! | Callback | A call on the queue's own thread, while the list waits for an event. |
 //! | Module | One module for each part of the image, linked if they import anything. |
+//!
+//! | Files, lowest layer first | What they hold |
+//! |---|---|
+//! | `error`, `loader` | Calling Level Zero and checking its results |
+//! | `spirv`, `image` | Parsing images |
+//! | `clock`, `extensions`, `properties`, `platform` | What a driver and its GPUs offer |
+//! | `event_pool`, `session`, `memory` | An open device, with its events and allocations |
+//! | `events`, `callbacks`, `queue`, `copies` | Queues and their commands |
+//! | `kernel`, `module` | Loaded code |
+//! | `device` | The `Driver` trait, on top of all these |
 //!
 //! This crate is a part of `outboard`, which is the one to depend on. Its own interface is no promise,
 //! and may change in any release.
@@ -21,14 +31,16 @@ mod callbacks;
 mod clock;
 mod copies;
 mod device;
+mod event_pool;
 mod events;
-mod facts;
+mod extensions;
 mod image;
 mod kernel;
 mod loader;
 mod memory;
 mod module;
 mod platform;
+mod properties;
 mod queue;
 mod session;
 mod spirv;
@@ -65,7 +77,7 @@ pub fn discover() -> Result<Vec<Discovered>, String> {
     let loader = loader::get()?;
     let (mut found, mut reasons) = (Vec::new(), Vec::new());
     for driver in loader.drivers()? {
-        match platform::Platform::survey(&loader.api, driver) {
+        match platform::Platform::probe(&loader.api, driver) {
             Ok((platform, gpus)) => {
                 let platform = Arc::new(platform);
                 found.extend(gpus.into_iter().map(|gpu| device::discovered(&platform, gpu)));

@@ -47,7 +47,8 @@ impl Loader {
         }
     }
 
-    /// The two ways to get drivers must not be mixed, so the older is tried only if this gives none.
+    /// Lists drivers with `zeInitDrivers`. It must not be mixed with the older `zeInit`, so that
+    /// one is tried only if this finds no driver.
     fn init_drivers(&self) -> Option<Vec<ze_driver_handle_t>> {
         let init = self.init_drivers?;
         let mut kinds = tagged!(ze_init_driver_type_desc_t, ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC,

@@ -6,10 +6,13 @@ use std::ptr::{self, null, null_mut};
 use outboard_core::driver::{DriverError, DriverResult, Failure, Locked, MemoryKind};
 use outboard_level_zero_sys::*;
 
-use crate::copies::pointer;
 use crate::session::Session;
 
 type Relaxed = ze_relaxed_allocation_limits_ext_desc_t;
+
+pub(crate) fn pointer(address: u64) -> *mut c_void {
+    address as *mut c_void
+}
 
 fn chain(extension: &Option<Relaxed>) -> *const c_void {
     extension.as_ref().map_or(null(), |it| ptr::from_ref(it).cast())
@@ -23,8 +26,9 @@ impl Session {
     pub(crate) fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
         let address = self.reserve(kind, size)?;
         if kind == MemoryKind::Device {
-            // Else the lack of room would show in some later command, where the heap cannot help.
-            let (device, start) = (self.facts.handle, pointer(address));
+            // Level Zero commits memory lazily. Without this call, running out of it would fail
+            // some later command, when the heap can no longer release its cache and retry.
+            let (device, start) = (self.properties.handle, pointer(address));
             // SAFETY: the memory has just been allocated, and nothing uses it yet.
             unsafe {
                 ze!(self, zeContextMakeMemoryResident(self.context, device, start, size as usize))
@@ -38,7 +42,7 @@ impl Session {
     fn relaxed_limits(&self, kind: MemoryKind, size: u64) -> DriverResult<Option<Relaxed>> {
         let largest = match kind {
             MemoryKind::Host => self.platform.largest_host_allocation,
-            _ => self.facts.largest_allocation,
+            _ => self.properties.largest_allocation,
         };
         match self.platform.extensions.relaxed_limits {
             _ if size <= largest => Ok(None),
@@ -54,7 +58,7 @@ impl Session {
     }
 
     fn reserve(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
-        if !self.facts.info.has_memory(kind) {
+        if !self.properties.info.has_memory(kind) {
             return Err(DriverError::new(
                 Failure::Unsupported,
                 "allocate",
@@ -66,8 +70,8 @@ impl Session {
         let on_device = tagged!(ze_device_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, pNext: relaxed);
         let on_host = host_description(if kind == MemoryKind::Host { relaxed } else { null() });
 
-        let (context, device, mut start) = (self.context, self.facts.handle, null_mut());
-        let (size, align) = (size as usize, self.facts.info.alignment as usize);
+        let (context, device, mut start) = (self.context, self.properties.handle, null_mut());
+        let (size, align) = (size as usize, self.properties.info.alignment as usize);
         // SAFETY: the context is open, and the pointers are to locals.
         unsafe {
             match kind {
@@ -100,9 +104,10 @@ impl Session {
         unsafe { ze!(self, zeMemFree(self.context, pointer(address))) }
     }
 
-    /// Level Zero tells a page size only of an allocation, and some drivers say 0.
+    /// Finds the page size with a small allocation, since Level Zero reports it only for
+    /// allocations. Some drivers report 0, which gives `None`.
     pub(crate) fn page_size(&self, kind: MemoryKind) -> DriverResult<Option<u64>> {
-        if !self.facts.info.has_memory(kind) {
+        if !self.properties.info.has_memory(kind) {
             return Ok(None);
         }
         let probe = self.reserve(kind, 1)?;
@@ -144,7 +149,7 @@ impl Session {
         let pages = tagged!(ze_external_memmap_sysmem_ext_desc_t, ZE_STRUCTURE_TYPE_EXTERNAL_MEMMAP_SYSMEM_EXT_DESC,
             pNext: chain(&relaxed), pSystemMemory: pointer(host), size: len);
         let description = host_description(ptr::from_ref(&pages).cast());
-        let (align, mut start) = (self.facts.info.lock_size as usize, null_mut());
+        let (align, mut start) = (self.properties.info.lock_size as usize, null_mut());
         // SAFETY: the caller vouches for the pages, and the other pointers are to locals.
         unsafe {
             ze!(self, zeMemAllocHost(self.context, &description, len as usize, align, &mut start))
@@ -152,7 +157,8 @@ impl Session {
         Ok(start as u64)
     }
 
-    /// Waits for queued copies of any bytes in the pages, which would lose their mapping.
+    /// Unlocks pages. It first waits for queued copies that touch them, which would otherwise lose
+    /// their mapping.
     ///
     /// # Safety
     ///
@@ -189,7 +195,8 @@ impl Session {
         let mut properties = tagged!(ze_device_properties_t, ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2,
             pNext: (&raw mut usable).cast());
         // SAFETY: the pointers are to locals.
-        unsafe { ze!(self, zeDeviceGetProperties(self.facts.handle, &mut properties)) }.ok()?;
-        Some(usable.currUsableMemSize.min(self.facts.info.memory))
+        unsafe { ze!(self, zeDeviceGetProperties(self.properties.handle, &mut properties)) }
+            .ok()?;
+        Some(usable.currUsableMemSize.min(self.properties.info.memory))
     }
 }

@@ -10,14 +10,14 @@ use outboard_core::driver::{DriverError, DriverResult, Failure, Global, Kernel};
 use outboard_level_zero_sys::*;
 use parking_lot::Mutex;
 
-use crate::error::is;
-use crate::facts::text;
+use crate::error::{is, text};
 use crate::image::{self, Alternative};
 use crate::kernel::Function;
 use crate::session::Session;
 use crate::spirv::{self, Signatures};
 
-/// Intel's compiler hides variables without the second, and OpenMP's atomics need the first.
+/// OpenMP's atomics need OpenCL 2.0, and without `-ze-take-global-address` Intel's compiler hides
+/// global variables.
 const OPTIONS: &str = "-cl-std=CL2.0 -ze-take-global-address";
 /// Without this, offsets into an allocation may be computed in 32 bits.
 const LARGE_BUFFERS: &str = "-ze-opt-greater-than-4GB-buffer-required";
@@ -58,7 +58,7 @@ impl Program {
 
     fn build(&mut self, alternative: &Alternative, log: &mut dyn fmt::Write) -> DriverResult<()> {
         let session = &*self.session;
-        let large = if session.facts.info.memory > 1 << 32 { LARGE_BUFFERS } else { "" };
+        let large = if session.properties.info.memory > 1 << 32 { LARGE_BUFFERS } else { "" };
         let options = format!("{OPTIONS} {large} {}\0", alternative.options);
         let mut imports = false;
         for part in &alternative.parts {
@@ -67,7 +67,8 @@ impl Program {
                 inputSize: part.len(),
                 pInputModule: part.as_ptr(),
                 pBuildFlags: options.as_ptr().cast());
-            let (context, device, mut module) = (session.context, session.facts.handle, null_mut());
+            let (context, device, mut module) =
+                (session.context, session.properties.handle, null_mut());
             // SAFETY: the context is open, and the pointers outlive the call.
             logged(session, log, |to| unsafe {
                 ze!(session, zeModuleCreate(context, device, &description, &mut module, to))
@@ -115,7 +116,7 @@ impl Program {
         result
     }
 
-    /// Asks each part in turn.
+    /// Looks a name up in each module in turn.
     fn find<T>(&self, ask: impl FnMut(&ze_module_handle_t) -> DriverResult<T>) -> DriverResult<T> {
         let absent = |answer: &DriverResult<T>| {
             answer.as_ref().is_err_and(|it| it.failure == Failure::NotFound)
@@ -146,7 +147,7 @@ impl Program {
                     zeModuleGetGlobalPointer(module, name.as_ptr(), &mut len, &mut start)
                 )
             } {
-                // Intel's driver answers so for an unknown name in a native binary.
+                // Intel's driver returns this for an unknown name in a native binary.
                 Err(error) if is(&error, ZE_RESULT_ERROR_UNSUPPORTED_FEATURE) => {
                     Err(error.with_failure(Failure::NotFound))
                 }
@@ -156,8 +157,8 @@ impl Program {
     }
 }
 
-/// Makes a call that may return a log, and passes on its words. Trouble with the log does not
-/// change the call's result.
+/// Makes a call that may return a build log, and writes the log's text to `log`. A failure to read
+/// the log does not change the call's result.
 fn logged(
     session: &Session,
     log: &mut dyn fmt::Write,

@@ -1,9 +1,8 @@
 //! One Level Zero driver: its extensions, and the context that its open devices share.
 //!
-//! Memory can be named only in the context that allocated it, so copies between devices, and host
-//! memory that all of them see, need one context for all.
+//! An allocation is valid only in the context that made it. So all devices must share one context,
+//! to copy between them and to see the same host memory.
 
-use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use outboard_core::driver::{DriverResult, Failure};
@@ -11,21 +10,13 @@ use outboard_level_zero_sys::*;
 use parking_lot::Mutex;
 
 use crate::error::list;
-use crate::facts::{self, Facts};
+use crate::extensions::Extensions;
+use crate::properties::Properties;
 
 /// In-order command lists came with this version of the specification.
 const IN_ORDER_API: ze_api_version_t = ZE_API_VERSION_1_7;
 /// Intel's driver had them while it still claimed an older version. This is its release 24.22.
 const IN_ORDER_INTEL_DRIVER: u32 = 0x0103_0000 + 29735;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Extensions {
-    /// The tag of the structure that lifts the limit on one allocation.
-    pub relaxed_limits: Option<ze_structure_type_t>,
-    pub page_locks: bool,
-    pub free_memory: bool,
-    pub kernel_group_size: bool,
-}
 
 pub(crate) struct Platform {
     pub api: &'static Api,
@@ -33,7 +24,8 @@ pub(crate) struct Platform {
     pub extensions: Extensions,
     /// Host memory is visible to every device, so it is held to the least of their limits.
     pub largest_host_allocation: u64,
-    /// Each context with its users. Only the last is handed out: earlier ones were lost.
+    /// Each context with its reference count. Only the last is handed out, since the earlier ones
+    /// were lost.
     contexts: Mutex<Vec<(ze_context_handle_t, usize)>>,
 }
 
@@ -44,20 +36,21 @@ unsafe impl Sync for Platform {}
 
 impl Platform {
     /// Describes a driver and its GPUs, or says why it is of no use.
-    pub(crate) fn survey(
+    pub(crate) fn probe(
         api: &'static Api,
         handle: ze_driver_handle_t,
-    ) -> Result<(Self, Vec<Facts>), String> {
-        let survey = || {
-            if !keeps_order(api, handle)? {
+    ) -> Result<(Self, Vec<Properties>), String> {
+        let probe = || {
+            if !has_in_order_lists(api, handle)? {
                 return Ok(Err("has no in-order command lists: Intel's needs release 24.22"));
             }
-            let extensions = extensions(api, handle)?;
+            let extensions = Extensions::query(api, handle)?;
             // SAFETY: the loader gave the handle, and `list` gives room for `count` devices.
             let devices =
                 list(null_mut(), |n, to| unsafe { ze!(api, zeDeviceGet(handle, n, to)) })?;
-            let gpus =
-                devices.into_iter().filter_map(|it| Facts::ask(api, it, extensions).transpose());
+            let gpus = devices
+                .into_iter()
+                .filter_map(|it| Properties::query(api, it, extensions).transpose());
             let gpus = gpus.collect::<DriverResult<Vec<_>>>()?;
             let Some(least) = gpus.iter().map(|gpu| gpu.largest_allocation).min() else {
                 return Ok(Err("has no GPU that runs kernels"));
@@ -67,9 +60,8 @@ impl Platform {
                 Self { api, handle, extensions, largest_host_allocation: least, contexts };
             DriverResult::Ok(Ok((platform, gpus)))
         };
-        let surveyed =
-            survey().map_err(|error| format!("the Level Zero driver fails ({error})"))?;
-        surveyed.map_err(|lack| format!("the Level Zero driver {lack}"))
+        let probed = probe().map_err(|error| format!("the Level Zero driver fails ({error})"))?;
+        probed.map_err(|lack| format!("the Level Zero driver {lack}"))
     }
 
     pub(crate) fn retain_context(&self) -> DriverResult<ze_context_handle_t> {
@@ -103,8 +95,9 @@ impl Platform {
     }
 }
 
-/// An older driver may ignore the request for order, and give wrong results.
-fn keeps_order(api: &Api, driver: ze_driver_handle_t) -> DriverResult<bool> {
+/// Whether the driver has in-order command lists. An older one may silently ignore the flag, and
+/// give wrong results.
+fn has_in_order_lists(api: &Api, driver: ze_driver_handle_t) -> DriverResult<bool> {
     let mut version = 0;
     // SAFETY: the loader gave the handle, and the pointer is to a local.
     unsafe { ze!(api, zeDriverGetApiVersion(driver, &mut version)) }?;
@@ -116,31 +109,4 @@ pub(crate) fn driver_version(api: &Api, driver: ze_driver_handle_t) -> DriverRes
     // SAFETY: the loader gave the handle, and the pointer is to a local.
     unsafe { ze!(api, zeDriverGetProperties(driver, &mut properties)) }?;
     Ok(properties.driverVersion)
-}
-
-fn extensions(api: &Api, driver: ze_driver_handle_t) -> DriverResult<Extensions> {
-    let offered = list(ze_driver_extension_properties_t::default(), |count, to| {
-        // SAFETY: the loader gave the handle, and `list` gives room for `count` items.
-        unsafe { ze!(api, zeDriverGetExtensionProperties(driver, count, to)) }
-    })?;
-    let has =
-        |name: &CStr| offered.iter().any(|it| facts::text(&it.name) == name.to_string_lossy());
-    // The experiment became an extension with the same layout and another tag.
-    let relaxed = [
-        (
-            ZE_RELAXED_ALLOCATION_LIMITS_EXT_NAME,
-            ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXT_DESC,
-        ),
-        (
-            ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME,
-            ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
-        ),
-    ];
-    Ok(Extensions {
-        relaxed_limits: relaxed.into_iter().find(|(name, _)| has(name)).map(|(_, tag)| tag),
-        page_locks: has(ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME)
-            && has(ZE_MEMORY_FREE_POLICIES_EXT_NAME),
-        free_memory: has(ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME),
-        kernel_group_size: has(ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME),
-    })
 }

@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 
 use crate::callbacks::{Callbacks, HostCall};
 use crate::error::completed;
-use crate::events::{Sighting, Signal};
+use crate::event_pool::HostTime;
+use crate::events::Signal;
 use crate::session::{Session, WAIT_SLICE};
 
-/// A queue that holds this many events asks which it can let go, before it takes another.
-const BACKLOG: usize = 16;
+/// Once a queue holds this many events, it releases the completed ones before it takes another.
+const RETIRE_THRESHOLD: usize = 16;
 
 /// Makes a call that appends a command, which neither signals nor waits for an event.
 macro_rules! append {
@@ -36,7 +37,7 @@ enum Use {
 #[derive(Default)]
 struct Held {
     uses: VecDeque<Use>,
-    /// How many have left.
+    /// How many uses have been removed from the front.
     retired: u64,
 }
 
@@ -51,7 +52,8 @@ impl Held {
         self.retired += count;
     }
 
-    /// The list is in order, so an event that has signalled vouches for all before it.
+    /// Releases the events of completed commands. The list is in order, so a signalled event shows
+    /// that all commands before it have completed.
     fn retire_passed(&mut self) -> DriverResult<()> {
         let mut end = self.retired;
         for (position, named) in (self.retired..).zip(&self.uses) {
@@ -77,11 +79,12 @@ pub(crate) struct List {
 impl List {
     pub(crate) fn create(session: Arc<Session>) -> DriverResult<Self> {
         let description = tagged!(ze_command_queue_desc_t, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
-            ordinal: session.facts.queue_group,
+            ordinal: session.properties.queue_group,
             flags: ZE_COMMAND_QUEUE_FLAG_IN_ORDER,
             mode: ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
             priority: ZE_COMMAND_QUEUE_PRIORITY_NORMAL);
-        let (context, device, mut handle) = (session.context, session.facts.handle, null_mut());
+        let (context, device, mut handle) =
+            (session.context, session.properties.handle, null_mut());
         // SAFETY: the context is open, and the pointers are to locals.
         unsafe {
             ze!(session, zeCommandListCreateImmediate(context, device, &description, &mut handle))
@@ -93,7 +96,8 @@ impl List {
     ///
     /// The list is idle or its device lost, and nothing but another `destroy` follows.
     pub(crate) unsafe fn destroy(&self) -> DriverResult<()> {
-        // A caller that knows of idleness from an event or a callback may be ahead of the list.
+        // The caller may have learnt from an event or a callback that the work is done, slightly
+        // before the list itself is idle.
         if !self.held.lock().uses.is_empty()
             && let Err(error) = self.wait()
         {
@@ -121,23 +125,25 @@ impl List {
     }
 
     pub(crate) fn wait(&self) -> DriverResult<()> {
-        let result = self.session.persist(|| self.synchronize(WAIT_SLICE));
+        let result = self.session.retry(|| self.synchronize(WAIT_SLICE));
         if self.session.alive().is_err() {
-            self.callbacks.outwait_running_call();
+            self.callbacks.wait_for_running_call();
         }
         result.and(self.callbacks.take_failure())
     }
 
-    /// Appends a point that signals when all before it is done, and visible to the host.
+    /// Appends a barrier. Its event signals once all earlier commands have completed and their
+    /// writes are visible to the host.
     pub(crate) fn mark(&self, timed: bool) -> DriverResult<Signal> {
         self.session.alive()?;
         let mut held = self.held.lock();
-        if held.uses.len() >= BACKLOG {
+        if held.uses.len() >= RETIRE_THRESHOLD {
             held.retire_passed()?;
         }
         drop(held);
         if timed {
-            self.session.wraps.start(&self.session)?;
+            let session = &self.session;
+            session.wraps.start(session.properties.counter, session, Signal::note_host_times)?;
         }
         let signal = Signal::take(&self.session, timed)?;
         // A plain signal command would leave the timestamps undefined.
@@ -146,7 +152,7 @@ impl List {
             ze!(self.session, zeCommandListAppendBarrier(self.handle, signal.handle, 0, null_mut()))
         }?;
         if timed {
-            signal.set_sighting(Sighting::Awaited);
+            signal.set_host_time(HostTime::Pending);
         }
         self.held.lock().uses.push_back(Use::Signals(signal.clone()));
         Ok(signal)

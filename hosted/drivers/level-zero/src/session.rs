@@ -9,18 +9,19 @@ use outboard_level_zero_sys::*;
 
 use crate::clock::WrapWatcher;
 use crate::error::{Caller, completed, translate};
-use crate::events::Pool;
-use crate::facts::Facts;
+use crate::event_pool::Pool;
 use crate::platform::Platform;
+use crate::properties::Properties;
 
-/// Waits are made in slices of this many nanoseconds, so that each notices a loss seen elsewhere.
+/// The timeout of each step of a wait, in nanoseconds. Between steps, the wait checks whether
+/// another thread has found the device lost.
 pub(crate) const WAIT_SLICE: u64 = 100_000_000;
 /// A device on which one wait fails this often counts as lost.
 const ATTEMPTS: u32 = 20;
 
 pub(crate) struct Session {
     pub platform: Arc<Platform>,
-    pub facts: Arc<Facts>,
+    pub properties: Arc<Properties>,
     pub context: ze_context_handle_t,
     pub events: Pool,
     pub wraps: WrapWatcher,
@@ -29,7 +30,7 @@ pub(crate) struct Session {
 
 // SAFETY: a context may be used from any thread, and the pool guards its own handles.
 unsafe impl Send for Session {}
-// SAFETY: as above, also at once.
+// SAFETY: several threads may use a context at once, and the pool has a lock.
 unsafe impl Sync for Session {}
 
 impl Caller for Session {
@@ -39,7 +40,7 @@ impl Caller for Session {
 
     fn check(&self, call: &'static str, result: ze_result_t) -> DriverResult<()> {
         let mut checked = translate(call, result);
-        // The loader answers so once it has shut down, which it may do before us at exit.
+        // The loader returns this once it has shut down, which at exit it may do before we do.
         if let (Err(error), ZE_RESULT_ERROR_UNINITIALIZED) = (&mut checked, result) {
             (error.failure, error.text) = (Failure::DeviceLost, "Level Zero has shut down");
         }
@@ -52,14 +53,17 @@ impl Caller for Session {
 }
 
 impl Session {
-    pub(crate) fn open(platform: &Arc<Platform>, facts: &Arc<Facts>) -> DriverResult<Self> {
+    pub(crate) fn open(
+        platform: &Arc<Platform>,
+        properties: &Arc<Properties>,
+    ) -> DriverResult<Self> {
         // SAFETY: device handles are never destroyed.
-        unsafe { ze!(platform.api, zeDeviceGetStatus(facts.handle)) }?;
+        unsafe { ze!(platform.api, zeDeviceGetStatus(properties.handle)) }?;
         let context = platform.retain_context()?;
-        let (platform, facts) = (Arc::clone(platform), Arc::clone(facts));
+        let (platform, properties) = (Arc::clone(platform), Arc::clone(properties));
         Ok(Self {
             platform,
-            facts,
+            properties,
             context,
             events: Pool::default(),
             wraps: WrapWatcher::default(),
@@ -81,9 +85,9 @@ impl Session {
         self.loss.get().map_or(Ok(()), |&loss| Err(loss))
     }
 
-    /// Repeats a step until it completes or the device is lost, for a caller that may not return
-    /// while work runs. A failure on the way is still reported.
-    pub(crate) fn persist(&self, mut step: impl FnMut() -> DriverResult<()>) -> DriverResult<()> {
+    /// Repeats a step until it completes or the device is lost. This is for callers that must not
+    /// return while work is still running. The first failure is reported even if a retry succeeds.
+    pub(crate) fn retry(&self, mut step: impl FnMut() -> DriverResult<()>) -> DriverResult<()> {
         let (mut outcome, mut failures) = (Ok(()), 0);
         loop {
             self.alive()?;

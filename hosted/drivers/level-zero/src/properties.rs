@@ -1,38 +1,37 @@
-//! What a GPU says of itself without a context.
-
-use std::ffi::c_char;
+//! The properties of a GPU that can be queried without a context.
 
 use outboard_core::driver::{Capabilities, DeviceInfo, DriverResult, Nameplate};
 use outboard_level_zero_sys::*;
 
 use crate::clock::Counter;
-use crate::error::list;
-use crate::platform::Extensions;
+use crate::error::{list, text};
+use crate::extensions::Extensions;
 
-pub(crate) struct Facts {
+pub(crate) struct Properties {
     pub handle: ze_device_handle_t,
     pub name: String,
     pub uuid: String,
-    /// Its page sizes are the usual ones for this kind of device.
+    /// The page sizes in it are the usual ones for this kind of device. The real ones take a
+    /// context to learn.
     pub info: DeviceInfo,
-    /// More than this needs relaxed limits.
+    /// A larger allocation needs the relaxed-limits extension.
     pub largest_allocation: u64,
     /// The group of engines that both runs kernels and copies.
     pub queue_group: u32,
     pub largest_fill_pattern: usize,
     pub counter: Counter,
-    /// Without the version, which is the platform's.
+    /// Lacks the driver's version, which comes from the platform.
     pub nameplate: Nameplate,
 }
 
 // SAFETY: a device handle may be used from any thread.
-unsafe impl Send for Facts {}
-// SAFETY: as above, also at once.
-unsafe impl Sync for Facts {}
+unsafe impl Send for Properties {}
+// SAFETY: several threads may use a device handle at once.
+unsafe impl Sync for Properties {}
 
-impl Facts {
+impl Properties {
     /// `None` if the device is not a GPU that runs kernels.
-    pub(crate) fn ask(
+    pub(crate) fn query(
         api: &Api,
         handle: ze_device_handle_t,
         extensions: Extensions,
@@ -77,7 +76,7 @@ impl Facts {
 
         let integrated = device.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED != 0;
         let usable = |flags| flags & ZE_MEMORY_ACCESS_CAP_FLAG_RW != 0;
-        let mut info = shape(&device, &compute);
+        let mut info = launch_limits(&device, &compute);
         info.capabilities =
             Capabilities::EVENTS | Capabilities::CALLBACKS | Capabilities::RECT_COPY;
         for (capability, present) in [
@@ -90,7 +89,7 @@ impl Facts {
         ] {
             info.capabilities.set(capability, present);
         }
-        // Allocations go to the first memory. A device without one lives on the host's.
+        // Allocations go to the first memory listed. A device that lists none uses host memory.
         info.memory = memories.first().map_or(0, |it| it.totalSize).max(device.maxMemAllocSize);
         info.lock_size = rustix::param::page_size() as u64;
         info.page_size = if integrated { info.lock_size } else { 64 << 10 };
@@ -119,7 +118,10 @@ impl Facts {
 }
 
 /// The limits of a launch. A block runs on one subslice, and a hardware thread runs one subgroup.
-fn shape(device: &ze_device_properties_t, compute: &ze_device_compute_properties_t) -> DeviceInfo {
+fn launch_limits(
+    device: &ze_device_properties_t,
+    compute: &ze_device_compute_properties_t,
+) -> DeviceInfo {
     let mut info = DeviceInfo::MINIMAL;
     let subgroups = compute.subGroupSizes.into_iter().take(compute.numSubGroupSizes as usize);
     info.warp_size = subgroups.max().unwrap_or(device.physicalEUSimdWidth).max(1);
@@ -132,12 +134,6 @@ fn shape(device: &ze_device_properties_t, compute: &ze_device_compute_properties
     info.max_grid = [compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ];
     info.max_shared_bytes = compute.maxSharedLocalMemory;
     info
-}
-
-/// The text in a C array, which need not hold a terminator.
-pub(crate) fn text(array: &[c_char]) -> String {
-    let bytes: Vec<u8> = array.iter().map(|&c| c as u8).take_while(|&byte| byte != 0).collect();
-    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 fn uuid(bytes: [u8; 16]) -> String {
