@@ -1,7 +1,7 @@
-//! The CUDA driver's functions, found at run time.
+//! The CUDA driver's functions, looked up at run time.
 //!
-//! They are called through pointers of our own that return a plain integer: cudarc's `CUresult` is
-//! an enum, for which a newer driver's code would be undefined behaviour.
+//! We declare our own function pointers, which return a plain integer. cudarc's return `CUresult`,
+//! a Rust enum, so an error code from a newer driver would be undefined behaviour.
 
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use cudarc::driver::sys::{
@@ -196,7 +196,8 @@ impl Api {
             2 => Failure::OutOfMemory,
             NOT_FOUND => Failure::NotFound,
             801 => Failure::Unsupported,
-            // Shut down or reset, and uncorrectable errors of memory or a link.
+            // CUDA has shut down, the device was reset, or there was an uncorrectable ECC or NVLink
+            // error.
             DEINITIALIZED | CONTEXT_DESTROYED | 214 | 220 => Failure::DeviceLost,
             // The sticky errors: cuda.h says of each that all later work fails in the same way.
             226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911 => Failure::DeviceLost,

@@ -1,8 +1,11 @@
 //! Keeps exit handlers away from NVIDIA's PTX compiler once it has shut down.
 //!
-//! The driver loads the compiler as a library of its own, and from then on also calls it to make a
-//! context. That library registers its exit handlers while it loads, before they could be diverted as
-//! the driver's are. A call after they have run uses a freed lock, and hangs or corrupts the heap.
+//! The driver loads the compiler as a separate library, and from then on also calls it when it
+//! creates a context. A call after the compiler's exit handlers have run uses a freed lock, and
+//! hangs or corrupts the heap.
+//!
+//! We postpone the driver's own exit handlers, but cannot do so for the compiler's, because it
+//! registers them while it loads. So we detect that they are about to run, and refuse later calls.
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use outboard_core::driver::{DriverError, DriverResult, Failure};
@@ -11,7 +14,8 @@ use outboard_process::{calls, exit, files};
 static SHUT_DOWN: AtomicBool = AtomicBool::new(false);
 static BEFORE_SHUTDOWN: exit::Point = exit::Point::new(|| SHUT_DOWN.store(true, Relaxed));
 
-/// Not asked with `dlopen`, whose lock a constructor that waits for this device may hold.
+/// Whether the compiler is loaded. This avoids `dlopen`, because its lock may be held by a library
+/// constructor that is waiting for this device.
 fn is_loaded() -> bool {
     let name = b"libnvidia-ptxjitcompiler";
     files::find_mapped(|file| memchr::memmem::find(file.name().to_bytes(), name)).is_some()
@@ -27,7 +31,8 @@ pub(crate) fn using<T>(
         return Err(DriverError::new(Failure::Other, call, text));
     }
     let result = calls::with_deep_stack(work);
-    // Each time, so that it runs before any handler that the compiler has registered so far.
+    // Exit handlers run newest first. Registering ours again after each use keeps it ahead of every
+    // handler that the compiler has registered so far.
     if is_loaded() {
         BEFORE_SHUTDOWN.renew();
     }

@@ -1,5 +1,7 @@
-//! Ends a short wait sooner than `cuStreamSynchronize` does: the stream writes to a word of host
-//! memory behind its work, and the thread watches that word.
+//! A faster wait for short work than `cuStreamSynchronize`.
+//!
+//! The stream writes to a word of pinned host memory behind its work, and the waiting thread spins
+//! on that word.
 
 use crate::api::{Api, out};
 use crate::contents::FAT_BINARY;
@@ -9,11 +11,13 @@ use cudarc::driver::sys::{self, CUstream};
 use outboard_core::driver::DriverResult;
 use std::time::{Duration, Instant};
 
-/// The write is one more call under the driver's lock, which costs threads that take turns more than
-/// it saves. So one thread must have waited this often in a row.
-const STREAK: u32 = 64;
-/// A fault stops the stream before the write, and only the driver can tell of it.
-const PATIENCE: Duration = Duration::from_millis(1);
+/// The flag is used only after one thread has made this many waits in a row. Queuing the write is
+/// one more call under the driver's lock, which costs more than it saves when several threads
+/// contend for that lock.
+const MIN_STREAK: u32 = 64;
+/// How long to spin before falling back on `cuStreamSynchronize`. A fault stops the stream before
+/// the write, and only the driver can report it.
+const SPIN_LIMIT: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(crate) struct CompletionFlag {
@@ -21,21 +25,23 @@ pub(crate) struct CompletionFlag {
     word: AtomicU64,
     /// A thread is using the word.
     taken: AtomicBool,
-    forbidden: AtomicBool,
+    disabled: AtomicBool,
     last_waiter: AtomicUsize,
     streak: AtomicU32,
 }
 
 impl CompletionFlag {
-    /// From now on every wait is the driver's own, for a device on which that does more than wait.
-    pub(crate) fn forbid(&self) {
-        self.forbidden.store(true, Relaxed);
+    /// Makes every later wait use `cuStreamSynchronize`. This is for when its side effects are
+    /// needed, such as flushing device `printf`.
+    pub(crate) fn disable(&self) {
+        self.disabled.store(true, Relaxed);
     }
 
-    /// What kernels print is written out by the driver's wait. A fat binary's symbols cannot be seen.
+    /// Disables the flag if the image may call `printf`, whose output only the driver's wait
+    /// flushes. A fat binary's symbols cannot be seen, so it is assumed to print.
     pub(crate) fn note_image(&self, image: &[u8]) {
         if image.starts_with(FAT_BINARY) || memchr::memmem::find(image, b"vprintf").is_some() {
-            self.forbid();
+            self.disable();
         }
     }
 
@@ -47,10 +53,10 @@ impl CompletionFlag {
             self.streak.store(0, Relaxed);
         }
         let streak = self.streak.load(Relaxed);
-        if streak < STREAK {
+        if streak < MIN_STREAK {
             self.streak.store(streak + 1, Relaxed);
         }
-        streak >= STREAK
+        streak >= MIN_STREAK
     }
 
     /// Waits for the stream's work.
@@ -62,18 +68,18 @@ impl CompletionFlag {
     pub(crate) unsafe fn wait(&self, api: &Api, stream: CUstream) -> DriverResult<()> {
         // SAFETY: the caller's promise.
         let synchronize = || unsafe { api.cuStreamSynchronize(stream) };
-        if self.forbidden.load(Relaxed) || !self.is_worthwhile() || self.taken.swap(true, Acquire) {
+        if self.disabled.load(Relaxed) || !self.is_worthwhile() || self.taken.swap(true, Acquire) {
             return synchronize();
         }
         // SAFETY: the caller's promise, and the word is ours until the stream has written it.
-        let seen = unsafe { self.watch(api, stream) }.inspect_err(|_| self.forbid());
+        let seen = unsafe { self.spin(api, stream) }.inspect_err(|_| self.disable());
         let waited = if seen == Ok(true) { Ok(()) } else { synchronize() };
         self.taken.store(false, Release);
         waited
     }
 
-    /// Whether the stream's work was seen to complete.
-    unsafe fn watch(&self, api: &Api, stream: CUstream) -> DriverResult<bool> {
+    /// Queues the write and spins. Returns whether the write arrived within [`SPIN_LIMIT`].
+    unsafe fn spin(&self, api: &Api, stream: CUstream) -> DriverResult<bool> {
         if self.word.load(Relaxed) == 0 {
             let flags = sys::CU_MEMHOSTALLOC_DEVICEMAP;
             // SAFETY: `out` gives room for the answer.
@@ -84,10 +90,11 @@ impl CompletionFlag {
         // SAFETY: the word is allocated until `close`, and the host only touches it atomically.
         let word = unsafe { &*core::ptr::with_exposed_provenance::<AtomicU32>(address as usize) };
         let next = word.load(Relaxed).wrapping_add(1);
-        // SAFETY: as above. With no flag, the write follows a barrier that makes earlier ones visible.
+        // SAFETY: the word is mapped for the device, and the stream is alive. With flags of 0, a
+        // memory barrier precedes the write, so the stream's earlier writes are visible by then.
         unsafe { api.cuStreamWriteValue32(stream, address, next, 0) }?;
         let start = Instant::now();
-        while start.elapsed() < PATIENCE {
+        while start.elapsed() < SPIN_LIMIT {
             if (0..4096).any(|_| word.load(Acquire) == next) {
                 return Ok(true);
             }

@@ -1,7 +1,8 @@
 //! What an image defines, and how many parameters each of its kernels has.
 //!
-//! The driver shows that a name is absent, or that a kernel has no more parameters, only by failing,
-//! which compute-sanitizer reports as an error of the program. So both are read from the image.
+//! The driver reveals that a name is absent, or that a kernel has no more parameters, only by
+//! failing a call. compute-sanitizer reports each such failure as an error of the program. So we
+//! read both from the image instead.
 
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind, elf::ELFMAG};
@@ -12,12 +13,12 @@ pub(crate) const FAT_BINARY: &[u8] = &0xba55_ed50u32.to_le_bytes();
 type Counts = HashMap<Vec<u8>, u32>;
 type Names = HashSet<Vec<u8>>;
 
-/// What the image does not tell is left to the driver.
+/// Whatever is missing here is asked of the driver.
 #[derive(Default)]
 pub(crate) struct Contents {
     /// By the kernel's name. It lacks the kernels of a fat binary whose code is compressed.
     pub(crate) parameters: Counts,
-    /// These hold at least every kernel and every variable, and perhaps other words.
+    /// Supersets of the names of the kernels and of the variables, or `None` if those are unknown.
     pub(crate) kernels: Option<Names>,
     pub(crate) variables: Option<Names>,
 }
@@ -57,8 +58,11 @@ fn of_cubin(image: &[u8]) -> Contents {
     Contents { parameters: parameters.collect(), kernels: names(true), variables: names(false) }
 }
 
-/// Each attribute has a format, a kind and a 16-bit value, which in one format is the length of
-/// the bytes that follow. `None` if the kernel has parameters of a kind that is not known here.
+/// Counts the parameters in a kernel's `.nv.info` section. Returns `None` if the kernel has
+/// parameters of a kind that is not known here.
+///
+/// Each attribute has a format byte, a kind byte and a 16-bit value. In the format `WITH_BYTES`,
+/// the value is the length of the data that follows.
 fn in_attributes(mut attributes: &[u8]) -> Option<u32> {
     const WITH_BYTES: u8 = 4;
     const PARAMETER: u8 = 0x17;

@@ -24,8 +24,11 @@ impl Context {
         self.handle.load(Relaxed)
     }
 
-    /// Joins the context that this thread has for the device, or else the primary one. Its flags are
-    /// left alone: by default the driver spins in waits, which is what makes short regions fast.
+    /// Adopts this thread's current context if it is on our device, and otherwise the primary
+    /// context.
+    ///
+    /// The context's flags are left alone. By default the driver spins in waits, which is what
+    /// makes short regions fast.
     pub(crate) fn open(&self) -> DriverResult<()> {
         let api = self.api;
         // SAFETY: each call gets room for its answer.
@@ -57,7 +60,8 @@ impl Context {
         }
     }
 
-    /// Makes the context current for good, unless this thread has one for the same device.
+    /// Makes the context current and leaves it so, unless this thread already has a context on the
+    /// same device.
     #[inline]
     pub(crate) fn attach(&self) -> DriverResult<()> {
         let (api, ours) = (self.api, self.handle());
@@ -71,9 +75,11 @@ impl Context {
         }
     }
 
-    /// Like `enter`, for calls that come when the heap decides and not when the program does. Unless
-    /// this thread's capture mode is relaxed, they would spoil a graph that any thread is capturing.
-    pub(crate) fn beside_captures<T>(
+    /// Like `enter`, with this thread's stream capture mode relaxed.
+    ///
+    /// The heap allocates and frees at times that the program cannot foresee. In any other mode,
+    /// such a call would invalidate a graph that any thread is capturing.
+    pub(crate) fn enter_capture_safe<T>(
         &self,
         call: impl FnOnce(&Api) -> DriverResult<T>,
     ) -> DriverResult<T> {
@@ -91,7 +97,7 @@ impl Context {
     }
 
     /// Whether the driver refuses this thread's calls, as it does in a stream's callback.
-    pub(crate) fn is_forbidden(&self) -> bool {
+    pub(crate) fn is_in_callback(&self) -> bool {
         // With no context the call would fail anyway, and compute-sanitizer would report that.
         // SAFETY: `out` gives room for the answer.
         let ask = |api: &Api| out(|device| unsafe { api.cuCtxGetDevice(device) });

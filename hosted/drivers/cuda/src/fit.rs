@@ -2,8 +2,11 @@
 
 use outboard_backend::Format;
 
-/// A cubin runs within its major version, and PTX on anything as new, unless a letter ties it to one
-/// architecture (`a`) or family (`f`).
+/// Ranks an image for a device: higher is better, and `None` means that it cannot run there.
+///
+/// A cubin runs on GPUs that are at least as new and have the same major version. PTX runs on any
+/// GPU that is at least as new. A suffix restricts either to one architecture (`sm_90a`) or one
+/// family (`sm_100f`).
 pub(crate) fn fit(format: Format, image: &str, device: &str) -> Option<u32> {
     let number = |name: &str| {
         name.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse::<u32>().ok()

@@ -1,4 +1,4 @@
-//! Modules, what they hold, and launches.
+//! Loading modules, looking up their kernels and variables, and launching kernels.
 
 use super::{Gpu, handle, raw};
 use crate::api::{Api, INVALID_VALUE, NOT_FOUND, out};
@@ -13,16 +13,17 @@ use outboard_core::driver::{
 };
 use smallvec::SmallVec;
 
-/// Shared memory beyond this must be allowed for each kernel.
+/// A kernel must opt in to use more shared memory than this.
 const SHARED_BY_DEFAULT: u32 = 48 << 10;
 
-/// What the driver would have said, had it been asked.
+/// The error that the driver would have returned for a name that the image lacks.
 fn absent(call: &'static str) -> DriverError {
     DriverError::new(Failure::NotFound, call, "named symbol not found").with_code(NOT_FOUND)
 }
 
-// Each unsafe method is the trait's that calls it, and has that one's promises from its caller. It
-// makes its calls in the device's context, with room for their answers.
+// SAFETY: each unsafe method here implements the `Driver` method that calls it, and relies on that
+// method's safety contract. Every CUDA call is made with the device's context current, and with
+// valid output pointers.
 #[allow(clippy::undocumented_unsafe_blocks, reason = "the one reason is given above")]
 impl Gpu {
     /// # Safety
@@ -33,7 +34,7 @@ impl Gpu {
         if bytes + kernel.static_shared_bytes <= SHARED_BY_DEFAULT {
             return Ok(());
         }
-        // Always the most, so that threads launching with different sizes do not race.
+        // Always the maximum, so that threads that launch with different sizes do not race.
         let most = (self.info.max_shared_bytes - kernel.static_shared_bytes) as c_int;
         let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the caller's promise.
@@ -71,7 +72,7 @@ impl Gpu {
         let _ = log
             .write_str(&CStr::from_bytes_until_nul(&errors).unwrap_or_default().to_string_lossy());
         let module = Module(handle(module?));
-        // The copy, because an ELF image can be read only where it is aligned.
+        // Parse the copy, because the ELF parser needs an aligned image.
         let aligned = unsafe { core::slice::from_raw_parts(start.cast(), image.len()) };
         let contents = Contents::read(aligned);
         self.contents.lock().insert(module.0, contents);
@@ -95,7 +96,8 @@ impl Gpu {
             let mut kernel =
                 Kernel::new(handle(function), get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?)
                     .with_static_shared_bytes(get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?);
-            // Where the image does not tell their number, the driver does by refusing one too many.
+            // If the image did not give the number of parameters, ask for each in turn until the
+            // driver refuses an index.
             let (mut count, mut offset, mut size) = (0, 0, 0);
             while listed != Some(count) {
                 match api.cuFuncGetParamInfo(function, count as usize, &mut offset, &mut size) {
@@ -124,7 +126,7 @@ impl Gpu {
             })
         });
         match address {
-            // What the driver says of a kernel's name.
+            // The driver returns this when the name is a kernel's.
             Err(error) if error.code == INVALID_VALUE => Err(error.with_failure(Failure::NotFound)),
             _ => Ok(Global { address: address?, len: len as u64 }),
         }

@@ -7,8 +7,9 @@ use core::ptr::null_mut;
 use cudarc::driver::sys::{self, CUmemorytype::*};
 use outboard_core::driver::{Direction, DriverResult, Failure, Native, Queue, Rect};
 
-// Each unsafe method is the trait's that calls it, and has that one's promises from its caller. It
-// makes its calls in the device's context, with room for their answers.
+// SAFETY: each unsafe method here implements the `Driver` method that calls it, and relies on that
+// method's safety contract. Every CUDA call is made with the device's context current, and with
+// valid output pointers.
 #[allow(clippy::undocumented_unsafe_blocks, reason = "the one reason is given above")]
 impl Gpu {
     pub(super) unsafe fn copy_3d(

@@ -8,24 +8,25 @@ use outboard_core::driver::{
     Advice, Direction, Driver, DriverError, DriverResult, Failure, Locked, MemoryKind, Queue,
 };
 
-/// Stands for the host where a device is asked for.
+/// `CU_DEVICE_CPU`, the device number that means the host.
 const HOST: c_int = -1;
 /// Visible to every context, and to kernels.
 const PORTABLE_AND_MAPPED: u32 = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
 
-// Each unsafe method is the trait's that calls it, and has that one's promises from its caller. It
-// makes its calls in the device's context, with room for their answers.
+// SAFETY: each unsafe method here implements the `Driver` method that calls it, and relies on that
+// method's safety contract. Every CUDA call is made with the device's context current, and with
+// valid output pointers.
 #[allow(clippy::undocumented_unsafe_blocks, reason = "the one reason is given above")]
 impl Gpu {
-    /// Makes sure first that the memory is still ours.
-    fn freeing(&self, free: impl FnOnce(&Api) -> DriverResult<()>) -> DriverResult<()> {
-        self.context.beside_captures(|api| self.anchor.check(api).and_then(|()| free(api)))
+    /// Runs `free`, unless the program has reset the device and the address may no longer be ours.
+    fn free_with(&self, free: impl FnOnce(&Api) -> DriverResult<()>) -> DriverResult<()> {
+        self.context.enter_capture_safe(|api| self.sentinel.check(api).and_then(|()| free(api)))
     }
 
     pub(super) fn allocate_memory(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
         let (size, everywhere) =
             (size as usize, sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32);
-        self.context.beside_captures(|api| {
+        self.context.enter_capture_safe(|api| {
             out(|address| match kind {
                 MemoryKind::Device => unsafe { api.cuMemAlloc(address, size) },
                 MemoryKind::Host => unsafe {
@@ -38,29 +39,30 @@ impl Gpu {
     }
 
     pub(super) unsafe fn release(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
-        self.freeing(|api| match kind {
+        self.free_with(|api| match kind {
             MemoryKind::Host => unsafe { api.cuMemFreeHost(address) },
-            _ => match self.placed.forget(address) {
+            _ => match self.fixed.forget(address) {
                 Some(size) => unsafe { api.cuMemUnmap(address, size) },
                 None => unsafe { api.cuMemFree(address) },
             },
         })
     }
 
-    /// `cuMemFree` stops every thread's calls until all kernels have ended. A free in a stream of
-    /// its own does not, and takes effect when that stream is waited for.
+    /// Frees idle memory without waiting for the device. `cuMemFree` blocks every thread's CUDA
+    /// calls until all kernels have ended. `cuMemFreeAsync` on a new stream does not, and takes
+    /// effect when that stream is synchronized.
     pub(super) unsafe fn free_in_own_stream(
         &self,
         kind: MemoryKind,
         address: u64,
     ) -> DriverResult<()> {
         // After a reset, making a stream would call into a context that the program has ended.
-        self.freeing(|_| Ok(()))?;
+        self.free_with(|_| Ok(()))?;
         let Some(queue) = (kind == MemoryKind::Device).then(|| self.create_queue().ok()).flatten()
         else {
             return unsafe { self.free(kind, address) };
         };
-        let freed = self.freeing(|api| unsafe {
+        let freed = self.free_with(|api| unsafe {
             api.cuMemFreeAsync(address, raw(queue.0))?;
             api.cuStreamSynchronize(raw(queue.0))
         });
@@ -96,7 +98,7 @@ impl Gpu {
             })
             .ok()?;
         let [start, len, device, on_host] = answers;
-        // The range is given by whichever of its two addresses holds the one asked about.
+        // The driver gives the range's start as either a host or a device address, so try both.
         let offset = [host, device]
             .into_iter()
             .map(|at| at.wrapping_sub(start))

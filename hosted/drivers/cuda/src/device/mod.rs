@@ -1,16 +1,19 @@
-//! The driver trait in CUDA's terms. What takes more than a call or two is in the modules.
+//! The `Driver` trait for one GPU.
+//!
+//! Methods of one or two CUDA calls are here. Longer ones are in `memory` (allocations and
+//! pinning), `copies` (3D copies, fills and peers) and `code` (modules and launches).
 
 mod code;
 mod copies;
 mod memory;
 
-use crate::anchor::Anchor;
 use crate::api::{Api, NOT_READY, out};
 use crate::compiler;
 use crate::completion_flag::CompletionFlag;
 use crate::contents::Contents;
 use crate::context::Context;
-use crate::placed::{self, Placed};
+use crate::fixed_address::{self, FixedAllocations};
+use crate::sentinel::Sentinel;
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
 use core::ptr::with_exposed_provenance_mut;
@@ -29,9 +32,9 @@ const SLEEPING_WAITS: u32 = sys::CUctx_flags::CU_CTX_SCHED_YIELD as u32
 pub(crate) struct Gpu {
     info: DeviceInfo,
     context: Context,
-    placed: Placed,
+    fixed: FixedAllocations,
     flag: CompletionFlag,
-    anchor: Anchor,
+    sentinel: Sentinel,
     /// By the module's handle.
     contents: Mutex<HashMap<u64, Contents>>,
 }
@@ -41,9 +44,9 @@ impl Gpu {
         Self {
             info,
             context: Context::new(api, device),
-            placed: Placed::default(),
+            fixed: FixedAllocations::default(),
             flag: CompletionFlag::default(),
-            anchor: Anchor::default(),
+            sentinel: Sentinel::default(),
             contents: Mutex::default(),
         }
     }
@@ -74,24 +77,26 @@ unsafe impl Driver for Gpu {
 
     fn open(&self) -> DriverResult<()> {
         compiler::using("cuDevicePrimaryCtxRetain", || self.context.open())?;
-        let anchored = self.context.beside_captures(|api| self.anchor.open(api));
-        anchored.inspect_err(|_| _ = self.context.close())?;
+        let allocated = self.context.enter_capture_safe(|api| self.sentinel.open(api));
+        allocated.inspect_err(|_| _ = self.context.close())?;
         let spins = self.context.enter(|api| unsafe {
             let concurrent = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
             let concurrent =
                 out(|value| api.cuDeviceGetAttribute(value, concurrent, self.context.device))?;
             Ok(concurrent != 0 && out(|flags| api.cuCtxGetFlags(flags))? & SLEEPING_WAITS == 0)
         });
-        // Otherwise only the driver's wait hands managed memory back, or the program wants no spinning.
+        // The completion flag is unusable in two cases. Without concurrent managed access, only the
+        // driver's wait hands managed memory back to the host. And a program that asked for
+        // yielding or blocking waits wants no spinning.
         if spins != Ok(true) {
-            self.flag.forbid();
+            self.flag.disable();
         }
         Ok(())
     }
 
     unsafe fn close(&self) -> DriverResult<()> {
-        let freed = self.context.beside_captures(|api| {
-            self.anchor.close(api).and_then(|()| unsafe { self.flag.close(api) })
+        let freed = self.context.enter_capture_safe(|api| {
+            self.sentinel.close(api).and_then(|()| unsafe { self.flag.close(api) })
         });
         self.context.close().and(freed)
     }
@@ -109,12 +114,12 @@ unsafe impl Driver for Gpu {
     }
 
     fn reserve(&self, address: u64, len: u64) -> DriverResult<()> {
-        self.context.enter(|api| placed::reserve(api, address, len as usize))
+        self.context.enter(|api| fixed_address::reserve(api, address, len as usize))
     }
 
     unsafe fn allocate_at(&self, kind: MemoryKind, address: u64, size: u64) -> DriverResult<()> {
         self.context.enter(|api| unsafe {
-            self.placed.allocate(api, self.context.device, kind, address, size as usize)
+            self.fixed.allocate(api, self.context.device, kind, address, size as usize)
         })
     }
 
@@ -128,7 +133,7 @@ unsafe impl Driver for Gpu {
 
     fn free_memory(&self) -> Option<u64> {
         self.context
-            .beside_captures(|api| out(|free| unsafe { api.cuMemGetInfo(free, &mut 0) }))
+            .enter_capture_safe(|api| out(|free| unsafe { api.cuMemGetInfo(free, &mut 0) }))
             .ok()
             .map(|free| free as u64)
     }
@@ -222,14 +227,14 @@ unsafe impl Driver for Gpu {
         let context = self.context.handle();
         self.context.enter(|api| {
             // After a reset the event is gone, and the driver would crash on it.
-            self.anchor.check(api)?;
+            self.sentinel.check(api)?;
             unsafe { api.cuCtxRecordEvent(context, raw(event.0)) }
         })
     }
 
     fn wait_idle(&self, spare_captures: bool) -> DriverResult<()> {
         match spare_captures {
-            true => self.context.beside_captures(|api| self.anchor.wait_idle(api)),
+            true => self.context.enter_capture_safe(|api| self.sentinel.wait_idle(api)),
             false => self.context.enter(|api| unsafe { api.cuCtxSynchronize() }),
         }
     }
@@ -360,12 +365,12 @@ unsafe impl Driver for Gpu {
     }
 
     fn in_callback(&self) -> bool {
-        self.context.is_forbidden()
+        self.context.is_in_callback()
     }
 
     unsafe fn native_queue(&self, queue: Queue) -> u64 {
-        // Whoever gets it may launch kernels that print.
-        self.flag.forbid();
+        // Whoever gets the raw stream may launch kernels that print.
+        self.flag.disable();
         queue.0
     }
 

@@ -1,12 +1,15 @@
-//! One small allocation that lives as long as the device is open, and answers two questions that
-//! CUDA has no harmless call for.
+//! A small allocation that lives as long as the device is open. It does two jobs for which CUDA has
+//! no call without side effects.
 //!
-//! - **Has all work ended?** `cuCtxSynchronize` and `cuCtxRecordEvent` invalidate every graph that
-//!   any thread is capturing, in any mode. `cuMemFree` waits for the same work and harms no capture,
-//!   and it is what the stock runtimes wait with. So a wait frees a second small allocation. The
-//!   anchor keeps the driver's page for it mapped, which makes that 3 µs and not 70.
-//! - **Is this still our context?** After `cudaDeviceReset` the context's handle is valid again, and
-//!   the program's new allocations get our old addresses. But no buffer ever gets an old buffer's id.
+//! **Waiting for all work.** `cuCtxSynchronize` and `cuCtxRecordEvent` invalidate every graph that
+//! any thread is capturing, in any capture mode. `cuMemFree` waits for the same work and leaves
+//! captures intact, and it is what the stock runtimes wait with. So to wait, we allocate and free a
+//! second small buffer. The sentinel keeps the driver's page for that buffer mapped, which cuts the
+//! cost from 70 µs to 3.
+//!
+//! **Detecting `cudaDeviceReset`.** After a reset the context's handle becomes valid again, and the
+//! program's new allocations get our old addresses. But CUDA never reuses a buffer id, so we check
+//! the sentinel's.
 
 use crate::api::{Api, CONTEXT_DESTROYED, out};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,7 +20,7 @@ const BYTES: usize = 256;
 
 /// The core orders `open` and `close` with every other call, so relaxed accesses are enough.
 #[derive(Default)]
-pub(crate) struct Anchor {
+pub(crate) struct Sentinel {
     address: AtomicU64,
     id: AtomicU64,
 }
@@ -33,7 +36,7 @@ fn buffer_id(api: &Api, address: u64) -> DriverResult<u64> {
 }
 
 // Every method needs the device's context to be current.
-impl Anchor {
+impl Sentinel {
     pub(crate) fn open(&self, api: &Api) -> DriverResult<()> {
         // SAFETY: `out` gives room for the answer.
         let address = out(|address| unsafe { api.cuMemAlloc(address, BYTES) })?;
@@ -48,7 +51,8 @@ impl Anchor {
         checked.and_then(|()| unsafe { api.cuMemFree(address) })
     }
 
-    /// Fails if the program has reset the device, so that our addresses may be its own by now.
+    /// Fails if the program has reset the device. Our old addresses may belong to the program's own
+    /// allocations by then.
     pub(crate) fn check(&self, api: &Api) -> DriverResult<()> {
         if buffer_id(api, self.address.load(Relaxed))? == self.id.load(Relaxed) {
             return Ok(());
@@ -64,7 +68,7 @@ impl Anchor {
         // SAFETY: `out` gives room for the answer, and nothing uses the allocation.
         unsafe {
             match out(|address| api.cuMemAlloc(address, BYTES)) {
-                // The device is full, and so is the anchor's page.
+                // Out of memory, so fall back on the wait that may invalidate captures.
                 Err(error) if error.failure == Failure::OutOfMemory => api.cuCtxSynchronize(),
                 allocated => api.cuMemFree(allocated?),
             }

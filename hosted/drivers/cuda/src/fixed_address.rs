@@ -7,11 +7,13 @@ use outboard_core::driver::{DriverError, DriverResult, Failure, MemoryKind};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 
-/// The most addresses that are taken, for a moment, to make CUDA look elsewhere.
+/// The most address space that [`reserve`] takes temporarily, in bytes.
 const MOST_SPARE: usize = 16 << 30;
 
-/// CUDA takes the address as a mere hint, and ignores it while it has enough addresses to spare.
-/// So those are used up first.
+/// Reserves `len` bytes of address space at `address`.
+///
+/// CUDA treats the address as a hint, and ignores it while it has spare address space of its own.
+/// So this keeps reserving until the spare space is used up, and then frees the unwanted ranges.
 pub(crate) fn reserve(api: &Api, address: u64, len: usize) -> DriverResult<()> {
     let why = "the addresses are not available";
     let mut outcome = Err(DriverError::new(Failure::Other, "cuMemAddressReserve", why));
@@ -46,7 +48,7 @@ fn properties(api: &Api, device: c_int) -> sys::CUmemAllocationProp {
         win32HandleMetaData: core::ptr::null_mut(),
         allocFlags: sys::CUmemAllocationProp_st__bindgen_ty_1 {
             compressionType: 0,
-            // As ordinary allocations are, so that a network card can still reach it.
+            // Ordinary allocations allow GPUDirect RDMA, so these must too.
             gpuDirectRDMACapable: (rdma == Ok(1)).into(),
             usage: 0,
             reserved: [0; 4],
@@ -54,11 +56,11 @@ fn properties(api: &Api, device: c_int) -> sys::CUmemAllocationProp {
     }
 }
 
-/// The size of each placed allocation, by address.
+/// The size of each fixed-address allocation, by address.
 #[derive(Default)]
-pub(crate) struct Placed(Mutex<BTreeMap<u64, usize>>);
+pub(crate) struct FixedAllocations(Mutex<BTreeMap<u64, usize>>);
 
-impl Placed {
+impl FixedAllocations {
     /// # Safety
     ///
     /// The addresses are whole pages of one reservation, and hold no allocation.
@@ -96,7 +98,7 @@ impl Placed {
         Ok(())
     }
 
-    /// The size to unmap, if the allocation is a placed one.
+    /// Returns the size to unmap, if this is a fixed-address allocation.
     pub(crate) fn forget(&self, address: u64) -> Option<usize> {
         self.0.lock().remove(&address)
     }
