@@ -43,9 +43,41 @@
 //! that was forked after a device was first used, calls fail with [`ErrorKind::Forked`] and destructors
 //! leave the device alone. Messages go to the [`log`] crate.
 
-mod api;
+mod arguments;
+mod block;
+mod buffer;
+mod context;
+mod copy;
+mod device;
+mod entry;
+mod error;
+mod event;
+mod host_kernel;
+mod kernel;
+mod map;
+mod program;
+mod queue;
+mod recorded_event;
+mod shape;
+mod stream;
+mod view;
+mod wake;
 
-pub use api::*;
+pub use arguments::{Argument, Arguments};
+pub use buffer::{Buffer, HostVisible, Memory, OnDevice, Pinned, Shared};
+pub use context::Context;
+pub use copy::{Corner, Scope, Source, Target};
+pub use device::{Device, HeapSettings};
+pub use error::{Error, ErrorKind, Result};
+pub use event::Event;
+pub use host_kernel::{KernelFn, Thread};
+pub use kernel::Kernel;
+pub use map::{Mappable, Output};
+pub use program::Program;
+pub use queue::{Queue, Side};
+pub use shape::Shape;
+pub use view::{View, ViewMut};
+
 #[doc(no_inline)]
 pub use bytemuck::{Pod, Zeroable};
 pub use outboard_core::driver::{self, DeviceInfo, MemoryKind};

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The libraries that call us on the program's behalf.
-const GO_BETWEENS: [&str; 4] = ["libomp.", "libomp-", "libgomp.", "libgomp-"];
+const OPENMP_RUNTIMES: [&str; 4] = ["libomp.", "libomp-", "libgomp.", "libgomp-"];
 
 /// An address, as its file has it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +37,8 @@ impl Code {
         };
         let file = file.ok()?;
         let name = file.file_name().unwrap_or_default().as_bytes();
-        let is_go_between = GO_BETWEENS.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
+        let is_go_between =
+            OPENMP_RUNTIMES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
         (!is_go_between).then(|| Self { file, address: address as u64 - found.bias })
     }
 }

@@ -1,7 +1,8 @@
 //! The allocations and mappings of one device, with who made and who freed each.
 
-use super::contents::Mirror;
 use super::findings::{Act, Finding};
+use super::runs::BlockKey;
+use super::shadow::Shadow;
 use crate::{Variable, counted};
 use core::fmt::{self, Display};
 use outboard_core::Span;
@@ -11,7 +12,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 /// How many blocks are remembered after their memory has gone back to the heap.
-const MOST_GONE: usize = 4096;
+const MOST_RETIRED: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Sort {
@@ -37,10 +38,14 @@ pub(super) struct Block {
     pub(super) quarantined: bool,
     /// When its guards and the head of its body, and when all of it, were last seen to be intact.
     pub(super) intact: [u64; 2],
-    pub(super) mirror: Option<Box<Mirror>>,
+    pub(super) shadow: Option<Box<Shadow>>,
 }
 
 impl Block {
+    pub(super) fn key(&self) -> BlockKey {
+        (self.body.start(), self.id)
+    }
+
     /// Its bytes with their guards.
     pub(super) fn whole(&self) -> Span {
         self.guarded.map_or(self.body, |guarded| guarded.whole)
@@ -92,36 +97,36 @@ pub(super) struct AllocationLog {
     /// Live and quarantined, by the start of their bodies.
     pub(super) blocks: BTreeMap<u64, Block>,
     /// Oldest first.
-    gone: VecDeque<Block>,
+    retired: VecDeque<Block>,
 }
 
 impl AllocationLog {
     pub(super) fn add(&mut self, block: Block) {
         // With no quarantine, the news of an address's reuse can overtake that of its free.
-        self.bury(block.body.start());
+        self.retire(block.body.start());
         self.blocks.insert(block.body.start(), block);
     }
 
     /// Notes who freed the block that starts at `address`.
     pub(super) fn free(&mut self, address: u64, act: Act) {
         let overtaken = |block: &&mut Block| block.body.start() == address && block.freed.is_none();
-        if let Some(block) = self.gone.iter_mut().rev().take(16).find(overtaken) {
+        if let Some(block) = self.retired.iter_mut().rev().take(16).find(overtaken) {
             block.freed = Some(act);
         } else if let Some(block) = self.blocks.get_mut(&address) {
             block.freed = Some(act);
             if block.guarded.is_none() {
-                self.bury(address);
+                self.retire(address);
             }
         }
     }
 
     /// Keeps only the story of the block that starts at `address`.
-    pub(super) fn bury(&mut self, address: u64) {
+    pub(super) fn retire(&mut self, address: u64) {
         let Some(block) = self.blocks.remove(&address) else { return };
-        if self.gone.len() == MOST_GONE {
-            self.gone.pop_front();
+        if self.retired.len() == MOST_RETIRED {
+            self.retired.pop_front();
         }
-        self.gone.push_back(Block { mirror: None, quarantined: true, ..block });
+        self.retired.push_back(Block { shadow: None, quarantined: true, ..block });
     }
 
     /// The blocks on either side of `address`.
@@ -137,7 +142,8 @@ impl AllocationLog {
 
     /// The same, or else the last block that had it in its body.
     pub(super) fn ever_around(&self, address: u64) -> Option<&Block> {
-        self.around(address).or_else(|| self.gone.iter().rfind(|block| block.body.holds(address)))
+        self.around(address)
+            .or_else(|| self.retired.iter().rfind(|block| block.body.holds(address)))
     }
 
     /// The same, or else the nearest that is no further away than it is long.
@@ -155,7 +161,7 @@ impl AllocationLog {
         let held = |block: &&Block| {
             block.freed.is_some() && block.host.is_some_and(|span| span.holds(host))
         };
-        self.blocks.values().chain(&self.gone).filter(held).max_by_key(|block| block.id)
+        self.blocks.values().chain(&self.retired).filter(held).max_by_key(|block| block.id)
     }
 
     /// A warning for each place that made blocks which are live at `end`, the largest first.

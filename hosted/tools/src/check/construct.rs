@@ -1,10 +1,11 @@
 //! What one call of the program names and copies, gathered until its kernel or its end.
 
-use super::allocation_log::Sort;
+use super::allocation_log::{Block, Sort};
 use super::contents::Use;
 use super::findings::Act;
 use super::runs::Run;
-use super::{Session, Watched, act, between, now, refusals};
+use super::state::{CheckedDevice, Locked};
+use super::{act, between, now, refusals};
 use crate::names;
 use core::cell::Cell;
 use outboard_core::Span;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 #[derive(Default)]
 struct Construct {
     /// The device that the rest is about.
-    watched: Option<&'static Watched>,
+    checked: Option<&'static CheckedDevice>,
     uses: Vec<Use>,
     /// The device's side of copies between a mapping and its host memory.
     copies: Vec<Span>,
@@ -37,12 +38,12 @@ fn take() -> Box<Construct> {
 }
 
 /// Adds to this thread's construct, and returns whether there is one that will be ended.
-fn note(watched: &'static Watched, change: impl FnOnce(&mut Construct)) -> bool {
+fn note(checked: &'static CheckedDevice, change: impl FnOnce(&mut Construct)) -> bool {
     if crate::current().is_none() {
         return false;
     }
     let mut construct = take();
-    let is_its_device = core::ptr::eq(*construct.watched.get_or_insert(watched), watched);
+    let is_its_device = core::ptr::eq(*construct.checked.get_or_insert(checked), checked);
     if is_its_device {
         change(&mut construct);
     }
@@ -51,45 +52,45 @@ fn note(watched: &'static Watched, change: impl FnOnce(&mut Construct)) -> bool 
 }
 
 /// Whether [`end`] will take in what this thread frees on the device.
-pub(super) fn will_end(watched: &'static Watched) -> bool {
-    note(watched, |_| {})
+pub(super) fn will_end(checked: &'static CheckedDevice) -> bool {
+    note(checked, |_| {})
 }
 
-pub(super) fn observe(watched: &'static Watched, happening: &Happening<'_>) {
+pub(super) fn observe(checked: &'static CheckedDevice, happening: &Happening<'_>) {
     let named = |address, host| {
-        note(watched, |it| it.uses.push(Use { address, host, reads: true, promises: false }));
+        note(checked, |it| it.uses.push(Use { address, host, reads: true, maps_from: false }));
     };
     match *happening {
         Happening::Mapped { host, device, .. } => {
             named(device, host);
         }
         Happening::Step(Step::Found { host, .. }) => {
-            let mapping = watched.device.ledger().table.mapping_from(host.start());
+            let mapping = checked.device.ledger().table.mapping_from(host.start());
             mapping.into_iter().for_each(|mapping| named(mapping.device, host));
         }
         // It follows the `Found` of the same item.
         Happening::Step(Step::Bypassed { flags, mapped: true, .. }) => {
-            note(watched, |construct| {
+            note(checked, |construct| {
                 if let Some(last) = construct.uses.last_mut() {
-                    last.promises = flags.contains(MapFlags::FROM);
-                    last.reads = flags.contains(MapFlags::TO) || !last.promises;
+                    last.maps_from = flags.contains(MapFlags::FROM);
+                    last.reads = flags.contains(MapFlags::TO) || !last.maps_from;
                 }
             });
         }
         Happening::Step(Step::Aliased { host, handed_out: true }) => {
-            let mapping = watched.device.ledger().table.mapping_from(host);
-            mapping.into_iter().for_each(|it| watched.with(|session| session.expose(it.device)));
+            let mapping = checked.device.ledger().table.mapping_from(host);
+            mapping.into_iter().for_each(|it| checked.with(|locked| locked.expose(it.device)));
         }
         Happening::Step(Step::Unmatched { host, label }) if host != 0 => {
             let name =
                 names::variable(label).map_or_else(|| format!("{host:#x}"), |it| it.name.clone());
-            note(watched, |construct| construct.unmatched.push(name));
+            note(checked, |construct| construct.unmatched.push(name));
         }
         Happening::Copied { direction, to, from, len, .. } => {
-            copied(watched, direction, to, from, len)
+            copied(checked, direction, to, from, len)
         }
         Happening::Step(Step::Submitting { work: Work::Fill(span), .. }) => {
-            watched.with(|session| session.unsettle(span));
+            checked.with(|locked| locked.invalidate(span));
         }
         Happening::Step(Step::Submitting {
             work: Work::Rows { direction, to, from, shape },
@@ -98,35 +99,35 @@ pub(super) fn observe(watched: &'static Watched, happening: &Happening<'_>) {
             let (to_len, from_len) = shape.extents();
             let (start, len) =
                 if direction == Direction::ToHost { (from, from_len) } else { (to, to_len) };
-            note(watched, |construct| construct.copies.retain(|span| span.start() != start));
-            watched.with(|session| session.unsettle(between(start, start + len)));
+            note(checked, |construct| construct.copies.retain(|span| span.start() != start));
+            checked.with(|locked| locked.invalidate(between(start, start + len)));
         }
         _ => {}
     }
 }
 
-fn copied(watched: &'static Watched, direction: Direction, to: u64, from: u64, len: u64) {
+fn copied(checked: &'static CheckedDevice, direction: Direction, to: u64, from: u64, len: u64) {
     let ([to, from], act) =
         ([to, from].map(|start| between(start, start.saturating_add(len))), act());
-    watched.with(|session| {
+    checked.with(|locked| {
         if direction == Direction::OnDevice {
-            session.note_copy(from, None, false, &act);
-            session.note_copy(to, None, true, &act);
+            locked.note_copy(from, None, false, &act);
+            locked.note_copy(to, None, true, &act);
             return;
         }
-        let upwards = direction == Direction::ToDevice;
-        let (device, host) = if upwards { (to, from) } else { (from, to) };
-        session.findings.extend(refusals::host_side(&mut session.state.log, host, &act));
-        if session.note_copy(device, Some(host.start()), upwards, &act) {
-            note(watched, |construct| construct.copies.push(device));
+        let is_upload = direction == Direction::ToDevice;
+        let (device, host) = if is_upload { (to, from) } else { (from, to) };
+        locked.findings.extend(refusals::host_side(&mut locked.state.log, host, &act));
+        if locked.note_copy(device, Some(host.start()), is_upload, &act) {
+            note(checked, |construct| construct.copies.push(device));
         }
     });
 }
 
 /// Before a kernel is queued.
-pub(super) fn launch(watched: &'static Watched, queue: Queue, launch: &Launch<'_>) {
+pub(super) fn launch(checked: &'static CheckedDevice, queue: Queue, launch: &Launch<'_>) {
     let traces = settings().launch_traces as usize;
-    let name = names::kernel(watched.device, &launch.kernel);
+    let name = names::kernel(checked.device, &launch.kernel);
     let kernel =
         name.map_or_else(|| format!("{:#x}", launch.kernel.handle), |it| it.readable.clone());
     let Construct { uses, copies, unmatched, .. } = *take();
@@ -134,17 +135,17 @@ pub(super) fn launch(watched: &'static Watched, queue: Queue, launch: &Launch<'_
     let run =
         Run { id: now(), kernel, act: Act::now(traces != 0), queue, reach, dangling, unmatched };
     if !settings().check {
-        return watched.runs.lock().begin(Arc::new(run), traces);
+        return checked.runs.lock().begin(Arc::new(run), traces);
     }
-    watched.with(|session| {
+    checked.with(|locked| {
         // What was freed behind a queue, or by no call, is painted before a kernel can write to it.
-        session.quarantine(watched.room());
-        let run = session.give(run, uses, &Vec::from_iter(launch.arguments.words()), &copies);
-        watched.runs.lock().begin(run, traces);
+        locked.quarantine(checked.capacity());
+        let run = locked.give(run, uses, &Vec::from_iter(launch.arguments.words()), &copies);
+        checked.runs.lock().begin(run, traces);
     });
 }
 
-impl Session<'_> {
+impl Locked<'_> {
     /// Works out what a kernel is given, from its construct and from its arguments.
     fn give(
         &mut self,
@@ -159,14 +160,13 @@ impl Session<'_> {
         for block in words.iter().filter_map(|word| log.blocks.get(word)).filter(|_| are_plain) {
             let address = block.body.start();
             if !block.is_live() {
-                run.dangling.push((address, block.id));
+                run.dangling.push(block.key());
             } else if block.sort == Sort::Mapping && uses.iter().all(|one| one.address != address) {
-                uses.push(Use { address, host: between(0, 0), reads: true, promises: false });
+                uses.push(Use { address, host: between(0, 0), reads: true, maps_from: false });
             }
         }
         let given = words.iter().copied().chain(uses.iter().map(|one| one.address));
-        run.reach =
-            given.filter_map(|at| log.around(at)).map(|it| (it.body.start(), it.id)).collect();
+        run.reach = given.filter_map(|at| log.around(at)).map(Block::key).collect();
         run.reach.sort_unstable();
         run.reach.dedup();
 
@@ -179,7 +179,7 @@ impl Session<'_> {
         for same in uses.chunk_by(|one, next| one.address == next.address) {
             self.note_use(&run, same, new.contains(&same[0].address));
         }
-        uploads.iter().for_each(|&span| self.settle(span));
+        uploads.iter().for_each(|&span| self.mark_in_sync(span));
         run
     }
 }
@@ -189,10 +189,10 @@ pub(super) fn end() {
     if CURRENT.get().is_null() {
         return;
     }
-    let Construct { watched, copies, .. } = *take();
-    let Some(watched) = watched.filter(|_| settings().check) else { return };
-    watched.with(|session| {
-        session.quarantine(watched.room());
-        copies.into_iter().for_each(|span| session.settle(span));
+    let Construct { checked, copies, .. } = *take();
+    let Some(checked) = checked.filter(|_| settings().check) else { return };
+    checked.with(|locked| {
+        locked.quarantine(checked.capacity());
+        copies.into_iter().for_each(|span| locked.mark_in_sync(span));
     });
 }

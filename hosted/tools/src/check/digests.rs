@@ -1,7 +1,6 @@
 //! Digests of a mapping's bytes by chunks, which tell where it has changed without keeping a copy.
 
-use super::between;
-use super::guards::LARGEST_READ;
+use super::{LARGEST_READ, between};
 use core::hash::BuildHasher;
 use core::ops::Range;
 use outboard_core::Span;
@@ -70,9 +69,9 @@ impl Grid {
     }
 
     /// The `turn`th part of `chunks` that is as large as [`WINDOW`].
-    pub(super) fn window(&self, chunks: Range<usize>, turn: usize) -> Range<usize> {
+    pub(super) fn window(&self, chunks: Range<usize>, number: usize) -> Range<usize> {
         let size = (WINDOW / self.chunk).max(1) as usize;
-        let start = chunks.start + turn % chunks.len().div_ceil(size).max(1) * size;
+        let start = chunks.start + number % chunks.len().div_ceil(size).max(1) * size;
         start..chunks.end.min(start + size)
     }
 

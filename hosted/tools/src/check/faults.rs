@@ -1,7 +1,8 @@
 //! The report of a kernel's fault. It is made with no tool on too, from the last few launches.
 
+use super::PATIENCE;
 use super::findings::{Finding, Stack};
-use super::{PATIENCE, all_watched};
+use super::state::all_checked as all_watched;
 use crate::site::Site;
 use crate::symbols::{demangle, readable_kernel, region};
 use core::fmt::Write;

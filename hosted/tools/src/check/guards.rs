@@ -3,38 +3,24 @@
 use super::allocation_log::Block;
 use super::findings::Finding;
 use super::runs::Run;
-use super::{Session, between, now};
+use super::state::{Locked, Quarantine};
+use super::{LARGEST_READ, between, now};
 use crate::Progress;
 use outboard_core::Span;
 use outboard_core::driver::Direction;
 use outboard_core::internal::Guarded;
 use outboard_core::internal::prelude::*;
-use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 /// The narrowest guard.
 pub(super) const WIDTH: u16 = 512;
-/// The most blocks in quarantine.
-const MOST_QUARANTINED: usize = 4096;
 /// After each kernel, besides what it was given: the blocks whose turn it is, and the last freed.
-const IN_TURN: usize = 64;
+const ROUND_ROBIN: usize = 64;
 const LAST_FREED: usize = 8;
 /// How much of a freed block that a kernel was not given is looked at.
 const HEAD: u64 = 64 << 10;
 /// Reading this many needless bytes is cheaper than another copy.
 const LARGEST_GAP: u64 = 32 << 10;
-pub(super) const LARGEST_READ: u64 = 4 << 20;
-
-/// Freed blocks that are kept from reuse.
-#[derive(Default)]
-pub(super) struct Quarantine {
-    /// Oldest first.
-    blocks: VecDeque<Guarded>,
-    bytes: u64,
-    /// The painted blocks that are still to come here, and the address at which their next turn starts.
-    live: BTreeSet<u64>,
-    turn: u64,
-}
 
 /// The bytes at addresses 0 to 3 modulo 4. As a `float` or `double` it is an ordinary number, which
 /// arithmetic changes, and as a pointer it faults. Blocks differ, or a copy from one guard to
@@ -74,7 +60,7 @@ struct Piece {
     span: Span,
 }
 
-impl Session<'_> {
+impl Locked<'_> {
     /// Paints a live block's guards, or all of a quarantined one.
     pub(super) fn paint(&mut self, address: u64) {
         let Some(block) = self.state.log.blocks.get_mut(&address) else { return };
@@ -97,7 +83,7 @@ impl Session<'_> {
     }
 
     /// Reports the damage to these blocks, each with whether to look at all of it if it is freed.
-    fn inspect(&mut self, mut wanted: Vec<(u64, bool)>) {
+    pub(super) fn inspect(&mut self, mut wanted: Vec<(u64, bool)>) {
         if wanted.is_empty() || self.device.in_callback() {
             return;
         }
@@ -158,28 +144,9 @@ impl Session<'_> {
         Ok(damaged)
     }
 
-    /// Replaces `bytes` by `span`, which lies in the driver's allocation that holds `guarded`.
-    pub(super) fn read(
-        &self,
-        guarded: Guarded,
-        span: Span,
-        bytes: &mut Vec<u8>,
-    ) -> outboard_core::Result<()> {
-        bytes.resize(span.len() as usize, 0);
-        let piece = (span, bytes.as_mut_ptr().expose_provenance() as u64);
-        // SAFETY: the driver's allocation stays until we release the block, and `bytes` has room.
-        unsafe {
-            self.device.executor().copy_unchecked(
-                guarded.pool,
-                Direction::ToHost,
-                [piece].into_iter(),
-            )
-        }
-    }
-
     fn describe(&self, block: &Block, span: Span) -> Finding {
         let (below, above) = (span.start() < block.body.start(), span.end() > block.body.end());
-        let (kind, deed) = match (below, above) {
+        let (kind, action) = match (below, above) {
             _ if block.quarantined => {
                 ("write after free", format!("wrote to {block} after it was freed"))
             }
@@ -189,7 +156,7 @@ impl Session<'_> {
         };
         let in_head = span.start() < block.body.start() + HEAD;
         let intact = block.intact[usize::from(!in_head)];
-        let finding = self.watched.runs.lock().blame(kind, &deed, block, intact);
+        let finding = self.checked.runs.lock().blame(kind, &action, block.key(), intact);
         let whole = block.whole();
         let spills = span.start() < whole.start() + 16 || span.end() + 16 > whole.end();
         let further = if spills { ", and perhaps more beyond the guard" } else { "" };
@@ -198,14 +165,15 @@ impl Session<'_> {
 
     /// Looks for what kernels that have just ended did.
     pub(super) fn inspect_after(&mut self, runs: &[Arc<Run>]) {
-        let quarantine @ Quarantine { live, turn, .. } = &self.state.quarantine;
+        let quarantine @ Quarantine { live, cursor, .. } = &self.state.quarantine;
         let given = runs.iter().flat_map(|run| &run.reach).map(|&(address, _)| (address, true));
-        let in_order = live.range(turn..).chain(live.range(..turn));
-        let in_turn: Vec<_> = in_order.take(IN_TURN).map(|&address| (address, false)).collect();
+        let in_order = live.range(cursor..).chain(live.range(..cursor));
+        let round_robin: Vec<_> =
+            in_order.take(ROUND_ROBIN).map(|&address| (address, false)).collect();
         let freed =
             quarantine.blocks.iter().rev().take(LAST_FREED).map(|it| (it.body.start(), false));
-        let wanted = given.chain(freed).chain(in_turn.iter().copied()).collect();
-        self.state.quarantine.turn = in_turn.last().map_or(0, |(address, _)| address + 1);
+        let wanted = given.chain(freed).chain(round_robin.iter().copied()).collect();
+        self.state.quarantine.cursor = round_robin.last().map_or(0, |(address, _)| address + 1);
         let before = self.findings.len();
         self.inspect(wanted);
         if self.findings.len() != before {
@@ -226,49 +194,6 @@ impl Session<'_> {
 
     pub(super) fn inspect_everything(&mut self) {
         self.inspect(self.state.log.blocks.keys().map(|&address| (address, true)).collect());
-    }
-
-    /// Takes in what has been freed, and lets the oldest go until at most `room` bytes are held.
-    pub(super) fn quarantine(&mut self, room: u64) {
-        if self.device.in_callback() {
-            return;
-        }
-        let freed: Vec<_> =
-            core::iter::from_fn(|| self.device.ledger().heap.take_quarantined()).collect();
-        self.inspect(freed.iter().map(|guarded| (guarded.body.start(), true)).collect());
-        // The heap gives the last freed first.
-        for guarded in freed.into_iter().rev() {
-            let address = guarded.body.start();
-            self.state.quarantine.live.remove(&address);
-            self.judge_drop(address);
-            match self.state.log.blocks.get_mut(&address).filter(|_| guarded.whole.len() <= room) {
-                Some(block) => block.quarantined = true,
-                None => {
-                    self.release(guarded);
-                    continue;
-                }
-            }
-            self.paint(address);
-            self.state.quarantine.blocks.push_back(guarded);
-            self.state.quarantine.bytes += guarded.whole.len();
-        }
-        let (quarantine, mut oldest) = (&mut self.state.quarantine, Vec::new());
-        // Many go at once, since neighbours are read by one copy.
-        let most =
-            MOST_QUARANTINED - if quarantine.blocks.len() > MOST_QUARANTINED { IN_TURN } else { 0 };
-        while (quarantine.bytes > room || quarantine.blocks.len() > most)
-            && let Some(guarded) = quarantine.blocks.pop_front()
-        {
-            quarantine.bytes -= guarded.whole.len();
-            oldest.push(guarded);
-        }
-        self.inspect(oldest.iter().map(|guarded| (guarded.body.start(), true)).collect());
-        oldest.into_iter().for_each(|guarded| self.release(guarded));
-    }
-
-    fn release(&mut self, guarded: Guarded) {
-        self.state.log.bury(guarded.body.start());
-        self.released.push(guarded);
     }
 }
 

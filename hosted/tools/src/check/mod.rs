@@ -9,13 +9,17 @@
 mod allocation_log;
 mod construct;
 mod contents;
+mod deferred_warnings;
 mod digests;
 mod faults;
 mod findings;
 mod guards;
+mod quarantine;
 mod refusals;
 mod runs;
-mod watched;
+mod shadow;
+mod state;
+mod tracking;
 
 pub(crate) use faults::{await_report, report_loss, watch_for_faults};
 pub use findings::Counts;
@@ -34,10 +38,12 @@ use outboard_core::observe::Happening;
 use outboard_core::{Error, Span};
 use outboard_engine::{Device, settings};
 use runs::Runs;
-use watched::{Session, State, Watched, all_watched};
+use state::{CheckedDevice, State, all_checked};
 
 /// How long a report at the end waits for a thread that is still at work.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// The most bytes that one copy reads from a device or from the host.
+const LARGEST_READ: u64 = 4 << 20;
 
 /// A time that is later than every one given before.
 fn now() -> u64 {
@@ -57,7 +63,7 @@ thread_local! {
     static EXPLAINED: Cell<bool> = const { Cell::new(false) };
 }
 
-impl Watched {
+impl CheckedDevice {
     fn refused(&self, attempt: Attempt, error: &Error) {
         let act = act();
         let finding = match (attempt, *error) {
@@ -114,10 +120,10 @@ pub fn has_explained_failure() -> bool {
 
 /// The error if `address` is live on some device, and is freed on `given`.
 fn misplaced_free(address: u64, given: &str, act: &Act) -> Option<Finding> {
-    all_watched().into_iter().find_map(|watched| {
-        let state = watched.state.lock();
+    all_checked().into_iter().find_map(|checked| {
+        let state = checked.state.lock();
         let block = state.log.around(address).filter(|block| block.is_live())?;
-        Some(refusals::misplaced_free(block, watched.device.uid(), given, act))
+        Some(refusals::misplaced_free(block, checked.device.uid(), given, act))
     })
 }
 
@@ -166,52 +172,52 @@ pub(super) fn start() -> Option<&'static dyn Tool> {
 
 impl Tool for Checker {
     fn observe(&self, device: &'static Device, happening: &Happening<'_>) {
-        let (watched, checks) = (Watched::of(device), settings().check);
-        let keeps_books = checks || settings().allocation_traces;
+        let (checked, checks) = (CheckedDevice::of(device), settings().check);
+        let keeps_log = checks || settings().allocation_traces;
         let copy_at = |device, host: Span| between(device, device + host.len());
         match *happening {
             Happening::Opened if checks => findings::announce(),
-            Happening::Step(Step::Closing) if checks => watched
+            Happening::Step(Step::Closing) if checks => checked
                 .conclude((!outboard_engine::observers::is_housekeeping()).then_some("shutdown")),
             Happening::Closed => {
-                *watched.state.lock() = State::default();
-                *watched.runs.lock() = Runs::default();
+                *checked.state.lock() = State::default();
+                *checked.runs.lock() = Runs::default();
             }
-            Happening::Allocated { pool, span } if keeps_books => {
-                watched.add(Sort::Allocation, pool, span, None, 0);
+            Happening::Allocated { pool, span } if keeps_log => {
+                checked.add(Sort::Allocation, pool, span, None, 0);
             }
-            Happening::Mapped { host, device, label } if keeps_books => {
-                watched.add(Sort::Mapping, Pool::Device, copy_at(device, host), Some(host), label);
+            Happening::Mapped { host, device, label } if keeps_log => {
+                checked.add(Sort::Mapping, Pool::Device, copy_at(device, host), Some(host), label);
             }
-            Happening::Freed { span, .. } if keeps_books => watched.free(span.start()),
-            Happening::Unmapped { device, .. } if keeps_books => watched.free(device),
-            Happening::Step(Step::Refused { attempt, error }) if keeps_books => {
-                watched.refused(attempt, error)
+            Happening::Freed { span, .. } if keeps_log => checked.free(span.start()),
+            Happening::Unmapped { device, .. } if keeps_log => checked.free(device),
+            Happening::Step(Step::Refused { attempt, error }) if keeps_log => {
+                checked.refused(attempt, error)
             }
             Happening::Step(Step::Bypassed { host, label, mapped: false, .. }) if checks => {
-                watched.extension(host, label, &act()).into_iter().for_each(Finding::report);
+                checked.extension(host, label, &act()).into_iter().for_each(Finding::report);
             }
             Happening::Step(Step::Trimming) if checks => {
-                watched.with(|session| session.quarantine(0))
+                checked.with(|locked| locked.quarantine(0))
             }
             Happening::Step(Step::Submitting { queue, work: Work::Kernel(launch) }) => {
-                construct::launch(watched, queue, launch);
+                construct::launch(checked, queue, launch);
             }
             Happening::Step(Step::Waiting { .. }) => WAITING_SINCE.set(now()),
             Happening::Completed { queue, failure } => {
                 let before = WAITING_SINCE.replace(u64::MAX);
                 if failure.is_none() {
-                    watched.after(|runs| runs.end(queue, before));
+                    checked.after(|runs| runs.end(queue, before));
                 }
             }
             Happening::Step(Step::Marked { queue, event }) => {
-                watched.runs.lock().mark(queue, event)
+                checked.runs.lock().mark(queue, event)
             }
-            Happening::Step(Step::Reached { event }) => watched.after(|runs| runs.reach(event)),
+            Happening::Step(Step::Reached { event }) => checked.after(|runs| runs.reach(event)),
             _ => {}
         }
         if checks {
-            construct::observe(watched, happening);
+            construct::observe(checked, happening);
         }
     }
 
@@ -223,7 +229,7 @@ impl Tool for Checker {
     fn finish(&self, ending: Ending) {
         // After a fatal error the device is not asked for anything, and what is left is no leak.
         if ending == Ending::Exit && settings().check {
-            all_watched().into_iter().for_each(|watched| watched.conclude(Some("exit")));
+            all_checked().into_iter().for_each(|checked| checked.conclude(Some("exit")));
         }
     }
 }

@@ -1,6 +1,5 @@
 //! The kernels that one device ran lately, and which of them to blame.
 
-use super::allocation_log::Block;
 use super::findings::{Act, Finding};
 use super::now;
 use outboard_core::driver::{Event, Queue};
@@ -12,6 +11,9 @@ use std::sync::Arc;
 const REMEMBERED: usize = 256;
 const MOST_NAMED: usize = 5;
 
+/// A block's address and id. The id tells it from a later block at the same address.
+pub(super) type BlockKey = (u64, u64);
+
 /// One launch.
 pub(super) struct Run {
     pub(super) id: u64,
@@ -19,9 +21,9 @@ pub(super) struct Run {
     pub(super) act: Act,
     pub(super) queue: Queue,
     /// The address and id of each block that it was given, sorted.
-    pub(super) reach: Vec<(u64, u64)>,
+    pub(super) reach: Vec<BlockKey>,
     /// Those of them that had been freed.
-    pub(super) dangling: Vec<(u64, u64)>,
+    pub(super) dangling: Vec<BlockKey>,
     /// The pointers that it was given and that have no device copy.
     pub(super) unmatched: Vec<String>,
 }
@@ -34,7 +36,7 @@ pub(super) struct Runs {
     /// By event: its queue, and when it was recorded. Events are pooled, so these are few.
     marks: FxHashMap<u64, (Queue, u64)>,
     /// When the last of the runs that are forgotten ended, or was forgotten.
-    horizon: u64,
+    forgotten_until: u64,
 }
 
 impl Runs {
@@ -43,7 +45,7 @@ impl Runs {
             && let Some((_, ended)) = self.recent.pop_front()
         {
             self.running -= usize::from(ended.is_none());
-            self.horizon = self.horizon.max(ended.unwrap_or_else(now));
+            self.forgotten_until = self.forgotten_until.max(ended.unwrap_or_else(now));
         }
         self.recent.push_back((run, None));
         self.running += 1;
@@ -78,17 +80,17 @@ impl Runs {
     }
 
     /// Whether a kernel that was given the block may still be running.
-    pub(super) fn may_use(&self, block: &Block) -> bool {
+    pub(super) fn may_use(&self, block: BlockKey) -> bool {
         let mut running = self.newest().filter(|&(_, running)| running).take(self.running);
         running.any(|(run, _)| run.was_given(block))
     }
 
-    /// An error that says who did `deed` to a block that was intact at the time `intact`.
+    /// An error that says who did `action` to a block that was intact at the time `intact`.
     pub(super) fn blame(
         &self,
         kind: &'static str,
-        deed: &str,
-        block: &Block,
+        action: &str,
+        block: BlockKey,
         intact: u64,
     ) -> Finding {
         let since =
@@ -99,15 +101,17 @@ impl Runs {
         suspects.retain(|run| {
             (!given || run.was_given(block)) && seen.insert((&run.kernel, run.act.site))
         });
-        let unsure = !given && self.horizon > intact;
+        let unsure = !given && self.forgotten_until > intact;
         match suspects[..] {
-            [] if !unsure => Finding::error(kind, format_args!("something {deed}")).note(
+            [] if !unsure => Finding::error(kind, format_args!("something {action}")).note(
                 "no kernel of Outboard's ran meanwhile, so it was the host or another library",
             ),
-            [run] if !unsure => Finding::error(kind, format_args!("kernel {} {deed}", run.kernel))
-                .act("launched", &run.act),
+            [run] if !unsure => {
+                Finding::error(kind, format_args!("kernel {} {action}", run.kernel))
+                    .act("launched", &run.act)
+            }
             _ => {
-                let finding = Finding::error(kind, format_args!("one of several kernels {deed}"));
+                let finding = Finding::error(kind, format_args!("one of several kernels {action}"));
                 let named = suspects.iter().take(MOST_NAMED).fold(finding, |finding, run| {
                     finding.act(format_args!("perhaps {}, launched", run.kernel), &run.act)
                 });
@@ -119,7 +123,7 @@ impl Runs {
 }
 
 impl Run {
-    fn was_given(&self, block: &Block) -> bool {
-        self.reach.binary_search(&(block.body.start(), block.id)).is_ok()
+    fn was_given(&self, block: BlockKey) -> bool {
+        self.reach.binary_search(&block).is_ok()
     }
 }

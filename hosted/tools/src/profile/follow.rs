@@ -1,9 +1,9 @@
 //! Follows a thread through each step of its call, and puts the time and the bytes to their accounts.
 
-use super::lanes::{Lane, Settled};
+use super::queue_timers::{QueueTimer, Settled};
 use super::rows::{Kind, Row};
 use super::thread::Thread;
-use super::trace::{Cargo, Slice, What};
+use super::trace::{Payload, Slice, What};
 use super::waste::Waste;
 use super::{Profile, START_UP, Transfer, now, waste};
 use crate::{Site, calls, names};
@@ -45,9 +45,14 @@ impl Profile {
         thread.call.as_ref().map_or_else(unnamed, |call| call.row)
     }
 
-    fn lane(&self, thread: &mut Thread, device: &'static Device, queue: Queue) -> &'static Lane {
-        let last = thread.lane.filter(|lane| lane.is(device, queue));
-        thread.lane.insert(last.unwrap_or_else(|| self.lanes.get(device, queue)))
+    fn timer(
+        &self,
+        thread: &mut Thread,
+        device: &'static Device,
+        queue: Queue,
+    ) -> &'static QueueTimer {
+        let last = thread.timer.filter(|timer| timer.is(device, queue));
+        thread.timer.insert(last.unwrap_or_else(|| self.timers.get(device, queue)))
     }
 
     pub(super) fn on_host(
@@ -60,7 +65,15 @@ impl Profile {
     ) {
         if let Some(trace) = &self.trace {
             let (track, len) = (thread.id, end.saturating_sub(start));
-            trace.add(Slice { track, start, len, row, what, cargo: Cargo::NONE, estimated: false });
+            trace.add(Slice {
+                track,
+                start,
+                len,
+                row,
+                what,
+                payload: Payload::NONE,
+                estimated: false,
+            });
         }
     }
 
@@ -81,8 +94,8 @@ impl Profile {
         }
     }
 
-    fn cargo(&self, copies: &[Transfer]) -> Cargo {
-        self.trace.as_ref().map_or(Cargo::NONE, |trace| trace.cargo(copies))
+    fn payload(&self, copies: &[Transfer]) -> Payload {
+        self.trace.as_ref().map_or(Payload::NONE, |trace| trace.payload(copies))
     }
 
     fn copied(&self, thread: &mut Thread, device: &Device, copy: Transfer) {
@@ -104,7 +117,7 @@ impl Profile {
         queue: Queue,
         work: Work<'_>,
     ) {
-        let (row, lane) = (self.row(thread), self.lane(thread, device, queue));
+        let (row, timer) = (self.row(thread), self.timer(thread, device, queue));
         let (kind, copies) = match work {
             Work::Kernel(_) => (Kind::Kernel, Vec::new()),
             Work::Copies(direction) | Work::Rows { direction, .. } => {
@@ -112,12 +125,12 @@ impl Profile {
             }
             _ => (Kind::OnDevice, Vec::new()),
         };
-        let mut cargo = self.cargo(&copies);
+        let mut payload = self.payload(&copies);
         if let Work::Fill(span) = work {
-            cargo = Cargo { bytes: span.len(), names: "fill" };
+            payload = Payload { bytes: span.len(), names: "fill" };
             row.totals().bytes[kind as usize] += span.len();
         }
-        let step = waste::Step { device, queue, row, queue_is_idle: lane.pending() == 0 };
+        let step = waste::Step { device, queue, row, queue_is_idle: timer.pending() == 0 };
         if !copies.is_empty() || matches!(work, Work::Fill(_) | Work::Rows { .. }) {
             self.judge(thread, |waste| waste.submitting(&step, work, &copies));
         }
@@ -125,12 +138,12 @@ impl Profile {
             // Only the device can tell when work starts that is queued behind another call's.
             Some(call) => {
                 *call.timed.get_or_insert_with(|| row.totals().wants_events())
-                    || lane.pending() > call.in_flight
+                    || timer.pending() > call.in_flight
                     || call.bytes[Kind::ToDevice as usize] >= ALWAYS_TIMED_BYTES
             }
             None => true,
         };
-        thread.open = Some(lane.open(row, thread.id, kind, cargo, timed));
+        thread.open = Some(timer.open(row, thread.id, kind, payload, timed));
     }
 
     fn submitted(
@@ -141,22 +154,23 @@ impl Profile {
         work: Work<'_>,
         failed: bool,
     ) {
-        let Some(piece) = thread.open.take() else { return };
-        let (lane, row, began) = (self.lane(thread, device, queue), piece.row, piece.began);
+        let Some(operation) = thread.open.take() else { return };
+        let (timer, row, began) =
+            (self.timer(thread, device, queue), operation.row, operation.began);
         if failed {
             waste::forget_downloads();
-            return lane.abandon(piece);
+            return timer.abandon(operation);
         }
         let kernel = match work {
             Work::Kernel(launch) => Some(names::kernel(device, &launch.kernel)),
             _ => None,
         };
         let is_copy = kernel.is_none();
-        let giving = lane.close(piece, kernel, self.trace.as_ref());
+        let submit_time = timer.close(operation, kernel, self.trace.as_ref());
         match &mut thread.call {
             Some(call) => {
                 call.in_flight += 1;
-                call.giving += giving + if is_copy { now() - began } else { 0 };
+                call.submit_time += submit_time + if is_copy { now() - began } else { 0 };
             }
             None => {
                 row.totals().calls += 1;
@@ -166,22 +180,22 @@ impl Profile {
     }
 
     fn completed(&self, thread: &mut Thread, device: &'static Device, queue: Queue, failed: bool) {
-        let (lane, end) = (self.lane(thread, device, queue), now());
+        let (timer, end) = (self.timer(thread, device, queue), now());
         let owner = thread.call.as_ref().map(|call| (thread.id, call.began));
         let mut show = |slice: Slice| {
-            let is_unnamed = slice.what == What::Work(Kind::ToHost) && slice.cargo.bytes == 0;
+            let is_unnamed = slice.what == What::Work(Kind::ToHost) && slice.payload.bytes == 0;
             let ready = if is_unnamed { thread.unnamed.replace(slice) } else { Some(slice) };
             self.trace.iter().zip(ready).for_each(|(trace, slice)| trace.add(slice));
         };
         let show = self.trace.is_some().then_some(&mut show as &mut dyn FnMut(Slice));
-        let Settled { own, busy, over } = lane.settle(end, owner, failed, show);
+        let Settled { own, busy, over } = timer.settle(end, owner, failed, show);
         if let Some(call) = &mut thread.call {
             let waited = call.waiting_since.take().map_or(0, |since| end - since);
             call.accounted += busy.unwrap_or(waited) + (over - end);
             call.in_flight = call.in_flight.saturating_sub(own);
             call.mark = over;
             if call.in_flight == 0 {
-                call.giving = 0;
+                call.submit_time = 0;
             }
         }
         if failed {
@@ -194,7 +208,7 @@ impl Profile {
     fn delivered(&self, thread: &mut Thread, device: &'static Device) {
         let copies = self.take_named(Direction::ToHost);
         if let Some((trace, slice)) = self.trace.as_ref().zip(thread.unnamed.take()) {
-            trace.add(Slice { cargo: trace.cargo(&copies), ..slice });
+            trace.add(Slice { payload: trace.payload(&copies), ..slice });
         }
         let row = self.row(thread);
         if !copies.is_empty() {
@@ -293,9 +307,12 @@ impl Profile {
             | Happening::Step(Step::KernelFound { .. }) => self.started_up(thread),
             Happening::Step(Step::Closing) => {
                 // Their events must go back now, also if a queue's end was not told.
-                let lanes =
-                    self.lanes.all().into_iter().filter(|lane| core::ptr::eq(lane.device, device));
-                lanes.for_each(|lane| lane.harvest(self.trace.as_ref()));
+                let timers = self
+                    .timers
+                    .all()
+                    .into_iter()
+                    .filter(|timer| core::ptr::eq(timer.device, device));
+                timers.for_each(|timer| timer.collect_finished(self.trace.as_ref()));
                 self.memory.closing(device);
                 self.judge(thread, |waste| waste.closed(device));
             }

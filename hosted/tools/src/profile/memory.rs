@@ -8,18 +8,18 @@ use outboard_engine::Device;
 use parking_lot::Mutex;
 
 /// When a device's history has this many stretches, neighbours are joined.
-const MOST_STRETCHES: usize = 16 << 10;
+const MOST_INTERVALS: usize = 16 << 10;
 
 /// One change, or several close ones, of which only the most and the last are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stretch {
+pub(super) struct Interval {
     pub(super) start: u64,
     pub(super) most: u64,
     pub(super) end: u64,
     pub(super) last: u64,
 }
 
-impl Stretch {
+impl Interval {
     fn join(&mut self, later: Self) {
         *self = Self { start: self.start, most: self.most.max(later.most), ..later };
     }
@@ -27,23 +27,23 @@ impl Stretch {
 
 #[derive(Clone, Default)]
 pub(super) struct History {
-    pub(super) stretches: Vec<Stretch>,
+    pub(super) intervals: Vec<Interval>,
     /// Changes within this many nanoseconds share a stretch.
-    grain: u64,
+    resolution: u64,
 }
 
 impl History {
     fn add(&mut self, time: u64, bytes: u64) {
-        let change = Stretch { start: time, most: bytes, end: time, last: bytes };
-        match self.stretches.last_mut() {
-            Some(last) if time - last.start <= self.grain => last.join(change),
-            _ => self.stretches.push(change),
+        let change = Interval { start: time, most: bytes, end: time, last: bytes };
+        match self.intervals.last_mut() {
+            Some(last) if time - last.start <= self.resolution => last.join(change),
+            _ => self.intervals.push(change),
         }
-        while self.stretches.len() >= MOST_STRETCHES {
-            self.grain = (self.grain * 2).max(1000);
-            let grain = self.grain;
-            self.stretches.dedup_by(|later, earlier| {
-                (later.end - earlier.start <= grain).then(|| earlier.join(*later)).is_some()
+        while self.intervals.len() >= MOST_INTERVALS {
+            self.resolution = (self.resolution * 2).max(1000);
+            let resolution = self.resolution;
+            self.intervals.dedup_by(|later, earlier| {
+                (later.end - earlier.start <= resolution).then(|| earlier.join(*later)).is_some()
             });
         }
     }
@@ -160,12 +160,12 @@ mod tests {
         let mut history = History::default();
         (0..1_000_000)
             .for_each(|step| history.add(step * 700, if step == 123_456 { 99 } else { step % 7 }));
-        let stretches = &history.stretches;
-        assert!((MOST_STRETCHES / 4..MOST_STRETCHES).contains(&stretches.len()));
-        let peak = stretches.iter().find(|stretch| stretch.most == 99).unwrap();
+        let intervals = &history.intervals;
+        assert!((MOST_INTERVALS / 4..MOST_INTERVALS).contains(&intervals.len()));
+        let peak = intervals.iter().find(|interval| interval.most == 99).unwrap();
         assert!((peak.start..=peak.end).contains(&(123_456 * 700)));
         assert_eq!(
-            stretches.last().map(|last| (last.end, last.last)),
+            intervals.last().map(|last| (last.end, last.last)),
             Some((999_999 * 700, 999_999 % 7))
         );
     }

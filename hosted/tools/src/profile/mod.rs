@@ -6,8 +6,8 @@
 
 mod follow;
 mod labels;
-mod lanes;
 mod memory;
+mod queue_timers;
 mod report;
 mod rows;
 pub(super) mod sampling;
@@ -15,13 +15,13 @@ pub mod schema;
 mod text;
 mod thread;
 mod trace;
+mod trace_file;
 mod waste;
 
 pub use text::render;
-pub use trace::{TRACE_HEAD, TRACE_TAIL};
+pub use trace_file::{TRACE_HEAD, TRACE_TAIL};
 
 use crate::tool::{Call, Ending, Tool};
-use lanes::Lanes;
 use memory::Memory;
 use outboard_core::driver::Direction;
 use outboard_core::internal::Step;
@@ -29,8 +29,9 @@ use outboard_core::observe::Happening;
 use outboard_engine::observers::is_housekeeping;
 use outboard_engine::settings::Profiling;
 use outboard_engine::{Device, settings};
+use queue_timers::QueueTimers;
 use rows::{Row, Rows};
-use thread::{Serving, with_thread};
+use thread::{ActiveCall, with_thread};
 use trace::{Trace, What};
 use waste::Waste;
 
@@ -57,7 +58,7 @@ struct Transfer {
 struct Profile {
     began: u64,
     rows: Rows,
-    lanes: Lanes,
+    timers: QueueTimers,
     memory: Memory,
     waste: Option<Waste>,
     trace: Option<Trace>,
@@ -74,7 +75,7 @@ pub(super) fn start() -> Option<&'static dyn Tool> {
     Some(Box::leak(Box::new(Profile {
         began: now(),
         rows: Rows::default(),
-        lanes: Lanes::default(),
+        timers: QueueTimers::default(),
         memory: Memory::new(settings.trace.is_some()),
         waste: (settings.profile == Profiling::Waste).then(Waste::default),
         trace: settings.trace.as_deref().map(|path| Trace::new(path, settings.trace_slices)),
@@ -117,10 +118,10 @@ impl Tool for Profile {
                 thread.recent.rotate_right(1);
                 *thread.recent[0].insert(self.rows.get(call.site, call.name))
             });
-            let serving = thread.call.insert(Serving::new(row));
+            let active = thread.call.insert(ActiveCall::new(row));
             // A trace needs every step.
             if self.trace.is_none() && !call.resumed {
-                self.start_tally(serving);
+                self.start_tally(active);
             }
         });
     }
@@ -134,7 +135,7 @@ impl Tool for Profile {
                 self.stop_tally(&mut call, &mut totals, end);
             }
             let waited = call.waiting_since.map_or(0, |since| end - since);
-            let accounted = call.accounted + call.giving + waited;
+            let accounted = call.accounted + call.submit_time + waited;
             totals.calls += u64::from(!ended.resumed);
             totals.overhead += (end - call.began).saturating_sub(accounted);
             totals.bytes.iter_mut().zip(call.bytes).for_each(|(sum, bytes)| *sum += bytes);
@@ -155,7 +156,10 @@ impl Tool for Profile {
 
     fn finish(&self, ending: Ending) {
         if ending == Ending::Exit {
-            self.lanes.all().into_iter().for_each(|lane| lane.harvest(self.trace.as_ref()));
+            self.timers
+                .all()
+                .into_iter()
+                .for_each(|timer| timer.collect_finished(self.trace.as_ref()));
         }
         report::publish(self, ending);
     }

@@ -201,7 +201,7 @@ impl Row {
     }
 
     #[inline]
-    pub(super) fn sampled_kernel(&self) -> Option<u64> {
+    pub(super) fn tallied_kernel(&self) -> Option<u64> {
         Some(self.tallied.load(Relaxed)).filter(|&handle| handle != 0)
     }
 

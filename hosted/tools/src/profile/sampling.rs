@@ -6,7 +6,7 @@
 //! the call is followed in full.
 
 use super::rows::{Kind, Totals};
-use super::thread::Serving;
+use super::thread::ActiveCall;
 use super::{Profile, waste};
 use crate::tool::tools;
 use core::cell::Cell;
@@ -152,8 +152,8 @@ pub(crate) fn absorbs_early(device: &'static Device, happening: &Happening<'_>) 
 
 impl Profile {
     #[inline]
-    pub(super) fn start_tally(&self, call: &mut Serving) {
-        call.kernel = call.row.sampled_kernel();
+    pub(super) fn start_tally(&self, call: &mut ActiveCall) {
+        call.kernel = call.row.tallied_kernel();
         let Some(kernel) = call.kernel else { return };
         call.is_tallied = true;
         TALLY.with(|tally| {
@@ -169,7 +169,7 @@ impl Profile {
 
     /// Counts what a tallied call has done by `end`.
     #[inline]
-    pub(super) fn stop_tally(&self, call: &mut Serving, totals: &mut Totals, end: u64) {
+    pub(super) fn stop_tally(&self, call: &mut ActiveCall, totals: &mut Totals, end: u64) {
         call.is_tallied = false;
         let stage = TALLY.with(|tally| {
             tally.early.set(Early::Nothing);
@@ -202,7 +202,7 @@ impl Profile {
     }
 
     /// For a happening of a tallied call that the hook passed on: returns whether it needs nothing more.
-    pub(super) fn tallies(&self, call: &mut Serving, happening: &Happening<'_>) -> bool {
+    pub(super) fn tallies(&self, call: &mut ActiveCall, happening: &Happening<'_>) -> bool {
         if is_detail(happening) {
             return true;
         }

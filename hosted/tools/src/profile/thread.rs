@@ -1,13 +1,13 @@
 //! What the profile keeps of each thread.
 
-use super::lanes::{Lane, Piece};
 use super::now;
+use super::queue_timers::{Operation, QueueTimer};
 use super::rows::{Kind, Row};
 use super::trace::Slice;
 use core::cell::RefCell;
 
 /// The call that a thread is serving.
-pub(super) struct Serving {
+pub(super) struct ActiveCall {
     pub(super) row: &'static Row,
     pub(super) began: u64,
     /// Since when it has done nothing that could be put to another account.
@@ -17,7 +17,7 @@ pub(super) struct Serving {
     /// Pieces that it has queued and that have not been seen to complete.
     pub(super) in_flight: usize,
     /// Time spent in copying and timing those, which is not overhead if it returns before they end.
-    pub(super) giving: u64,
+    pub(super) submit_time: u64,
     pub(super) waiting_since: Option<u64>,
     /// Whether its pieces get events, once that has been decided.
     pub(super) timed: Option<bool>,
@@ -27,7 +27,7 @@ pub(super) struct Serving {
     pub(super) is_tallied: bool,
 }
 
-impl Serving {
+impl ActiveCall {
     pub(super) fn new(row: &'static Row) -> Self {
         let began = now();
         Self {
@@ -36,7 +36,7 @@ impl Serving {
             mark: began,
             accounted: 0,
             in_flight: 0,
-            giving: 0,
+            submit_time: 0,
             waiting_since: None,
             timed: None,
             bytes: [0; _],
@@ -49,11 +49,11 @@ impl Serving {
 /// It has no destructor, so that regions in other destructors are still seen.
 pub(super) struct Thread {
     pub(super) id: u32,
-    pub(super) call: Option<Serving>,
+    pub(super) call: Option<ActiveCall>,
     /// How many `Submitting` await their `Submitted`, and the piece of the outermost.
     pub(super) depth: u32,
-    pub(super) open: Option<Piece>,
-    pub(super) lane: Option<&'static Lane>,
+    pub(super) open: Option<Operation>,
+    pub(super) timer: Option<&'static QueueTimer>,
     /// The rows of its last few calls, the newest first.
     pub(super) recent: [Option<&'static Row>; 4],
     /// A download that was fetched behind its kernel, whose variables are not known yet.
@@ -62,7 +62,7 @@ pub(super) struct Thread {
 
 thread_local! {
     static THREAD: RefCell<Thread> = const {
-        RefCell::new(Thread { id: 0, call: None, depth: 0, open: None, lane: None, recent: [None; _], unnamed: None })
+        RefCell::new(Thread { id: 0, call: None, depth: 0, open: None, timer: None, recent: [None; _], unnamed: None })
     };
 }
 

@@ -4,6 +4,7 @@
 //! too. Only the image and its variables move, and [`Moves`] mends pointers to those.
 
 mod capture;
+mod exclusive;
 mod foreign;
 mod format;
 mod frames;
@@ -14,10 +15,10 @@ mod pieces;
 mod reader;
 #[cfg(test)]
 mod tests;
-mod turns;
 mod writer;
 
 // For the command's replay, and for the writer of LLVM's recordings.
+pub use exclusive::{Recorder, take_turns};
 pub use format::{INPUT, Label, Link, OUTPUT, PIECE, Region, Sort, Subject};
 pub use frames::Refusal;
 pub use layout::extent;
@@ -25,7 +26,6 @@ pub use memory::{Peephole, allocations, words};
 pub use moves::Moves;
 pub use pieces::Pieces;
 pub use reader::Recording;
-pub use turns::{Recorder, take_turns};
 
 use super::names::{self, KernelName};
 use crate::tool::{Ending, Tool};
@@ -248,7 +248,7 @@ impl Tool for Record {
             Happening::Closed => {
                 self.modules.lock().retain(|module| !core::ptr::eq(module.device, device))
             }
-            _ => turns::take_turns(self, device, happening),
+            _ => exclusive::take_turns(self, device, happening),
         }
     }
 

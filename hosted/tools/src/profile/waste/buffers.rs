@@ -48,11 +48,11 @@ pub(super) enum Reach {
 }
 
 /// A call, and the host address and length of what it makes.
-type Making = (usize, u64, u64);
+type Origin = (usize, u64, u64);
 
 struct Live {
     end: u64,
-    making: Making,
+    origin: Origin,
     reach: Reach,
     /// How many kernels had been launched before any could reach it.
     unreached_until: u64,
@@ -74,7 +74,7 @@ pub(super) struct Buffers {
     live: BTreeMap<u64, Live>,
     /// The device address of each mapping, by host address.
     mapped: BTreeMap<u64, u64>,
-    cycles: FxHashMap<Making, Cycle>,
+    cycles: FxHashMap<Origin, Cycle>,
     pub(super) launches: u64,
 }
 
@@ -87,18 +87,18 @@ impl Buffers {
         findings: &mut Findings,
     ) {
         let Buffer { device, host, .. } = buffer;
-        let making = (culprit.row.id(), host, device.len());
+        let origin = (culprit.row.id(), host, device.len());
         let (reach, fault) = if host == 0 {
             (Reach::Program, Fault::Reallocated)
         } else {
             (Reach::Nobody, Fault::Remapped)
         };
         self.live
-            .insert(device.start(), Live { end: device.end(), making, reach, unreached_until: 0 });
+            .insert(device.start(), Live { end: device.end(), origin, reach, unreached_until: 0 });
         if host != 0 {
             self.mapped.insert(host, device.start());
         }
-        let Some(cycle) = self.cycles.get_mut(&making).filter(|cycle| cycle.dropped != 0) else {
+        let Some(cycle) = self.cycles.get_mut(&origin).filter(|cycle| cycle.dropped != 0) else {
             return;
         };
         (cycle.dropped, cycle.repeats, cycle.time) =
@@ -111,7 +111,7 @@ impl Buffers {
     }
 
     pub(super) fn remove(&mut self, address: u64) {
-        let Some(Live { making: making @ (_, host, len), .. }) = self.live.remove(&address) else {
+        let Some(Live { origin: origin @ (_, host, len), .. }) = self.live.remove(&address) else {
             return;
         };
         if self.mapped.get(&host) == Some(&address) {
@@ -121,7 +121,7 @@ impl Buffers {
             if self.cycles.len() >= MOST_RECORDS {
                 self.cycles.clear();
             }
-            self.cycles.entry(making).or_default().dropped += 1;
+            self.cycles.entry(origin).or_default().dropped += 1;
         }
     }
 

@@ -1,7 +1,7 @@
 //! Judges each upload and download against the last copy of the same host memory.
 
 use super::findings::{Case, Fault};
-use super::side::{Contents, Past};
+use super::history::{Contents, LastCopy};
 use super::verdicts::Route;
 use super::{Step, Waste, culprit, digest, judged, span};
 use crate::profile::Transfer;
@@ -17,7 +17,7 @@ struct Download {
     queue: Queue,
     row: &'static Row,
     copy: Transfer,
-    before: Option<Past>,
+    before: Option<LastCopy>,
 }
 
 thread_local! {
@@ -41,9 +41,10 @@ impl Waste {
             Direction::ToDevice => self.upload(step, from, to, copy.label),
             Direction::ToHost => {
                 // SAFETY: the copy is about to write that memory.
-                let glance = digest::glance(unsafe { digest::host_bytes(to) });
-                let before =
-                    self.begin_download(step.device, copy).filter(|past| past.glance == glance);
+                let sparse_hash = digest::sparse_hash(unsafe { digest::host_bytes(to) });
+                let before = self
+                    .begin_download(step.device, copy)
+                    .filter(|last_copy| last_copy.sparse_hash == sparse_hash);
                 let download = Download {
                     device: step.device,
                     queue: step.queue,
@@ -60,33 +61,34 @@ impl Waste {
     fn upload(&self, step: &Step, host: Span, to: Span, label: usize) {
         // SAFETY: the copy is about to read that memory.
         let bytes = unsafe { digest::host_bytes(host) };
-        let (hash, glance) = (digest::whole(bytes), digest::glance(bytes));
+        let (hash, sparse_hash) = (digest::whole(bytes), digest::sparse_hash(bytes));
         let (culprit, route) = (culprit(step.row, label), Route::new(step.row, label, host));
-        let (last, is_still_there, is_due) = self.with(step.device, |side, _| {
+        let (last, is_still_there, is_due) = self.with(step.device, |history, _| {
             // Filling a second buffer from the same host memory repeats nothing.
-            let is_elsewhere = |last: &Past| {
+            let is_elsewhere = |last: &LastCopy| {
                 last.device != to.start()
-                    && side
+                    && history
                         .contents
                         .get(&last.device)
                         .is_some_and(|there| there.route.host == route.host)
             };
-            let last = side.past.get(&route.host).copied().filter(|last| !is_elsewhere(last));
-            let there = side
+            let last =
+                history.last_copies.get(&route.host).copied().filter(|last| !is_elsewhere(last));
+            let there = history
                 .contents
                 .get(&to.start())
                 .is_some_and(|there| (there.end, there.hash) == (to.end(), hash));
             let doubted =
                 last.filter(|last| last.hash == hash && (there || last.fetched_by.is_none()));
-            (last, there, doubted.is_some_and(|last| side.verdicts.doubt(last.route)))
+            (last, there, doubted.is_some_and(|last| history.verdicts.note_repeat(last.route)))
         });
         let found = (is_due && is_still_there && step.queue_is_idle)
             .then(|| digest::on_device(step.device, to));
-        self.with(step.device, |side, findings| {
+        self.with(step.device, |history, findings| {
             let holds_results = last.is_some_and(|last| last.holds_results);
             if let Some(last) = last.filter(|last| last.hash == hash) {
                 if let Some(found) = found.flatten() {
-                    side.verdicts.settle(last.route, found == hash, findings);
+                    history.verdicts.settle(last.route, found == hash, findings);
                 }
                 let fault = if last.fetched_by.is_some() {
                     Fault::RoundTrip
@@ -101,22 +103,28 @@ impl Waste {
                 match fault == Fault::RoundTrip && !is_still_there {
                     // What was fetched as its device copy went is what that copy last held.
                     true => findings.add(Case { verified: true, ..case }),
-                    false => side.verdicts.charge(last.route, case, findings),
+                    false => history.verdicts.charge(last.route, case, findings),
                 }
             }
-            side.overwrite(to, findings);
-            let past =
-                Past { hash, glance, device: to.start(), route, fetched_by: None, holds_results };
-            let unread = Some((culprit, side.buffers.launches));
-            side.remember(past, Contents { end: to.end(), hash, route, unread });
+            history.overwrite(to, findings);
+            let last_copy = LastCopy {
+                hash,
+                sparse_hash,
+                device: to.start(),
+                route,
+                fetched_by: None,
+                holds_results,
+            };
+            let unread = Some((culprit, history.buffers.launches));
+            history.remember(last_copy, Contents { end: to.end(), hash, route, unread });
         });
     }
 
     /// Takes the last copy out of the record, since the host's bytes are about to change.
-    fn begin_download(&self, device: &Device, copy: Transfer) -> Option<Past> {
-        self.with(device, |side, _| {
-            side.read(span(copy.from, copy.len));
-            side.past.remove(&(copy.to, copy.len))
+    fn begin_download(&self, device: &Device, copy: Transfer) -> Option<LastCopy> {
+        self.with(device, |history, _| {
+            history.read(span(copy.from, copy.len));
+            history.last_copies.remove(&(copy.to, copy.len))
         })
     }
 
@@ -126,38 +134,39 @@ impl Waste {
         device: &Device,
         row: &'static Row,
         copy: Transfer,
-        before: Option<Past>,
+        before: Option<LastCopy>,
     ) {
         let (host, from) = (span(copy.to, copy.len), span(copy.from, copy.len));
         // SAFETY: the copy has just written that memory, and its call has not returned.
         let bytes = unsafe { digest::host_bytes(host) };
-        let (hash, glance, culprit) =
-            (digest::whole(bytes), digest::glance(bytes), culprit(row, copy.label));
+        let (hash, sparse_hash, culprit) =
+            (digest::whole(bytes), digest::sparse_hash(bytes), culprit(row, copy.label));
         let (route, same) =
             (Route::new(row, copy.label, host), before.filter(|before| before.hash == hash));
-        self.with(device, |side, findings| {
+        self.with(device, |history, findings| {
             // Results that were computed afresh can be equal too, but then they are in a new copy.
-            let there = side.contents.get(&from.start());
+            let there = history.contents.get(&from.start());
             let needless = same.filter(|_| {
                 there.is_some_and(|there| (there.end, there.hash) == (from.end(), hash))
             });
-            let fetched = Past {
+            let fetched = LastCopy {
                 hash,
-                glance,
+                sparse_hash,
                 device: from.start(),
                 route,
                 fetched_by: Some(row),
                 holds_results: true,
             };
             if let Some(earlier) = needless {
-                side.verdicts.settle(earlier.route, true, findings);
+                history.verdicts.settle(earlier.route, true, findings);
                 findings.add(Case::new(Fault::UnchangedDownload, culprit, from.len()));
             }
-            let past = needless.map_or(fetched, |earlier| Past { device: from.start(), ..earlier });
-            side.overwrite(from, findings);
-            side.remember(
-                past,
-                Contents { end: from.end(), hash, route: past.route, unread: None },
+            let last_copy =
+                needless.map_or(fetched, |earlier| LastCopy { device: from.start(), ..earlier });
+            history.overwrite(from, findings);
+            history.remember(
+                last_copy,
+                Contents { end: from.end(), hash, route: last_copy.route, unread: None },
             );
         });
     }
@@ -188,17 +197,17 @@ impl Waste {
     /// Reads those copies in a buffer whose verdicts are due.
     pub(in crate::profile) fn dropping(&self, device: &Device, address: u64) {
         let due =
-            self.with(device, |side, _| {
-                let inside = side.contents.range(address..side.buffers.end_of(address)?);
-                let due = inside.filter(|(_, there)| side.verdicts.is_due(there.route));
+            self.with(device, |history, _| {
+                let inside = history.contents.range(address..history.buffers.end_of(address)?);
+                let due = inside.filter(|(_, there)| history.verdicts.is_due(there.route));
                 Some(Vec::from_iter(due.map(|(&start, there)| {
                     (span(start, there.end - start), there.hash, there.route)
                 })))
             });
         for (range, hash, route) in due.into_iter().flatten() {
             if let Some(found) = digest::on_device(device, range) {
-                self.with(device, |side, findings| {
-                    side.verdicts.settle(route, found == hash, findings)
+                self.with(device, |history, findings| {
+                    history.verdicts.settle(route, found == hash, findings)
                 });
             }
         }

@@ -45,7 +45,7 @@ pub(super) fn whole(bytes: &[u8]) -> u64 {
 }
 
 /// The hash of a few bytes from all over, which is cheap and sees that most were overwritten.
-pub(super) fn glance(bytes: &[u8]) -> u64 {
+pub(super) fn sparse_hash(bytes: &[u8]) -> u64 {
     let samples =
         bytes.chunks(bytes.len().div_ceil(64).max(8)).map(|part| &part[..part.len().min(8)]);
     samples.fold(0, XxHash3_64::oneshot_with_seed)

@@ -7,7 +7,7 @@ mod buffers;
 mod copies;
 mod digest;
 mod findings;
-mod side;
+mod history;
 mod verdicts;
 
 pub(super) use buffers::Buffer;
@@ -19,13 +19,13 @@ use crate::names;
 use crate::tool::Ending;
 use buffers::Reach;
 use findings::{Culprit, Findings};
+use history::History;
 use outboard_core::Span;
 use outboard_core::driver::{Direction, Launch, Queue};
 use outboard_core::internal::Work;
 use outboard_engine::Device;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use side::Side;
 
 /// Anything smaller is a scalar or two, which cost nothing to pack and are often equal by chance.
 pub(super) const SMALLEST_JUDGED: u64 = 64;
@@ -47,7 +47,7 @@ pub(super) struct Step {
 
 #[derive(Default)]
 struct State {
-    sides: FxHashMap<usize, Side>,
+    histories: FxHashMap<usize, History>,
     findings: Findings,
 }
 
@@ -64,22 +64,22 @@ pub(super) struct Waste(Mutex<State>);
 
 impl Waste {
     /// Nothing slow is done under the lock, and no name is looked up.
-    fn with<T>(&self, device: &Device, work: impl FnOnce(&mut Side, &mut Findings) -> T) -> T {
-        let State { sides, findings } = &mut *self.0.lock();
-        work(sides.entry(core::ptr::from_ref(device).addr()).or_default(), findings)
+    fn with<T>(&self, device: &Device, work: impl FnOnce(&mut History, &mut Findings) -> T) -> T {
+        let State { histories, findings } = &mut *self.0.lock();
+        work(histories.entry(core::ptr::from_ref(device).addr()).or_default(), findings)
     }
 
     /// The source of a copy on a device may be a peer's.
     fn read_anywhere(&self, range: Span) {
-        self.0.lock().sides.values_mut().for_each(|side| side.read(range));
+        self.0.lock().histories.values_mut().for_each(|history| history.read(range));
     }
 
     fn overwrite(&self, device: &Device, range: Span) {
-        self.with(device, |side, findings| side.overwrite(range, findings));
+        self.with(device, |history, findings| history.overwrite(range, findings));
     }
 
     pub(super) fn launched(&self, device: &Device, launch: &Launch<'_>) {
-        self.with(device, |side, _| side.buffers.launch(launch.arguments.words()));
+        self.with(device, |history, _| history.buffers.launch(launch.arguments.words()));
     }
 
     /// Returns whether the copy is large enough to judge. Any other is noted at once.
@@ -116,33 +116,35 @@ impl Waste {
     /// `took` is how long the call had been at it.
     pub(super) fn gained(&self, device: &Device, row: &'static Row, buffer: Buffer, took: u64) {
         let culprit = culprit(row, buffer.label);
-        self.with(device, |side, findings| side.buffers.add(buffer, culprit, took, findings));
+        self.with(device, |history, findings| history.buffers.add(buffer, culprit, took, findings));
     }
 
     pub(super) fn lost(&self, device: &Device, range: Span) {
         if range.len() >= SMALLEST_JUDGED {
-            self.with(device, |side, findings| {
-                side.overwrite(range, findings);
-                side.buffers.remove(range.start());
+            self.with(device, |history, findings| {
+                history.overwrite(range, findings);
+                history.buffers.remove(range.start());
             });
         }
     }
 
     pub(super) fn aliased(&self, device: &Device, host: u64, handed_out: bool) {
         let reach = if handed_out { Reach::Libraries } else { Reach::Kernels };
-        self.with(device, |side, _| side.buffers.alias(host, reach));
+        self.with(device, |history, _| history.buffers.alias(host, reach));
     }
 
     pub(super) fn closed(&self, device: &Device) {
-        self.with(device, |side, _| *side = Side::default());
+        self.with(device, |history, _| *history = History::default());
     }
 
     /// The findings, the costliest first. At an exit, uploads that are still unread are among them.
     pub(super) fn findings(&self, ending: Ending) -> Vec<super::schema::Waste> {
         let mut state = self.0.lock();
-        let State { sides, findings } = &mut *state;
+        let State { histories, findings } = &mut *state;
         if ending == Ending::Exit {
-            sides.values_mut().for_each(|side| side.overwrite(span(0, u64::MAX), findings));
+            histories
+                .values_mut()
+                .for_each(|history| history.overwrite(span(0, u64::MAX), findings));
         }
         let cases = findings.cases();
         drop(state);

@@ -28,10 +28,10 @@ impl Route {
 struct Verdict {
     left_alone: Option<bool>,
     /// How often its bytes were sent again, and at what count the next reading is due.
-    doubts: u64,
+    repeats: u64,
     due_at: u64,
     /// What was counted before there was a verdict.
-    on_trust: Option<Case>,
+    unverified: Option<Case>,
 }
 
 #[derive(Default)]
@@ -39,22 +39,22 @@ pub(super) struct Verdicts(FxHashMap<Route, Verdict>);
 
 impl Verdicts {
     /// Notes that the route's bytes are being sent again, and returns whether a reading is due.
-    pub(super) fn doubt(&mut self, route: Route) -> bool {
+    pub(super) fn note_repeat(&mut self, route: Route) -> bool {
         if self.0.len() >= MOST_RECORDS {
             self.0.clear();
         }
-        self.0.entry(route).or_default().doubts += 1;
+        self.0.entry(route).or_default().repeats += 1;
         self.is_due(route)
     }
 
     pub(super) fn is_due(&self, route: Route) -> bool {
-        self.0.get(&route).is_some_and(|verdict| verdict.doubts >= verdict.due_at)
+        self.0.get(&route).is_some_and(|verdict| verdict.repeats >= verdict.due_at)
     }
 
     /// Adds a case to the findings, unless kernels are known to change the route's bytes.
     pub(super) fn charge(&mut self, route: Route, case: Case, findings: &mut Findings) {
         let verdict = self.0.entry(route).or_default();
-        match (verdict.left_alone, &mut verdict.on_trust) {
+        match (verdict.left_alone, &mut verdict.unverified) {
             (Some(false), _) => return,
             (Some(true), _) => {}
             (None, Some(earlier)) if earlier.is_like(&case) => earlier.absorb(&case),
@@ -66,7 +66,7 @@ impl Verdicts {
     /// Notes what a reading showed, if the route was in doubt.
     pub(super) fn settle(&mut self, route: Route, left_alone: bool, findings: &mut Findings) {
         let Some(verdict) = self.0.get_mut(&route) else { return };
-        (verdict.left_alone, verdict.due_at) = (Some(left_alone), verdict.doubts * 2);
-        verdict.on_trust.take().into_iter().for_each(|case| findings.judge(&case, left_alone));
+        (verdict.left_alone, verdict.due_at) = (Some(left_alone), verdict.repeats * 2);
+        verdict.unverified.take().into_iter().for_each(|case| findings.judge(&case, left_alone));
     }
 }

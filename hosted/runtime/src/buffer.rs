@@ -1,13 +1,17 @@
 //! Typed buffers of the three kinds of memory.
 
-use super::block::{Block, Tenure};
-use super::stream::Stream;
-use super::{Device, Error, Queue, Result, View, ViewMut, check_thread};
+use crate::block::{Block, Ownership};
+use crate::device::Device;
+use crate::entry::{begin_call, check_thread};
+use crate::error::{Error, Result};
+use crate::queue::Queue;
+use crate::stream::Stream;
+use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use core::fmt;
 use core::marker::PhantomData;
 use core::ops::RangeBounds;
-use outboard_core::driver::MemoryKind;
+use outboard_core::driver::{Capabilities, MemoryKind};
 use outboard_core::heap::{Pool, Request};
 use outboard_core::internal::prelude::*;
 use std::sync::Arc;
@@ -66,12 +70,12 @@ impl HostVisible for Shared {}
 /// # outboard::Result::Ok(())
 /// ```
 pub struct Buffer<T, M: Memory = OnDevice> {
-    pub(super) block: Block,
+    pub(crate) block: Block,
     len: usize,
     contents: PhantomData<(T, fn() -> M)>,
 }
 
-pub(super) fn bytes_of<T>(len: usize) -> Result<u64> {
+pub(crate) fn bytes_of<T>(len: usize) -> Result<u64> {
     let too_large =
         || Error::invalid(format_args!("{len} elements of {} bytes are too many", size_of::<T>()));
     Ok(core::alloc::Layout::array::<T>(len).map_err(|_| too_large())?.size() as u64)
@@ -82,12 +86,12 @@ fn allocate(stream: &Arc<Stream>, kind: MemoryKind, bytes: u64, align: u64) -> R
     check_thread()?;
     stream.progress().check()?;
     if bytes == 0 {
-        return Ok(Block::new(stream, (align, 0), kind, Tenure::Borrowed, 0));
+        return Ok(Block::new(stream, (align, 0), kind, Ownership::Borrowed, 0));
     }
     let request = Request::new(Pool::of(kind), bytes);
     let request = request.aligned(request.align.max(align));
     let block = |address, submission| {
-        Block::new(stream, (address, bytes), kind, Tenure::Allocated, submission)
+        Block::new(stream, (address, bytes), kind, Ownership::Allocated, submission)
     };
     if stream.has_deferred() {
         let mut submission = stream.submit()?;
@@ -102,13 +106,13 @@ fn allocate(stream: &Arc<Stream>, kind: MemoryKind, bytes: u64, align: u64) -> R
 
 impl<T: Pod, M: Memory> Buffer<T, M> {
     #[inline]
-    pub(super) fn allocate(stream: &Arc<Stream>, len: usize) -> Result<Self> {
+    pub(crate) fn allocate(stream: &Arc<Stream>, len: usize) -> Result<Self> {
         let block = allocate(stream, M::KIND, bytes_of::<T>(len)?, align_of::<T>() as u64)?;
         Ok(Self::of(block, len))
     }
 
     #[inline]
-    pub(super) fn of(block: Block, len: usize) -> Self {
+    pub(crate) fn of(block: Block, len: usize) -> Self {
         Self { block, len, contents: PhantomData }
     }
 
@@ -131,7 +135,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
                 "{address:#x} cannot hold {len} of {element}"
             )));
         }
-        let block = Block::new(&queue.0, (address, bytes), M::KIND, Tenure::Borrowed, 0);
+        let block = Block::new(&queue.0, (address, bytes), M::KIND, Ownership::Borrowed, 0);
         block.expose()?;
         Ok(Self::of(block, len))
     }
@@ -215,5 +219,68 @@ impl<T, M: Memory> fmt::Debug for Buffer<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (element, device) = (core::any::type_name::<T>(), self.block.stream.device);
         write!(f, "Buffer([{element}; {}], {:?} memory of {device:?})", self.len, M::KIND)
+    }
+}
+
+impl<'a, T: Pod, M: Memory> From<&'a Buffer<T, M>> for View<'a, T> {
+    #[inline]
+    fn from(buffer: &'a Buffer<T, M>) -> Self {
+        Self::new(&buffer.block, buffer.block.address, buffer.len())
+    }
+}
+
+impl<'a, T: Pod, M: Memory> From<&'a mut Buffer<T, M>> for ViewMut<'a, T> {
+    #[inline]
+    fn from(buffer: &'a mut Buffer<T, M>) -> Self {
+        Self(View::from(&*buffer))
+    }
+}
+
+impl Queue {
+    /// A buffer of `len` zeros in the device's memory.
+    ///
+    /// It may get the memory of a buffer of the same size that the queue is still using. If an eighth
+    /// of the device's memory, or 1024 buffers, wait to be freed behind the queue, this waits for it.
+    #[inline]
+    #[track_caller]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let _call = begin_call("Queue::alloc");
+        Buffer::allocate(&self.0, len)
+    }
+
+    /// A buffer of `len` zeros in [`Pinned`] memory.
+    #[track_caller]
+    pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<Buffer<T, Pinned>> {
+        let _call = begin_call("Queue::alloc_pinned");
+        Buffer::allocate(&self.0, len)
+    }
+
+    /// A buffer of `len` zeros in [`Shared`] memory. It is [`Unsupported`](crate::ErrorKind::Unsupported)
+    /// where any running kernel keeps the host from all such memory, as on a CUDA device without
+    /// concurrent managed access. Use [`Pinned`] memory there.
+    #[track_caller]
+    pub fn alloc_shared<T: Pod>(&self, len: usize) -> Result<Buffer<T, Shared>> {
+        let _call = begin_call("Queue::alloc_shared");
+        if self.0.device.info().has(Capabilities::EXCLUSIVE_SHARED_MEMORY) {
+            let what = "shared memory that the host can use while kernels run";
+            return Err(outboard_core::Error::Unsupported(what).into());
+        }
+        Buffer::allocate(&self.0, len)
+    }
+
+    /// Makes a buffer of another queue on the same device belong to this one. If that queue may still
+    /// be using it, this one's later work runs behind all that the other has been given so far.
+    ///
+    /// ```
+    /// # use outboard::{Device, ErrorKind};
+    /// let (first, second) = (Device::cpu()?.queue()?, Device::cpu()?.queue()?);
+    /// let mut buffer = first.upload(&[1, 2, 3])?;
+    /// assert_eq!(second.download(&buffer).unwrap_err().kind(), ErrorKind::WrongQueue);
+    /// second.acquire(&mut buffer)?;
+    /// assert_eq!(second.download(&buffer)?, [1, 2, 3]);
+    /// # outboard::Result::Ok(())
+    /// ```
+    pub fn acquire<T: Pod, M: Memory>(&self, buffer: &mut Buffer<T, M>) -> Result<()> {
+        buffer.block.move_to(&self.0)
     }
 }

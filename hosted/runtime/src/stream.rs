@@ -1,27 +1,30 @@
 //! The engine's stream behind a queue, which the queue's buffers share.
 
-use super::{Context, Device, Error, Result, check_process, check_thread, clean_up};
+use crate::context::Context;
+use crate::device::Device;
+use crate::entry::{check_process, check_thread, clean_up};
+use crate::error::{Error, Result};
 use core::mem::ManuallyDrop;
 use outboard_core::driver::Capabilities;
 use outboard_core::events::Lease;
 use outboard_engine::stream;
-pub(super) use outboard_engine::stream::{Attachment, Kept, UNKNOWN};
+pub(crate) use outboard_engine::stream::{Attachment, Kept, UNKNOWN};
 use std::sync::Arc;
 
-pub(super) type Progress = stream::Progress<Error>;
-pub(super) type Submission<'a> = stream::Submission<'a, (), Error>;
+pub(crate) type Progress = stream::Progress<Error>;
+pub(crate) type Submission<'a> = stream::Submission<'a, (), Error>;
 
 /// Runs the user's code on behalf of a queue, whose failure a panic becomes.
-pub(super) fn guard(progress: &Progress, what: &str, work: impl FnOnce()) {
+pub(crate) fn guard(progress: &Progress, what: &str, work: impl FnOnce()) {
     if let Err(error) = Error::catch(what, work) {
         progress.fail(error);
     }
 }
 
 /// Its methods hide those of the engine's stream that need a check first.
-pub(super) struct Stream {
-    pub(super) device: Device,
-    pub(super) context: Context,
+pub(crate) struct Stream {
+    pub(crate) device: Device,
+    pub(crate) context: Context,
     inner: ManuallyDrop<stream::Stream<(), Error>>,
 }
 
@@ -35,20 +38,20 @@ impl core::ops::Deref for Stream {
 }
 
 impl Stream {
-    pub(super) fn new(context: Context, device: Device, lease: Lease) -> Arc<Self> {
+    pub(crate) fn new(context: Context, device: Device, lease: Lease) -> Arc<Self> {
         let inner = ManuallyDrop::new(stream::Stream::new(device.0, lease, ()));
         Arc::new(Self { device, context, inner })
     }
 
     /// Fails if the queue has failed or its device is lost. It calls no driver.
     #[inline]
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.progress().check()?;
         Ok(self.executor().open()?)
     }
 
     #[inline]
-    pub(super) fn submit(&self) -> Result<Submission<'_>> {
+    pub(crate) fn submit(&self) -> Result<Submission<'_>> {
         check_thread()?;
         self.check()?;
         Ok(self.inner.submit())
@@ -56,17 +59,17 @@ impl Stream {
 
     /// Waits until the queue is idle, even if it has failed. Only a thread that could not have given
     /// it work, or the child of a fork, returns sooner.
-    pub(super) fn settle(&self) -> Result<()> {
+    pub(crate) fn synchronize(&self) -> Result<()> {
         check_thread()?;
         self.inner.submit().wait()?;
         self.check()
     }
 
     /// Holds back this stream's later work until what `earlier` has been given has completed.
-    pub(super) fn follow(&self, earlier: &Self) -> Result<()> {
+    pub(crate) fn follow(&self, earlier: &Self) -> Result<()> {
         let has_events = |stream: &Self| stream.device.info().has(Capabilities::EVENTS);
-        if !(has_events(self) && has_events(earlier) && earlier.device.vouches_for_work()) {
-            return earlier.settle();
+        if !(has_events(self) && has_events(earlier) && earlier.device.events_prove_success()) {
+            return earlier.synchronize();
         }
         check_thread().and_then(|()| earlier.check()).and_then(|()| self.check())?;
         self.inner.follow(earlier)
@@ -78,7 +81,7 @@ impl Stream {
     ///
     /// The buffer is gone, and only this queue has used it.
     #[inline]
-    pub(super) unsafe fn retire(&self, attachment: Attachment, last_use: u64) {
+    pub(crate) unsafe fn retire(&self, attachment: Attachment, last_use: u64) {
         match check_process() {
             // SAFETY: the caller's promise.
             Ok(()) => unsafe { self.inner.retire(attachment, last_use) },
@@ -93,5 +96,22 @@ impl Drop for Stream {
         // SAFETY: it is not used again.
         let inner = unsafe { ManuallyDrop::take(&mut self.inner) };
         clean_up("a queue that was dropped", move || inner.close().0);
+    }
+}
+
+/// Waits for a stream when dropped, so that no panic ends a borrow of host memory that is in use.
+pub(crate) struct WaitOnDrop<'a>(pub(crate) &'a Stream);
+
+impl WaitOnDrop<'_> {
+    pub(crate) fn finish<R>(self, worked: Result<R>) -> Result<R> {
+        let waited = core::mem::ManuallyDrop::new(self).0.synchronize();
+        worked.and_then(|value| waited.map(|()| value))
+    }
+}
+
+impl Drop for WaitOnDrop<'_> {
+    fn drop(&mut self) {
+        // The stream keeps its failure for the next call.
+        let _ = self.0.synchronize();
     }
 }

@@ -1,6 +1,7 @@
 //! Finding devices, and what belongs to a whole device: its facts and its heap.
 
-use super::{Context, Error, ErrorKind, Queue, Result, check_process, check_thread};
+use crate::entry::{check_process, check_thread};
+use crate::error::{Error, ErrorKind, Result};
 use core::fmt;
 use outboard_backend::{Backend, Discovered};
 use outboard_core::driver::{DeviceInfo, Driver, MemoryKind, Native};
@@ -32,7 +33,7 @@ fn start() -> Result<()> {
 /// }
 /// ```
 #[derive(Clone, Copy)]
-pub struct Device(pub(super) &'static outboard_engine::Device);
+pub struct Device(pub(crate) &'static outboard_engine::Device);
 
 /// How one of a device's heaps keeps memory. Get it from [`Device::heap_settings`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +108,7 @@ impl Device {
     ///
     /// Events, pinning, and pinned and shared memory are [`Unsupported`](ErrorKind::Unsupported) unless
     /// the driver has their [capabilities](crate::driver::Capabilities). Without that for callbacks,
-    /// [`Queue::call`] waits for the queue and runs the callback itself.
+    /// [`Queue::call`](crate::Queue::call) waits for the queue and runs the callback itself.
     ///
     /// `examples/own_driver.rs` is a whole driver.
     pub fn register(name: &str, driver: Box<dyn Driver>) -> Result<Self> {
@@ -123,11 +124,6 @@ impl Device {
         let device = outboard_engine::Device::add(&Custom, found);
         registered.push(Self(device));
         Ok(Self(device))
-    }
-
-    /// A new queue, in a context of this device alone.
-    pub fn queue(self) -> Result<Queue> {
-        Context::new(&[self])?.queue(self)
     }
 
     /// The product's name.
@@ -228,11 +224,11 @@ impl Device {
 
     /// Whether an event or a callback that is reached shows that the work before it succeeded. Our
     /// own drivers fail only by losing the device, which stops both. The contract asks less.
-    pub(super) fn vouches_for_work(self) -> bool {
+    pub(crate) fn events_prove_success(self) -> bool {
         !self.0.facts().is_programs_own
     }
 
-    pub(super) fn open(self) -> Result<()> {
+    pub(crate) fn open(self) -> Result<()> {
         check_thread()?;
         outboard_process::state::note_use();
         Ok(self.0.executor().open()?)

@@ -1,14 +1,16 @@
 //! Points in a queue's work.
 
-use super::stream::Progress;
-use super::{Device, Error, ErrorKind, Queue, Result, check_process, check_thread, wake};
+use crate::entry::{check_process, check_thread};
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::Queue;
+use crate::recorded_event::RecordedEvent;
+use crate::wake;
 use core::fmt;
 use core::mem::ManuallyDrop;
 use core::pin::Pin;
 use core::task::Poll;
 use core::time::Duration;
 use outboard_core::driver::Capabilities;
-use outboard_core::executor::Mark;
 use std::sync::Arc;
 
 /// A point in the work of a [`Queue`], to ask about, wait for, time, or make another queue follow.
@@ -28,65 +30,28 @@ use std::sync::Arc;
 /// # outboard::Result::Ok(())
 /// ```
 pub struct Event {
-    point: Arc<Point>,
+    recorded: Arc<RecordedEvent>,
     /// Set once this handle has been polled in vain.
-    alarm: Option<Arc<wake::Alarm>>,
-}
-
-pub(super) struct Point {
-    pub(super) device: Device,
-    pub(super) progress: Arc<Progress>,
-    pub(super) index: u64,
-    pub(super) mark: ManuallyDrop<Mark>,
-    timed: bool,
-}
-
-impl Point {
-    pub(super) fn is_done(&self) -> Result<bool> {
-        check_thread()?;
-        let passed = self.device.0.executor().poll_mark(&self.mark);
-        self.conclude(passed)
-    }
-
-    fn conclude(&self, passed: outboard_core::Result<bool>) -> Result<bool> {
-        let passed = passed.map_err(|error| self.progress.fail(error.into()))?;
-        if passed {
-            // Submission 0 still takes on the failures of the queues that were followed.
-            self.progress.pass(if self.device.vouches_for_work() { self.index } else { 0 });
-        }
-        self.progress.check()?;
-        // A driver may report a loss only once, and to someone else.
-        self.device.0.executor().open()?;
-        Ok(passed)
-    }
-}
-
-impl Drop for Point {
-    fn drop(&mut self) {
-        if check_process().is_ok() {
-            // SAFETY: the mark is not used again.
-            self.device.0.executor().release_mark(unsafe { ManuallyDrop::take(&mut self.mark) });
-        }
-    }
+    slot: Option<Arc<wake::WakerSlot>>,
 }
 
 impl Event {
     /// Whether the work before it has completed. It fails if its queue has failed.
     pub fn is_done(&self) -> Result<bool> {
-        self.point.is_done()
+        self.recorded.is_done()
     }
 
     /// Waits until the work before it has completed. A driver may spin for that; awaiting does not.
     pub fn wait(&self) -> Result<()> {
         check_thread()?;
-        let waited = self.point.device.0.executor().wait_mark(&self.point.mark);
-        self.point.conclude(waited.map(|()| true)).map(drop)
+        let waited = self.recorded.device.0.executor().wait_mark(&self.recorded.mark);
+        self.recorded.conclude(waited.map(|()| true)).map(drop)
     }
 
     /// Waits for both events, and returns the device's time from `start` to this one: zero if this one
     /// came first. Both are from [`Queue::record_timed`] on one device.
     pub fn since(&self, start: &Self) -> Result<Duration> {
-        let (first, last) = (&*start.point, &*self.point);
+        let (first, last) = (&*start.recorded, &*self.recorded);
         if first.device != last.device {
             let message = "the events to time are of two devices";
             return Err(Error::new(ErrorKind::WrongDevice, message));
@@ -105,14 +70,14 @@ impl Future for Event {
 
     fn poll(mut self: Pin<&mut Self>, task: &mut core::task::Context<'_>) -> Poll<Result<()>> {
         // The waker is set before the event is asked, so that no passing falls between the two.
-        if let Some(alarm) = self.alarm.as_ref().filter(|_| check_process().is_ok()) {
-            alarm.set(task.waker());
+        if let Some(slot) = self.slot.as_ref().filter(|_| check_process().is_ok()) {
+            slot.set(task.waker());
         }
         if self.is_done()? {
             return Poll::Ready(Ok(()));
         }
-        if self.alarm.is_none() {
-            self.alarm = Some(wake::when_done(&self.point, task.waker())?);
+        if self.slot.is_none() {
+            self.slot = Some(wake::when_done(&self.recorded, task.waker())?);
         }
         Poll::Pending
     }
@@ -120,13 +85,13 @@ impl Future for Event {
 
 impl Clone for Event {
     fn clone(&self) -> Self {
-        Self { point: Arc::clone(&self.point), alarm: None }
+        Self { recorded: Arc::clone(&self.recorded), slot: None }
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Event").field(&self.point.device).finish()
+        f.debug_tuple("Event").field(&self.recorded.device).finish()
     }
 }
 
@@ -143,14 +108,14 @@ impl Queue {
 
     fn record_event(&self, timed: bool) -> Result<Event> {
         let mut submission = self.0.submit()?;
-        let point = Point {
+        let recorded = RecordedEvent {
             mark: ManuallyDrop::new(self.0.executor().mark(&mut submission.lease, timed)?),
             device: self.0.device,
             progress: Arc::clone(self.0.progress()),
             index: submission.index(),
             timed,
         };
-        submission.start().map(|()| Event { point: Arc::new(point), alarm: None })
+        submission.start().map(|()| Event { recorded: Arc::new(recorded), slot: None })
     }
 
     /// Holds back this queue's later work until an event of any queue has passed. If the driver cannot
@@ -168,18 +133,18 @@ impl Queue {
     /// # outboard::Result::Ok(())
     /// ```
     pub fn follow(&self, event: &Event) -> Result<()> {
-        let (device, point) = (self.0.device, &*event.point);
+        let (device, recorded) = (self.0.device, &*event.recorded);
         if !device.info().has(Capabilities::EVENTS) {
             return event.wait();
         }
-        point.progress.check()?;
+        recorded.progress.check()?;
         let mut submission = self.0.submit()?;
-        self.0.progress().depend_on(&point.progress);
+        self.0.progress().depend_on(&recorded.progress);
         outboard_engine::place::follow(
             device.0,
             &mut submission.lease,
-            point.device.0,
-            &point.mark,
+            recorded.device.0,
+            &recorded.mark,
         )?;
         submission.start()
     }

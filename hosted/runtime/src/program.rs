@@ -1,15 +1,15 @@
 //! Loaded images, and the loans of their variables.
 
-use super::block::{Block, Tenure};
-use super::kernel::Code;
-use super::{
-    Buffer, Device, Error, ErrorKind, Kernel, Queue, Result, check_process, check_thread, clean_up,
-    serving,
-};
+use crate::block::{Block, Ownership};
+use crate::buffer::Buffer;
+use crate::device::Device;
+use crate::entry::{begin_call, check_process, check_thread, clean_up};
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::Queue;
 use bytemuck::Pod;
 use core::fmt;
 use core::ops::Range;
-use outboard_core::driver::MemoryKind;
+use outboard_core::driver::{self, MemoryKind};
 use outboard_engine::loader::{self, LoadError};
 use parking_lot::Mutex;
 use std::ffi::CString;
@@ -38,7 +38,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Program(Arc<Loaded>);
 
-pub(super) struct Loaded {
+pub(crate) struct Loaded {
     device: Device,
     code: Arc<loader::Program>,
     /// The variables that buffers stand for. Two of one variable could race.
@@ -103,7 +103,7 @@ impl Program {
     /// [`global`](Self::global) can be written, with any bytes.
     #[track_caller]
     pub unsafe fn load(device: Device, image: &[u8]) -> Result<Self> {
-        let _call = serving("Program::load");
+        let _call = begin_call("Program::load");
         let image = loader::identify(device.0, image).map_err(refusal)?;
         device.open()?;
         // SAFETY: the caller's promise.
@@ -115,12 +115,12 @@ impl Program {
         Ok(Self(Arc::new(loaded)))
     }
 
-    /// Its kernel of this name, as the linker spells it.
-    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+    /// The driver's handle for the kernel of this name, with its device and what keeps it loaded.
+    pub(crate) fn find_kernel(&self, name: &str) -> Result<(Device, driver::Kernel, Arc<Loaded>)> {
         check_thread()?;
         let found = self.0.device.0.executor().kernel(self.0.code.module.id, &c_name(name)?)?;
         let handle = found.ok_or_else(|| missing("kernel", name))?;
-        Ok(Kernel::new(self.0.device, name, Code::Loaded(handle, Arc::clone(&self.0))))
+        Ok((self.0.device, handle, Arc::clone(&self.0)))
     }
 
     /// Its variable of this name, as a buffer that belongs to `queue` and has the variable's contents.
@@ -156,7 +156,7 @@ impl Program {
             })?,
         };
         let place = (global.address, global.len);
-        let block = Block::new(&queue.0, place, MemoryKind::Device, Tenure::Lent(loan), 0);
+        let block = Block::new(&queue.0, place, MemoryKind::Device, Ownership::Lent(loan), 0);
         Ok(Buffer::of(block, (global.len / size) as usize))
     }
 

@@ -59,17 +59,17 @@ struct Details {
 
 impl Error {
     #[cold]
-    pub(super) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self(Arc::new(Details { kind, message: message.to_string(), driver: None }))
     }
 
     #[cold]
-    pub(super) fn invalid(message: impl fmt::Display) -> Self {
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
     /// Runs the user's code where nothing may unwind, and turns its panic into an error.
-    pub(super) fn catch(what: &str, work: impl FnOnce()) -> Result<()> {
+    pub(crate) fn catch(what: &str, work: impl FnOnce()) -> Result<()> {
         catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
             let error = Self::panicked(what, &*payload);
             // The payload's destructor is the user's code too.
@@ -86,7 +86,7 @@ impl Error {
     }
 
     /// The same error with more that the driver said.
-    pub(super) fn with_log(self, log: &str) -> Self {
+    pub(crate) fn with_log(self, log: &str) -> Self {
         let Details { kind, ref message, driver } = *self.0;
         match log.trim() {
             "" => self,

@@ -3,37 +3,7 @@
 //! A [`stream::Stream`] is a leased queue that numbers its submissions. A [`block::Block`] is memory
 //! that belongs to one stream, and knows the last submission that used it. The public types wrap those two.
 
-mod arguments;
-mod block;
-mod buffer;
-mod context;
-mod copy;
-mod device;
-mod error;
-mod event;
-mod host_kernel;
-mod kernel;
-mod map;
-mod program;
-mod queue;
-mod stream;
-mod view;
-mod wake;
-
-pub use arguments::{Argument, Arguments};
-pub use buffer::{Buffer, HostVisible, Memory, OnDevice, Pinned, Shared};
-pub use context::Context;
-pub use copy::{Corner, Scope, Source, Target};
-pub use device::{Device, HeapSettings};
-pub use error::{Error, ErrorKind, Result};
-pub use event::Event;
-pub use host_kernel::{KernelFn, Thread};
-pub use kernel::{Kernel, Shape};
-pub use map::{Mappable, Output};
-pub use program::Program;
-pub use queue::{Queue, Side};
-pub use view::{View, ViewMut};
-
+use crate::error::{Error, ErrorKind, Result};
 use core::panic::Location;
 use outboard_process::threads::{self, Stack};
 use outboard_tools::{self as tools, Site};
@@ -41,20 +11,20 @@ use outboard_tools::{self as tools, Site};
 /// Tells the tools, if any is on, which line of the program this thread is serving.
 #[inline]
 #[track_caller]
-fn serving(name: &'static str) -> tools::Scope {
+pub(crate) fn begin_call(name: &'static str) -> tools::Scope {
     let location = Location::caller();
     tools::call(name, || Site::of_rust(location))
 }
 
 /// Fails in a child that was forked after its parent used a device.
 #[inline]
-fn check_process() -> Result<()> {
+pub(crate) fn check_process() -> Result<()> {
     outboard_process::state::check_fork().map_err(|why| Error::new(ErrorKind::Forked, why))
 }
 
 /// Fails where this thread must not call a driver.
 #[inline]
-fn check_thread() -> Result<()> {
+pub(crate) fn check_thread() -> Result<()> {
     check_process()?;
     match outboard_engine::in_callback() {
         true => Err(Error::new(
@@ -67,7 +37,10 @@ fn check_thread() -> Result<()> {
 
 /// Runs a destructor's driver calls: on a new thread if this one is in a callback, and never in a
 /// forked child, whose parent owns the device.
-fn clean_up(what: &'static str, work: impl FnOnce() -> outboard_core::Result<()> + Send + 'static) {
+pub(crate) fn clean_up(
+    what: &'static str,
+    work: impl FnOnce() -> outboard_core::Result<()> + Send + 'static,
+) {
     let work = move || work().unwrap_or_else(|error| log::warn!("{what}: {error}"));
     if check_process().is_err() {
         core::mem::forget(work);

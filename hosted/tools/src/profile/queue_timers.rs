@@ -6,7 +6,7 @@
 
 use super::now;
 use super::rows::{Kind, Row, Run};
-use super::trace::{Cargo, Slice, Trace, What};
+use super::trace::{Payload, Slice, Trace, What};
 use crate::names::KernelName;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use outboard_core::driver::{Event, Queue};
@@ -18,21 +18,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// A queue that is never waited for is asked what it has finished, each time this many more pend.
-const HARVEST_EVERY: usize = 256;
+const COLLECT_EVERY: usize = 256;
 /// Beyond this many, pieces are counted at once by a guess, and are missing from the trace.
 const MOST_PENDING: usize = 16 << 10;
 /// Tracks are numbered like threads, above the largest number that Linux gives one.
 const FIRST_TRACK: u32 = 1 << 23;
 
 /// A kernel, or the copies that a call makes in one direction.
-pub(super) struct Piece {
+pub(super) struct Operation {
     pub(super) row: &'static Row,
     pub(super) began: u64,
     thread: u32,
     kind: Kind,
     /// Its index among the row's kernels.
     kernel: u32,
-    cargo: Cargo,
+    payload: Payload,
     /// Before and behind it.
     events: [Option<Event>; 2],
     /// How long the first took to record.
@@ -41,13 +41,13 @@ pub(super) struct Piece {
 
 #[derive(Default)]
 struct State {
-    pieces: VecDeque<Piece>,
+    operations: VecDeque<Operation>,
     /// The end of the last piece that was shown.
     shown_until: u64,
 }
 
 /// One queue.
-pub(super) struct Lane {
+pub(super) struct QueueTimer {
     pub(super) device: &'static Device,
     queue: Queue,
     pub(super) track: u32,
@@ -67,7 +67,7 @@ pub(super) struct Settled {
 
 type Show<'a> = Option<&'a mut dyn FnMut(Slice)>;
 
-impl Lane {
+impl QueueTimer {
     #[inline]
     pub(super) fn is(&self, device: &Device, queue: Queue) -> bool {
         core::ptr::eq(self.device, device) && self.queue == queue
@@ -79,7 +79,7 @@ impl Lane {
     }
 
     /// An event behind the queue's work. Only the holder of its lease may call this.
-    fn stamp(&self) -> Option<Event> {
+    fn record_event(&self) -> Option<Event> {
         // SAFETY: we are being told of the queue by its holder.
         unsafe { self.device.executor().stamp(self.queue) }
     }
@@ -90,8 +90,8 @@ impl Lane {
         unsafe { self.device.executor().time_between(start, end) }
     }
 
-    fn measure(&self, piece: &Piece) -> Option<u64> {
-        self.between(piece.events[0]?, piece.events[1]?)
+    fn measure(&self, operation: &Operation) -> Option<u64> {
+        self.between(operation.events[0]?, operation.events[1]?)
     }
 
     /// Starts a piece that is about to be queued.
@@ -101,19 +101,19 @@ impl Lane {
         row: &'static Row,
         thread: u32,
         kind: Kind,
-        cargo: Cargo,
+        payload: Payload,
         timed: bool,
-    ) -> Piece {
+    ) -> Operation {
         let asked = now();
-        let event = (timed && self.pending() < MOST_PENDING).then(|| self.stamp()).flatten();
+        let event = (timed && self.pending() < MOST_PENDING).then(|| self.record_event()).flatten();
         let began = if event.is_some() { now() } else { asked };
-        Piece {
+        Operation {
             row,
             began,
             thread,
             kind,
             kernel: 0,
-            cargo,
+            payload,
             events: [event, None],
             cost: began - asked,
         }
@@ -123,33 +123,33 @@ impl Lane {
     #[inline]
     pub(super) fn close(
         &self,
-        mut piece: Piece,
+        mut operation: Operation,
         kernel: Option<Option<Arc<KernelName>>>,
         trace: Option<&Trace>,
     ) -> u64 {
-        let asked = piece.events[0].map(|_| now());
-        piece.events[1] = asked.and_then(|_| self.stamp());
-        piece.kernel = kernel.map_or(0, |name| piece.row.totals().kernel(name));
-        let (cost, pending) = (piece.cost, self.pending());
+        let asked = operation.events[0].map(|_| now());
+        operation.events[1] = asked.and_then(|_| self.record_event());
+        operation.kernel = kernel.map_or(0, |name| operation.row.totals().kernel(name));
+        let (cost, pending) = (operation.cost, self.pending());
         if pending >= MOST_PENDING {
-            let mut totals = piece.row.totals();
-            let time = totals.guess(piece.kind, piece.kernel);
-            totals.add(piece.kind, piece.kernel, time, false);
+            let mut totals = operation.row.totals();
+            let time = totals.guess(operation.kind, operation.kernel);
+            totals.add(operation.kind, operation.kernel, time, false);
         } else {
             let mut state = self.state.lock();
-            state.pieces.push_back(piece);
-            self.pending.store(state.pieces.len(), Relaxed);
+            state.operations.push_back(operation);
+            self.pending.store(state.operations.len(), Relaxed);
         }
-        if pending != 0 && pending.is_multiple_of(HARVEST_EVERY) {
-            self.harvest(trace);
+        if pending != 0 && pending.is_multiple_of(COLLECT_EVERY) {
+            self.collect_finished(trace);
         }
         cost + asked.map_or(0, |asked| now() - asked)
     }
 
     /// Forgets a piece, and gives its events back.
     #[inline]
-    pub(super) fn abandon(&self, piece: Piece) {
-        piece
+    pub(super) fn abandon(&self, operation: Operation) {
+        operation
             .events
             .into_iter()
             .flatten()
@@ -160,19 +160,27 @@ impl Lane {
     fn slice(
         &self,
         state: &mut State,
-        piece: &Piece,
+        operation: &Operation,
         start: u64,
         len: u64,
         estimated: bool,
     ) -> Slice {
         let start = start.max(state.shown_until);
         state.shown_until = start + len;
-        let what = if piece.kind == Kind::Kernel {
-            What::Kernel(piece.kernel)
+        let what = if operation.kind == Kind::Kernel {
+            What::Kernel(operation.kernel)
         } else {
-            What::Work(piece.kind)
+            What::Work(operation.kind)
         };
-        Slice { track: self.track, start, len, row: piece.row, what, cargo: piece.cargo, estimated }
+        Slice {
+            track: self.track,
+            start,
+            len,
+            row: operation.row,
+            what,
+            payload: operation.payload,
+            estimated,
+        }
     }
 
     /// Counts the first `count` pieces, which have completed, each by its own events or by a guess.
@@ -186,42 +194,43 @@ impl Lane {
         mut show: Show<'_>,
     ) {
         for _ in 0..count {
-            let Some(piece) = state.pieces.pop_front() else { break };
-            let measured = (!failed).then(|| self.measure(&piece)).flatten();
-            let mut totals = piece.row.totals();
-            let time = measured.unwrap_or_else(|| totals.guess(piece.kind, piece.kernel));
-            totals.add(piece.kind, piece.kernel, time, measured.is_some());
+            let Some(operation) = state.operations.pop_front() else { break };
+            let measured = (!failed).then(|| self.measure(&operation)).flatten();
+            let mut totals = operation.row.totals();
+            let time = measured.unwrap_or_else(|| totals.guess(operation.kind, operation.kernel));
+            totals.add(operation.kind, operation.kernel, time, measured.is_some());
             drop(totals);
             if let Some(show) = &mut show {
-                let start = anchor
-                    .and_then(|(event, at)| at.checked_sub(self.between(piece.events[0]?, event)?));
+                let start = anchor.and_then(|(event, at)| {
+                    at.checked_sub(self.between(operation.events[0]?, event)?)
+                });
                 show(self.slice(
                     state,
-                    &piece,
-                    start.unwrap_or(0).max(piece.began),
+                    &operation,
+                    start.unwrap_or(0).max(operation.began),
                     time,
                     measured.is_none(),
                 ));
             }
-            self.abandon(piece);
+            self.abandon(operation);
         }
     }
 
     /// Counts the pieces of one call that waited for them until `end`, and returns their time.
     #[inline]
     fn count_run(&self, state: &mut State, end: u64, mut show: Show<'_>) -> u64 {
-        let Some(&Piece { row, began, .. }) = state.pieces.front() else { return 0 };
+        let Some(&Operation { row, began, .. }) = state.operations.front() else { return 0 };
         let (span, mut counts) = (end - began, [0; Kind::COUNT]);
-        state.pieces.iter().for_each(|piece| counts[piece.kind as usize] += 1);
+        state.operations.iter().for_each(|operation| counts[operation.kind as usize] += 1);
         let has_kernel = counts[Kind::Kernel as usize] != 0;
         let mut run = Run { span, ..Run::default() };
         let mut measured = Vec::new();
-        for piece in state.pieces.iter().filter(|_| has_kernel) {
-            let Some(time) = self.measure(piece) else { break };
-            run.work[piece.kind as usize] += time;
+        for operation in state.operations.iter().filter(|_| has_kernel) {
+            let Some(time) = self.measure(operation) else { break };
+            run.work[operation.kind as usize] += time;
             measured.push(time);
         }
-        let is_timed = measured.len() == state.pieces.len();
+        let is_timed = measured.len() == state.operations.len();
         let mut totals = row.totals();
         match (has_kernel, is_timed) {
             (false, _) => totals.note_only_copies(),
@@ -229,19 +238,19 @@ impl Lane {
             (true, false) => run.work = totals.estimate(span),
         }
         let (mut busy, mut measured) = (0, measured.into_iter().filter(|_| is_timed));
-        while let Some(piece) = state.pieces.pop_front() {
+        while let Some(operation) = state.operations.pop_front() {
             let time = match has_kernel {
                 true => measured
                     .next()
-                    .unwrap_or(run.work[piece.kind as usize] / counts[piece.kind as usize]),
-                false => state.pieces.front().map_or(end, |next| next.began) - piece.began,
+                    .unwrap_or(run.work[operation.kind as usize] / counts[operation.kind as usize]),
+                false => state.operations.front().map_or(end, |next| next.began) - operation.began,
             };
             busy += time;
-            totals.add(piece.kind, piece.kernel, time, is_timed);
+            totals.add(operation.kind, operation.kernel, time, is_timed);
             if let Some(show) = &mut show {
-                show(self.slice(state, &piece, piece.began, time, has_kernel && !is_timed));
+                show(self.slice(state, &operation, operation.began, time, has_kernel && !is_timed));
             }
-            self.abandon(piece);
+            self.abandon(operation);
         }
         busy
     }
@@ -260,18 +269,21 @@ impl Lane {
             return Settled { own: 0, busy: None, over: end };
         }
         let state = &mut *self.state.lock();
-        let is_own = |piece: &&Piece| {
-            owner.is_some_and(|(thread, began)| piece.thread == thread && piece.began >= began)
+        let is_own = |operation: &&Operation| {
+            owner.is_some_and(|(thread, began)| {
+                operation.thread == thread && operation.began >= began
+            })
         };
-        let (all, own) = (state.pieces.len(), state.pieces.iter().filter(is_own).count());
-        let has_events = state.pieces.iter().any(|piece| piece.events[0].is_some());
+        let (all, own) = (state.operations.len(), state.operations.iter().filter(is_own).count());
+        let has_events = state.operations.iter().any(|operation| operation.events[0].is_some());
         let is_slow = has_events || show.is_some();
         let busy = if own == all && !failed {
             Some(self.count_run(state, end, show))
         } else {
-            let busy = state.pieces.iter().find(is_own).map(|first| end - first.began);
+            let busy = state.operations.iter().find(is_own).map(|first| end - first.began);
             // The wait may have come long after the work, so its place in time is read off the device.
-            let anchor = (show.is_some() && has_events && !failed).then(|| self.stamp()).flatten();
+            let anchor =
+                (show.is_some() && has_events && !failed).then(|| self.record_event()).flatten();
             let at = anchor.and_then(|event| self.between(event, event)).map(|_| now());
             self.count_each(state, all, failed, anchor.zip(at), show);
             anchor.into_iter().for_each(|event| self.device.executor().give_event(true, event));
@@ -282,13 +294,13 @@ impl Lane {
     }
 
     /// Counts the pieces that the device has finished, without waiting for the others.
-    pub(super) fn harvest(&self, trace: Option<&Trace>) {
+    pub(super) fn collect_finished(&self, trace: Option<&Trace>) {
         let state = &mut *self.state.lock();
         // SAFETY: the event is lent to us.
         let has_passed = |event| unsafe { self.device.executor().has_reached(event) };
         let mut finished = 0;
-        for (index, piece) in state.pieces.iter().enumerate() {
-            match piece.events[1].map(has_passed) {
+        for (index, operation) in state.operations.iter().enumerate() {
+            match operation.events[1].map(has_passed) {
                 Some(true) => finished = index + 1,
                 Some(false) => break,
                 None => {}
@@ -296,22 +308,22 @@ impl Lane {
         }
         let mut show = trace.map(|trace| |slice| trace.add(slice));
         self.count_each(state, finished, false, None, show.as_mut().map(|show| show as _));
-        self.pending.store(state.pieces.len(), Relaxed);
+        self.pending.store(state.operations.len(), Relaxed);
     }
 }
 
 #[derive(Default)]
-pub(super) struct Lanes(RwLock<FxHashMap<(usize, u64), &'static Lane>>);
+pub(super) struct QueueTimers(RwLock<FxHashMap<(usize, u64), &'static QueueTimer>>);
 
-impl Lanes {
-    pub(super) fn get(&self, device: &'static Device, queue: Queue) -> &'static Lane {
+impl QueueTimers {
+    pub(super) fn get(&self, device: &'static Device, queue: Queue) -> &'static QueueTimer {
         let key = (core::ptr::from_ref(device).addr(), queue.0);
         let known = self.0.read().get(&key).copied();
         known.unwrap_or_else(|| {
-            let mut lanes = self.0.write();
-            let (track, pending) = (FIRST_TRACK + lanes.len() as u32, AtomicUsize::new(0));
+            let mut timers = self.0.write();
+            let (track, pending) = (FIRST_TRACK + timers.len() as u32, AtomicUsize::new(0));
             let new = || {
-                &*Box::leak(Box::new(Lane {
+                &*Box::leak(Box::new(QueueTimer {
                     device,
                     queue,
                     track,
@@ -319,14 +331,14 @@ impl Lanes {
                     state: Mutex::default(),
                 }))
             };
-            *lanes.entry(key).or_insert_with(new)
+            *timers.entry(key).or_insert_with(new)
         })
     }
 
     /// In the order of their first use.
-    pub(super) fn all(&self) -> Vec<&'static Lane> {
-        let mut lanes: Vec<_> = self.0.read().values().copied().collect();
-        lanes.sort_by_key(|lane| lane.track);
-        lanes
+    pub(super) fn all(&self) -> Vec<&'static QueueTimer> {
+        let mut timers: Vec<_> = self.0.read().values().copied().collect();
+        timers.sort_by_key(|timer| timer.track);
+        timers
     }
 }

@@ -1,7 +1,8 @@
 //! Memory that belongs to one stream, whatever its elements are.
 
-use super::stream::{Attachment, Kept, Stream, Submission, UNKNOWN};
-use super::{Error, ErrorKind, Result, check_process};
+use crate::entry::check_process;
+use crate::error::{Error, ErrorKind, Result};
+use crate::stream::{Attachment, Kept, Stream, Submission, UNKNOWN};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 use outboard_core::driver::MemoryKind;
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 
 /// What becomes of the memory when its block is dropped.
-pub(super) enum Tenure {
+pub(crate) enum Ownership {
     /// It goes back to the heap.
     Allocated,
     /// It is a program's variable, and this loan of it ends.
@@ -19,39 +20,39 @@ pub(super) enum Tenure {
     Borrowed,
 }
 
-pub(super) struct Block {
-    pub(super) stream: Arc<Stream>,
-    pub(super) address: u64,
-    pub(super) bytes: u64,
+pub(crate) struct Block {
+    pub(crate) stream: Arc<Stream>,
+    pub(crate) address: u64,
+    pub(crate) bytes: u64,
     kind: MemoryKind,
-    tenure: Tenure,
+    ownership: Ownership,
     /// The last submission of the stream that used it. Written only in a submission, or by its owner.
     last_use: AtomicU64,
     /// Its address was given out, so work that we do not see may use it.
     exposed: AtomicBool,
     /// It is owed zeros, which are written at its first use unless that overwrites all of it.
-    blank: AtomicBool,
+    needs_zeroing: AtomicBool,
     zeroing: Mutex<()>,
 }
 
 /// A run of bytes in a block, or in the program's own memory.
 #[derive(Clone, Copy)]
 pub struct Piece<'a> {
-    pub(super) block: Option<&'a Block>,
-    pub(super) address: u64,
-    pub(super) bytes: u64,
+    pub(crate) block: Option<&'a Block>,
+    pub(crate) address: u64,
+    pub(crate) bytes: u64,
     /// How many elements the slice or view has, which the bytes do not tell if they have no size.
-    pub(super) len: usize,
+    pub(crate) len: usize,
 }
 
 impl Piece<'_> {
-    pub(super) fn of_host<T>(slice: *const [T]) -> Self {
+    pub(crate) fn of_host<T>(slice: *const [T]) -> Self {
         let (address, bytes) = (slice.expose_provenance(), slice.len() * size_of::<T>());
         Self { block: None, address: address as u64, bytes: bytes as u64, len: slice.len() }
     }
 
     /// Pinned memory is a place on the host, so that any device can copy it.
-    pub(super) fn place(&self) -> Place {
+    pub(crate) fn place(&self) -> Place {
         let on_device = self.block.filter(|block| block.kind != MemoryKind::Host);
         Place { device: on_device.map(|block| block.stream.device.0), address: self.address }
     }
@@ -59,11 +60,11 @@ impl Piece<'_> {
 
 impl Block {
     #[inline]
-    pub(super) fn new(
+    pub(crate) fn new(
         stream: &Arc<Stream>,
         (address, bytes): (u64, u64),
         kind: MemoryKind,
-        tenure: Tenure,
+        ownership: Ownership,
         last_use: u64,
     ) -> Self {
         Self {
@@ -71,8 +72,8 @@ impl Block {
             address,
             bytes,
             kind,
-            blank: AtomicBool::new(matches!(tenure, Tenure::Allocated)),
-            tenure,
+            needs_zeroing: AtomicBool::new(matches!(ownership, Ownership::Allocated)),
+            ownership,
             last_use: AtomicU64::new(last_use),
             exposed: AtomicBool::new(false),
             zeroing: Mutex::new(()),
@@ -80,18 +81,18 @@ impl Block {
     }
 
     #[inline]
-    pub(super) fn is_on(&self, stream: &Stream) -> bool {
+    pub(crate) fn is_on(&self, stream: &Stream) -> bool {
         core::ptr::eq(&*self.stream, stream)
     }
 
     /// Refuses use by a stream that it does not belong to.
     #[inline]
-    pub(super) fn check_on(&self, stream: &Stream) -> Result<()> {
+    pub(crate) fn check_on(&self, stream: &Stream) -> Result<()> {
         if self.is_on(stream) { Ok(()) } else { Err(self.misplaced(stream)) }
     }
 
     #[cold]
-    pub(super) fn misplaced(&self, stream: &Stream) -> Error {
+    pub(crate) fn misplaced(&self, stream: &Stream) -> Error {
         let (own, other) = (self.stream.device, stream.device);
         match own == other {
             true => Error::new(
@@ -107,14 +108,14 @@ impl Block {
 
     /// Notes that a submission of its stream is about to use it, and queues the zeros that it is owed.
     #[inline]
-    pub(super) fn enter(&self, submission: &mut Submission<'_>) -> Result<()> {
+    pub(crate) fn record_use(&self, submission: &mut Submission<'_>) -> Result<()> {
         self.last_use.store(submission.index(), Relaxed);
-        if self.blank.load(Acquire) { self.zero(Some(submission)) } else { Ok(()) }
+        if self.needs_zeroing.load(Acquire) { self.zero(Some(submission)) } else { Ok(()) }
     }
 
     /// Lets `write` queue work that writes `bytes` of it and reads none. The caller has it to itself.
     #[inline]
-    pub(super) fn overwrite(
+    pub(crate) fn overwrite(
         &self,
         submission: &mut Submission<'_>,
         bytes: u64,
@@ -122,16 +123,16 @@ impl Block {
     ) -> Result<()> {
         match bytes == self.bytes {
             true => self.last_use.store(submission.index(), Relaxed),
-            false => self.enter(submission)?,
+            false => self.record_use(submission)?,
         }
-        write(submission).map(|()| self.blank.store(false, Release))
+        write(submission).map(|()| self.needs_zeroing.store(false, Release))
     }
 
     /// In the submission if there is one, and otherwise by the host, which must be able to reach it.
     #[cold]
     fn zero(&self, submission: Option<&mut Submission<'_>>) -> Result<()> {
         let _alone = self.zeroing.lock();
-        if !self.blank.load(Acquire) {
+        if !self.needs_zeroing.load(Acquire) {
             return Ok(());
         }
         // SAFETY: nobody has read it yet, and other readers are behind the lock. Work from an
@@ -150,7 +151,7 @@ impl Block {
                     .write_bytes(0, self.bytes as usize),
             }
         }
-        self.blank.store(false, Release);
+        self.needs_zeroing.store(false, Release);
         Ok(())
     }
 
@@ -164,9 +165,9 @@ impl Block {
     }
 
     /// Returns once the host may use it: it holds what was written, and no queued work changes it.
-    pub(super) fn bring_to_host(&self) -> Result<()> {
+    pub(crate) fn bring_to_host(&self) -> Result<()> {
         check_process()?;
-        if self.blank.load(Acquire) {
+        if self.needs_zeroing.load(Acquire) {
             self.await_idle()?;
             self.zero(None)?;
         }
@@ -175,18 +176,18 @@ impl Block {
     }
 
     fn await_idle(&self) -> Result<()> {
-        if self.is_idle() { self.stream.check() } else { self.stream.settle() }
+        if self.is_idle() { self.stream.check() } else { self.stream.synchronize() }
     }
 
-    pub(super) fn expose(&self) -> Result<()> {
+    pub(crate) fn expose(&self) -> Result<()> {
         let mut submission = self.stream.submit()?;
-        self.enter(&mut submission)?;
+        self.record_use(&mut submission)?;
         self.exposed.store(true, Relaxed);
         submission.start()
     }
 
     /// Gives it to another stream of its device, behind the work of the present one.
-    pub(super) fn move_to(&mut self, stream: &Arc<Stream>) -> Result<()> {
+    pub(crate) fn move_to(&mut self, stream: &Arc<Stream>) -> Result<()> {
         if self.stream.device != stream.device {
             return Err(self.misplaced(stream));
         }
@@ -207,10 +208,10 @@ impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
         let (address, kind) = (self.address, self.kind);
-        let attachment = match core::mem::replace(&mut self.tenure, Tenure::Borrowed) {
-            Tenure::Allocated => Attachment::Allocation { address, kind },
-            Tenure::Lent(loan) => Attachment::Kept(loan),
-            Tenure::Borrowed => return,
+        let attachment = match core::mem::replace(&mut self.ownership, Ownership::Borrowed) {
+            Ownership::Allocated => Attachment::Allocation { address, kind },
+            Ownership::Lent(loan) => Attachment::Kept(loan),
+            Ownership::Borrowed => return,
         };
         // SAFETY: this is the buffer's end, and it has always been on one stream at a time.
         unsafe { self.stream.retire(attachment, self.last_use()) };

@@ -1,9 +1,10 @@
 //! Devices that work together.
 
-use super::stream::Stream;
-use super::{Device, Error, ErrorKind, Queue, Result, check_thread};
+use crate::device::Device;
+use crate::entry::check_thread;
+use crate::error::{Error, ErrorKind, Result};
 use bytemuck::Pod;
-use outboard_core::{Span, driver};
+use outboard_core::Span;
 use std::sync::Arc;
 
 /// One or more devices that work together: their queues can copy to and from each other's buffers,
@@ -67,33 +68,8 @@ impl Context {
         &self.0
     }
 
-    /// A new queue on one of its devices.
-    pub fn queue(&self, device: Device) -> Result<Queue> {
-        self.check_member(device)?;
-        check_thread()?;
-        Ok(Queue(Stream::new(self.clone(), device, device.0.executor().lease()?)))
-    }
-
-    /// A queue that gives its work to another library's stream, which it never destroys. On CUDA
-    /// `stream` is a `CUstream`. Level Zero is not supported.
-    ///
-    /// # Safety
-    ///
-    /// The stream is of the context that [`Device::raw`] gives, or is what [`Queue::raw`] gave on this
-    /// device. It lives until the queue and all its buffers have been dropped, outside a callback.
-    pub unsafe fn queue_from_raw(&self, device: Device, stream: u64) -> Result<Queue> {
-        self.check_member(device)?;
-        check_thread()?;
-        if device.0.facts().interop == Some(outboard_backend::Interop::LevelZero) {
-            return Err(outboard_core::Error::Unsupported("adopting a command list").into());
-        }
-        // SAFETY: the caller's promise; the stream releases the lease when it is dropped.
-        let lease = unsafe { device.0.executor().adopt(driver::Queue(stream)) }?;
-        Ok(Queue(Stream::new(self.clone(), device, lease)))
-    }
-
     /// Page-locks a slice while `work` runs, so that copies of it go at the link's full speed and, in
-    /// a [scope](Queue::scope), beside the host. Locking takes longer than one copy gains. It is
+    /// a [scope](crate::Queue::scope), beside the host. Locking takes longer than one copy gains. It is
     /// [`Unsupported`](ErrorKind::Unsupported), and `work` is not run, if one of the devices cannot pin.
     ///
     /// ```
@@ -132,7 +108,7 @@ impl Context {
         worked.and_then(|value| released.map(|()| value))
     }
 
-    pub(super) fn check_member(&self, device: Device) -> Result<()> {
+    pub(crate) fn check_member(&self, device: Device) -> Result<()> {
         match self.0.contains(&device) {
             true => Ok(()),
             false => Err(Error::new(

@@ -1,13 +1,13 @@
 //! Borrowed parts of buffers.
 
-use super::block::{Block, Piece};
-use super::{Buffer, Error, Memory, Result};
+use crate::block::{Block, Piece};
+use crate::error::{Error, Result};
 use bytemuck::Pod;
 use core::fmt;
 use core::marker::PhantomData;
 use core::ops::{Bound, RangeBounds};
 
-/// A part of a [`Buffer`], or a [mapped](crate::Queue::map) slice, that work can read.
+/// A part of a [`Buffer`](crate::Buffer), or a [mapped](crate::Queue::map) slice, that work can read.
 ///
 /// ```
 /// # let queue = outboard::Device::cpu()?.queue()?;
@@ -18,13 +18,13 @@ use core::ops::{Bound, RangeBounds};
 /// # outboard::Result::Ok(())
 /// ```
 pub struct View<'a, T> {
-    pub(super) block: &'a Block,
+    pub(crate) block: &'a Block,
     address: u64,
     len: usize,
     contents: PhantomData<&'a [T]>,
 }
 
-/// A part of a [`Buffer`], or a [mapped](crate::Queue::map) slice, that work can write. To use it
+/// A part of a [`Buffer`](crate::Buffer), or a [mapped](crate::Queue::map) slice, that work can write. To use it
 /// more than once, pass `&mut view`, or `&view` to read.
 ///
 /// ```
@@ -36,16 +36,16 @@ pub struct View<'a, T> {
 /// # outboard::Result::Ok(())
 /// ```
 #[derive(Debug)]
-pub struct ViewMut<'a, T>(pub(super) View<'a, T>);
+pub struct ViewMut<'a, T>(pub(crate) View<'a, T>);
 
 impl<'a, T: Pod> View<'a, T> {
     #[inline]
-    pub(super) fn new(block: &'a Block, address: u64, len: usize) -> Self {
+    pub(crate) fn new(block: &'a Block, address: u64, len: usize) -> Self {
         Self { block, address, len, contents: PhantomData }
     }
 
     #[inline]
-    pub(super) fn piece(self) -> Piece<'a> {
+    pub(crate) fn piece(self) -> Piece<'a> {
         let bytes = (self.len * size_of::<T>()) as u64;
         Piece { block: Some(self.block), address: self.address, bytes, len: self.len }
     }
@@ -126,23 +126,9 @@ impl<T> fmt::Debug for View<'_, T> {
     }
 }
 
-impl<'a, T: Pod, M: Memory> From<&'a Buffer<T, M>> for View<'a, T> {
-    #[inline]
-    fn from(buffer: &'a Buffer<T, M>) -> Self {
-        Self::new(&buffer.block, buffer.block.address, buffer.len())
-    }
-}
-
 impl<'a, T: Pod> From<&'a ViewMut<'_, T>> for View<'a, T> {
     fn from(view: &'a ViewMut<'_, T>) -> Self {
         view.0
-    }
-}
-
-impl<'a, T: Pod, M: Memory> From<&'a mut Buffer<T, M>> for ViewMut<'a, T> {
-    #[inline]
-    fn from(buffer: &'a mut Buffer<T, M>) -> Self {
-        Self(View::from(&*buffer))
     }
 }
 

@@ -1,10 +1,14 @@
 //! The queue, and its operations that need no file of their own.
 
-use super::stream::Stream;
-use super::{Buffer, Context, Device, Memory, Pinned, Result, Shared, View, ViewMut, serving};
+use crate::context::Context;
+use crate::device::Device;
+use crate::entry::{begin_call, check_thread};
+use crate::error::Result;
+use crate::stream::{Stream, guard};
+use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use core::fmt;
-use outboard_core::driver::{Capabilities, Direction};
+use outboard_core::driver::{self, Capabilities, Direction};
 use outboard_core::heap::Pool;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -27,7 +31,7 @@ use std::sync::Arc;
 /// # outboard::Result::Ok(())
 /// ```
 #[derive(Clone)]
-pub struct Queue(pub(super) Arc<Stream>);
+pub struct Queue(pub(crate) Arc<Stream>);
 
 /// Where to [prefetch](Queue::prefetch) shared memory to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +41,40 @@ pub enum Side {
     Device,
     /// The host.
     Host,
+}
+
+impl Device {
+    /// A new queue, in a context of this device alone.
+    pub fn queue(self) -> Result<Queue> {
+        Context::new(&[self])?.queue(self)
+    }
+}
+
+impl Context {
+    /// A new queue on one of its devices.
+    pub fn queue(&self, device: Device) -> Result<Queue> {
+        self.check_member(device)?;
+        check_thread()?;
+        Ok(Queue(Stream::new(self.clone(), device, device.0.executor().lease()?)))
+    }
+
+    /// A queue that gives its work to another library's stream, which it never destroys. On CUDA
+    /// `stream` is a `CUstream`. Level Zero is not supported.
+    ///
+    /// # Safety
+    ///
+    /// The stream is of the context that [`Device::raw`] gives, or is what [`Queue::raw`] gave on this
+    /// device. It lives until the queue and all its buffers have been dropped, outside a callback.
+    pub unsafe fn queue_from_raw(&self, device: Device, stream: u64) -> Result<Queue> {
+        self.check_member(device)?;
+        check_thread()?;
+        if device.0.facts().interop == Some(outboard_backend::Interop::LevelZero) {
+            return Err(outboard_core::Error::Unsupported("adopting a command list").into());
+        }
+        // SAFETY: the caller's promise; the stream releases the lease when it is dropped.
+        let lease = unsafe { device.0.executor().adopt(driver::Queue(stream)) }?;
+        Ok(Queue(Stream::new(self.clone(), device, lease)))
+    }
 }
 
 impl Queue {
@@ -56,57 +94,10 @@ impl Queue {
         Ok(self.0.executor().native_queue(&self.0.submit()?.lease))
     }
 
-    /// A buffer of `len` zeros in the device's memory.
-    ///
-    /// It may get the memory of a buffer of the same size that the queue is still using. If an eighth
-    /// of the device's memory, or 1024 buffers, wait to be freed behind the queue, this waits for it.
-    #[inline]
-    #[track_caller]
-    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let _call = serving("Queue::alloc");
-        Buffer::allocate(&self.0, len)
-    }
-
-    /// A buffer of `len` zeros in [`Pinned`] memory.
-    #[track_caller]
-    pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<Buffer<T, Pinned>> {
-        let _call = serving("Queue::alloc_pinned");
-        Buffer::allocate(&self.0, len)
-    }
-
-    /// A buffer of `len` zeros in [`Shared`] memory. It is [`Unsupported`](crate::ErrorKind::Unsupported)
-    /// where any running kernel keeps the host from all such memory, as on a CUDA device without
-    /// concurrent managed access. Use [`Pinned`] memory there.
-    #[track_caller]
-    pub fn alloc_shared<T: Pod>(&self, len: usize) -> Result<Buffer<T, Shared>> {
-        let _call = serving("Queue::alloc_shared");
-        if self.0.device.info().has(Capabilities::EXCLUSIVE_SHARED_MEMORY) {
-            let what = "shared memory that the host can use while kernels run";
-            return Err(outboard_core::Error::Unsupported(what).into());
-        }
-        Buffer::allocate(&self.0, len)
-    }
-
-    /// Makes a buffer of another queue on the same device belong to this one. If that queue may still
-    /// be using it, this one's later work runs behind all that the other has been given so far.
-    ///
-    /// ```
-    /// # use outboard::{Device, ErrorKind};
-    /// let (first, second) = (Device::cpu()?.queue()?, Device::cpu()?.queue()?);
-    /// let mut buffer = first.upload(&[1, 2, 3])?;
-    /// assert_eq!(second.download(&buffer).unwrap_err().kind(), ErrorKind::WrongQueue);
-    /// second.acquire(&mut buffer)?;
-    /// assert_eq!(second.download(&buffer)?, [1, 2, 3]);
-    /// # outboard::Result::Ok(())
-    /// ```
-    pub fn acquire<T: Pod, M: Memory>(&self, buffer: &mut Buffer<T, M>) -> Result<()> {
-        buffer.block.move_to(&self.0)
-    }
-
     /// Sets every element of a buffer or view to `value`.
     #[track_caller]
     pub fn fill<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, T>>, value: T) -> Result<()> {
-        let _call = serving("Queue::fill");
+        let _call = begin_call("Queue::fill");
         let (stream, view) = (&*self.0, target.into().0);
         let (piece, pattern) = (view.piece(), bytemuck::bytes_of(&value));
         view.block.check_on(stream)?;
@@ -145,12 +136,12 @@ impl Queue {
     /// ```
     #[track_caller]
     pub fn prefetch<'a, T: Pod>(&self, memory: impl Into<View<'a, T>>, to: Side) -> Result<()> {
-        let _call = serving("Queue::prefetch");
+        let _call = begin_call("Queue::prefetch");
         let view = memory.into();
         let piece = view.piece();
         view.block.check_on(&self.0)?;
         let mut submission = self.0.submit()?;
-        view.block.enter(&mut submission)?;
+        view.block.record_use(&mut submission)?;
         let direction = if to == Side::Host { Direction::ToHost } else { Direction::ToDevice };
         self.0.executor().prefetch(&mut submission.lease, direction, piece.address, piece.bytes)?;
         submission.start()
@@ -179,12 +170,12 @@ impl Queue {
         let mut submission = self.0.submit()?;
         let (progress, device) = (Arc::clone(self.0.progress()), self.0.device);
         // Where the driver makes no callbacks, the core waits for the queue first.
-        let proves = device.vouches_for_work() || !device.info().has(Capabilities::CALLBACKS);
+        let proves = device.events_prove_success() || !device.info().has(Capabilities::CALLBACKS);
         let number = if proves { submission.index() } else { 0 };
         let queued = device.0.call_host(&mut submission.lease, move || {
             progress.pass(number);
             // Dropped inside the guard even if it is not called, since that runs the user's code too.
-            super::stream::guard(&progress, "a callback", || {
+            guard(&progress, "a callback", || {
                 let callback = theirs.lock().take();
                 if let (Some(callback), Ok(())) = (callback, progress.check()) {
                     callback();
@@ -198,8 +189,8 @@ impl Queue {
     /// Waits until all work given so far has completed, and returns how that went.
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
-        let _call = serving("Queue::wait");
-        self.0.settle()
+        let _call = begin_call("Queue::wait");
+        self.0.synchronize()
     }
 }
 

@@ -1,13 +1,14 @@
 //! Rust functions as kernels of a CPU device: one job of its queue calls one for each thread.
 
-use super::arguments::{Access, Passed, Sort, What, for_tuples};
-use super::stream::{Progress, Stream, Submission};
-use super::{Error, Result, Shape};
+use crate::arguments::{Access, ArgumentType, Passed, Payload, for_tuples};
+use crate::error::{Error, Result};
+use crate::shape::Shape;
+use crate::stream::{Progress, Stream, Submission, guard};
 use bytemuck::Pod;
 use outboard_core::driver::{self, DeviceInfo};
 use std::sync::Arc;
 
-pub(super) const MAX_THREADS: u32 = 1024;
+pub(crate) const MAX_THREADS: u32 = 1024;
 
 /// Which thread of a launch a [Rust kernel](crate::Kernel::from_fn) is being called for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +39,7 @@ impl Thread {
 }
 
 /// An argument that waits for its job to run.
-pub struct Held {
+pub struct StoredArgument {
     value: Box<[u8]>,
     address: usize,
     len: usize,
@@ -48,12 +49,12 @@ pub struct Held {
 pub trait Parameter<Marker>: 'static {
     type Borrowed<'a>;
 
-    fn sort() -> Sort;
+    fn ty() -> ArgumentType;
 
     /// # Safety
     ///
     /// The argument is of this sort, and its memory is the caller's to use in that way for `'a`.
-    unsafe fn take<'a>(held: &Held) -> Self::Borrowed<'a>;
+    unsafe fn take<'a>(stored: &StoredArgument) -> Self::Borrowed<'a>;
 }
 
 pub enum ByValue {}
@@ -62,51 +63,51 @@ pub enum ByReference {}
 impl<T: Pod> Parameter<ByValue> for T {
     type Borrowed<'a> = T;
 
-    fn sort() -> Sort {
-        Sort::of::<T>(Access::Value)
+    fn ty() -> ArgumentType {
+        ArgumentType::of::<T>(Access::Value)
     }
 
     #[inline]
-    unsafe fn take<'a>(held: &Held) -> Self::Borrowed<'a> {
-        bytemuck::pod_read_unaligned(&held.value)
+    unsafe fn take<'a>(stored: &StoredArgument) -> Self::Borrowed<'a> {
+        bytemuck::pod_read_unaligned(&stored.value)
     }
 }
 
 impl<T: Pod> Parameter<ByReference> for &'static [T] {
     type Borrowed<'a> = &'a [T];
 
-    fn sort() -> Sort {
-        Sort::of::<T>(Access::Read)
+    fn ty() -> ArgumentType {
+        ArgumentType::of::<T>(Access::Read)
     }
 
     #[inline]
-    unsafe fn take<'a>(held: &Held) -> Self::Borrowed<'a> {
-        let start = core::ptr::with_exposed_provenance(held.address);
+    unsafe fn take<'a>(stored: &StoredArgument) -> Self::Borrowed<'a> {
+        let start = core::ptr::with_exposed_provenance(stored.address);
         // SAFETY: the caller's promise.
-        unsafe { core::slice::from_raw_parts(start, held.len) }
+        unsafe { core::slice::from_raw_parts(start, stored.len) }
     }
 }
 
 impl<T: Pod> Parameter<ByReference> for &'static mut [T] {
     type Borrowed<'a> = &'a mut [T];
 
-    fn sort() -> Sort {
-        Sort::of::<T>(Access::Write)
+    fn ty() -> ArgumentType {
+        ArgumentType::of::<T>(Access::Write)
     }
 
     #[inline]
-    unsafe fn take<'a>(held: &Held) -> Self::Borrowed<'a> {
-        let start = core::ptr::with_exposed_provenance_mut(held.address);
+    unsafe fn take<'a>(stored: &StoredArgument) -> Self::Borrowed<'a> {
+        let start = core::ptr::with_exposed_provenance_mut(stored.address);
         // SAFETY: the caller's promise.
-        unsafe { core::slice::from_raw_parts_mut(start, held.len) }
+        unsafe { core::slice::from_raw_parts_mut(start, stored.len) }
     }
 }
 
-type Body = dyn Fn(Shape, &[Held]) + Send + Sync;
+type Body = dyn Fn(Shape, &[StoredArgument]) + Send + Sync;
 
 pub struct Function {
-    pub(super) parameters: Vec<Sort>,
-    pub(super) entry: driver::Kernel,
+    pub(crate) parameters: Vec<ArgumentType>,
+    pub(crate) entry: driver::Kernel,
     /// Called only by a job, with arguments that were checked against the parameters.
     body: Box<Body>,
 }
@@ -133,14 +134,14 @@ macro_rules! function {
                 fn call<$($a),*>(function: &impl Fn(Thread, $($a),*), thread: Thread, $($a: $a),*) {
                     function(thread, $($a),*);
                 }
-                let body = move |shape, held: &[Held]| {
+                let body = move |shape, stored: &[StoredArgument]| {
                     // SAFETY: the launch checked the sorts. It borrowed the memory as the function
                     // does, the queue runs nothing else on it meanwhile, and calls take submissions.
                     each_thread(shape, |thread| unsafe {
-                        call::<$($a::Borrowed<'_>),*>(&self, thread, $($a::take(&held[$index])),*)
+                        call::<$($a::Borrowed<'_>),*>(&self, thread, $($a::take(&stored[$index])),*)
                     })
                 };
-                Function { parameters: vec![$($a::sort()),*], entry: entry::<F>(), body: Box::new(body) }
+                Function { parameters: vec![$($a::ty()),*], entry: entry::<F>(), body: Box::new(body) }
             }
         }
     };
@@ -159,7 +160,7 @@ fn each_thread(shape: Shape, mut call: impl FnMut(Thread)) {
 }
 
 /// Refuses a shape that NVIDIA's GPUs would, so that a test on the CPU finds the mistake.
-pub(super) fn check(shape: Shape) -> Result<()> {
+pub(crate) fn check(shape: Shape) -> Result<()> {
     let mut limits = DeviceInfo::MINIMAL;
     (limits.max_block_threads, limits.max_block) = (MAX_THREADS, [MAX_THREADS, MAX_THREADS, 64]);
     (limits.max_grid, limits.max_shared_bytes) = ([i32::MAX as u32, 65535, 65535], u32::MAX);
@@ -174,7 +175,7 @@ struct Job {
     function: Arc<Function>,
     name: Arc<str>,
     shape: Shape,
-    held: Vec<Held>,
+    stored: Vec<StoredArgument>,
     progress: Arc<Progress>,
 }
 
@@ -195,17 +196,17 @@ impl Job {
         // The job is dropped inside, since it may be the last to hold the user's closure.
         let run = || {
             if self.progress.check().is_ok() {
-                (self.function.body)(self.shape, &self.held);
+                (self.function.body)(self.shape, &self.stored);
             }
             drop(self);
         };
-        outboard_engine::as_callback(|| super::stream::guard(&progress, &what, run));
+        outboard_engine::as_callback(|| guard(&progress, &what, run));
     }
 }
 
 impl Function {
     /// The caller has checked the number of arguments, and has told their blocks of the submission.
-    pub(super) fn launch(
+    pub(crate) fn launch(
         self: &Arc<Self>,
         name: &Arc<str>,
         stream: &Stream,
@@ -214,30 +215,34 @@ impl Function {
         passed: &[Passed<'_>],
     ) -> Result<()> {
         check(shape)?;
-        let hold = |(index, (one, wanted)): (usize, (&Passed<'_>, &Sort))| {
-            let (given, number) = (one.sort, index + 1);
+        let store = |(index, (one, wanted)): (usize, (&Passed<'_>, &ArgumentType))| {
+            let (given, number) = (one.ty, index + 1);
             let suits = given.access == wanted.access
                 || (given.access, wanted.access) == (Access::Write, Access::Read);
-            match one.what {
+            match one.payload {
                 _ if !suits || given.element != wanted.element => Err(Error::invalid(
                     format_args!("argument {number} of {name} must be {wanted}, and is {given}"),
                 )),
-                What::Value(bytes) => Ok(Held { value: bytes.into(), address: 0, len: 0 }),
+                Payload::Value(bytes) => {
+                    Ok(StoredArgument { value: bytes.into(), address: 0, len: 0 })
+                }
                 // A mapped copy keeps its alignment only up to a page.
-                What::Elements { address, .. } if !address.is_multiple_of(given.align as u64) => {
+                Payload::Elements { address, .. }
+                    if !address.is_multiple_of(given.align as u64) =>
+                {
                     Err(Error::invalid(format_args!("argument {number} of {name} is misaligned")))
                 }
-                What::Elements { address, len, .. } => {
-                    Ok(Held { value: Box::default(), address: address as usize, len })
+                Payload::Elements { address, len, .. } => {
+                    Ok(StoredArgument { value: Box::default(), address: address as usize, len })
                 }
             }
         };
-        let held = passed.iter().zip(&self.parameters).enumerate().map(hold);
+        let stored = passed.iter().zip(&self.parameters).enumerate().map(store);
         let job = Box::new(Job {
             function: Arc::clone(self),
             name: Arc::clone(name),
             shape,
-            held: held.collect::<Result<_>>()?,
+            stored: stored.collect::<Result<_>>()?,
             progress: Arc::clone(stream.progress()),
         });
         // After an error the job may still be queued, so it is left to the driver.

@@ -11,9 +11,9 @@ use std::collections::BTreeMap;
 
 /// The last copy between some host memory and the device.
 #[derive(Clone, Copy)]
-pub(super) struct Past {
+pub(super) struct LastCopy {
     pub(super) hash: u64,
-    pub(super) glance: u64,
+    pub(super) sparse_hash: u64,
     /// Its device address.
     pub(super) device: u64,
     pub(super) route: Route,
@@ -34,16 +34,16 @@ pub(super) struct Contents {
 
 /// What is known of one device.
 #[derive(Default)]
-pub(super) struct Side {
+pub(super) struct History {
     pub(super) buffers: Buffers,
     /// By host address and length.
-    pub(super) past: FxHashMap<(u64, u64), Past>,
+    pub(super) last_copies: FxHashMap<(u64, u64), LastCopy>,
     /// By device address.
     pub(super) contents: BTreeMap<u64, Contents>,
     pub(super) verdicts: Verdicts,
 }
 
-impl Side {
+impl History {
     fn overlapping(&self, range: Span) -> impl Iterator<Item = u64> {
         let below = self.contents.range(..range.end()).rev();
         below.take_while(move |(_, contents)| contents.end > range.start()).map(|(&start, _)| start)
@@ -75,12 +75,12 @@ impl Side {
         }
     }
 
-    pub(super) fn remember(&mut self, past: Past, contents: Contents) {
-        if self.past.len().max(self.contents.len()) >= MOST_RECORDS {
-            self.past.clear();
+    pub(super) fn remember(&mut self, last_copy: LastCopy, contents: Contents) {
+        if self.last_copies.len().max(self.contents.len()) >= MOST_RECORDS {
+            self.last_copies.clear();
             self.contents.clear();
         }
-        self.past.insert(contents.route.host, past);
-        self.contents.insert(past.device, contents);
+        self.last_copies.insert(contents.route.host, last_copy);
+        self.contents.insert(last_copy.device, contents);
     }
 }

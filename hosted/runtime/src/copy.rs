@@ -1,10 +1,12 @@
 //! One copy between any two places, and the scope in which it can keep borrowing host memory.
 
-use super::block::{Block, Piece};
-use super::stream::{Stream, Submission};
-use super::{
-    Buffer, Error, ErrorKind, Memory, Queue, Result, View, ViewMut, check_thread, serving,
-};
+use crate::block::{Block, Piece};
+use crate::buffer::{Buffer, Memory};
+use crate::entry::{begin_call, check_thread};
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::Queue;
+use crate::stream::{Stream, Submission, WaitOnDrop};
+use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use core::marker::PhantomData;
 use outboard_core::driver::Direction;
@@ -79,23 +81,6 @@ struct Transfer<'a> {
     shape: Strided,
 }
 
-/// Waits for a stream when dropped, so that no panic ends a borrow of host memory that is in use.
-pub(super) struct Drain<'a>(pub(super) &'a Stream);
-
-impl Drain<'_> {
-    pub(super) fn finish<R>(self, worked: Result<R>) -> Result<R> {
-        let settled = core::mem::ManuallyDrop::new(self).0.settle();
-        worked.and_then(|value| settled.map(|()| value))
-    }
-}
-
-impl Drop for Drain<'_> {
-    fn drop(&mut self) {
-        // The stream keeps its failure for the next call.
-        let _ = self.0.settle();
-    }
-}
-
 impl<'a> Transfer<'a> {
     #[inline]
     fn whole(to: Piece<'a>, from: Piece<'a>) -> Result<Self> {
@@ -159,9 +144,9 @@ impl<'a> Transfer<'a> {
             // SAFETY: it borrows none.
             return unsafe { self.queue(stream) };
         }
-        let drain = Drain(stream);
+        let wait_on_drop = WaitOnDrop(stream);
         // SAFETY: the stream is waited for before the borrow ends, also in a panic.
-        drain.finish(unsafe { self.queue(stream) })
+        wait_on_drop.finish(unsafe { self.queue(stream) })
     }
 
     fn check(&self, stream: &Stream) -> Result<()> {
@@ -179,7 +164,7 @@ impl<'a> Transfer<'a> {
         submission.throttle(Pool::Host)?;
         let start = core::ptr::with_exposed_provenance(self.from.address as usize);
         // SAFETY: the source is a borrowed slice of plain data, and is read before this returns.
-        self.give(stream, submission, |submission| unsafe {
+        self.submit_copy(stream, submission, |submission| unsafe {
             let bytes = core::slice::from_raw_parts(start, self.from.bytes as usize);
             stream.executor().queue_upload(&mut submission.lease, self.to.address, bytes)
         })
@@ -188,9 +173,9 @@ impl<'a> Transfer<'a> {
     /// Saves the second wait that a queued download of pageable memory would cost.
     fn download(&self, stream: &Stream, source: &Block) -> Result<()> {
         // In this order, the submission has ended when the drain is dropped.
-        let drain = Drain(stream);
+        let wait_on_drop = WaitOnDrop(stream);
         let mut submission = stream.submit()?;
-        source.enter(&mut submission)?;
+        source.record_use(&mut submission)?;
         let (to, from, len) = (self.to.address, self.from.address, self.from.bytes);
         // SAFETY: the target is exclusive, and the stream is waited for before its borrow ends.
         match unsafe {
@@ -203,7 +188,7 @@ impl<'a> Transfer<'a> {
             )
         } {
             Ok(()) => {
-                core::mem::forget(drain);
+                core::mem::forget(wait_on_drop);
                 submission.note_wait(Ok(()))?;
                 stream.check()
             }
@@ -216,13 +201,13 @@ impl<'a> Transfer<'a> {
     /// The copy has been checked, and the program's own memory stays borrowed until the stream has been
     /// waited for, even if this fails.
     unsafe fn queue(&self, stream: &Stream) -> Result<()> {
-        let guests = || self.blocks().filter(|block| !block.is_on(stream));
-        let claim = |guest: &Block| guest.enter(&mut guest.stream.submit()?);
-        guests().try_for_each(|guest| claim(guest).and_then(|()| stream.follow(&guest.stream)))?;
+        let peers = || self.blocks().filter(|block| !block.is_on(stream));
+        let claim = |peer: &Block| peer.record_use(&mut peer.stream.submit()?);
+        peers().try_for_each(|peer| claim(peer).and_then(|()| stream.follow(&peer.stream)))?;
         let (to, from) = (self.to.place(), self.from.place());
         // SAFETY: the caller's promise. A target is exclusive, so the ends do not overlap. The blocks
         // know of this submission, or below of one that comes after it.
-        let queued = self.give(stream, stream.submit()?, |submission| unsafe {
+        let queued = self.submit_copy(stream, stream.submit()?, |submission| unsafe {
             outboard_engine::place::queue_copy(
                 stream.device.0,
                 &mut submission.lease,
@@ -233,15 +218,15 @@ impl<'a> Transfer<'a> {
         });
         // A guest's own queue must not change it or free it until the copy is over.
         let returned =
-            guests().try_for_each(|guest| guest.stream.follow(stream).and_then(|()| claim(guest)));
+            peers().try_for_each(|peer| peer.stream.follow(stream).and_then(|()| claim(peer)));
         if returned.is_err() {
-            let _ = stream.settle();
+            let _ = stream.synchronize();
         }
         queued.and(returned)
     }
 
     /// Tells the stream's own blocks of the submission, and lets `submit` queue the copy.
-    fn give(
+    fn submit_copy(
         &self,
         stream: &Stream,
         mut submission: Submission<'_>,
@@ -251,7 +236,7 @@ impl<'a> Transfer<'a> {
             return Ok(());
         }
         let [to, from] = [self.to, self.from].map(|end| end.block.filter(|it| it.is_on(stream)));
-        from.map_or(Ok(()), |from| from.enter(&mut submission))?;
+        from.map_or(Ok(()), |from| from.record_use(&mut submission))?;
         let submit = |submission: &mut Submission<'_>| stream.progress().heed(submit(submission));
         match to {
             Some(to) => to.overwrite(&mut submission, self.shape.volume(), submit)?,
@@ -286,7 +271,7 @@ impl Queue {
         mut to: impl Target<'host, T>,
         mut from: impl Source<'host, T>,
     ) -> Result<()> {
-        let _call = serving("Queue::copy");
+        let _call = begin_call("Queue::copy");
         Transfer::whole(to.piece(), from.piece())?.run(&self.0)
     }
 
@@ -312,7 +297,7 @@ impl Queue {
         from_corner: Corner<N>,
         size: [usize; N],
     ) -> Result<()> {
-        let _call = serving("Queue::copy_rect");
+        let _call = begin_call("Queue::copy_rect");
         let ends = [(to.piece(), to_corner), (from.piece(), from_corner)];
         Transfer::rectangle::<T, N>(ends, size)?.run(&self.0)
     }
@@ -320,7 +305,7 @@ impl Queue {
     /// A new buffer in the device's memory that holds a copy of `from`.
     #[track_caller]
     pub fn upload<T: Pod>(&self, from: &[T]) -> Result<Buffer<T>> {
-        let _call = serving("Queue::upload");
+        let _call = begin_call("Queue::upload");
         let mut buffer = self.alloc(from.len())?;
         self.copy(&mut buffer, from).map(|()| buffer)
     }
@@ -328,7 +313,7 @@ impl Queue {
     /// Waits for a copy of a buffer or view.
     #[track_caller]
     pub fn download<'a, T: Pod>(&self, from: impl Into<View<'a, T>>) -> Result<Vec<T>> {
-        let _call = serving("Queue::download");
+        let _call = begin_call("Queue::download");
         let (from, mut elements) = (from.into(), Vec::new());
         elements
             .try_reserve_exact(from.len())
@@ -363,8 +348,8 @@ impl Queue {
         work: impl FnOnce(&Scope<'host>) -> Result<R>,
     ) -> Result<R> {
         check_thread()?;
-        let drain = Drain(&self.0);
-        drain.finish(work(&Scope { queue: self, invariant: PhantomData }))
+        let wait_on_drop = WaitOnDrop(&self.0);
+        wait_on_drop.finish(work(&Scope { queue: self, invariant: PhantomData }))
     }
 }
 
@@ -384,7 +369,7 @@ impl<'host> Scope<'host> {
         mut to: impl Target<'host, T>,
         mut from: impl Source<'host, T>,
     ) -> Result<()> {
-        let _call = serving("Scope::copy");
+        let _call = begin_call("Scope::copy");
         self.queue(&Transfer::whole(to.piece(), from.piece())?)
     }
 
@@ -398,7 +383,7 @@ impl<'host> Scope<'host> {
         from_corner: Corner<N>,
         size: [usize; N],
     ) -> Result<()> {
-        let _call = serving("Scope::copy_rect");
+        let _call = begin_call("Scope::copy_rect");
         let ends = [(to.piece(), to_corner), (from.piece(), from_corner)];
         self.queue(&Transfer::rectangle::<T, N>(ends, size)?)
     }

@@ -1,14 +1,16 @@
 //! What a launch passes to its kernel.
 
-use super::block::Block;
-use super::{Buffer, Error, ErrorKind, Memory, Result, View, ViewMut};
+use crate::block::Block;
+use crate::buffer::{Buffer, Memory};
+use crate::error::{Error, ErrorKind, Result};
+use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use core::any::TypeId;
 use core::fmt;
 use outboard_core::driver;
 
 /// The most arguments of a launch.
-const MOST: usize = 16;
+const MAX_ARGUMENTS: usize = 16;
 
 /// How a value or its elements are passed, or taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,22 +22,22 @@ pub enum Access {
 
 /// What an argument is, or a Rust kernel's parameter.
 #[derive(Clone, Copy)]
-pub struct Sort {
-    pub(super) access: Access,
-    pub(super) element: TypeId,
+pub struct ArgumentType {
+    pub(crate) access: Access,
+    pub(crate) element: TypeId,
     name: fn() -> &'static str,
-    pub(super) align: usize,
+    pub(crate) align: usize,
 }
 
-impl Sort {
+impl ArgumentType {
     #[inline]
-    pub(super) fn of<T: 'static>(access: Access) -> Self {
+    pub(crate) fn of<T: 'static>(access: Access) -> Self {
         let (element, name) = (TypeId::of::<T>(), core::any::type_name::<T>);
         Self { access, element, name, align: align_of::<T>() }
     }
 }
 
-impl fmt::Display for Sort {
+impl fmt::Display for ArgumentType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.access, (self.name)()) {
             (Access::Value, name) => f.write_str(name),
@@ -46,12 +48,12 @@ impl fmt::Display for Sort {
 }
 
 pub struct Passed<'a> {
-    pub(super) sort: Sort,
-    pub(super) what: What<'a>,
+    pub(crate) ty: ArgumentType,
+    pub(crate) payload: Payload<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum What<'a> {
+pub(crate) enum Payload<'a> {
     Value(&'a [u8]),
     Elements { block: &'a Block, address: u64, len: usize },
 }
@@ -59,29 +61,29 @@ pub(super) enum What<'a> {
 impl<'a> Passed<'a> {
     #[inline]
     fn elements<T: Pod>(view: View<'a, T>, access: Access) -> Self {
-        let what =
-            What::Elements { block: view.block, address: view.piece().address, len: view.len() };
-        Self { sort: Sort::of::<T>(access), what }
+        let payload =
+            Payload::Elements { block: view.block, address: view.piece().address, len: view.len() };
+        Self { ty: ArgumentType::of::<T>(access), payload }
     }
 
     /// The bytes that the kernel gets, and their alignment.
     #[inline]
     fn bytes(&self) -> (&[u8], usize) {
-        match &self.what {
-            What::Value(bytes) => (bytes, self.sort.align),
-            What::Elements { address, .. } => (bytemuck::bytes_of(address), align_of::<u64>()),
+        match &self.payload {
+            Payload::Value(bytes) => (bytes, self.ty.align),
+            Payload::Elements { address, .. } => (bytemuck::bytes_of(address), align_of::<u64>()),
         }
     }
 
     /// The whole register, if it is an integer or an address. Callees rely on a narrow one's extension.
     fn register(&self) -> Option<u64> {
-        let bytes = match self.what {
-            What::Value(bytes) => bytes,
-            What::Elements { address, .. } => return Some(address),
+        let bytes = match self.payload {
+            Payload::Value(bytes) => bytes,
+            Payload::Elements { address, .. } => return Some(address),
         };
         macro_rules! integers {
         ($($integer:ty)*) => {$(
-            if self.sort.element == TypeId::of::<$integer>() {
+            if self.ty.element == TypeId::of::<$integer>() {
                 return Some(bytemuck::pod_read_unaligned::<$integer>(bytes) as u64);
             }
         )*};
@@ -93,11 +95,11 @@ impl<'a> Passed<'a> {
 
 /// Gives `launch` the arguments as words if each fits in one, and otherwise as a C structure.
 #[inline]
-pub(super) fn laid_out<R>(
+pub(crate) fn laid_out<R>(
     passed: &[Passed<'_>],
     launch: impl FnOnce(driver::Arguments<'_>) -> R,
 ) -> R {
-    let mut words = [0u64; MOST];
+    let mut words = [0u64; MAX_ARGUMENTS];
     let are_words = words.iter_mut().zip(passed).all(|(word, one)| {
         let bytes = one.bytes().0;
         let room = bytemuck::bytes_of_mut(word).get_mut(..bytes.len());
@@ -116,13 +118,13 @@ pub(super) fn laid_out<R>(
 
 /// The words for the C function `name` of a CPU image, which gets integer registers only. A float goes
 /// in another, and so may a structure, whose members we cannot see.
-pub(super) fn in_registers(name: &str, passed: &[Passed<'_>]) -> Result<Vec<u64>> {
+pub(crate) fn in_registers(name: &str, passed: &[Passed<'_>]) -> Result<Vec<u64>> {
     let word = |(number, one): (usize, &Passed<'_>)| {
         one.register().ok_or_else(|| {
             let message = format!(
                 "argument {number} of {name} is {}, and a kernel in a CPU image takes only memory and \
                  integers of up to 8 bytes",
-                one.sort
+                one.ty
             );
             Error::new(ErrorKind::Unsupported, message)
         })
@@ -150,7 +152,10 @@ impl<T: Pod> Argument for T {}
 impl<T: Pod> One for T {
     #[inline]
     fn pass(&self) -> Passed<'_> {
-        Passed { sort: Sort::of::<T>(Access::Value), what: What::Value(bytemuck::bytes_of(self)) }
+        Passed {
+            ty: ArgumentType::of::<T>(Access::Value),
+            payload: Payload::Value(bytemuck::bytes_of(self)),
+        }
     }
 }
 
@@ -193,7 +198,7 @@ macro_rules! for_tuples {
     };
 }
 
-pub(super) use for_tuples;
+pub(crate) use for_tuples;
 
 macro_rules! arguments {
     ($($a:ident $_m:ident $index:tt)*) => {

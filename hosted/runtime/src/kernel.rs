@@ -1,65 +1,21 @@
 //! Kernels and their launches.
 
-use super::arguments::{Passed, What, in_registers, laid_out};
-use super::host_kernel::{self, Function};
-use super::program::Loaded;
-use super::stream::Stream;
-use super::{
-    Arguments, Device, Error, ErrorKind, KernelFn, Queue, Result, check_process, check_thread,
-    serving,
-};
+use crate::arguments::{Arguments, Passed, Payload, in_registers, laid_out};
+use crate::device::Device;
+use crate::entry::{begin_call, check_process, check_thread};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host_kernel::{self, Function, KernelFn};
+use crate::program::{Loaded, Program};
+use crate::queue::Queue;
+use crate::shape::Shape;
+use crate::stream::Stream;
 use core::fmt;
-use outboard_core::driver::{self, Launch};
+use outboard_core::driver;
 use outboard_core::internal::prelude::*;
 use std::ffi::CString;
 use std::sync::Arc;
 
-/// The blocks and threads of a launch.
-///
-/// ```
-/// # use outboard::Shape;
-/// assert_eq!(Shape::covering(1000), Shape::new([4, 1, 1], [256, 1, 1]));
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Shape {
-    /// Blocks in x, y and z.
-    pub grid: [u32; 3],
-    /// Threads of a block in x, y and z.
-    pub block: [u32; 3],
-    /// Bytes of dynamic shared memory for each block.
-    pub shared_bytes: u32,
-}
-
-impl Shape {
-    /// That many blocks of that many threads.
-    pub const fn new(grid: [u32; 3], block: [u32; 3]) -> Self {
-        Self { grid, block, shared_bytes: 0 }
-    }
-
-    /// A row of blocks of 256 threads, at least one, with a thread for each of `elements`.
-    pub fn covering(elements: usize) -> Self {
-        // Too many stay too many for any device, and the launch says so.
-        let blocks = elements.div_ceil(256).max(1).try_into().unwrap_or(u32::MAX);
-        Self::new([blocks, 1, 1], [256, 1, 1])
-    }
-
-    /// The same with dynamic shared memory.
-    pub const fn with_shared_bytes(self, shared_bytes: u32) -> Self {
-        Self { shared_bytes, ..self }
-    }
-
-    #[inline]
-    pub(super) fn launch<'a>(
-        self,
-        kernel: driver::Kernel,
-        arguments: driver::Arguments<'a>,
-    ) -> Launch<'a> {
-        Launch::new(kernel, self.grid, self.block, arguments).with_shared_bytes(self.shared_bytes)
-    }
-}
-
-/// Code that a queue can [launch](Queue::launch): a [`Program`](crate::Program)'s kernel, or a Rust
+/// Code that a queue can [launch](Queue::launch): a [`Program`]'s kernel, or a Rust
 /// function on a CPU device.
 #[derive(Clone)]
 pub struct Kernel {
@@ -69,13 +25,13 @@ pub struct Kernel {
 }
 
 #[derive(Clone)]
-pub(super) enum Code {
+enum Code {
     Loaded(driver::Kernel, Arc<Loaded>),
     Rust(Arc<Function>),
 }
 
 impl Kernel {
-    pub(super) fn new(device: Device, name: &str, code: Code) -> Self {
+    fn new(device: Device, name: &str, code: Code) -> Self {
         Self { device, name: name.into(), code }
     }
 
@@ -163,9 +119,9 @@ impl Kernel {
         let registers = if is_c_function { Some(in_registers(&self.name, passed)?) } else { None };
         let mut submission = stream.submit()?;
         for one in passed {
-            if let What::Elements { block, .. } = one.what {
+            if let Payload::Elements { block, .. } = one.payload {
                 block.check_on(stream)?;
-                block.enter(&mut submission)?;
+                block.record_use(&mut submission)?;
             }
         }
         match &self.code {
@@ -196,6 +152,14 @@ impl fmt::Debug for Kernel {
     }
 }
 
+impl Program {
+    /// Its kernel of this name, as the linker spells it.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let (device, handle, program) = self.find_kernel(name)?;
+        Ok(Kernel::new(device, name, Code::Loaded(handle, program)))
+    }
+}
+
 impl Queue {
     /// Queues a kernel. The buffers must belong to this queue, and are free to be used or dropped as
     /// soon as this returns. The shape is checked against the limits, and the number of arguments
@@ -218,7 +182,7 @@ impl Queue {
         shape: Shape,
         arguments: impl Arguments,
     ) -> Result<()> {
-        let _call = serving("Queue::launch");
+        let _call = begin_call("Queue::launch");
         // SAFETY: the caller's promise.
         arguments.pass_all(|passed| unsafe { kernel.launch(&self.0, shape, passed) })
     }

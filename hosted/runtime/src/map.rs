@@ -1,10 +1,12 @@
 //! Regions in which host slices have copies on the device.
 
-use super::arguments::for_tuples;
-use super::block::{Block, Piece, Tenure};
-use super::copy::Drain;
-use super::stream::Stream;
-use super::{Queue, Result, View, ViewMut, check_process, check_thread, serving};
+use crate::arguments::for_tuples;
+use crate::block::{Block, Ownership, Piece};
+use crate::entry::{begin_call, check_process, check_thread};
+use crate::error::Result;
+use crate::queue::Queue;
+use crate::stream::{Stream, WaitOnDrop};
+use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use outboard_core::driver::MemoryKind;
 use outboard_core::executor::Region;
@@ -143,13 +145,13 @@ macro_rules! tuple {
 for_tuples!(tuple);
 
 /// A region of the core, which is abandoned if it is dropped before it has ended.
-struct Open<'a> {
+struct OpenRegion<'a> {
     stream: &'a Stream,
     plan: Plan,
     region: Option<Region>,
 }
 
-impl<'a> Open<'a> {
+impl<'a> OpenRegion<'a> {
     /// Makes the copies, and returns their addresses.
     ///
     /// # Safety
@@ -190,7 +192,7 @@ impl<'a> Open<'a> {
     }
 }
 
-impl Drop for Open<'_> {
+impl Drop for OpenRegion<'_> {
     fn drop(&mut self) {
         if let Some(region) = self.region.take().filter(|_| check_process().is_ok()) {
             // The core only hands the error back.
@@ -224,20 +226,20 @@ impl Queue {
         mut slices: M,
         work: impl for<'a> FnOnce(M::Views<'a>) -> Result<R>,
     ) -> Result<R> {
-        let entering = serving("Queue::map");
+        let entering = begin_call("Queue::map");
         check_thread()?;
         self.0.check()?;
         let mut listed = Vec::new();
         slices.list(&mut listed);
         // SAFETY: `slices` is a parameter, so it outlives the region.
-        let (open, addresses) = unsafe { Open::begin(&self.0, &listed) }?;
+        let (open, addresses) = unsafe { OpenRegion::begin(&self.0, &listed) }?;
         drop(entering);
         // In a panic this is dropped first, so the copies are freed only once the queue is idle.
-        let drain = Drain(&self.0);
-        let block = Block::new(&self.0, (0, 0), MemoryKind::Device, Tenure::Borrowed, 0);
+        let wait_on_drop = WaitOnDrop(&self.0);
+        let block = Block::new(&self.0, (0, 0), MemoryKind::Device, Ownership::Borrowed, 0);
         let views = slices.views(&mut Copies { block: &block, addresses: addresses.iter() });
-        let value = drain.finish(work(views))?;
-        let _call = serving("Queue::map");
+        let value = wait_on_drop.finish(work(views))?;
+        let _call = begin_call("Queue::map");
         open.end().map(|()| value)
     }
 }

@@ -1,0 +1,46 @@
+//! x
+
+use crate::device::Device;
+use crate::entry::{check_process, check_thread};
+use crate::error::Result;
+use crate::stream::Progress;
+use core::mem::ManuallyDrop;
+use outboard_core::executor::Mark;
+use std::sync::Arc;
+
+pub(crate) struct RecordedEvent {
+    pub(crate) device: Device,
+    pub(crate) progress: Arc<Progress>,
+    pub(crate) index: u64,
+    pub(crate) mark: ManuallyDrop<Mark>,
+    pub(crate) timed: bool,
+}
+
+impl RecordedEvent {
+    pub(crate) fn is_done(&self) -> Result<bool> {
+        check_thread()?;
+        let passed = self.device.0.executor().poll_mark(&self.mark);
+        self.conclude(passed)
+    }
+
+    pub(crate) fn conclude(&self, passed: outboard_core::Result<bool>) -> Result<bool> {
+        let passed = passed.map_err(|error| self.progress.fail(error.into()))?;
+        if passed {
+            // Submission 0 still takes on the failures of the queues that were followed.
+            self.progress.pass(if self.device.events_prove_success() { self.index } else { 0 });
+        }
+        self.progress.check()?;
+        // A driver may report a loss only once, and to someone else.
+        self.device.0.executor().open()?;
+        Ok(passed)
+    }
+}
+
+impl Drop for RecordedEvent {
+    fn drop(&mut self) {
+        if check_process().is_ok() {
+            // SAFETY: the mark is not used again.
+            self.device.0.executor().release_mark(unsafe { ManuallyDrop::take(&mut self.mark) });
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Wakes the tasks that await events, from one thread that sleeps meanwhile and ends when idle.
+//!
+//! For the earliest awaited event of each queue, a spare queue follows the event and then calls the
+//! host, which rouses the thread. Wakers run there and not in the driver's callback, because some
+//! executors poll at once. A lost device makes no call, so the thread also looks now and then.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::recorded_event::RecordedEvent;
+use core::task::Waker;
+use core::time::Duration;
+use outboard_core::driver::Capabilities;
+use outboard_core::events::Lease;
+use outboard_engine::observers::unobserved;
+use outboard_process::threads::{self, Stack};
+use parking_lot::{Condvar, Mutex};
+use std::sync::{Arc, Weak};
+
+/// Between looks when the driver will call, and when it cannot or is just returning from its call.
+const SLOW_POLL: Duration = Duration::from_millis(100);
+const FAST_POLL: Duration = Duration::from_millis(1);
+
+/// The waker of a pending future. The thread loses interest when the future drops it.
+pub(crate) struct WakerSlot(Mutex<Option<Waker>>);
+
+impl WakerSlot {
+    pub(crate) fn set(&self, waker: &Waker) {
+        let earlier = self.0.lock().replace(waker.clone());
+        drop(earlier);
+    }
+}
+
+struct Waiter {
+    recorded: Arc<RecordedEvent>,
+    slot: Weak<WakerSlot>,
+}
+
+/// A spare queue that calls the host when an event has passed.
+struct Notifier {
+    recorded: Arc<RecordedEvent>,
+    lease: Lease,
+}
+
+struct Inbox {
+    waiters: Vec<Waiter>,
+    notified: bool,
+    has_thread: bool,
+}
+
+static INBOX: Mutex<Inbox> =
+    Mutex::new(Inbox { waiters: Vec::new(), notified: false, has_thread: false });
+static NOTIFIED: Condvar = Condvar::new();
+
+fn notify() {
+    INBOX.lock().notified = true;
+    NOTIFIED.notify_one();
+}
+
+/// Wakes the alarm's waker once the event has passed or failed.
+pub(crate) fn when_done(recorded: &Arc<RecordedEvent>, waker: &Waker) -> Result<Arc<WakerSlot>> {
+    let slot = Arc::new(WakerSlot(Mutex::new(Some(waker.clone()))));
+    let mut inbox = INBOX.lock();
+    if !inbox.has_thread {
+        threads::spawn("wake", Stack::Program, serve).map_err(|why| {
+            Error::new(ErrorKind::Other, format_args!("no thread to await events on: {why}"))
+        })?;
+        inbox.has_thread = true;
+    }
+    inbox.waiters.push(Waiter { recorded: Arc::clone(recorded), slot: Arc::downgrade(&slot) });
+    drop(inbox);
+    notify();
+    Ok(slot)
+}
+
+fn serve() {
+    let (mut waiters, mut notifiers, mut timeout) = (Vec::new(), Vec::new(), None);
+    loop {
+        let mut inbox = INBOX.lock();
+        match timeout {
+            _ if inbox.notified => {}
+            Some(timeout) => _ = NOTIFIED.wait_for(&mut inbox, timeout),
+            None if NOTIFIED.wait_for(&mut inbox, threads::IDLE).timed_out()
+                && inbox.waiters.is_empty() =>
+            {
+                inbox.has_thread = false;
+                return;
+            }
+            None => {}
+        }
+        inbox.notified = false;
+        waiters.append(&mut inbox.waiters);
+        drop(inbox);
+        let mut due = Vec::new();
+        let for_waiters = unobserved(|| poll_events(&mut waiters, &mut notifiers, &mut due));
+        for waker in due.iter().filter_map(|slot| slot.upgrade()?.0.lock().take()) {
+            // One task's panic must not leave the others asleep.
+            let _ = Error::catch("a waker", || waker.wake());
+        }
+        // Last, because releasing a queue that has failed waits for it.
+        timeout = for_waiters.into_iter().chain(unobserved(|| release_idle(&mut notifiers))).min();
+    }
+}
+
+fn queue_of(recorded: &RecordedEvent) -> usize {
+    Arc::as_ptr(&recorded.progress).addr()
+}
+
+/// Moves the alarms of events that are over to `due`, and returns how long the others can be left.
+fn poll_events(
+    waiters: &mut Vec<Waiter>,
+    notifiers: &mut Vec<Notifier>,
+    due: &mut Vec<Weak<WakerSlot>>,
+) -> Option<Duration> {
+    waiters.sort_by_key(|waiter| (queue_of(&waiter.recorded), waiter.recorded.index));
+    let (mut busy_queue, mut timeout) = (None, None::<Duration>);
+    waiters.retain(|Waiter { recorded, slot }| {
+        if slot.strong_count() == 0 {
+            return false;
+        }
+        // A queue passes its events in order.
+        if busy_queue == Some(queue_of(recorded)) {
+            return true;
+        }
+        if !matches!(recorded.is_done(), Ok(false)) {
+            due.push(Weak::clone(slot));
+            return false;
+        }
+        busy_queue = Some(queue_of(recorded));
+        let has_notifier =
+            notifiers.iter().any(|notifier| Arc::ptr_eq(&notifier.recorded, recorded))
+                || start_notifier(recorded).map(|notifier| notifiers.push(notifier)).is_some();
+        timeout =
+            timeout.into_iter().chain([if has_notifier { SLOW_POLL } else { FAST_POLL }]).min();
+        true
+    });
+    timeout
+}
+
+fn start_notifier(recorded: &Arc<RecordedEvent>) -> Option<Notifier> {
+    let (device, executor) = (recorded.device.0, recorded.device.0.executor());
+    // Otherwise the calls below would wait.
+    let can_call = device.info().has(Capabilities::CALLBACKS) && !device.tuning().synchronous;
+    let mut lease = can_call.then(|| executor.lease().ok()).flatten()?;
+    let started = outboard_engine::place::follow(device, &mut lease, device, &recorded.mark)
+        .and_then(|()| device.call_host(&mut lease, notify))
+        .and_then(|()| executor.flush(&mut lease));
+    // After a failure the event is still found by the long nap, and the lease still put away.
+    started.unwrap_or_else(|error| log::debug!("awaiting an event: {error}"));
+    Some(Notifier { recorded: Arc::clone(recorded), lease })
+}
+
+/// Releases the spare queues that are idle, and returns how long the others can be left.
+fn release_idle(notifiers: &mut Vec<Notifier>) -> Option<Duration> {
+    let is_over = |notifier: &mut Notifier| {
+        notifier.recorded.device.0.executor().poll(&mut notifier.lease) != Ok(false)
+    };
+    for Notifier { recorded, lease } in notifiers.extract_if(.., is_over) {
+        // Its failure is the event's too, and is reported there.
+        let _ = recorded.device.0.executor().release(lease);
+    }
+    let has_passed =
+        |notifier: &Notifier| notifier.recorded.progress.has_passed(notifier.recorded.index);
+    notifiers.iter().map(|notifier| if has_passed(notifier) { FAST_POLL } else { SLOW_POLL }).min()
+}

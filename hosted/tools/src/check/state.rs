@@ -1,0 +1,124 @@
+//! What the checker knows of each device, and the turns that threads take with it.
+
+use super::allocation_log::AllocationLog;
+use super::deferred_warnings::DeferredWarnings;
+use super::findings::Finding;
+use super::runs::Runs;
+use outboard_core::Span;
+use outboard_core::driver::Direction;
+use outboard_core::internal::Guarded;
+use outboard_core::internal::prelude::*;
+use outboard_engine::{Device, settings};
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use std::collections::{BTreeSet, VecDeque};
+
+/// Freed blocks that are kept from reuse.
+#[derive(Default)]
+pub(super) struct Quarantine {
+    /// Oldest first.
+    pub(super) blocks: VecDeque<Guarded>,
+    pub(super) bytes: u64,
+    /// The painted blocks that are still to come here, and the address at which their next turn starts.
+    pub(super) live: BTreeSet<u64>,
+    pub(super) cursor: u64,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) log: AllocationLog,
+    pub(super) quarantine: Quarantine,
+    pub(super) deferred: DeferredWarnings,
+}
+
+/// What is known of one device.
+pub(super) struct CheckedDevice {
+    pub(super) device: &'static Device,
+    /// Held while the device's memory is painted and read.
+    pub(super) state: Mutex<State>,
+    /// Taken second, and never held across a driver call: the report of a fault needs it.
+    pub(super) runs: Mutex<Runs>,
+}
+
+static CHECKED: RwLock<Vec<&'static CheckedDevice>> = RwLock::new(Vec::new());
+
+pub(super) fn all_checked() -> Vec<&'static CheckedDevice> {
+    CHECKED.read().clone()
+}
+
+/// One thread's turn with a device's state.
+pub(super) struct Locked<'a> {
+    pub(super) device: &'static Device,
+    pub(super) checked: &'a CheckedDevice,
+    pub(super) state: MutexGuard<'a, State>,
+    pub(super) findings: Vec<Finding>,
+    pub(super) released: Vec<Guarded>,
+}
+
+impl CheckedDevice {
+    pub(super) fn of(device: &'static Device) -> &'static Self {
+        let find =
+            |all: &[&'static Self]| all.iter().copied().find(|it| core::ptr::eq(it.device, device));
+        let known = find(&CHECKED.read());
+        known.unwrap_or_else(|| {
+            let mut all = CHECKED.write();
+            find(&all).unwrap_or_else(|| {
+                let new = Box::leak(Box::new(Self {
+                    device,
+                    state: Mutex::default(),
+                    runs: Mutex::default(),
+                }));
+                all.push(new);
+                new
+            })
+        })
+    }
+
+    pub(super) fn with(&self, work: impl FnOnce(&mut Locked<'_>)) {
+        self.with_state(self.state.lock(), work);
+    }
+
+    pub(super) fn with_state<'a>(
+        &'a self,
+        state: MutexGuard<'a, State>,
+        work: impl FnOnce(&mut Locked<'_>),
+    ) {
+        let (findings, released) = (Vec::new(), Vec::new());
+        let mut locked = Locked { device: self.device, checked: self, state, findings, released };
+        work(&mut locked);
+        let Locked { state, findings, released, .. } = locked;
+        // The driver's free waits for the device, whose kernels may be waiting for other threads.
+        drop(state);
+        for guarded in released {
+            // SAFETY: it was taken from the heap, and the allocation log have let go of it. If the driver
+            // fails, the program's next call will say so.
+            let _ = unsafe { self.device.executor().release_quarantined(guarded) };
+        }
+        findings.into_iter().for_each(Finding::report);
+    }
+
+    /// The most bytes to keep in quarantine.
+    pub(super) fn capacity(&self) -> u64 {
+        settings().quarantine.unwrap_or((256 << 20).min(self.device.info().memory / 8))
+    }
+}
+
+impl Locked<'_> {
+    /// Replaces `bytes` by `span`, which lies in the driver's allocation that holds `guarded`.
+    pub(super) fn read(
+        &self,
+        guarded: Guarded,
+        span: Span,
+        bytes: &mut Vec<u8>,
+    ) -> outboard_core::Result<()> {
+        bytes.resize(span.len() as usize, 0);
+        let piece = (span, bytes.as_mut_ptr().expose_provenance() as u64);
+        // SAFETY: the driver's allocation stays until we release the block, and `bytes` has room.
+        unsafe {
+            self.device.executor().copy_unchecked(
+                guarded.pool,
+                Direction::ToHost,
+                [piece].into_iter(),
+            )
+        }
+    }
+}

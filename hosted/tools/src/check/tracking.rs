@@ -1,0 +1,75 @@
+//! x
+
+use super::allocation_log::{Block, Sort};
+use super::runs::{Run, Runs};
+use super::shadow::Shadow;
+use super::state::{CheckedDevice, State};
+use super::{PATIENCE, act, construct, now};
+use crate::names;
+use outboard_core::Span;
+use outboard_core::heap::Pool;
+use outboard_core::internal::prelude::*;
+use outboard_core::lifecycle::DeviceState;
+use outboard_engine::settings;
+use std::sync::Arc;
+
+impl CheckedDevice {
+    pub(super) fn add(&self, sort: Sort, pool: Pool, body: Span, host: Option<Span>, label: usize) {
+        let (id, variable, made) = (now(), names::variable(label), act());
+        let guarded = self.device.ledger().heap.guarded(body.start());
+        let is_followed = guarded.is_some() && sort == Sort::Mapping;
+        let shadow = is_followed.then(|| Box::new(Shadow::new(body.len())));
+        let (freed, painted, quarantined, intact) = (None, false, false, [id; 2]);
+        let block = Block {
+            id,
+            sort,
+            pool,
+            body,
+            host,
+            variable,
+            made,
+            freed,
+            guarded,
+            painted,
+            quarantined,
+            intact,
+            shadow,
+        };
+        self.with(|locked| {
+            locked.state.log.add(block);
+            locked.paint(body.start());
+        });
+    }
+
+    pub(super) fn free(&'static self, address: u64) {
+        let act = act();
+        self.with(|locked| {
+            locked.state.log.free(address, act);
+            // A construct's mappings are taken in together at its end, when each has been told of.
+            if !construct::will_end(self) {
+                locked.quarantine(self.capacity());
+            }
+        });
+    }
+
+    /// Looks for what was done by the kernels that `end` finds to be over.
+    pub(super) fn after(&self, end: impl FnOnce(&mut Runs) -> Vec<Arc<Run>>) {
+        let ended = end(&mut self.runs.lock());
+        if settings().check && !ended.is_empty() {
+            self.with(|locked| locked.inspect_after(&ended));
+        }
+    }
+
+    /// Looks at everything one last time. What is live is a leak at `end`, if that is given.
+    pub(super) fn conclude(&self, end: Option<&str>) {
+        let is_ready = matches!(self.device.ledger().state(), DeviceState::Ready);
+        let Some(state) = self.state.try_lock_for(PATIENCE).filter(|_| is_ready) else { return };
+        self.with_state(state, |locked| {
+            locked.quarantine(self.capacity());
+            locked.inspect_everything();
+            let State { log, deferred, .. } = &mut *locked.state;
+            locked.findings.extend(deferred.take_unexcused());
+            locked.findings.extend(end.into_iter().flat_map(|end| log.leaks(end)));
+        });
+    }
+}
