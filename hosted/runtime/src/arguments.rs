@@ -1,4 +1,4 @@
-//! What a launch passes to its kernel.
+//! The arguments of a launch: which Rust types can be one, and how they are laid out for a driver.
 
 use crate::block::Block;
 use crate::buffer::{Buffer, Memory};
@@ -12,7 +12,7 @@ use outboard_core::driver;
 /// The most arguments of a launch.
 const MAX_ARGUMENTS: usize = 16;
 
-/// How a value or its elements are passed, or taken.
+/// Whether an argument or a parameter is a value, a slice to read or a slice to write.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Value,
@@ -20,7 +20,7 @@ pub enum Access {
     Write,
 }
 
-/// What an argument is, or a Rust kernel's parameter.
+/// The type of an argument, or of a Rust kernel's parameter. A launch compares the two.
 #[derive(Clone, Copy)]
 pub struct ArgumentType {
     pub(crate) access: Access,
@@ -47,6 +47,7 @@ impl fmt::Display for ArgumentType {
     }
 }
 
+/// One argument, with its Rust type erased.
 pub struct Passed<'a> {
     pub(crate) ty: ArgumentType,
     pub(crate) payload: Payload<'a>,
@@ -75,7 +76,8 @@ impl<'a> Passed<'a> {
         }
     }
 
-    /// The whole register, if it is an integer or an address. Callees rely on a narrow one's extension.
+    /// The argument as a 64-bit register, if it is an integer or an address. A narrow integer is
+    /// sign- or zero-extended, because compiled C functions rely on that.
     fn register(&self) -> Option<u64> {
         let bytes = match self.payload {
             Payload::Value(bytes) => bytes,
@@ -116,8 +118,11 @@ pub(crate) fn laid_out<R>(
     launch(driver::Arguments::Packed(&packed))
 }
 
-/// The words for the C function `name` of a CPU image, which gets integer registers only. A float goes
-/// in another, and so may a structure, whose members we cannot see.
+/// The arguments for the C function `name` of a CPU image.
+///
+/// The CPU driver passes only integer registers. So a float is refused, since the C ABI puts it in
+/// a floating-point register. A structure is refused too, since it may hold floats and we cannot
+/// see its members.
 pub(crate) fn in_registers(name: &str, passed: &[Passed<'_>]) -> Result<Vec<u64>> {
     let word = |(number, one): (usize, &Passed<'_>)| {
         one.register().ok_or_else(|| {

@@ -1,4 +1,10 @@
-//! Memory that belongs to one stream, whatever its elements are.
+//! The untyped memory behind a buffer, which belongs to one stream at a time.
+//!
+//! A block remembers the index of the last submission that used it. The host may touch the memory,
+//! and the heap may reuse it, only when the stream has passed that index.
+//!
+//! New memory must read as zeros. The zeros are written at the first use, so a buffer that starts
+//! with an upload to all of it never pays for them.
 
 use crate::entry::check_process;
 use crate::error::{Error, ErrorKind, Result};
@@ -14,9 +20,9 @@ use std::sync::Arc;
 pub(crate) enum Ownership {
     /// It goes back to the heap.
     Allocated,
-    /// It is a program's variable, and this loan of it ends.
+    /// The memory is a program's global variable. The loan ends, so another buffer can have it.
     Lent(Kept),
-    /// Nothing: it is someone else's, or there is none.
+    /// Nothing happens: the memory belongs to someone else, or the block is empty.
     Borrowed,
 }
 
@@ -26,12 +32,14 @@ pub(crate) struct Block {
     pub(crate) bytes: u64,
     kind: MemoryKind,
     ownership: Ownership,
-    /// The last submission of the stream that used it. Written only in a submission, or by its owner.
+    /// The index of the last submission that used the block. It is written only while the stream is
+    /// locked for a submission, or through `&mut self`.
     last_use: AtomicU64,
     /// Its address was given out, so work that we do not see may use it.
     exposed: AtomicBool,
-    /// It is owed zeros, which are written at its first use unless that overwrites all of it.
+    /// The initial zeros have not been written yet.
     needs_zeroing: AtomicBool,
+    /// Held while the zeros are written, since several readers can be the first at once.
     zeroing: Mutex<()>,
 }
 
@@ -41,7 +49,7 @@ pub struct Piece<'a> {
     pub(crate) block: Option<&'a Block>,
     pub(crate) address: u64,
     pub(crate) bytes: u64,
-    /// How many elements the slice or view has, which the bytes do not tell if they have no size.
+    /// The number of elements, which cannot be derived from `bytes` for a zero-sized type.
     pub(crate) len: usize,
 }
 
@@ -51,7 +59,7 @@ impl Piece<'_> {
         Self { block: None, address: address as u64, bytes: bytes as u64, len: slice.len() }
     }
 
-    /// Pinned memory is a place on the host, so that any device can copy it.
+    /// Where the bytes are. Pinned memory counts as the host's, so that any device can copy it.
     pub(crate) fn place(&self) -> Place {
         let on_device = self.block.filter(|block| block.kind != MemoryKind::Host);
         Place { device: on_device.map(|block| block.stream.device.0), address: self.address }
@@ -106,14 +114,16 @@ impl Block {
         }
     }
 
-    /// Notes that a submission of its stream is about to use it, and queues the zeros that it is owed.
+    /// Records that a submission of the block's stream is about to use it, and queues the initial
+    /// zeros if they are still to be written.
     #[inline]
     pub(crate) fn record_use(&self, submission: &mut Submission<'_>) -> Result<()> {
         self.last_use.store(submission.index(), Relaxed);
         if self.needs_zeroing.load(Acquire) { self.zero(Some(submission)) } else { Ok(()) }
     }
 
-    /// Lets `write` queue work that writes `bytes` of it and reads none. The caller has it to itself.
+    /// Lets `write` queue work that writes `bytes` of the block and reads none. If that is the
+    /// whole block, the initial zeros are skipped. The caller has exclusive access to those bytes.
     #[inline]
     pub(crate) fn overwrite(
         &self,
@@ -128,15 +138,17 @@ impl Block {
         write(submission).map(|()| self.needs_zeroing.store(false, Release))
     }
 
-    /// In the submission if there is one, and otherwise by the host, which must be able to reach it.
+    /// Writes the initial zeros by a fill in the submission. With no submission the host writes
+    /// them, so the memory must be host-visible.
     #[cold]
     fn zero(&self, submission: Option<&mut Submission<'_>>) -> Result<()> {
         let _alone = self.zeroing.lock();
         if !self.needs_zeroing.load(Acquire) {
             return Ok(());
         }
-        // SAFETY: nobody has read it yet, and other readers are behind the lock. Work from an
-        // overwrite that failed is earlier in the queue, and the host has waited for that.
+        // SAFETY: nobody has read the block yet, and other readers wait for the lock. An overwrite
+        // that failed may have left work behind, but a fill is queued after that work, and the host
+        // writes only after waiting for it.
         unsafe {
             match submission {
                 Some(submission) => {
@@ -171,7 +183,7 @@ impl Block {
             self.await_idle()?;
             self.zero(None)?;
         }
-        // Asked again, since another reader may just have queued the zeros.
+        // Checked again, since another reader may just have queued the zeros.
         self.await_idle()
     }
 
@@ -179,6 +191,7 @@ impl Block {
         if self.is_idle() { self.stream.check() } else { self.stream.synchronize() }
     }
 
+    /// Prepares the block for work that we do not see, before its address is given to the program.
     pub(crate) fn expose(&self) -> Result<()> {
         let mut submission = self.stream.submit()?;
         self.record_use(&mut submission)?;
@@ -186,7 +199,8 @@ impl Block {
         submission.start()
     }
 
-    /// Gives it to another stream of its device, behind the work of the present one.
+    /// Gives the block to another stream of its device. If the present stream may still be using
+    /// the block, the new one is ordered behind it.
     pub(crate) fn move_to(&mut self, stream: &Arc<Stream>) -> Result<()> {
         if self.stream.device != stream.device {
             return Err(self.misplaced(stream));
@@ -213,7 +227,8 @@ impl Drop for Block {
             Ownership::Lent(loan) => Attachment::Kept(loan),
             Ownership::Borrowed => return,
         };
-        // SAFETY: this is the buffer's end, and it has always been on one stream at a time.
+        // SAFETY: the buffer is being dropped. Any use by another stream was ordered before a
+        // submission of this one, which `last_use` covers.
         unsafe { self.stream.retire(attachment, self.last_use()) };
     }
 }

@@ -1,4 +1,4 @@
-//! Typed buffers of the three kinds of memory.
+//! Typed buffers of device, pinned and shared memory, and how a queue allocates them.
 
 use crate::block::{Block, Ownership};
 use crate::device::Device;
@@ -30,8 +30,8 @@ pub trait HostVisible: Memory {}
 #[derive(Debug)]
 pub enum OnDevice {}
 
-/// Page-locked host memory. Copies of it go at the link's full speed beside the host, and kernels can
-/// use it across the link.
+/// Page-locked host memory. Copies of it go at the link's full speed and overlap with the host's
+/// work, and kernels can use it across the link.
 #[derive(Debug)]
 pub enum Pinned {}
 
@@ -96,7 +96,8 @@ fn allocate(stream: &Arc<Stream>, kind: MemoryKind, bytes: u64, align: u64) -> R
     if stream.has_deferred() {
         let mut submission = stream.submit()?;
         if let Some(reused) = stream.executor().reuse(&mut submission.lease, &request) {
-            // Earlier work may still be using it, as if it had been this buffer all along.
+            // This is a deferred free of the same stream, and earlier work may still be using it.
+            // So the block starts with this submission as its last use.
             return Ok(block(reused.address(), submission.index()));
         }
         submission.throttle(request.pool)?;
@@ -255,9 +256,11 @@ impl Queue {
         Buffer::allocate(&self.0, len)
     }
 
-    /// A buffer of `len` zeros in [`Shared`] memory. It is [`Unsupported`](crate::ErrorKind::Unsupported)
-    /// where any running kernel keeps the host from all such memory, as on a CUDA device without
-    /// concurrent managed access. Use [`Pinned`] memory there.
+    /// A buffer of `len` zeros in [`Shared`] memory.
+    ///
+    /// It is [`Unsupported`](crate::ErrorKind::Unsupported) on a device where the host cannot touch
+    /// any shared memory while a kernel runs, such as a CUDA device without concurrent managed
+    /// access. Use [`Pinned`] memory there.
     #[track_caller]
     pub fn alloc_shared<T: Pod>(&self, len: usize) -> Result<Buffer<T, Shared>> {
         let _call = begin_call("Queue::alloc_shared");

@@ -31,7 +31,8 @@ struct Pins<'a> {
 }
 
 impl Pins<'_> {
-    /// The last comes first: a later device may have found the memory locked by an earlier one.
+    /// Unpins in reverse order, since a later device may rely on an earlier one's lock of the
+    /// pages.
     fn release(&mut self) -> Result<()> {
         let devices = core::mem::take(&mut self.devices);
         check_thread()?;
@@ -68,9 +69,12 @@ impl Context {
         &self.0
     }
 
-    /// Page-locks a slice while `work` runs, so that copies of it go at the link's full speed and, in
-    /// a [scope](crate::Queue::scope), beside the host. Locking takes longer than one copy gains. It is
-    /// [`Unsupported`](ErrorKind::Unsupported), and `work` is not run, if one of the devices cannot pin.
+    /// Page-locks a slice while `work` runs. Copies of it then go at the link's full speed and, in
+    /// a [scope](crate::Queue::scope), overlap with the host's work. Locking takes more time than
+    /// it saves on one copy, so use it for memory that is copied repeatedly.
+    ///
+    /// It fails as [`Unsupported`](ErrorKind::Unsupported), without running `work`, if one of the
+    /// devices cannot pin.
     ///
     /// ```
     /// # let queue = outboard::Device::cpu()?.queue()?;

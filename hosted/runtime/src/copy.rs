@@ -1,4 +1,9 @@
-//! One copy between any two places, and the scope in which it can keep borrowing host memory.
+//! Copies between slices, buffers and views, and the scope in which they keep borrowing host
+//! memory.
+//!
+//! Every copy is checked and becomes a [`Transfer`], which then takes one of three paths. A small
+//! upload is staged and returns at once. A download of one contiguous range is one waiting call.
+//! Anything else is queued, and waited for if it borrows a slice.
 
 use crate::block::{Block, Piece};
 use crate::buffer::{Buffer, Memory};
@@ -15,10 +20,12 @@ use outboard_core::internal::Order;
 use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
 
-/// An upload of no more than this is copied aside, so that it need not wait for the queue.
+/// An upload of up to this many bytes is copied to a staging buffer, so that it need not wait for
+/// the queue.
 const SMALL_UPLOAD: u64 = 64 << 10;
 
-/// It has every parameter of the traits that it seals, or another crate could pick its own.
+/// Seals [`Source`] and [`Target`]. It has all their parameters, because another crate could
+/// otherwise implement them with a parameter of its own.
 pub trait Sealed<'host, T, const WRITTEN: bool> {
     fn piece(&mut self) -> Piece<'_>;
 }
@@ -74,7 +81,7 @@ pub struct Corner<const N: usize> {
     pub at: [usize; N],
 }
 
-/// A copy whose shape has been checked against its ends, which start at its first bytes.
+/// A copy whose shape has been checked against both ends. Each end starts at the first byte copied.
 struct Transfer<'a> {
     to: Piece<'a>,
     from: Piece<'a>,
@@ -124,7 +131,7 @@ impl<'a> Transfer<'a> {
         [self.to.block, self.from.block].into_iter().flatten()
     }
 
-    /// Has finished with the program's own memory when it returns.
+    /// Runs the copy, and has finished with any host slice when it returns.
     fn run(&self, stream: &Stream) -> Result<()> {
         self.check(stream)?;
         let is_row = !self.shape.is_empty() && self.shape.row_len() == self.shape.volume();
@@ -141,7 +148,8 @@ impl<'a> Transfer<'a> {
             _ => {}
         }
         if self.blocks().count() == 2 {
-            // SAFETY: it borrows none.
+            // SAFETY: the copy was checked above, and both ends are buffers, so it borrows no
+            // slice.
             return unsafe { self.queue(stream) };
         }
         let wait_on_drop = WaitOnDrop(stream);
@@ -170,9 +178,9 @@ impl<'a> Transfer<'a> {
         })
     }
 
-    /// Saves the second wait that a queued download of pageable memory would cost.
+    /// Downloads and waits in one call. Queueing a download of pageable memory would wait twice.
     fn download(&self, stream: &Stream, source: &Block) -> Result<()> {
-        // In this order, the submission has ended when the drain is dropped.
+        // Declared first, so that it is dropped last: its wait needs the submission to have ended.
         let wait_on_drop = WaitOnDrop(stream);
         let mut submission = stream.submit()?;
         source.record_use(&mut submission)?;
@@ -201,12 +209,14 @@ impl<'a> Transfer<'a> {
     /// The copy has been checked, and the program's own memory stays borrowed until the stream has been
     /// waited for, even if this fails.
     unsafe fn queue(&self, stream: &Stream) -> Result<()> {
+        // The blocks of peer devices. The copy runs behind the work of their streams.
         let peers = || self.blocks().filter(|block| !block.is_on(stream));
         let claim = |peer: &Block| peer.record_use(&mut peer.stream.submit()?);
         peers().try_for_each(|peer| claim(peer).and_then(|()| stream.follow(&peer.stream)))?;
         let (to, from) = (self.to.place(), self.from.place());
-        // SAFETY: the caller's promise. A target is exclusive, so the ends do not overlap. The blocks
-        // know of this submission, or below of one that comes after it.
+        // SAFETY: the caller's promise. A target is borrowed exclusively, so the ends do not
+        // overlap. This stream's blocks record this submission as a use. A peer's block records,
+        // below, a submission of its own stream that is ordered after this one.
         let queued = self.submit_copy(stream, stream.submit()?, |submission| unsafe {
             outboard_engine::place::queue_copy(
                 stream.device.0,
@@ -216,7 +226,7 @@ impl<'a> Transfer<'a> {
                 &self.shape,
             )
         });
-        // A guest's own queue must not change it or free it until the copy is over.
+        // The queue that owns a peer's block must not change or free it until the copy is over.
         let returned =
             peers().try_for_each(|peer| peer.stream.follow(stream).and_then(|()| claim(peer)));
         if returned.is_err() {
@@ -225,7 +235,8 @@ impl<'a> Transfer<'a> {
         queued.and(returned)
     }
 
-    /// Tells the stream's own blocks of the submission, and lets `submit` queue the copy.
+    /// Records the submission as a use of the stream's own blocks, and lets `submit` queue the
+    /// copy.
     fn submit_copy(
         &self,
         stream: &Stream,
@@ -328,8 +339,8 @@ impl Queue {
     /// Lets copies borrow host memory without waiting for each. It waits for the queue when `work`
     /// returns or panics, and until then nothing else can touch that memory.
     ///
-    /// To be copied beside the host, memory should be [pinned](crate::Context::pin): a copy of other
-    /// memory may wait after all.
+    /// For its copies to overlap with the host's work, memory should be
+    /// [pinned](crate::Context::pin). A copy of pageable memory may wait after all.
     ///
     /// ```
     /// # let queue = outboard::Device::cpu()?.queue()?;
@@ -357,7 +368,8 @@ impl Queue {
 #[derive(Debug)]
 pub struct Scope<'host> {
     queue: &'host Queue,
-    /// Or `'host` could shrink to let in memory that is dropped before the scope ends.
+    /// Makes `'host` invariant. It could otherwise shrink, and admit memory that is dropped before
+    /// the scope ends.
     invariant: PhantomData<fn(&'host ()) -> &'host ()>,
 }
 

@@ -1,4 +1,4 @@
-//! Finding devices, and what belongs to a whole device: its facts and its heap.
+//! Finding devices, and what belongs to a whole device: its properties and its heap.
 
 use crate::entry::{check_process, check_thread};
 use crate::error::{Error, ErrorKind, Result};
@@ -16,7 +16,7 @@ fn all_backends() -> impl Iterator<Item = &'static dyn Backend> {
     backends::all().iter().copied().chain([&Custom as _])
 }
 
-/// Comes before the process gets any device.
+/// Prepares the process. It must run before any device is found, so that the tools see them all.
 fn start() -> Result<()> {
     check_process()?;
     outboard_process::files::stay_loaded();
@@ -39,7 +39,7 @@ pub struct Device(pub(crate) &'static outboard_engine::Device);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HeapSettings {
-    /// A request of more bytes goes straight to the driver and back. 0 submissions pooling off.
+    /// A request of more bytes goes straight to the driver and back. 0 turns pooling off.
     pub largest_pooled: u64,
     /// The bytes of the blocks that small allocations share.
     pub block_size: u64,
@@ -102,9 +102,10 @@ impl Device {
     /// Adds a device that your own [driver](crate::driver) runs, for the rest of the process. It gets
     /// the same heap, queues and checks as the others. The driver's methods must not panic.
     ///
-    /// A driver need report failed work only to its queue. So on such a device an event or a callback
-    /// does not show that work succeeded: the host's slice of a buffer that the queue has used, and a
-    /// move of it to another queue, need a wait for the queue.
+    /// The driver contract requires a failure to be reported only by the queue that ran the work.
+    /// So on a registered device, reaching an event or a callback does not prove that earlier work
+    /// succeeded. Taking the host's slice of a buffer that the queue has used, or moving that
+    /// buffer to another queue, therefore waits for the queue.
     ///
     /// Events, pinning, and pinned and shared memory are [`Unsupported`](ErrorKind::Unsupported) unless
     /// the driver has their [capabilities](crate::driver::Capabilities). Without that for callbacks,
@@ -222,8 +223,9 @@ impl Device {
         Ok(self.0.executor().trim()?)
     }
 
-    /// Whether an event or a callback that is reached shows that the work before it succeeded. Our
-    /// own drivers fail only by losing the device, which stops both. The contract asks less.
+    /// Whether reaching an event or a callback proves that the work before it succeeded. It does
+    /// for the built-in drivers, whose work fails only by losing the device, which stops events and
+    /// callbacks too. The driver contract does not require that of a registered driver.
     pub(crate) fn events_prove_success(self) -> bool {
         !self.0.facts().is_programs_own
     }

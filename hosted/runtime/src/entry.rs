@@ -1,7 +1,5 @@
-//! The safe interface. The crate's root shows how it is used, and `SPEC.md` says why it is sound.
-//!
-//! A [`stream::Stream`] is a leased queue that numbers its submissions. A [`block::Block`] is memory
-//! that belongs to one stream, and knows the last submission that used it. The public types wrap those two.
+//! What calls do as they enter this crate: tell the tools who is calling, and check that this
+//! process and this thread may use a driver.
 
 use crate::error::{Error, ErrorKind, Result};
 use core::panic::Location;
@@ -22,7 +20,7 @@ pub(crate) fn check_process() -> Result<()> {
     outboard_process::state::check_fork().map_err(|why| Error::new(ErrorKind::Forked, why))
 }
 
-/// Fails where this thread must not call a driver.
+/// Fails if this thread must not call a driver: in a forked child, a callback or a Rust kernel.
 #[inline]
 pub(crate) fn check_thread() -> Result<()> {
     check_process()?;
@@ -35,8 +33,8 @@ pub(crate) fn check_thread() -> Result<()> {
     }
 }
 
-/// Runs a destructor's driver calls: on a new thread if this one is in a callback, and never in a
-/// forked child, whose parent owns the device.
+/// Runs the driver calls of a destructor. In a callback, where a driver must not be called, they go
+/// to a new thread. In a forked child they are skipped, because the parent owns the device.
 pub(crate) fn clean_up(
     what: &'static str,
     work: impl FnOnce() -> outboard_core::Result<()> + Send + 'static,
@@ -45,7 +43,7 @@ pub(crate) fn clean_up(
     if check_process().is_err() {
         core::mem::forget(work);
     } else if outboard_engine::in_callback() {
-        // Wrapped, so that what it owns is leaked if no thread starts, and not dropped too soon.
+        // If no thread starts, what the closure owns must be leaked: the device may still use it.
         let work = core::mem::ManuallyDrop::new(work);
         let work = move || core::mem::ManuallyDrop::into_inner(work)();
         if let Err(error) = threads::spawn("drop", Stack::Program, work) {

@@ -1,4 +1,4 @@
-//! Points in a queue's work.
+//! Events: recording, waiting, awaiting, timing, and ordering one queue behind another.
 
 use crate::entry::{check_process, check_thread};
 use crate::error::{Error, ErrorKind, Result};
@@ -31,7 +31,7 @@ use std::sync::Arc;
 /// ```
 pub struct Event {
     recorded: Arc<RecordedEvent>,
-    /// Set once this handle has been polled in vain.
+    /// Set once this handle has returned `Pending`.
     slot: Option<Arc<wake::WakerSlot>>,
 }
 
@@ -69,7 +69,8 @@ impl Future for Event {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut core::task::Context<'_>) -> Poll<Result<()>> {
-        // The waker is set before the event is asked, so that no passing falls between the two.
+        // The waker is stored before the event is queried. In the other order the event could
+        // complete between the two, and this task would never be woken.
         if let Some(slot) = self.slot.as_ref().filter(|_| check_process().is_ok()) {
             slot.set(task.waker());
         }

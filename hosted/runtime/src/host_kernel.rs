@@ -1,4 +1,8 @@
-//! Rust functions as kernels of a CPU device: one job of its queue calls one for each thread.
+//! Rust functions as kernels of a CPU device.
+//!
+//! A launch checks the arguments against the function's parameters, and stores them in a [`Job`].
+//! The CPU driver runs the job as a kernel of one thread, and the job calls the function once for
+//! each thread of the launch's shape.
 
 use crate::arguments::{Access, ArgumentType, Passed, Payload, for_tuples};
 use crate::error::{Error, Result};
@@ -38,14 +42,16 @@ impl Thread {
     }
 }
 
-/// An argument that waits for its job to run.
+/// An argument that is kept until its job runs: the bytes of a value, or the address and length of
+/// a slice.
 pub struct StoredArgument {
     value: Box<[u8]>,
     address: usize,
     len: usize,
 }
 
-/// `Marker` only tells the three implementations apart.
+/// A type that a Rust kernel can take. `Marker` keeps the implementations for values and for slices
+/// from overlapping.
 pub trait Parameter<Marker>: 'static {
     type Borrowed<'a>;
 
@@ -53,7 +59,8 @@ pub trait Parameter<Marker>: 'static {
 
     /// # Safety
     ///
-    /// The argument is of this sort, and its memory is the caller's to use in that way for `'a`.
+    /// The argument has the type that `ty` gives. If it is a slice, the caller may borrow that
+    /// memory in the same way for `'a`.
     unsafe fn take<'a>(stored: &StoredArgument) -> Self::Borrowed<'a>;
 }
 
@@ -124,7 +131,8 @@ impl<Parameters, F: Sealed<Parameters>> KernelFn<Parameters> for F {}
 
 macro_rules! function {
     ($($a:ident $m:ident $index:tt)*) => {
-        // The first bound lets the parameters be inferred, and the second keeps slices from escaping.
+        // The first bound lets the compiler infer the parameters. The second makes the function
+        // accept slices of any lifetime, so it cannot keep them.
         impl<F, $($a: Parameter<$m>, $m),*> Sealed<($(($a, $m),)*)> for F
         where
             F: Fn(Thread, $($a),*) + for<'a> Fn(Thread, $($a::Borrowed<'a>),*) + Send + Sync + 'static,
@@ -135,8 +143,9 @@ macro_rules! function {
                     function(thread, $($a),*);
                 }
                 let body = move |shape, stored: &[StoredArgument]| {
-                    // SAFETY: the launch checked the sorts. It borrowed the memory as the function
-                    // does, the queue runs nothing else on it meanwhile, and calls take submissions.
+                    // SAFETY: the launch checked the types, and borrowed the memory as the function
+                    // does. The queue runs nothing else on that memory meanwhile, and the calls of
+                    // the function run one after another.
                     each_thread(shape, |thread| unsafe {
                         call::<$($a::Borrowed<'_>),*>(&self, thread, $($a::take(&stored[$index])),*)
                     })
@@ -182,7 +191,8 @@ struct Job {
 /// The kernel that the CPU driver runs for the Rust function `F`. Tools know a kernel by its address.
 fn entry<F>() -> driver::Kernel {
     unsafe extern "C" fn run_rust_kernel<F>(job: *mut Job) {
-        // Or the compiler would give all these functions one address.
+        // Makes the body depend on `F`, so that the compiler does not merge these functions into
+        // one.
         core::hint::black_box(core::any::type_name::<F>());
         // SAFETY: the launch leaked this box, and the driver calls once.
         unsafe { Box::from_raw(job) }.run();
@@ -193,7 +203,8 @@ fn entry<F>() -> driver::Kernel {
 impl Job {
     fn run(self: Box<Self>) {
         let (progress, what) = (Arc::clone(&self.progress), Arc::clone(&self.name));
-        // The job is dropped inside, since it may be the last to hold the user's closure.
+        // The job is dropped inside the guard, since that may drop the user's closure, which can
+        // panic.
         let run = || {
             if self.progress.check().is_ok() {
                 (self.function.body)(self.shape, &self.stored);
@@ -205,7 +216,8 @@ impl Job {
 }
 
 impl Function {
-    /// The caller has checked the number of arguments, and has told their blocks of the submission.
+    /// Queues a job. The caller has checked the number of arguments, and has recorded the
+    /// submission as a use of their blocks.
     pub(crate) fn launch(
         self: &Arc<Self>,
         name: &Arc<str>,
@@ -245,10 +257,12 @@ impl Function {
             stored: stored.collect::<Result<_>>()?,
             progress: Arc::clone(stream.progress()),
         });
-        // After an error the job may still be queued, so it is left to the driver.
+        // The job frees itself when it runs. It is not freed after an error, since it may be queued
+        // even then.
         let words = [Box::into_raw(job).expose_provenance() as u64];
         let launch = driver::Launch::single(self.entry, driver::Arguments::Words(&words));
-        // SAFETY: the entry takes that one word, and the job's memory stays until this submission has passed.
+        // SAFETY: the entry takes that one word, and the buffers that the job uses are not freed
+        // until this submission has completed.
         Ok(unsafe { stream.executor().launch(&mut submission.lease, &launch) }?)
     }
 }

@@ -80,9 +80,9 @@ impl Kernel {
         }
     }
 
-    /// How many blocks of this shape one compute unit keeps resident, or 0 if it cannot run one. The
-    /// grid does not matter. Times [`compute_units`](crate::DeviceInfo::compute_units), it fills the
-    /// device.
+    /// How many blocks of this shape one compute unit keeps resident, or 0 if it cannot run one.
+    /// The grid does not matter. Multiply by [`compute_units`](crate::DeviceInfo::compute_units)
+    /// for the number of blocks that fills the device.
     pub fn occupancy(&self, shape: Shape) -> Result<u32> {
         check_thread()?;
         let threads = shape.block.into_iter().fold(1, u32::saturating_mul);

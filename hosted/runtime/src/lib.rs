@@ -11,7 +11,7 @@
 //! | Let several work together, or pin a slice | [`Context`] |
 //! | Allocate, copy, fill, launch, or call the host | [`Queue`] |
 //! | Hold memory, and name parts of it | [`Buffer`], [`View`], [`ViewMut`] |
-//! | Copy slices beside the host, or map them | [`Queue::scope`], [`Queue::map`] |
+//! | Copy slices asynchronously, or map them | [`Queue::scope`], [`Queue::map`] |
 //! | Wait, await, time, or order two queues | [`Event`] |
 //! | Load code, and reach its kernels and variables | [`Program`], [`Kernel`] |
 //! | Work with cuBLAS and other libraries | [`Queue::raw`], [`Buffer::raw`], [`Context::queue_from_raw`], [`Buffer::from_raw`] |
@@ -43,6 +43,16 @@
 //! that was forked after a device was first used, calls fail with [`ErrorKind::Forked`] and destructors
 //! leave the device alone. Messages go to the [`log`] crate.
 
+// `SPEC.md` says why this interface is sound. Two private types carry most of that. A `Stream` is a
+// leased queue that numbers its submissions. A `Block` is memory that belongs to one stream, and
+// knows the last submission that used it. `Queue` and `Buffer` wrap those two.
+//
+// Each module imports only from those before it in this list:
+//
+//     error, entry, device, context, stream, block, view, queue, buffer, copy, arguments, map,
+//     shape, host_kernel, program, kernel, recorded_event, wake, event
+//
+// So a method that returns a later type is in that type's module: `Queue::alloc` is in `buffer`.
 mod arguments;
 mod block;
 mod buffer;

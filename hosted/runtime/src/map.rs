@@ -1,4 +1,4 @@
-//! Regions in which host slices have copies on the device.
+//! [`Queue::map`]: a region in which host slices have copies on the device, as with OpenMP's `map`.
 
 use crate::arguments::for_tuples;
 use crate::block::{Block, Ownership, Piece};
@@ -18,12 +18,13 @@ use outboard_engine::Plan;
 #[derive(Debug)]
 pub struct Output<'a, T>(pub &'a mut [T]);
 
+/// One slice to map, and which ways to copy it.
 pub struct Listed {
     host: Span,
     flags: MapFlags,
 }
 
-/// The device addresses of the listed slices, in turn.
+/// The device addresses of the listed slices, in the order of the list.
 pub struct Copies<'a> {
     block: &'a Block,
     addresses: core::slice::Iter<'a, u64>,
@@ -160,8 +161,9 @@ impl<'a> OpenRegion<'a> {
     unsafe fn begin(stream: &'a Stream, slices: &[Listed]) -> Result<(Self, Vec<u64>)> {
         let (executor, mut plan) = (stream.executor(), Plan::new());
         for &Listed { host, flags } in slices.iter().filter(|slice| !slice.host.is_empty()) {
-            // Shared slices may overlap, here or on other threads, so each gets a private copy. Nobody
-            // else can name an exclusive one, so no region ever meets another's mapping.
+            // Shared slices may overlap each other, in this region or in another thread's, so each
+            // gets a private copy that is not in the mapping table. A mutable slice does go in the
+            // table, where no other region can find it, since nobody else can name that memory.
             let item = match flags.contains(MapFlags::FROM) {
                 true => Item::data(host.start(), host, flags),
                 false => Item::private(host.start(), host, true),
@@ -195,7 +197,7 @@ impl<'a> OpenRegion<'a> {
 impl Drop for OpenRegion<'_> {
     fn drop(&mut self) {
         if let Some(region) = self.region.take().filter(|_| check_process().is_ok()) {
-            // The core only hands the error back.
+            // The core just returns the error that it is given, so any will do.
             self.stream.executor().abandon_region(region, &mut self.plan, Core::InUse);
         }
     }

@@ -1,4 +1,4 @@
-//! Loaded images, and the loans of their variables.
+//! Loaded images, and buffers over their global variables.
 
 use crate::block::{Block, Ownership};
 use crate::buffer::Buffer;
@@ -15,9 +15,11 @@ use parking_lot::Mutex;
 use std::ffi::CString;
 use std::sync::Arc;
 
-/// An image that is loaded on one device. It is unloaded when it, its kernels and its globals have been
-/// dropped, and each queue that used them has let go: at its next wait, or when it launches from a new
-/// program after an event has shown that the work is over.
+/// An image that is loaded on one device.
+///
+/// It is unloaded when it, its kernels and its globals have been dropped, and every queue that used
+/// them has released it. A queue does that at its next wait. It also does when it launches from a
+/// new program, if an event has shown that the earlier work is over.
 ///
 /// ```
 /// # use outboard::{Device, Program, Shape};
@@ -41,10 +43,12 @@ pub struct Program(Arc<Loaded>);
 pub(crate) struct Loaded {
     device: Device,
     code: Arc<loader::Program>,
-    /// The variables that buffers stand for. Two of one variable could race.
+    /// The addresses of the variables that have a buffer now. A variable gets only one at a time,
+    /// since two buffers on different queues could race.
     lent: Mutex<Vec<Range<u64>>>,
 }
 
+/// Reserves a variable for one buffer, and keeps its program loaded.
 struct Loan {
     program: Arc<Loaded>,
     range: Range<u64>,
@@ -64,7 +68,8 @@ impl Drop for Loaded {
         clean_up("unloading a program", move || {
             code.run_destructors()
                 .unwrap_or_else(|why| log::warn!("a program's destructors: {why}"));
-            // SAFETY: its kernels and loans hold it, and so does each queue that has not finished with them.
+            // SAFETY: nothing can use the code any more. Kernels, loans and queues with unfinished
+            // launches all hold a reference to this value, and the last has been dropped.
             unsafe { code.unload() }
         });
     }

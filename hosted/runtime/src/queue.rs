@@ -1,4 +1,6 @@
-//! The queue, and its operations that need no file of their own.
+//! The queue: how to make one, and its fills, prefetches, callbacks and waits.
+//!
+//! Its other methods are with their subjects, in `buffer`, `copy`, `map`, `kernel` and `event`.
 
 use crate::context::Context;
 use crate::device::Device;
@@ -16,9 +18,9 @@ use std::sync::Arc;
 /// Runs work on one device, in the order in which it was given. Calls return before their work has
 /// run, unless they say otherwise.
 ///
-/// A clone is the same queue. Threads can share one, and take submissions: a call that waits holds up the
-/// others. When the last clone and the last of its buffers have been dropped, that drop waits for the
-/// queue's work.
+/// A clone is the same queue. Threads can share one, but their calls run one at a time, so a call
+/// that waits holds up the others. When the last clone and the last of its buffers have been
+/// dropped, that drop waits for the queue's work.
 ///
 /// A failure of queued work is returned by the next call that waits, and by every call after that.
 ///
@@ -106,7 +108,8 @@ impl Queue {
             return Ok(());
         }
         if !matches!(pattern.len(), 1 | 2 | 4) || !stream.device.info().has(Capabilities::FILL) {
-            // The core uploads such a pattern from memory that it frees behind the fill.
+            // The driver cannot fill with this pattern, so the core uploads it from pinned memory,
+            // which becomes a deferred free. Those must not pile up without limit.
             submission.throttle(Pool::Host)?;
         }
         view.block.overwrite(&mut submission, piece.bytes, |submission| {
@@ -123,7 +126,7 @@ impl Queue {
         submission.start()
     }
 
-    /// Migrates [`Shared`] memory ahead of its use. It does nothing for other memory.
+    /// Migrates [`Shared`](crate::Shared) memory ahead of its use. It does nothing for other memory.
     ///
     /// ```
     /// # use outboard::{Device, Side};
@@ -164,12 +167,14 @@ impl Queue {
     /// # outboard::Result::Ok(())
     /// ```
     pub fn call(&self, callback: impl FnOnce() + Send + 'static) -> Result<()> {
-        // If it is refused, it is dropped here and after the submission, since its destructor may use the queue.
+        // The callback's destructor may use the queue. So if the callback is refused, `ours` keeps
+        // it alive until the submission has ended and the stream is unlocked.
         let ours = Arc::new(Mutex::new(Some(callback)));
         let theirs = Arc::clone(&ours);
         let mut submission = self.0.submit()?;
         let (progress, device) = (Arc::clone(self.0.progress()), self.0.device);
-        // Where the driver makes no callbacks, the core waits for the queue first.
+        // Reaching the callback also proves success if the driver has no callbacks, because the
+        // core then waits for the queue before it calls.
         let proves = device.events_prove_success() || !device.info().has(Capabilities::CALLBACKS);
         let number = if proves { submission.index() } else { 0 };
         let queued = device.0.call_host(&mut submission.lease, move || {

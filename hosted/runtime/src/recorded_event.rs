@@ -1,4 +1,5 @@
-//! x
+//! The driver's event behind an [`Event`](crate::Event), which its clones and the waker thread
+//! share.
 
 use crate::device::Device;
 use crate::entry::{check_process, check_thread};
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub(crate) struct RecordedEvent {
     pub(crate) device: Device,
     pub(crate) progress: Arc<Progress>,
+    /// The index of the submission that recorded it.
     pub(crate) index: u64,
     pub(crate) mark: ManuallyDrop<Mark>,
     pub(crate) timed: bool,
@@ -23,14 +25,17 @@ impl RecordedEvent {
         self.conclude(passed)
     }
 
+    /// Passes the result of a poll or a wait on to the queue's progress, and returns any failure of
+    /// the queue or its device.
     pub(crate) fn conclude(&self, passed: outboard_core::Result<bool>) -> Result<bool> {
         let passed = passed.map_err(|error| self.progress.fail(error.into()))?;
         if passed {
-            // Submission 0 still takes on the failures of the queues that were followed.
+            // If the event proves nothing, index 0 is passed instead. That marks no work as
+            // complete, but still takes on the failures of the queues that this one followed.
             self.progress.pass(if self.device.events_prove_success() { self.index } else { 0 });
         }
         self.progress.check()?;
-        // A driver may report a loss only once, and to someone else.
+        // A driver may report a lost device only once, and another thread may have got that report.
         self.device.0.executor().open()?;
         Ok(passed)
     }
@@ -39,7 +44,7 @@ impl RecordedEvent {
 impl Drop for RecordedEvent {
     fn drop(&mut self) {
         if check_process().is_ok() {
-            // SAFETY: the mark is not used again.
+            // SAFETY: this is the destructor, so the mark is not used again.
             self.device.0.executor().release_mark(unsafe { ManuallyDrop::take(&mut self.mark) });
         }
     }

@@ -27,7 +27,7 @@ impl Shape {
 
     /// A row of blocks of 256 threads, at least one, with a thread for each of `elements`.
     pub fn covering(elements: usize) -> Self {
-        // Too many stay too many for any device, and the launch says so.
+        // A count that overflows becomes `u32::MAX`, which the launch refuses as too large.
         let blocks = elements.div_ceil(256).max(1).try_into().unwrap_or(u32::MAX);
         Self::new([blocks, 1, 1], [256, 1, 1])
     }

@@ -1,4 +1,7 @@
-//! The engine's stream behind a queue, which the queue's buffers share.
+//! The engine's stream, with this crate's checks in front of it.
+//!
+//! A queue, its clones and its buffers share one [`Stream`], and the last of them to be dropped
+//! closes it.
 
 use crate::context::Context;
 use crate::device::Device;
@@ -14,14 +17,15 @@ use std::sync::Arc;
 pub(crate) type Progress = stream::Progress<Error>;
 pub(crate) type Submission<'a> = stream::Submission<'a, (), Error>;
 
-/// Runs the user's code on behalf of a queue, whose failure a panic becomes.
+/// Runs the user's code for a queue. If the code panics, the queue fails.
 pub(crate) fn guard(progress: &Progress, what: &str, work: impl FnOnce()) {
     if let Err(error) = Error::catch(what, work) {
         progress.fail(error);
     }
 }
 
-/// Its methods hide those of the engine's stream that need a check first.
+/// Dereferences to the engine's stream. Where one of the engine's methods needs a check first, a
+/// method of the same name here hides it.
 pub(crate) struct Stream {
     pub(crate) device: Device,
     pub(crate) context: Context,
@@ -57,8 +61,8 @@ impl Stream {
         Ok(self.inner.submit())
     }
 
-    /// Waits until the queue is idle, even if it has failed. Only a thread that could not have given
-    /// it work, or the child of a fork, returns sooner.
+    /// Waits until the queue is idle, even if it has failed. It returns without waiting only in a
+    /// callback or a forked child, neither of which can have submitted work.
     pub(crate) fn synchronize(&self) -> Result<()> {
         check_thread()?;
         self.inner.submit().wait()?;
@@ -75,7 +79,8 @@ impl Stream {
         self.inner.follow(earlier)
     }
 
-    /// Lets go of what a buffer leaves, once the queue has passed its last use. It never waits.
+    /// Releases a dropped buffer's memory or loan once the queue has passed `last_use`. It never
+    /// waits.
     ///
     /// # Safety
     ///
@@ -93,16 +98,18 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: it is not used again.
+        // SAFETY: this is the destructor, so `inner` is not used again.
         let inner = unsafe { ManuallyDrop::take(&mut self.inner) };
         clean_up("a queue that was dropped", move || inner.close().0);
     }
 }
 
-/// Waits for a stream when dropped, so that no panic ends a borrow of host memory that is in use.
+/// Waits for a stream when dropped, so that a panic cannot end a borrow of host memory while a copy
+/// is still using it.
 pub(crate) struct WaitOnDrop<'a>(pub(crate) &'a Stream);
 
 impl WaitOnDrop<'_> {
+    /// Waits now. The error of `worked`, if it has one, comes before that of the wait.
     pub(crate) fn finish<R>(self, worked: Result<R>) -> Result<R> {
         let waited = core::mem::ManuallyDrop::new(self).0.synchronize();
         worked.and_then(|value| waited.map(|()| value))

@@ -1,8 +1,13 @@
-//! Wakes the tasks that await events, from one thread that sleeps meanwhile and ends when idle.
+//! Wakes the async tasks that await events. One thread does that for the whole process. It sleeps
+//! while events are pending, and ends when it has been idle for a while.
 //!
-//! For the earliest awaited event of each queue, a spare queue follows the event and then calls the
-//! host, which rouses the thread. Wakers run there and not in the driver's callback, because some
-//! executors poll at once. A lost device makes no call, so the thread also looks now and then.
+//! The thread learns of a completion from a [`Notifier`]: a spare queue that waits for the event
+//! and then runs a host callback. Only the earliest awaited event of each queue needs one.
+//!
+//! The callback only notifies the thread, and wakers run on the thread. Some executors poll a task
+//! inside `wake`, and a driver must not be called from its own callback.
+//!
+//! A lost device runs no callbacks, so the thread also polls at intervals.
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::recorded_event::RecordedEvent;
@@ -15,11 +20,12 @@ use outboard_process::threads::{self, Stack};
 use parking_lot::{Condvar, Mutex};
 use std::sync::{Arc, Weak};
 
-/// Between looks when the driver will call, and when it cannot or is just returning from its call.
+/// The time between polls while a callback is expected.
 const SLOW_POLL: Duration = Duration::from_millis(100);
+/// The time between polls if the driver has no callbacks, or a notifier is just finishing.
 const FAST_POLL: Duration = Duration::from_millis(1);
 
-/// The waker of a pending future. The thread loses interest when the future drops it.
+/// The waker of a pending future. When the future drops this, the thread stops polling for it.
 pub(crate) struct WakerSlot(Mutex<Option<Waker>>);
 
 impl WakerSlot {
@@ -55,7 +61,7 @@ fn notify() {
     NOTIFIED.notify_one();
 }
 
-/// Wakes the alarm's waker once the event has passed or failed.
+/// Has the waker in the returned slot woken once the event has completed or failed.
 pub(crate) fn when_done(recorded: &Arc<RecordedEvent>, waker: &Waker) -> Result<Arc<WakerSlot>> {
     let slot = Arc::new(WakerSlot(Mutex::new(Some(waker.clone()))));
     let mut inbox = INBOX.lock();
@@ -104,7 +110,8 @@ fn queue_of(recorded: &RecordedEvent) -> usize {
     Arc::as_ptr(&recorded.progress).addr()
 }
 
-/// Moves the alarms of events that are over to `due`, and returns how long the others can be left.
+/// Moves the slots of the events that are over to `due`. Returns how long the thread may sleep
+/// before it polls the others again.
 fn poll_events(
     waiters: &mut Vec<Waiter>,
     notifiers: &mut Vec<Notifier>,
@@ -137,18 +144,19 @@ fn poll_events(
 
 fn start_notifier(recorded: &Arc<RecordedEvent>) -> Option<Notifier> {
     let (device, executor) = (recorded.device.0, recorded.device.0.executor());
-    // Otherwise the calls below would wait.
+    // Without callbacks, or in synchronous mode, the calls below would block this thread.
     let can_call = device.info().has(Capabilities::CALLBACKS) && !device.tuning().synchronous;
     let mut lease = can_call.then(|| executor.lease().ok()).flatten()?;
     let started = outboard_engine::place::follow(device, &mut lease, device, &recorded.mark)
         .and_then(|()| device.call_host(&mut lease, notify))
         .and_then(|()| executor.flush(&mut lease));
-    // After a failure the event is still found by the long nap, and the lease still put away.
+    // After a failure the slow poll still finds the event, and `release_idle` still ends the lease.
     started.unwrap_or_else(|error| log::debug!("awaiting an event: {error}"));
     Some(Notifier { recorded: Arc::clone(recorded), lease })
 }
 
-/// Releases the spare queues that are idle, and returns how long the others can be left.
+/// Releases the notifiers whose queues are idle. Returns how long the thread may sleep before it
+/// polls the others again.
 fn release_idle(notifiers: &mut Vec<Notifier>) -> Option<Duration> {
     let is_over = |notifier: &mut Notifier| {
         notifier.recorded.device.0.executor().poll(&mut notifier.lease) != Ok(false)

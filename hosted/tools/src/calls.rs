@@ -1,4 +1,7 @@
-//! The call of the program that each thread is serving.
+//! Which construct or routine of the program each thread is executing.
+//!
+//! A front end opens a [`Scope`] at each entry point. Tools attribute all that the thread does
+//! until the scope ends to that call.
 
 use crate::site::Site;
 use crate::tool::{Call, tools};
@@ -58,7 +61,8 @@ pub fn current() -> Option<Call> {
     CURRENT.get()
 }
 
-/// Where that call is, or else where this thread came from.
+/// Where the current call is in the program. With no call, the site is found from this thread's
+/// stack.
 pub fn site() -> Site {
     current().map_or_else(Site::caller, |call| call.site)
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 /// The libraries that call us on the program's behalf.
 const OPENMP_RUNTIMES: [&str; 4] = ["libomp.", "libomp-", "libgomp.", "libgomp-"];
 
-/// An address, as its file has it.
+/// A code address, relative to its file and not to where that was loaded.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Code {
     file: PathBuf,
@@ -27,7 +27,7 @@ impl fmt::Display for Code {
 }
 
 impl Code {
-    /// `None` if it is in no file, in ours, or in a go-between.
+    /// `None` if the address is in no file, in Outboard itself, or in an OpenMP runtime.
     pub(super) fn of_program(address: usize) -> Option<Self> {
         let found = files::at(address as u64).filter(|file| !file.is_ours())?;
         // The program may change its folder before the file is read.
@@ -48,7 +48,7 @@ struct Tables {
     lines: Option<addr2line::Context<EndianSlice<'static, LittleEndian>>>,
 }
 
-/// The file's bytes, for good. Only the pages that are read take memory.
+/// Maps the file for the rest of the process. Only the pages that are read take memory.
 fn map(path: &Path) -> Option<&'static [u8]> {
     // An image's path names a descriptor, which the program may have closed and used for a pipe.
     let file = std::fs::File::open(Some(path).filter(|path| path.is_file())?).ok()?;

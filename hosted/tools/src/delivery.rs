@@ -35,7 +35,8 @@ static ANNOUNCED: AtomicU32 = AtomicU32::new(0);
 static UNHEARD: AtomicU32 = AtomicU32::new(0);
 
 fn file_name(tool: &str, extension: &str) -> String {
-    // The id is not enough: it is kept across an `exec`, and other machines have the same ones.
+    // The process id alone is not unique: it survives an `exec`, and other machines use the same
+    // ids.
     static BEGAN: LazyLock<u128> =
         LazyLock::new(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
     let (rank, process) = (rank().unwrap_or(0), outboard_process::faults::reported_process());
@@ -65,7 +66,8 @@ fn mark(tool: &str, extension: &str) {
 }
 
 fn unmark(tool: &str, extension: &str) {
-    // If it stays, the command takes the result for lost, which is the safe mistake.
+    // If the marker cannot be removed, the command takes the result for lost, which is the safe
+    // mistake.
     let _ = marker(tool, extension).map(std::fs::remove_dir);
 }
 
@@ -86,7 +88,8 @@ pub(super) fn announce() {
     }
 }
 
-/// Tells it that the tools have made their last reports. One that went elsewhere stays missing.
+/// Tells the command that the tools have made their last reports. A result that was sent elsewhere
+/// still counts as missing.
 pub(super) fn conclude() {
     ANNOUNCED.store(std::process::id(), Relaxed);
     for tool in tools_that_deliver() {

@@ -1,10 +1,13 @@
-//! `check`, `profile` and `record`, and what they share. All of it hangs on the core's one hook, and
-//! costs a branch when no tool is on. Tools use a device's executor, and never its driver.
+//! The tools `check`, `profile` and `record`, and the code that they share.
+//!
+//! A tool observes devices through the core's one hook, so the tools cost one branch when none is
+//! on. A tool uses a device's executor, and never its driver.
 //!
 //! # For a front end
 //!
-//! Call [`install`] before looking for devices. The tools then hear of all that each executor does.
-//! The front end adds who asked, by holding a [`Scope`] for the length of each entry point:
+//! Call [`install`] before looking for devices. The tools are then notified of all that each
+//! executor does. The front end adds which call of the program asked for it, by holding a [`Scope`]
+//! for the length of each entry point:
 //!
 //! ```text
 //! let _call = tools::call("acc_malloc", Site::caller);                    // by the return address
@@ -24,13 +27,16 @@
 //! | Who asked | [`current`] and [`site()`]. A [`Site`] is one word, and finds its line when printed. |
 //! | Names | `names::kernel` for a launch, `names::variable` for a label |
 //! | Memory before and after a kernel | On `Submitting` or `Submitted`, `Executor::settle` the queue, then copy. |
-//! | The device | Its executor. Nobody is told of what a tool does inside its own methods. |
+//! | The device | Its executor. Observers are not notified of what a tool does inside its own methods. |
 //! | Results | `delivery::deliver` to the command, and an [`AtomicFile`] at [`own_path`] |
 //! | The terminal | [`Paint`] and [`Progress`] |
 //!
-//! Sites and names ask the dynamic loader, so get them before taking a lock: a thread in a library's
-//! constructor holds the loader's lock, and may want the tool's. The command runs a program with a
-//! tool on, and collects what was delivered, in its module `supervised`.
+//! Looking up a site or a name takes the dynamic loader's lock, so do it before taking a lock of
+//! the tool's. A thread in a library's constructor holds the loader's lock and may want the tool's,
+//! so the other order can deadlock.
+//!
+//! The command's module `supervised` runs a program with a tool on, and collects what was
+//! delivered.
 //!
 //! This crate is a part of `outboard`, which is the one to depend on. Its own interface is no promise,
 //! and may change in any release.

@@ -40,7 +40,8 @@ static KERNELS: Names<(usize, u64), Arc<KernelName>> =
 static VARIABLES: Names<usize, Option<Arc<Variable>>> =
     RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
 
-/// The labels of a clause and of an item in its mapper. A label with [`PART`] is an index here.
+/// Pairs of labels: a clause's, and that of an item which the clause's mapper adds. A label with
+/// the [`PART`] bit is an index into this list.
 static PARTS: RwLock<Vec<[usize; 2]>> = RwLock::new(Vec::new());
 static PART_INDICES: Names<[usize; 2], usize> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
 /// No address has this bit.
@@ -81,8 +82,8 @@ pub(crate) fn variable(label: usize) -> Option<Arc<Variable>> {
     })
 }
 
-/// The label for an item that a mapper makes of a clause. The mapper's own label, `part`, has only
-/// its placeholder for the variable.
+/// The label for an item that a user-defined mapper adds to a clause. The mapper's own label,
+/// `part`, is not enough: it names the mapper's placeholder, and not the clause's variable.
 #[inline]
 pub fn part_label(clause: usize, part: usize) -> usize {
     #[cold]
@@ -102,7 +103,7 @@ pub fn part_label(clause: usize, part: usize) -> usize {
 fn members(part: &str) -> Option<String> {
     let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
     let end = part.find(|c| !is_in_name(c))?;
-    // Fortran has `%`.
+    // Fortran selects a member with `%`.
     let prefix = part.get(..=end).filter(|prefix| prefix.ends_with(['.', '%']))?;
     let mut text = String::new();
     for piece in part.split_inclusive(prefix) {
@@ -113,7 +114,7 @@ fn members(part: &str) -> Option<String> {
     Some(text)
 }
 
-/// As `variable`, but read afresh.
+/// The same as `variable`, without its cache.
 pub fn read_label(label: usize) -> Option<Variable> {
     if label & PART == 0 {
         return label_text(label).map(|name| Variable { name, whole: None });

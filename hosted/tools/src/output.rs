@@ -1,4 +1,4 @@
-//! Where results go, when many processes of one job may have them.
+//! Names and writes result files so that the processes of one job do not overwrite each other's.
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata, Permissions};
@@ -16,14 +16,14 @@ pub fn rank() -> Option<u32> {
     let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
     let mpi =
         ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID"];
-    // A batch script has `SLURM_PROCID` too, but no step.
+    // Slurm sets `SLURM_PROCID` for a batch script too, but only a job step is a rank.
     let slurm =
         || number("SLURM_STEP_NUM_TASKS").filter(|&tasks| tasks > 1).and(number("SLURM_PROCID"));
     mpi.into_iter().find_map(number).or_else(slurm)
 }
 
-/// The path that this process writes for one that the user gave: `%p` becomes its id, and without
-/// that a rank gets `.rankN` in front of the extension.
+/// This process's version of a path that the user gave. `%p` becomes the process id. If there is no
+/// `%p` and the process has a rank, `.rankN` goes in front of the extension.
 pub fn own_path(given: &Path) -> PathBuf {
     path_for(given, std::process::id(), rank())
 }

@@ -1,4 +1,7 @@
-//! Places in the program. Each is described once and kept, so it outlives its library.
+//! Places in the program's source or code.
+//!
+//! Each place is described once and interned for the rest of the process. So a [`Site`] is one
+//! word, and can still be printed after its library has been unloaded.
 
 use super::debug_info::{self, Code};
 use crate::symbols::Source;
@@ -37,7 +40,8 @@ enum Known {
     Nothing,
 }
 
-/// The front end's two words, and the count of unloads: an address may be reused after one.
+/// The two words that identify a place, and the number of library unloads so far. That number is
+/// part of the key because addresses may be reused after an unload.
 type Key = [usize; 3];
 
 const CODE: usize = usize::MAX;
@@ -51,7 +55,7 @@ thread_local! {
     static RECENT: [Cell<Option<(Key, Known)>>; RECENT_SLOTS] = const { [const { Cell::new(None) }; _] };
 }
 
-/// Call when a library may have gone.
+/// Invalidates all keys. Call it when a library may have been unloaded.
 pub(super) fn forget_addresses() {
     UNLOADS.fetch_add(1, Relaxed);
     KEYS.lock().clear();
@@ -130,7 +134,8 @@ impl Site {
 
     fn each_caller(visit: &mut dyn FnMut(Self) -> bool) {
         walk_stack(|address| {
-            // One byte back lies in the call itself, and so on its line.
+            // A return address may be on the next line. The byte before it is in the call
+            // instruction.
             Self::of_code(address - 1).is_none_or(&mut *visit)
         });
     }

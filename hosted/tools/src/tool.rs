@@ -1,4 +1,4 @@
-//! What a tool is, and which are on.
+//! The trait that each tool implements, and the list of the tools that are on.
 
 use crate::site::Site;
 use outboard_core::observe::Happening;
@@ -27,7 +27,7 @@ pub(crate) enum Ending {
 
 /// Observes every device. It is called on the thread that does the work, with no lock held.
 pub(crate) trait Tool: Sync {
-    /// Told of each happening in turn.
+    /// Called for each happening of each device.
     fn observe(&self, device: &'static Device, happening: &Happening<'_>);
 
     /// This thread has entered a front end.
@@ -42,7 +42,7 @@ pub(crate) trait Tool: Sync {
 
 pub(crate) static TOOLS: OnceLock<Vec<&'static dyn Tool>> = OnceLock::new();
 
-/// The tools that are on, in the order in which they are told.
+/// The tools that are on, in the order in which they are notified.
 #[inline]
 pub(crate) fn tools() -> &'static [&'static dyn Tool] {
     TOOLS.get().map_or(&[], Vec::as_slice)

@@ -22,12 +22,12 @@ pub(super) enum Sort {
 
 /// Memory that the program has, or had.
 pub(super) struct Block {
-    /// When it was made, which no other block shares.
+    /// The logical time at which it was made, which is unique.
     pub(super) id: u64,
     pub(super) sort: Sort,
     pub(super) pool: Pool,
     pub(super) body: Span,
-    /// What it is a copy of.
+    /// For a mapping, the host memory that it is a copy of.
     pub(super) host: Option<Span>,
     pub(super) variable: Option<Arc<Variable>>,
     pub(super) made: Act,
@@ -36,7 +36,8 @@ pub(super) struct Block {
     /// Its guards hold its pattern, and so does its body if it is quarantined.
     pub(super) painted: bool,
     pub(super) quarantined: bool,
-    /// When its guards and the head of its body, and when all of it, were last seen to be intact.
+    /// Two logical times: when its guards and the head of its body were last seen intact, and when
+    /// all of it was. They limit which kernels can be blamed for damage.
     pub(super) intact: [u64; 2],
     pub(super) shadow: Option<Box<Shadow>>,
 }
@@ -102,7 +103,8 @@ pub(super) struct AllocationLog {
 
 impl AllocationLog {
     pub(super) fn add(&mut self, block: Block) {
-        // With no quarantine, the news of an address's reuse can overtake that of its free.
+        // With no quarantine, one thread can report that it has reused an address before another
+        // reports that it freed it.
         self.retire(block.body.start());
         self.blocks.insert(block.body.start(), block);
     }
@@ -120,7 +122,8 @@ impl AllocationLog {
         }
     }
 
-    /// Keeps only the story of the block that starts at `address`.
+    /// Moves the block that starts at `address` to the retired blocks, which are kept only for
+    /// reports.
     pub(super) fn retire(&mut self, address: u64) {
         let Some(block) = self.blocks.remove(&address) else { return };
         if self.retired.len() == MOST_RETIRED {
@@ -140,13 +143,14 @@ impl AllocationLog {
         self.beside(address).find(|block| block.whole().holds(address))
     }
 
-    /// The same, or else the last block that had it in its body.
+    /// As [`Self::around`], or else the most recently retired block that had `address` in its body.
     pub(super) fn ever_around(&self, address: u64) -> Option<&Block> {
         self.around(address)
             .or_else(|| self.retired.iter().rfind(|block| block.body.holds(address)))
     }
 
-    /// The same, or else the nearest that is no further away than it is long.
+    /// As [`Self::ever_around`], or else the nearest block, if it is within its own length or 1
+    /// MiB.
     pub(super) fn near(&self, address: u64) -> Option<&Block> {
         let distance = |block: &&Block| {
             address.abs_diff(block.body.start()).min(address.abs_diff(block.body.end()))

@@ -1,4 +1,6 @@
-//! What one call of the program names and copies, gathered until its kernel or its end.
+//! Gathers what one construct or call of the program maps and copies, until it launches its kernel
+//! or returns. From that and the launch's arguments, the checker learns which blocks a kernel is
+//! given.
 
 use super::allocation_log::{Block, Sort};
 use super::contents::Use;
@@ -51,7 +53,7 @@ fn note(checked: &'static CheckedDevice, change: impl FnOnce(&mut Construct)) ->
     is_its_device
 }
 
-/// Whether [`end`] will take in what this thread frees on the device.
+/// Whether [`end`] will quarantine what this thread frees on the device.
 pub(super) fn will_end(checked: &'static CheckedDevice) -> bool {
     note(checked, |_| {})
 }
@@ -155,7 +157,8 @@ impl Locked<'_> {
         uploads: &[Span],
     ) -> Arc<Run> {
         let log = &self.state.log;
-        // The argument for a section is the address of element 0, which can lie in any other block.
+        // For a section such as `a[100:5]` the argument is the address of `a[0]`, which can lie in
+        // an unrelated block. So arguments count as uses only if there is no such section.
         let are_plain = uses.iter().all(|one| words.contains(&one.address));
         for block in words.iter().filter_map(|word| log.blocks.get(word)).filter(|_| are_plain) {
             let address = block.body.start();

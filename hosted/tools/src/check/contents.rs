@@ -1,6 +1,10 @@
-//! Follows the bytes of each mapping, to warn of stale data on the device and of lost results.
+//! Follows the bytes of each mapping, to warn of two mistakes.
 //!
-//! Reads cannot be seen, so these are only warnings, and where there is doubt there is silence.
+//! - Stale data: the host changed mapped memory, and a kernel then used the old device copy.
+//! - Lost results: a kernel changed the device copy, which was then unmapped without a copy back.
+//!
+//! The checker cannot see what a kernel or the host reads, so it cannot be sure that either
+//! matters. These are therefore only warnings, and a doubtful case is not reported.
 
 use super::allocation_log::Block;
 use super::between;
@@ -14,7 +18,7 @@ use outboard_core::Span;
 use outboard_core::internal::prelude::*;
 use std::sync::Arc;
 
-/// But never on the device, if it is larger than this.
+/// The device copy of a mapping that is larger than this is never read whole.
 const LARGEST_FETCHED: u64 = 64 << 20;
 
 /// How a construct names a mapping.
@@ -47,15 +51,17 @@ impl Locked<'_> {
         Some((block.shadow.as_deref_mut()?, block.body, block.host?))
     }
 
-    /// Notes that a copy or fill writes to the device's `span`, or to its host memory.
+    /// Forgets the digests of the device's `span`, because a copy or fill writes to it or to its
+    /// host memory.
     pub(super) fn invalidate(&mut self, span: Span) {
         if let Some((shadow, body, _)) = self.shadow(span.start()) {
             shadow.forget(shadow.grid.touching(body.start(), span));
         }
     }
 
-    /// Notes a copy from or to the device's `span`, and returns whether its other end, `host`, is
-    /// what that is a copy of. If so, call [`Self::settle`] once the host's bytes are in place.
+    /// Notes a copy from or to the device's `span`. Returns whether the other end, `host`, is the
+    /// host memory that `span` maps. If so, call [`Self::mark_in_sync`] once the host's bytes are
+    /// in place.
     pub(super) fn note_copy(
         &mut self,
         span: Span,
@@ -80,7 +86,8 @@ impl Locked<'_> {
         is_own
     }
 
-    /// Notes that both sides of the device's `span` are as the host's is now.
+    /// Notes that the device's `span` and its host memory both hold the bytes that the host has
+    /// now.
     pub(super) fn mark_in_sync(&mut self, span: Span) {
         let Some((shadow, body, host)) = self.shadow(span.start()) else { return };
         let chunks = shadow.grid.inside(body.start(), span);
@@ -102,7 +109,8 @@ impl Locked<'_> {
         })
     }
 
-    /// Before `run`, which names one mapping by `uses`. `is_new` if all of it is being uploaded.
+    /// Checks one mapping for stale data before `run`, which names it by `uses`, and takes digests
+    /// of its device copy. `is_new` says that all of it is being uploaded, so neither is needed.
     pub(super) fn note_use(&mut self, run: &Arc<Run>, uses: &[Use], is_new: bool) -> Option<()> {
         let address = uses.first()?.address;
         let mut shadow = self.state.log.blocks.get_mut(&address)?.shadow.take()?;
@@ -165,7 +173,13 @@ impl Locked<'_> {
             true => "the kernel's `from` copied nothing, because the data was mapped already",
             false => "map it `from` or `tofrom`, or use `target update from` first",
         });
-        // Scratch space is never uploaded, and a solver's work arrays go round several kernels.
+        // Results need not come back if they only fed a later computation. So the warning is
+        // deferred, and dropped if the program downloads something after this kernel, in three
+        // cases:
+        // - A later kernel had attached pointers, and may have read the mapping through them.
+        // - Several kernels used the mapping by turns, as with a solver's work arrays. Only a
+        //   download of about half its size or more excuses that.
+        // - It was never uploaded and not mapped `from`, as with scratch space.
         let goes_round = shadow.users.get(&run.act.site).is_some_and(|&(_, taken_over)| taken_over);
         let deferred = &mut self.state.deferred;
         let excuse = match () {

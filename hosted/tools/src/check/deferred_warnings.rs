@@ -1,17 +1,21 @@
-//! x
+//! Warnings of lost results that are held back until the end.
+//!
+//! A mapping that is dropped without a copy back may only have held intermediate values. If the
+//! program later downloads something large enough to be the final result, the warning is excused.
 
 use super::findings::{Finding, Key};
 use super::now;
 use rustc_hash::FxHashMap;
 
-/// Warnings that hold only if nothing worth having is fetched afterwards.
+/// The warnings that are held back for one device, and the downloads that may excuse them.
 #[derive(Default)]
 pub(super) struct DeferredWarnings {
     /// When something of at least `2^index` bytes was last copied from the device.
     fetched: Vec<u64>,
     /// When a kernel was last given attached pointers, through which it may have read anything.
     pub(super) indirect: u64,
-    /// Each with the run that made the results, and the index of the fetch that excuses their loss.
+    /// Each warning, with the id of the run that made the results, and the index in `fetched` of
+    /// the smallest download that excuses it.
     pub(super) open: FxHashMap<Key, (Finding, u64, usize)>,
 }
 

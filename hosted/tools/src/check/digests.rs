@@ -7,10 +7,11 @@ use outboard_core::Span;
 use rustc_hash::FxBuildHasher;
 
 const MOST_CHUNKS: u64 = 4096;
-/// A mapping of up to this size is looked at whole for each kernel. Of a larger one, mostly this much.
+/// A mapping of up to this size is compared whole for each kernel. Of a larger one, most launches
+/// compare only this many bytes.
 const WINDOW: u64 = 32 << 10;
 
-/// A digest of a chunk, or one of these two.
+/// The hash of a chunk, or else [`UNKNOWN`] or [`ATTACHED`].
 pub(super) type Digest = u32;
 pub(super) const UNKNOWN: Digest = 0;
 /// It holds an attached pointer, which differs between the two sides by design.
@@ -68,7 +69,8 @@ impl Grid {
         between(at(chunks.start), at(chunks.end))
     }
 
-    /// The `turn`th part of `chunks` that is as large as [`WINDOW`].
+    /// Cuts `chunks` into parts of [`WINDOW`] bytes, and returns the one with this number, wrapping
+    /// around.
     pub(super) fn window(&self, chunks: Range<usize>, number: usize) -> Range<usize> {
         let size = (WINDOW / self.chunk).max(1) as usize;
         let start = chunks.start + number % chunks.len().div_ceil(size).max(1) * size;
@@ -102,7 +104,7 @@ impl Grid {
     }
 }
 
-/// Attached pointers stay as they are.
+/// Stores `values` in `digests`, but leaves the chunks that hold attached pointers marked as such.
 pub(super) fn set(digests: &mut [Digest], values: impl IntoIterator<Item = Digest>) {
     let places = digests.iter_mut().zip(values);
     places.filter(|(place, _)| **place != ATTACHED).for_each(|(place, value)| *place = value);

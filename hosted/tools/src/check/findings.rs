@@ -1,4 +1,5 @@
-//! What is found: how it is worded, printed once, and counted for the command.
+//! The checker's errors and warnings: how each is worded, printed once, and counted for the
+//! command.
 
 use crate::{Paint, Site, Tint, delivery};
 use core::fmt::{self, Display, Write};
@@ -23,7 +24,7 @@ pub(super) struct Act {
 }
 
 impl Act {
-    /// What this thread is doing. It asks the loader, so take no lock first.
+    /// What this thread is doing. This takes the dynamic loader's lock, so hold no other.
     pub(super) fn now(with_stack: bool) -> Self {
         Self {
             call: crate::current().map(|call| call.name),
@@ -106,7 +107,8 @@ impl Finding {
         self
     }
 
-    /// Tells it from the same finding on another variable of the same construct.
+    /// Names the variable, so that the same finding on another variable of the construct is
+    /// reported too.
     pub(super) fn about(mut self, variable: Option<&str>) -> Self {
         self.key.variable = variable.map(str::to_owned);
         self

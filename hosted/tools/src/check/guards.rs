@@ -1,4 +1,10 @@
-//! Paints guards and freed memory with a pattern, and finds where that has been overwritten.
+//! Finds stray writes, by painting memory with a pattern and later looking for changes to it.
+//!
+//! Each block has a guard, or red zone, on either side. The guards of a live block are painted, and
+//! so is the whole of a block in quarantine.
+//!
+//! Reading all of that after every kernel would be too slow. So the checker reads the blocks that
+//! the kernel was given, the last few that were freed, and some others in round-robin order.
 
 use super::allocation_log::Block;
 use super::findings::Finding;
@@ -14,17 +20,20 @@ use std::sync::Arc;
 
 /// The narrowest guard.
 pub(super) const WIDTH: u16 = 512;
-/// After each kernel, besides what it was given: the blocks whose turn it is, and the last freed.
+/// How many live blocks are inspected after each kernel, besides those that it was given.
 const ROUND_ROBIN: usize = 64;
+/// How many of the most recently freed blocks are inspected too.
 const LAST_FREED: usize = 8;
-/// How much of a freed block that a kernel was not given is looked at.
+/// How many bytes are inspected at the start of a freed block that the kernel was not given.
 const HEAD: u64 = 64 << 10;
 /// Reading this many needless bytes is cheaper than another copy.
 const LARGEST_GAP: u64 = 32 << 10;
 
-/// The bytes at addresses 0 to 3 modulo 4. As a `float` or `double` it is an ordinary number, which
-/// arithmetic changes, and as a pointer it faults. Blocks differ, or a copy from one guard to
-/// another would not show.
+/// A block's pattern, indexed by address modulo 4.
+///
+/// As a `float` or `double` it is an ordinary number, which arithmetic changes where it would keep
+/// a NaN. As a pointer it faults. Each block has its own, so that a copy from one guard to another
+/// shows too.
 fn pattern(block: &Block) -> [u8; 4] {
     let byte = |values: u64| 0x81 + (block.id % values) as u8;
     [byte(113), byte(109), byte(107), 0xbc + (block.id % 5) as u8]
@@ -39,9 +48,11 @@ fn guards(block: &Block) -> [Span; 2] {
     [between(whole.start(), body.start()), between(body.end(), whole.end())]
 }
 
-/// The first to the last of `bytes`, read from `span`, that are not the pattern's.
+/// The addresses from the first to the last byte that differs from the pattern. `bytes` were read
+/// from `span`.
 fn damage(pattern: [u8; 4], span: Span, bytes: &[u8]) -> Option<Span> {
-    // Comparing with themselves a period further on is as fast as memory can be read.
+    // If the first four bytes are right and the rest repeat them, all are right. That test is one
+    // `memcmp`, as fast as memory can be read.
     let mut head = bytes.iter().copied().zip(painted(pattern, span)).take(4);
     if head.all(|(found, expected)| found == expected)
         && bytes.get(4..).is_none_or(|rest| bytes.starts_with(rest))
@@ -73,7 +84,8 @@ impl Locked<'_> {
             let guards = guards(block).map(|span| (span, Vec::from_iter(painted(pattern, span))));
             let pieces =
                 guards.iter().map(|(span, it)| (*span, it.as_ptr().expose_provenance() as u64));
-            // SAFETY: they are its guards, which stay until we release it, and as many bytes of ours.
+            // SAFETY: the targets are the block's guards, which exist until we release it. Each
+            // source is a vector of the same length.
             unsafe { executor.copy_unchecked(guarded.pool, Direction::ToDevice, pieces) }
         };
         (block.painted, block.intact) = (done.is_ok(), [now(); 2]);
@@ -82,7 +94,8 @@ impl Locked<'_> {
         }
     }
 
-    /// Reports the damage to these blocks, each with whether to look at all of it if it is freed.
+    /// Reports damage to the blocks at these addresses. With each address comes whether to read all
+    /// of a freed block, or only its head.
     pub(super) fn inspect(&mut self, mut wanted: Vec<(u64, bool)>) {
         if wanted.is_empty() || self.device.in_callback() {
             return;
@@ -96,7 +109,7 @@ impl Locked<'_> {
             .flatten()
             .collect();
         let Ok(damaged) = self.compare(&pieces) else { return };
-        // An overrun that leaves its own guard is no news in its neighbour's.
+        // An overrun that crosses a whole guard goes on into the next block's. It is reported once.
         let mut spilling = false;
         for &(address, span) in &damaged {
             let block = &self.state.log.blocks[&address];
@@ -163,7 +176,7 @@ impl Locked<'_> {
         block.history(finding.note(format_args!("it changed {}{further}", block.offsets(span))))
     }
 
-    /// Looks for what kernels that have just ended did.
+    /// Looks for stray writes by the kernels that have just ended.
     pub(super) fn inspect_after(&mut self, runs: &[Arc<Run>]) {
         let quarantine @ Quarantine { live, cursor, .. } = &self.state.quarantine;
         let given = runs.iter().flat_map(|run| &run.reach).map(|&(address, _)| (address, true));

@@ -1,8 +1,19 @@
-//! `outboard check`, and the reports of a kernel's fault, which need no tool to be on.
+//! `outboard check`, which finds a program's mistakes with device memory. The reports of kernel
+//! faults are here too, and are made even when no tool is on.
 //!
-//! The [`allocation_log`] follow each device's memory. The core refuses bad frees, copies and maps, and
-//! [`refusals`] explains them. [`guards`] finds stray writes, and [`runs`] says whose they were.
-//! Nothing waits for a kernel: memory is looked at when the program has seen one end.
+//! | Mistake | How it is found |
+//! |---|---|
+//! | A bad free, copy or map | The core refuses it, and `refusals` explains why. |
+//! | A write out of bounds or after a free | `guards` finds a changed pattern, around a block or in one that `quarantine` holds. |
+//! | Stale data, or lost results | `contents` compares digests of the host's and the device's bytes. |
+//! | A leak | `allocation_log` still has the block at the end. |
+//!
+//! `state` holds what is known of each device. `tracking` keeps that up to date as memory comes and
+//! goes, and `construct` as the program copies and launches. `runs` remembers recent launches, to
+//! say which kernel is to blame.
+//!
+//! The checker never waits for a kernel. It inspects memory when the program itself has seen a
+//! kernel end.
 
 #![allow(clippy::mutable_key_type, reason = "a site is hashed by its address")]
 
@@ -45,7 +56,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// The most bytes that one copy reads from a device or from the host.
 const LARGEST_READ: u64 = 4 << 20;
 
-/// A time that is later than every one given before.
+/// A logical clock: each call returns a larger number than every call before it.
 fn now() -> u64 {
     static CLOCK: AtomicU64 = AtomicU64::new(1);
     CLOCK.fetch_add(1, Relaxed)
@@ -57,7 +68,8 @@ fn between(start: u64, end: u64) -> Span {
 }
 
 thread_local! {
-    /// A wait says nothing of the kernels that other threads give its queue meanwhile.
+    /// When this thread's wait began. The wait proves nothing about kernels that other threads
+    /// submit to the queue after that.
     static WAITING_SINCE: Cell<u64> = const { Cell::new(u64::MAX) };
     /// The refusal that fails this thread's call has been reported.
     static EXPLAINED: Cell<bool> = const { Cell::new(false) };
@@ -234,7 +246,7 @@ impl Tool for Checker {
     }
 }
 
-/// Readies a new device, before anything is allocated on it.
+/// Turns on a new device's guards, which must happen before anything is allocated on it.
 pub(super) fn prepare(device: &Device) {
     if settings().check {
         device.ledger().heap.guard_with(guards::WIDTH);

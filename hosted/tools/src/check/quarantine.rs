@@ -1,4 +1,6 @@
-//! x
+//! Keeps freed blocks from reuse for a while, so that a write after free can be found.
+//!
+//! A block is filled with its pattern as it enters the quarantine, and inspected before it leaves.
 
 use super::state::Locked;
 use outboard_core::internal::Guarded;
@@ -10,7 +12,8 @@ const MOST_QUARANTINED: usize = 4096;
 const RELEASE_BATCH: usize = 64;
 
 impl Locked<'_> {
-    /// Takes in what has been freed, and lets the oldest go until at most `room` bytes are held.
+    /// Quarantines the blocks that have been freed, and releases the oldest until at most
+    /// `capacity` bytes are held.
     pub(super) fn quarantine(&mut self, capacity: u64) {
         if self.device.in_callback() {
             return;
@@ -41,7 +44,7 @@ impl Locked<'_> {
             self.state.quarantine.bytes += guarded.whole.len();
         }
         let (quarantine, mut oldest) = (&mut self.state.quarantine, Vec::new());
-        // Many go at once, since neighbours are read by one copy.
+        // Blocks leave in batches, because neighbours can then be inspected with one copy.
         let most = MOST_QUARANTINED
             - if quarantine.blocks.len() > MOST_QUARANTINED { RELEASE_BATCH } else { 0 };
         while (quarantine.bytes > capacity || quarantine.blocks.len() > most)

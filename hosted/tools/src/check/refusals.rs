@@ -1,4 +1,4 @@
-//! Explains bad frees, copies and maps from the allocation log.
+//! Explains why the core refused a free, a copy or a map, using the allocation log.
 
 use super::allocation_log::{AllocationLog, Block, Sort};
 use super::findings::{Act, Finding};
@@ -6,7 +6,7 @@ use crate::counted;
 use outboard_core::driver::MemoryKind;
 use outboard_core::{Error, Span};
 
-/// `None` if the allocation log know nothing of the address.
+/// Explains a refused free. `None` if the allocation log has no block at the address.
 pub(super) fn free(
     log: &AllocationLog,
     address: u64,
@@ -57,8 +57,8 @@ pub(super) fn access(log: &AllocationLog, range: Span, act: &Act) -> Finding {
     block.history(finding.act("accessed", act))
 }
 
-/// What is wrong with the host's side of a copy, if that is memory of the allocation log. The core looks only
-/// at the device's side.
+/// What is wrong with the host's side of a copy, if that is in a block of the allocation log. The
+/// core checks only the device's side.
 pub(super) fn host_side(log: &mut AllocationLog, range: Span, act: &Act) -> Option<Finding> {
     let block = log.around(range.start())?;
     let finding = if block.pool.kind() == MemoryKind::Device {
@@ -69,7 +69,7 @@ pub(super) fn host_side(log: &mut AllocationLog, range: Span, act: &Act) -> Opti
     } else {
         access(log, range, act)
     };
-    // The copy goes ahead, and what it does to the guards has been told.
+    // The copy goes ahead and may damage the guards, which must not be reported a second time.
     let start = block.body.start();
     log.blocks.get_mut(&start)?.painted = false;
     Some(finding)

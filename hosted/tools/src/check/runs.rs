@@ -1,4 +1,7 @@
-//! The kernels that one device ran lately, and which of them to blame.
+//! The recent launches of one device, and which of them to blame for damaged memory.
+//!
+//! A kernel is a suspect if it may have run since the memory was last seen intact. If any suspects
+//! were given the damaged block, only those are named.
 
 use super::findings::{Act, Finding};
 use super::now;
@@ -7,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// The least that are remembered.
+/// How many launches are remembered, unless the settings ask for more.
 const REMEMBERED: usize = 256;
 const MOST_NAMED: usize = 5;
 
@@ -35,7 +38,7 @@ pub(super) struct Runs {
     running: usize,
     /// By event: its queue, and when it was recorded. Events are pooled, so these are few.
     marks: FxHashMap<u64, (Queue, u64)>,
-    /// When the last of the runs that are forgotten ended, or was forgotten.
+    /// The latest logical time at which a launch that has left `recent` may have been running.
     forgotten_until: u64,
 }
 
@@ -60,7 +63,8 @@ impl Runs {
         self.marks.remove(&event.0).map_or_else(Vec::new, |(queue, at)| self.end(queue, at))
     }
 
-    /// Notes that what the queue was given `before` is over, and returns the runs which that ends.
+    /// Notes that the work submitted to `queue` before the time `before` is over, and returns the
+    /// runs that have ended with it.
     pub(super) fn end(&mut self, queue: Queue, before: u64) -> Vec<Arc<Run>> {
         let open = self.recent.iter_mut().rev().filter(|(_, ended)| ended.is_none());
         let on_queue =

@@ -1,4 +1,4 @@
-//! x
+//! What the checker remembers of one mapping: digests of both copies, and how it has been used.
 
 use super::digests::{Digest, Grid, UNKNOWN, changed, known, read_host, set};
 use super::findings::Act;
@@ -9,7 +9,8 @@ use outboard_core::Span;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// A mapping that is larger than a window is looked at whole for each kernel's first launches.
+/// For this many launches of each kernel, all of a mapping is compared. After that, most launches
+/// compare only one window of a large mapping.
 pub(super) const FIRST_LAUNCHES: u64 = 4;
 
 /// What is known of one mapping's bytes, by chunks.
@@ -21,7 +22,8 @@ pub(super) struct Shadow {
     pub(super) on_device: Vec<Digest>,
     pub(super) last_copy: Option<Act>,
     pub(super) last_run: Option<Arc<Run>>,
-    /// For each kernel: how often it has been given this, and whether another then took over.
+    /// For each launch site: how often its kernel was given the mapping, and whether another kernel
+    /// has ever been the next to use it.
     pub(super) users: FxHashMap<Site, (u64, bool)>,
     pub(super) uploaded: bool,
     /// It has been copied from since the last kernel.

@@ -1,4 +1,7 @@
-//! What the checker knows of each device, and the turns that threads take with it.
+//! What the checker knows of each device, and the lock around it.
+//!
+//! Threads reach the state through [`CheckedDevice::with`], which lends them a [`Locked`]. Findings
+//! are printed, and memory is released, only after the lock has been dropped.
 
 use super::allocation_log::AllocationLog;
 use super::deferred_warnings::DeferredWarnings;
@@ -18,8 +21,9 @@ pub(super) struct Quarantine {
     /// Oldest first.
     pub(super) blocks: VecDeque<Guarded>,
     pub(super) bytes: u64,
-    /// The painted blocks that are still to come here, and the address at which their next turn starts.
+    /// The addresses of the live blocks whose guards are painted.
     pub(super) live: BTreeSet<u64>,
+    /// The address at which the round-robin inspection of `live` goes on.
     pub(super) cursor: u64,
 }
 
@@ -35,7 +39,8 @@ pub(super) struct CheckedDevice {
     pub(super) device: &'static Device,
     /// Held while the device's memory is painted and read.
     pub(super) state: Mutex<State>,
-    /// Taken second, and never held across a driver call: the report of a fault needs it.
+    /// Locked after `state`. It is never held across a driver call, because the report of a fault
+    /// needs it while another thread may be stuck in one.
     pub(super) runs: Mutex<Runs>,
 }
 
@@ -45,12 +50,14 @@ pub(super) fn all_checked() -> Vec<&'static CheckedDevice> {
     CHECKED.read().clone()
 }
 
-/// One thread's turn with a device's state.
+/// A device's state while one thread holds its lock, and what that thread will do after unlocking.
 pub(super) struct Locked<'a> {
     pub(super) device: &'static Device,
     pub(super) checked: &'a CheckedDevice,
     pub(super) state: MutexGuard<'a, State>,
+    /// To be reported.
     pub(super) findings: Vec<Finding>,
+    /// To be given back to the heap.
     pub(super) released: Vec<Guarded>,
 }
 
@@ -86,11 +93,12 @@ impl CheckedDevice {
         let mut locked = Locked { device: self.device, checked: self, state, findings, released };
         work(&mut locked);
         let Locked { state, findings, released, .. } = locked;
-        // The driver's free waits for the device, whose kernels may be waiting for other threads.
+        // Unlock first: the driver's free waits for the device, whose kernels may be waiting for
+        // other threads that need this lock.
         drop(state);
         for guarded in released {
-            // SAFETY: it was taken from the heap, and the allocation log have let go of it. If the driver
-            // fails, the program's next call will say so.
+            // SAFETY: the block was taken from the heap's quarantine, and the allocation log has
+            // retired it. If the driver fails, the program's next call will say so.
             let _ = unsafe { self.device.executor().release_quarantined(guarded) };
         }
         findings.into_iter().for_each(Finding::report);

@@ -1,4 +1,4 @@
-//! x
+//! What the checker does when a block is made or freed, when kernels end, and when a device closes.
 
 use super::allocation_log::{Block, Sort};
 use super::runs::{Run, Runs};
@@ -45,14 +45,15 @@ impl CheckedDevice {
         let act = act();
         self.with(|locked| {
             locked.state.log.free(address, act);
-            // A construct's mappings are taken in together at its end, when each has been told of.
+            // A construct's mappings are quarantined together at its end, by when the checker has
+            // been notified of every one.
             if !construct::will_end(self) {
                 locked.quarantine(self.capacity());
             }
         });
     }
 
-    /// Looks for what was done by the kernels that `end` finds to be over.
+    /// Inspects memory after the kernels that `end` finds to have ended.
     pub(super) fn after(&self, end: impl FnOnce(&mut Runs) -> Vec<Arc<Run>>) {
         let ended = end(&mut self.runs.lock());
         if settings().check && !ended.is_empty() {
@@ -60,7 +61,8 @@ impl CheckedDevice {
         }
     }
 
-    /// Looks at everything one last time. What is live is a leak at `end`, if that is given.
+    /// Inspects all memory one last time. If `end` names the occasion, such as "exit", live blocks
+    /// are reported as leaks.
     pub(super) fn conclude(&self, end: Option<&str>) {
         let is_ready = matches!(self.device.ledger().state(), DeviceState::Ready);
         let Some(state) = self.state.try_lock_for(PATIENCE).filter(|_| is_ready) else { return };

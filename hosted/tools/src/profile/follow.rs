@@ -1,4 +1,7 @@
-//! Follows a thread through each step of its call, and puts the time and the bytes to their accounts.
+//! Follows a thread through each step of its call, and attributes time and bytes to the call's row.
+//!
+//! A call's overhead is what is left of its time after its device work, its waits, start-up and the
+//! profile's own search for waste have been taken off.
 
 use super::queue_timers::{QueueTimer, Settled};
 use super::rows::{Kind, Row};
@@ -13,7 +16,8 @@ use outboard_core::internal::{Step, Work};
 use outboard_core::observe::Happening;
 use outboard_engine::Device;
 
-/// Events cost little beside an upload of this size, whose time no other run could tell.
+/// A call that uploads this much is always timed with events. They cost little beside such a copy,
+/// and its time could not be estimated from other runs.
 const ALWAYS_TIMED_BYTES: u64 = 32 << 20;
 
 thread_local! {
@@ -77,7 +81,7 @@ impl Profile {
         }
     }
 
-    /// Lets the search for waste work, off the call's clock.
+    /// Runs a step of the search for waste, whose time does not count as the call's overhead.
     fn judge(&self, thread: &mut Thread, work: impl FnOnce(&Waste)) {
         /// Anything shorter would only crowd the trace.
         const VISIBLE: u64 = 20_000;
@@ -86,7 +90,7 @@ impl Profile {
         work(waste);
         let end = now();
         let Some(call) = &mut thread.call else { return };
-        // Behind a piece that is in flight, the time passes as that piece's.
+        // While an operation is in flight, this time is already counted as that operation's.
         call.accounted += if call.in_flight == 0 { end - start } else { 0 };
         call.mark = end;
         if let Some(row) = Some(call.row).filter(|_| end - start > VISIBLE) {
@@ -216,7 +220,8 @@ impl Profile {
         }
     }
 
-    /// Puts the call's time so far down to start-up, which would else swamp the line that came first.
+    /// Attributes the call's time so far to start-up. Opening the device and loading images would
+    /// otherwise swamp the first line that offloads.
     fn started_up(&self, thread: &mut Thread) {
         let Some(call) = thread.call.as_mut().filter(|call| call.row.name != START_UP) else {
             return;
@@ -261,7 +266,7 @@ impl Profile {
                     self.submitted(thread, device, queue, work, failed);
                 }
             }
-            // The waits inside a piece are a part of it.
+            // A wait inside an operation is a part of that operation.
             _ if thread.depth != 0 => {}
             Happening::Launched(launch) => {
                 thread.call.iter_mut().for_each(|call| call.kernel = Some(launch.kernel.handle));
@@ -306,7 +311,8 @@ impl Profile {
             | Happening::Loaded { .. }
             | Happening::Step(Step::KernelFound { .. }) => self.started_up(thread),
             Happening::Step(Step::Closing) => {
-                // Their events must go back now, also if a queue's end was not told.
+                // The timers must return their events before the device closes, even for a queue
+                // whose completion was never reported.
                 let timers = self
                     .timers
                     .all()

@@ -7,10 +7,11 @@ use outboard_core::heap::Pool;
 use outboard_engine::Device;
 use parking_lot::Mutex;
 
-/// When a device's history has this many stretches, neighbours are joined.
+/// When a device's history has this many intervals, neighbours are joined.
 const MOST_INTERVALS: usize = 16 << 10;
 
-/// One change, or several close ones, of which only the most and the last are kept.
+/// One change in the bytes held, or several close ones, of which only the peak and the last value
+/// are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Interval {
     pub(super) start: u64,
@@ -28,7 +29,7 @@ impl Interval {
 #[derive(Clone, Default)]
 pub(super) struct History {
     pub(super) intervals: Vec<Interval>,
-    /// Changes within this many nanoseconds share a stretch.
+    /// Changes within this many nanoseconds share an interval.
     resolution: u64,
 }
 
@@ -75,7 +76,7 @@ pub(super) struct Usage {
 
 pub(super) struct Memory {
     devices: Mutex<Vec<Usage>>,
-    /// The least that any device is below its peak.
+    /// The smallest distance of any device from its peak, which can be read without the lock.
     headroom: AtomicU64,
     keeps_history: bool,
 }

@@ -1,8 +1,16 @@
 //! `outboard profile`: where the time goes, by source line, and which of it is wasted.
 //!
-//! `follow` takes each thread through its calls, unless `sampling` can do with less. `lanes` times
-//! their work, `rows` adds it up, `waste` judges the copies, and `trace` keeps a timeline.
-//! Nothing grows with the length of the run.
+//! | Module | Job |
+//! |---|---|
+//! | `follow` | Follows a thread through every step of a call |
+//! | `sampling` | A cheaper path for small regions that repeat |
+//! | `queue_timers` | Times the kernels and copies on each queue |
+//! | `rows`, `memory` | Add up time and bytes for each call site, and memory for each device |
+//! | `waste` | Finds copies and mappings that were not needed |
+//! | `trace`, `trace_file` | Keep a timeline, and write it |
+//! | `report`, `schema`, `text` | Put the profile together, as JSON or for people |
+//!
+//! The memory that the profile uses does not grow with the length of the run.
 
 mod follow;
 mod labels;
@@ -45,7 +53,7 @@ pub(super) fn now() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// A copy that has been named, and not yet given to a queue.
+/// A copy that the executor has announced, and not yet submitted to a queue.
 #[derive(Clone, Copy)]
 struct Transfer {
     direction: Direction,
@@ -69,7 +77,7 @@ pub(super) fn is_wanted() -> bool {
     settings().profile != Profiling::Off || settings().trace.is_some()
 }
 
-/// The tool, if they do.
+/// The tool, if the settings turn it on.
 pub(super) fn start() -> Option<&'static dyn Tool> {
     let settings = is_wanted().then(settings)?;
     Some(Box::leak(Box::new(Profile {
@@ -95,7 +103,8 @@ impl Tool for Profile {
             {
                 false
             }
-            // Memory is counted whoever holds it, so that what is given back was counted before.
+            // Allocations count even during housekeeping, so that every free matches one that was
+            // counted.
             Happening::Allocated { .. }
             | Happening::Freed { .. }
             | Happening::Step(Step::Closing) => true,

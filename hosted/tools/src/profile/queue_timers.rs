@@ -1,8 +1,10 @@
-//! The work in flight on each queue, and how long it took.
+//! Tracks the kernels and copies in flight on each queue, and measures how long they took.
 //!
-//! The host's clock times copies that are waited for at once. Anything else needs events on the
-//! device, which cost about as much as a small kernel. So a call that waits for its kernel gets
-//! them only now and then, and its other runs are estimated from those and from the host's clock.
+//! A copy that is waited for at once is timed by the host's clock. Anything else needs a pair of
+//! events on the device, which cost about as much as a small kernel.
+//!
+//! So a call that waits for its kernel gets events only now and then. Its other runs are estimated
+//! from those samples and from the host's clock.
 
 use super::now;
 use super::rows::{Kind, Row, Run};
@@ -17,11 +19,14 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// A queue that is never waited for is asked what it has finished, each time this many more pend.
+/// Each time this many more operations are pending, the finished ones are collected. A queue that
+/// is never waited for would otherwise pile them up.
 const COLLECT_EVERY: usize = 256;
-/// Beyond this many, pieces are counted at once by a guess, and are missing from the trace.
+/// With this many pending, further operations are counted at once with an estimated time, and are
+/// left out of the trace.
 const MOST_PENDING: usize = 16 << 10;
-/// Tracks are numbered like threads, above the largest number that Linux gives one.
+/// The trace numbers a queue's track like a thread's, so queues start above Linux's largest thread
+/// id.
 const FIRST_TRACK: u32 = 1 << 23;
 
 /// A kernel, or the copies that a call makes in one direction.
@@ -33,20 +38,20 @@ pub(super) struct Operation {
     /// Its index among the row's kernels.
     kernel: u32,
     payload: Payload,
-    /// Before and behind it.
+    /// The events that were recorded before and after it.
     events: [Option<Event>; 2],
-    /// How long the first took to record.
+    /// How long the host took to record the first event.
     cost: u64,
 }
 
 #[derive(Default)]
 struct State {
     operations: VecDeque<Operation>,
-    /// The end of the last piece that was shown.
+    /// The end of the last slice that went to the trace.
     shown_until: u64,
 }
 
-/// One queue.
+/// The operations that are pending on one queue.
 pub(super) struct QueueTimer {
     pub(super) device: &'static Device,
     queue: Queue,
@@ -57,7 +62,7 @@ pub(super) struct QueueTimer {
 
 /// What the completion of a queue means for the call that saw it.
 pub(super) struct Settled {
-    /// How many of the pieces were its own.
+    /// How many of the completed operations the call had submitted itself.
     pub(super) own: usize,
     /// If any were, how much of its time they account for.
     pub(super) busy: Option<u64>,
@@ -80,7 +85,7 @@ impl QueueTimer {
 
     /// An event behind the queue's work. Only the holder of its lease may call this.
     fn record_event(&self) -> Option<Event> {
-        // SAFETY: we are being told of the queue by its holder.
+        // SAFETY: the thread that is notifying us holds the queue's lease.
         unsafe { self.device.executor().stamp(self.queue) }
     }
 
@@ -94,7 +99,7 @@ impl QueueTimer {
         self.between(operation.events[0]?, operation.events[1]?)
     }
 
-    /// Starts a piece that is about to be queued.
+    /// Starts timing an operation that is about to be queued.
     #[inline]
     pub(super) fn open(
         &self,
@@ -119,7 +124,8 @@ impl QueueTimer {
         }
     }
 
-    /// Keeps a piece that has been queued until it completes, and returns what timing it has cost.
+    /// Keeps a queued operation until it completes. Returns the host's time that went into timing
+    /// it.
     #[inline]
     pub(super) fn close(
         &self,
@@ -146,7 +152,7 @@ impl QueueTimer {
         cost + asked.map_or(0, |asked| now() - asked)
     }
 
-    /// Forgets a piece, and gives its events back.
+    /// Forgets an operation, and returns its events to the pool.
     #[inline]
     pub(super) fn abandon(&self, operation: Operation) {
         operation
@@ -156,7 +162,8 @@ impl QueueTimer {
             .for_each(|event| self.device.executor().give_event(true, event));
     }
 
-    /// Shows a piece from `start`, or from the end of the one before.
+    /// The trace's slice for an operation. It begins at `start`, or where the previous slice ended
+    /// if that is later.
     fn slice(
         &self,
         state: &mut State,
@@ -183,8 +190,9 @@ impl QueueTimer {
         }
     }
 
-    /// Counts the first `count` pieces, which have completed, each by its own events or by a guess.
-    /// `anchor` is an event behind them and the host's time for it.
+    /// Counts the first `count` operations, which have completed, each by its own events or by an
+    /// estimate. `anchor` is an event after them with its time on the host's clock, which places
+    /// them in the trace.
     fn count_each(
         &self,
         state: &mut State,
@@ -216,7 +224,7 @@ impl QueueTimer {
         }
     }
 
-    /// Counts the pieces of one call that waited for them until `end`, and returns their time.
+    /// Counts the operations of one call that waited for them until `end`, and returns their time.
     #[inline]
     fn count_run(&self, state: &mut State, end: u64, mut show: Show<'_>) -> u64 {
         let Some(&Operation { row, began, .. }) = state.operations.front() else { return 0 };
@@ -293,7 +301,7 @@ impl QueueTimer {
         Settled { own, busy, over: if is_slow { now() } else { end } }
     }
 
-    /// Counts the pieces that the device has finished, without waiting for the others.
+    /// Counts the operations that the device has finished, without waiting for the others.
     pub(super) fn collect_finished(&self, trace: Option<&Trace>) {
         let state = &mut *self.state.lock();
         // SAFETY: the event is lent to us.

@@ -1,4 +1,7 @@
-//! The totals of each call in the program, and what its timed runs say of the others.
+//! The totals for each call site, or row, of the profile.
+//!
+//! A row also decides which of its runs the device times, and estimates the others from those
+//! samples.
 
 use crate::Site;
 use crate::names::KernelName;
@@ -10,13 +13,13 @@ use std::sync::Arc;
 
 /// A call's first runs are all timed on the device.
 const FIRST_TIMED: u64 = 8;
-/// After those, one is timed whenever the call has kept the device this many nanoseconds since the
-/// last. The events of a run cost some 40 us, so this holds them to well under a hundredth.
+/// After those, a run is timed whenever the call has used the device for this many nanoseconds
+/// since the last sample. A run's events cost some 40 us, so this keeps their cost well under 1%.
 const TIME_BETWEEN_SAMPLES: u64 = 20_000_000;
 /// The typical run is the median of this many: the first are slow, and any can be held up.
 const SAMPLES: usize = 5;
 
-/// What a piece of work is. A fill counts as a copy on the device.
+/// The kind of an operation. A fill counts as a copy on the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
     ToDevice,
@@ -45,7 +48,7 @@ impl Kind {
 pub(super) struct Run {
     /// By [`Kind`].
     pub(super) work: [u64; Kind::COUNT],
-    /// On the host's clock, from queueing the first piece to seeing the last complete.
+    /// On the host's clock, from queueing the first operation to seeing the last complete.
     pub(super) span: u64,
 }
 
@@ -90,7 +93,7 @@ impl Totals {
         self.sampled < FIRST_TIMED || self.since_sample >= TIME_BETWEEN_SAMPLES
     }
 
-    /// Whether the length of the next run is all that is needed of it.
+    /// Whether the next run can be tallied instead of followed. See `sampling`.
     #[inline]
     pub(super) fn may_tally(&self) -> bool {
         self.kernels.len() == 1 && !(self.returns_early || self.is_irregular || self.is_due())
@@ -129,14 +132,17 @@ impl Totals {
         self.typical = Run { work, span: median(&|run| run.span) };
     }
 
-    /// The work of a run that only the host timed. Events slow a run, so most are shorter than the
-    /// typical one, and get its shares. What a longer one has over goes to its kernel.
+    /// Splits `span`, the length of a run that only the host timed, among the kinds of work.
+    ///
+    /// Events slow a run down, so most runs are shorter than the typical sample, and are split in
+    /// its proportions. If a run is longer, the excess goes to its kernel.
     #[inline]
     pub(super) fn estimate(&mut self, span: u64) -> [u64; Kind::COUNT] {
         self.since_sample += span;
         let Run { work, span: typical } = self.typical;
         let total: u64 = work.iter().sum();
-        // More idle time than events cause was a wait for something else, and does not shrink the work.
+        // Events explain idle time of up to half the work. Any more in the sample was a wait for
+        // something else, and must not scale the work down.
         let fitting = typical.clamp(total, total + total / 2).max(1);
         let scale = span.min(typical).min(fitting) as f64 / fitting as f64;
         let mut work = work.map(|time| (time as f64 * scale) as u64);
@@ -144,7 +150,7 @@ impl Totals {
         work
     }
 
-    /// The best guess for a piece that nobody timed.
+    /// The mean time so far, as the estimate for an operation that nobody timed.
     pub(super) fn guess(&self, kind: Kind, kernel: u32) -> u64 {
         match self.kernels.get(kernel as usize).filter(|_| kind == Kind::Kernel) {
             Some(kernel) => kernel.time / kernel.launches.max(1),

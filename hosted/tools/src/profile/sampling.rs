@@ -1,9 +1,14 @@
-//! The runs of a small region between two samples, of which only the length and bytes are taken.
+//! A cheap path for the runs of a small region that are not sampled.
 //!
-//! Following every step of such a region would cost a tenth of its time. So while a call does as it
-//! has always done, which is to launch one kernel and wait for it, its steps only go into a tally.
-//! If nobody else is watching, that happens at the hook itself. At the first sign of anything else
-//! the call is followed in full.
+//! Following every step of a small region would add a tenth to its time. So the device times only
+//! some runs, the samples. The runs between them are only tallied: their length and their bytes are
+//! counted, and the split of their time is estimated from the samples.
+//!
+//! A call is tallied for as long as it does what it has always done, which is to launch one kernel
+//! and wait for it. At the first sign of anything else, the rest of the call is followed in full.
+//!
+//! If the profile is the only observer, the tally is kept in the hook itself, which saves passing
+//! each happening on to the tools.
 
 use super::rows::{Kind, Totals};
 use super::thread::ActiveCall;
@@ -14,7 +19,8 @@ use outboard_core::internal::Step;
 use outboard_core::observe::Happening;
 use outboard_engine::Device;
 
-/// The time of a larger copy depends on its size, and is not to be guessed.
+/// A copy or mapping of this size ends the tally. Its time depends on its size, so it cannot be
+/// estimated from other runs.
 const SMALLEST_FOLLOWED: u64 = 64 << 10;
 
 /// How far a tallied call has come.
@@ -40,7 +46,8 @@ struct Tally {
     early: Cell<Early>,
     /// The handle of the kernel that the call always launches.
     kernel: Cell<u64>,
-    /// What the hook has counted: bytes copied, the change in mapped bytes, and the most that was.
+    /// What the hook has counted: the bytes copied, the net change in mapped bytes, and the peak of
+    /// that change.
     bytes: [Cell<u64>; Kind::COPIES],
     mapped: Cell<i64>,
     most_mapped: Cell<i64>,

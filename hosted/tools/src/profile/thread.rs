@@ -10,16 +10,18 @@ use core::cell::RefCell;
 pub(super) struct ActiveCall {
     pub(super) row: &'static Row,
     pub(super) began: u64,
-    /// Since when it has done nothing that could be put to another account.
+    /// The end of the last interval that was attributed to something, or else the start of the
+    /// call.
     pub(super) mark: u64,
     /// The part of its time that is not overhead: its own work, waits, start-up and the search for waste.
     pub(super) accounted: u64,
-    /// Pieces that it has queued and that have not been seen to complete.
+    /// How many operations it has queued that have not been seen to complete.
     pub(super) in_flight: usize,
-    /// Time spent in copying and timing those, which is not overhead if it returns before they end.
+    /// The time spent in submitting those copies, and in timing those operations. It is not
+    /// overhead if the call returns before they end.
     pub(super) submit_time: u64,
     pub(super) waiting_since: Option<u64>,
-    /// Whether its pieces get events, once that has been decided.
+    /// Whether its operations are timed with events, once that has been decided.
     pub(super) timed: Option<bool>,
     pub(super) bytes: [u64; Kind::COPIES],
     /// The handle of the last kernel that it launched.
@@ -46,11 +48,12 @@ impl ActiveCall {
     }
 }
 
-/// It has no destructor, so that regions in other destructors are still seen.
+/// One thread's state. It has no destructor, so regions that run in other thread-local destructors
+/// are still profiled.
 pub(super) struct Thread {
     pub(super) id: u32,
     pub(super) call: Option<ActiveCall>,
-    /// How many `Submitting` await their `Submitted`, and the piece of the outermost.
+    /// How many `Submitting` steps await their `Submitted`, and the operation of the outermost.
     pub(super) depth: u32,
     pub(super) open: Option<Operation>,
     pub(super) timer: Option<&'static QueueTimer>,

@@ -1,4 +1,4 @@
-//! The timeline, and its file in Chrome's trace format.
+//! The timeline: a bounded collection of slices, which `trace_file` writes at the end.
 
 use super::Transfer;
 use super::rows::{Kind, Row};
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 const MOST_NAMES: usize = 8;
 const MOST_LISTS: usize = 16 << 10;
 
-/// What a piece of work moves.
+/// The bytes that an operation moves, and the names of their variables.
 #[derive(Clone, Copy)]
 pub(super) struct Payload {
     pub(super) bytes: u64,
@@ -34,7 +34,7 @@ pub(super) enum What {
     Kernel(u32),
 }
 
-/// A stretch of time on a thread or a queue. They are ordered by length.
+/// An interval of time on a thread or a queue. Slices are ordered by length.
 #[derive(Clone, Copy)]
 pub(super) struct Slice {
     pub(super) track: u32,
@@ -66,7 +66,8 @@ impl PartialEq for Slice {
 
 impl Eq for Slice {}
 
-/// Every slice until four fifths of the room is used, and then the longest.
+/// The slices that are kept: all of them until four fifths of the room is used, and after that only
+/// the longest.
 #[derive(Default)]
 pub(super) struct Kept {
     pub(super) first: Vec<Slice>,
@@ -75,7 +76,7 @@ pub(super) struct Kept {
 }
 
 pub(super) struct Trace {
-    /// As the user gave it, but whole: the program may change its folder.
+    /// The user's path, made absolute because the program may change its current folder.
     pub(super) path: PathBuf,
     room: usize,
     pub(super) kept: Mutex<Kept>,

@@ -31,7 +31,8 @@ impl fmt::Display for Micro {
 }
 
 impl Slice {
-    /// The members that it shares with others like it, escaped, and with `args` still open.
+    /// The JSON members that slices of the same row, kind and variables have in common. The object
+    /// `args` is left open for more.
     fn description(&self) -> String {
         let named = |verb: &str| format!("{verb} {}", self.payload.names).trim_end().to_owned();
         let (category, name) = match self.what {

@@ -73,7 +73,8 @@ fn publish(draft: &Path, wanted: &Path) -> io::Result<PathBuf> {
 impl Capture {
     /// # Safety
     ///
-    /// It is a recorder's turn on `device` for as long as this lives, and the contents are of that turn.
+    /// The recorder has exclusive use of `device` for as long as the capture lives, and `contents`
+    /// were listed during that use.
     pub(super) unsafe fn begin(
         device: &'static Device,
         within: &Path,
@@ -92,7 +93,8 @@ impl Capture {
         );
         let mut search = Search::new(device, regions.iter().map(|it| it.span).chain(fixed));
         regions.extend_from_slice(&layout.variables);
-        // Every word is looked at, for what the search finds on the way.
+        // This visits every word, and does not stop at the first stray, because the search also
+        // collects foreign allocations.
         let strays = words(&subject.arguments).filter(|&word| search.argument(word)).count();
         if strays != 0 || device.ledger().table.uses_host_memory() {
             notes.push(
@@ -124,7 +126,8 @@ impl Capture {
                 }
                 Ok(writer.piece(number, offset, piece)?)
             };
-            // SAFETY: the caller's promise; what is foreign, the driver has just said to exist.
+            // SAFETY: the caller's promise covers our own regions, and the driver has just
+            // confirmed that each foreign one exists.
             unsafe { peephole.read(region, store) }?;
             (number, done) = (number + 1, done + region.recorded_len());
         }

@@ -1,7 +1,11 @@
-//! Gives a recorded kernel the devices to itself.
+//! Gives a recorded kernel exclusive use of the devices, so that nothing else changes its memory.
 //!
-//! All work is waited for as soon as it is given, inside the engine's [gate](outboard_engine::gate).
-//! A recorded kernel has the gate alone from before its input is read until after its output is.
+//! The engine's [gate](outboard_engine::gate) acts as a readers-writer lock. Ordinary work shares
+//! the gate, and is waited for as soon as it is submitted, so no work is in flight outside the
+//! gate.
+//!
+//! A recorded kernel holds the gate exclusively, from before its input is read until after its
+//! output is.
 
 use outboard_core::Error;
 use outboard_core::driver::{Failure, Launch, Queue};
@@ -26,7 +30,8 @@ pub trait Recorder {
     fn after(&self, succeeded: bool);
 }
 
-/// Gives a recorder its turns. It must be told of every happening of the device.
+/// Runs each submission inside the gate, and calls the recorder around the launches that it wants.
+/// It must be called for every happening of the device.
 pub fn take_turns(recorder: &impl Recorder, device: &'static Device, happening: &Happening<'_>) {
     match (*happening, HELD.get()) {
         (Happening::Step(Step::Submitting { queue, work }), (0, _)) => {
@@ -57,7 +62,7 @@ pub fn take_turns(recorder: &impl Recorder, device: &'static Device, happening: 
 }
 
 fn settle(device: &Device, queue: Queue, flush: bool) -> bool {
-    // SAFETY: the thread that is telling us of the queue holds its lease.
+    // SAFETY: the thread that is notifying us holds the queue's lease.
     let settled = unsafe { device.executor().settle(queue, flush) };
     match settled {
         // The queue's owner hears of this from its next call.

@@ -26,7 +26,8 @@ fn mappings() -> Vec<Mapping> {
     String::from_utf8_lossy(&text).lines().filter_map(parse).collect()
 }
 
-/// Takes words for pointers, and asks the driver about those that lead out of what is recorded.
+/// A conservative scan: it treats each word as a possible pointer, and asks the driver about those
+/// that point outside the recorded memory.
 pub(super) struct Search<'a> {
     device: &'a Device,
     mappings: Vec<Mapping>,

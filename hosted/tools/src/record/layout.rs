@@ -1,4 +1,5 @@
-//! Where a loaded image's variables are, and which of their words the loader made.
+//! Where a loaded image's variables are, and which of their words may be addresses that the loader
+//! filled in.
 
 use super::format::{Link, Region, Sort};
 use super::memory::{Peephole, words};

@@ -1,4 +1,4 @@
-//! Lists a device's memory and reads it, during a recorder's turn.
+//! Lists and reads a device's memory, while a recorder has exclusive use of the device.
 
 use super::format::{PIECE, Region, Sort};
 use outboard_core::driver::Launch;
@@ -39,13 +39,15 @@ pub fn allocations(device: &Device, launch: &Launch<'_>) -> Vec<Region> {
 
 /// Reads device memory on a queue of its own.
 ///
-/// It asks the driver directly, because another thread may free an allocation after it was listed.
-/// Its block stays until the turn ends, if this is kept until then.
+/// Its reads skip the executor's bounds checks, because another thread may free an allocation after
+/// it was listed. The heap's block around that allocation stays until the exclusive use ends,
+/// provided that this is kept until then.
 pub struct Peephole<'a> {
     device: &'a Device,
     lease: Option<Lease>,
     window: Vec<u8>,
-    /// Where a unit of locking starts in it: a copy must not start in one that is pinned for a neighbour.
+    /// The offset in `window` of a boundary of the driver's unit of page-locking. A copy must not
+    /// start in a unit that is pinned for some neighbouring allocation.
     start: usize,
 }
 

@@ -1,7 +1,12 @@
-//! `outboard record`: saves launches of kernels with all that it takes to run them alone.
+//! `outboard record`: saves a kernel launch with all that is needed to replay it without the
+//! program.
 //!
-//! While it is on, the heap takes its blocks from a fixed range of addresses, which a replay can have
-//! too. Only the image and its variables move, and [`Moves`] mends pointers to those.
+//! Recorded memory holds pointers, so a replay needs the same addresses. While the tool is on, the
+//! heap therefore takes its blocks from a fixed range, which a replay can reserve too. Only the
+//! image and its variables move, and [`Moves`] relocates pointers to those.
+//!
+//! `exclusive` stops all other work around a recorded kernel, and `capture` saves the memory before
+//! and after it. `frames` and `format` define the files, which `writer` writes and `reader` checks.
 
 mod capture;
 mod exclusive;
@@ -44,7 +49,7 @@ use std::ffi::CString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// The kernels that run an image's constructors and destructors start so.
+/// The prefix of the kernels that run an image's constructors and destructors.
 const STRUCTORS: &[u8] = b"nvptx$device$";
 
 /// Whether this process makes Outboard's recordings.
@@ -123,7 +128,8 @@ impl Record {
         self.deliver(false);
     }
 
-    /// Also as it goes, since the next kernel may end the process.
+    /// Delivers the tally. That is done after each recording too, since the next kernel may end the
+    /// process.
     fn deliver(&self, with_launches: bool) {
         let tally = self.tally.lock();
         let launches = if with_launches { tally.launches.clone() } else { BTreeMap::new() };
@@ -164,7 +170,8 @@ impl Recorder for Record {
             |wanted: &String| is_named(wanted, [&name.readable, &name.symbol.to_string_lossy()]);
         (number == settings().record_launch
             && settings().record_kernel.as_ref().is_none_or(is_chosen))
-        // Names ask the loader, which must not be waited for while others wait for us.
+        // The labels are looked up now, because that takes the dynamic loader's lock. In `before`,
+        // a thread that holds that lock could be waiting for us at the gate.
         .then(|| Wanted { labels: labels(device), module, name, number })
     }
 
@@ -192,7 +199,8 @@ impl Recorder for Record {
         };
         let allocations = memory::allocations(device, launch);
         let contents = Contents { subject, image: &module.image, layout, allocations, labels };
-        // SAFETY: it is our turn until `after` drops the capture.
+        // SAFETY: this thread has exclusive use of the devices until `after` drops the capture, and
+        // the contents were listed during that use.
         match unsafe { Capture::begin(device, &self.folder, contents) } {
             Err(why) => self.fail(&name.readable, why),
             Ok(capture) => {

@@ -1,4 +1,4 @@
-//! Mends pointers to memory that could not keep its address.
+//! Relocates pointers to memory that has another address in the replay.
 
 use outboard_core::Span;
 use std::collections::BTreeMap;

@@ -1,4 +1,5 @@
-//! The program's device memory: which kernels can reach it, and what is made again and again.
+//! The program's device buffers: which of them kernels can reach, and which are made and dropped
+//! again and again.
 
 use super::findings::{Case, Culprit, Fault, Findings};
 use super::{MOST_RECORDS, SMALLEST_JUDGED};
@@ -8,7 +9,8 @@ use std::collections::BTreeMap;
 
 /// Making the same buffer this often at one place is worth a finding.
 const OFTEN: u64 = 4;
-/// GCC allocates a smaller block for the arguments of each region.
+/// Smaller allocations are not counted as repeats, because GCC's code makes one for the arguments
+/// of each region.
 const SMALLEST_ALLOCATION: u64 = 1024;
 
 /// A mapping or an allocation.

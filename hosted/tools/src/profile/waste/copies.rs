@@ -21,7 +21,8 @@ struct Download {
 }
 
 thread_local! {
-    /// Only those of this call: once it returns, the program may free their memory unseen.
+    /// The pending downloads of this thread's call. They are forgotten when it returns, since the
+    /// program may then free their host memory without our knowing.
     static DOWNLOADS: RefCell<Vec<Download>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -101,7 +102,8 @@ impl Waste {
                     ..Case::new(fault, culprit.clone(), to.len())
                 };
                 match fault == Fault::RoundTrip && !is_still_there {
-                    // What was fetched as its device copy went is what that copy last held.
+                    // The bytes were downloaded as their device copy was dropped, so no kernel
+                    // changed them afterwards, and no verdict is needed.
                     true => findings.add(Case { verified: true, ..case }),
                     false => history.verdicts.charge(last.route, case, findings),
                 }
@@ -128,7 +130,8 @@ impl Waste {
         })
     }
 
-    /// `before` is the last copy, if the host still had its bytes.
+    /// Judges a download whose bytes have arrived. `before` is the previous copy of that host
+    /// memory, if the host still had its bytes.
     fn end_download(
         &self,
         device: &Device,
@@ -194,7 +197,7 @@ impl Waste {
         }
     }
 
-    /// Reads those copies in a buffer whose verdicts are due.
+    /// Before a buffer is dropped, reads the parts of it whose verdicts are due.
     pub(in crate::profile) fn dropping(&self, device: &Device, address: u64) {
         let due =
             self.with(device, |history, _| {

@@ -8,7 +8,7 @@ use twox_hash::XxHash3_64;
 
 /// Chunks are hashed apart, so that threads can share the work and a device is read piece by piece.
 const CHUNK: usize = 1 << 20;
-/// Less is hashed sooner than a thread wakes.
+/// Fewer bytes than this are hashed in less time than it takes to wake a thread.
 const CHUNKS_PER_THREAD: usize = 2;
 
 fn chunk(index: usize, bytes: &[u8]) -> u64 {
@@ -44,7 +44,8 @@ pub(super) fn whole(bytes: &[u8]) -> u64 {
     sum.into_inner()
 }
 
-/// The hash of a few bytes from all over, which is cheap and sees that most were overwritten.
+/// The hash of a few bytes from all over the range. It is a cheap way to notice that most of the
+/// range has been overwritten.
 pub(super) fn sparse_hash(bytes: &[u8]) -> u64 {
     let samples =
         bytes.chunks(bytes.len().div_ceil(64).max(8)).map(|part| &part[..part.len().min(8)]);

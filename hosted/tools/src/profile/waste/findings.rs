@@ -183,7 +183,7 @@ impl Findings {
         self.0.entry(case.key()).and_modify(|sum| sum.absorb(&case)).or_insert(case);
     }
 
-    /// Settles a case that was added on trust.
+    /// Confirms or withdraws a case that was counted before it had a verdict.
     pub(super) fn judge(&mut self, case: &Case, upheld: bool) {
         let Some(sum) = self.0.get_mut(&case.key()) else { return };
         sum.verified |= upheld;
@@ -239,8 +239,8 @@ pub(super) fn ranked(mut cases: Vec<Case>) -> Vec<Waste> {
                 count: case.count,
                 bytes: case.bytes,
                 lost_ns: lost,
-                problem: problem.into(),
-                fix: case.fix().into(),
+                problem,
+                fix: case.fix(),
             }
         };
     lines.into_iter().map(finding).collect()

@@ -28,7 +28,8 @@ pub(super) struct Contents {
     pub(super) end: u64,
     pub(super) hash: u64,
     pub(super) route: Route,
-    /// The upload that wrote it and the count of kernels then, until it is known to have been read.
+    /// The upload that wrote it, and how many kernels had been launched by then. It is cleared once
+    /// the bytes are known to have been read.
     pub(super) unread: Option<(Culprit, u64)>,
 }
 

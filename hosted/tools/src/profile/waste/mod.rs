@@ -1,7 +1,9 @@
 //! Finds copies and mappings that the program could do without.
 //!
-//! Each copy is hashed, and compared with the last between the same host memory and device. Equal
-//! bytes are not yet waste: the upload may reset what a kernel has changed. [`verdicts`] decides that.
+//! Each copy is hashed, and compared with the last copy between the same host memory and device.
+//!
+//! Equal bytes do not prove waste, since an upload may be resetting data that a kernel has changed.
+//! [`verdicts`] reads the device to decide that.
 
 mod buffers;
 mod copies;
@@ -29,7 +31,7 @@ use rustc_hash::FxHashMap;
 
 /// Anything smaller is a scalar or two, which cost nothing to pack and are often equal by chance.
 pub(super) const SMALLEST_JUDGED: u64 = 64;
-/// A table of past copies that reaches this size starts again, which can only miss waste.
+/// A table that reaches this many entries is cleared. That can hide waste, but never invent any.
 const MOST_RECORDS: usize = 64 << 10;
 
 pub(super) fn span(start: u64, len: u64) -> Span {
@@ -63,7 +65,7 @@ fn culprit(row: &'static Row, label: usize) -> Culprit {
 pub(super) struct Waste(Mutex<State>);
 
 impl Waste {
-    /// Nothing slow is done under the lock, and no name is looked up.
+    /// Runs `work` under the lock, so it must do nothing slow and look up no name.
     fn with<T>(&self, device: &Device, work: impl FnOnce(&mut History, &mut Findings) -> T) -> T {
         let State { histories, findings } = &mut *self.0.lock();
         work(histories.entry(core::ptr::from_ref(device).addr()).or_default(), findings)
@@ -103,7 +105,7 @@ impl Waste {
     pub(super) fn submitting(&self, step: &Step, work: Work<'_>, copies: &[Transfer]) {
         match work {
             Work::Fill(range) => self.overwrite(step.device, range),
-            // Rows are not judged, and nor is what they touch.
+            // Strided copies are not judged, and nor is the memory that they touch.
             Work::Rows { to, from, shape, .. } => {
                 let (to, from) = (span(to, shape.extents().0), span(from, shape.extents().1));
                 [to, from].into_iter().for_each(|range| self.read_anywhere(range));
@@ -113,7 +115,7 @@ impl Waste {
         }
     }
 
-    /// `took` is how long the call had been at it.
+    /// Notes a new mapping or allocation. `took` is the time that the call spent on making it.
     pub(super) fn gained(&self, device: &Device, row: &'static Row, buffer: Buffer, took: u64) {
         let culprit = culprit(row, buffer.label);
         self.with(device, |history, findings| history.buffers.add(buffer, culprit, took, findings));

@@ -1,7 +1,9 @@
-//! Whether kernels leave alone what a copy put on the device. If they do not, sending it again is needed.
+//! Decides whether a repeated upload was needed. It was if kernels changed the device's copy since
+//! the last one.
 //!
-//! Only reading the device tells, and that is slow. So it is done for the first repeat of each copy,
-//! the second, the fourth and so on, and the last verdict stands in between.
+//! Only reading the device's memory can tell, and that is slow. So the memory is read at the first
+//! repeat of each copy, the second, the fourth and so on. The repeats in between get the last
+//! verdict.
 
 use super::MOST_RECORDS;
 use super::findings::{Case, Findings};
