@@ -1,56 +1,64 @@
-//! Memory that has been freed while work on the device may still use it.
+//! Deferred frees: memory that has been freed while work on the device may still use it.
 //!
-//! A driver's own free waits for the device, and programs rely on that: they hand a buffer to cuBLAS
-//! and free it on the next line. A pooled free calls no driver, so the memory goes on this list, and
-//! the heap gets it back only when the work is over. There is one list for each device.
+//! A driver's own free waits for the device, and programs rely on that: they hand a buffer to
+//! cuBLAS and free it on the next line. A free into our heap calls no driver and does not wait. So
+//! the memory goes on this list, and the heap gets it back only when the work is over. There is one
+//! list for each device.
 //!
-//! A buffer's way through the list:
+//! A buffer goes through these steps:
 //!
 //! 1. The program frees it. The heap *retires* it: its address is refused from then on, and its
-//!    memory is not handed out. The list notes what it waits for, which is one of two things.
+//!    memory is not handed out. The list records which of two things it waits for.
 //!    - A position in one queue ([`Deferred::after_queue`]), if only that queue can be using it.
-//!    - A fence ([`Deferred::after_fence`]), if any work can, that of other libraries too. A fence is
-//!      a point behind all work on the device, so it also covers every position in every queue.
-//! 2. More buffers follow, with no driver call. A fence covers all that was freed before it, so one
-//!    serves the whole batch. When the batch is full, [`Deferred::wants_fence`] says so.
-//! 3. The executor gets a number from [`Deferred::begin_fence`], and then has the driver wait.
-//! 4. [`Deferred::pass_queue`] gives the memory back to the heap. [`Deferred::pass_fence`] makes it
-//!    *ripe*: it waits for nothing, but stays listed.
-//! 5. Requests take ripe entries, oldest first, for as long as they ask for just the same
-//!    ([`Deferred::recycle`]). That spares the heap from joining and splitting the same memory in
-//!    every batch of a loop. Any other request, the next fence or a trim gives the rest to the heap.
+//!    - A fence ([`Deferred::after_fence`]), if any work can be, including that of other libraries.
+//!      A fence is a point behind all work on the device, so it also covers every position in every
+//!      queue.
+//! 2. More buffers are freed, with no driver call. A fence covers everything freed before it, so
+//!    one fence serves the whole batch. When the batch is full, [`Deferred::wants_fence`] returns
+//!    true.
+//! 3. The executor gets a fence number from [`Deferred::begin_fence`], and then has the driver
+//!    wait.
+//! 4. The wait ends. For a queue position, [`Deferred::pass_queue`] gives the memory back to the
+//!    heap. For a fence, [`Deferred::pass_fence`] makes the entry *ripe*: it is safe to reuse, but
+//!    stays on the list.
+//! 5. New allocations reuse ripe entries, oldest first, as long as each asks for the same pool and
+//!    size as the entry has ([`Deferred::recycle`]). In a loop, this saves the heap from coalescing
+//!    and splitting the same memory in every batch. Any other request, the next fence or a trim
+//!    gives the remaining ripe entries to the heap.
 //!
-//! Memory that was made and freed inside one target region never comes here: the program has not
-//! seen its address, and the region has been waited for. Any other entry of the mapping table is
-//! freed with [`Deferred::free_exposed`]. Its caller reads `wants_fence` before it drops the lock,
-//! and if that is true calls `Executor::relieve` afterwards.
+//! Memory that was allocated and freed inside one target region never comes here: the program has
+//! not seen its address, and the region has been waited for. Any other entry of the mapping table
+//! is freed with [`Deferred::free_exposed`]. Its caller reads `wants_fence` before it drops the
+//! lock, and if that is true calls `Executor::relieve` afterwards.
 //!
-//! Retired memory counts against the heap's limit on unused memory, which is the list's one cap.
+//! The list has no byte limit of its own: retired memory counts against the heap's limit on unused
+//! memory.
 
 use crate::heap::{Allocation, Heap, Pool, Request};
 use crate::lists::{Arena, Full, Id, List, ManyArena, Storage};
 use crate::queues::Ticket;
 
-/// A batch has at most this many frees, which spreads the cost of its fence thinly enough.
+/// The most frees in a batch. One fence shared by this many frees costs each of them little.
 const BATCH: u64 = 256;
-/// LLVM's runtime keeps memory up to this size in a pool, and so frees it with no wait. A program
-/// may do that while one of its kernels waits for the host, where a fence that blocks would never
-/// end. So these frees do not count towards [`BATCH`].
+/// Frees up to this size do not count towards [`BATCH`]. LLVM's runtime pools such memory and frees
+/// it without waiting, so a program may free it while one of its kernels waits for the host. A
+/// blocking fence at that moment would deadlock.
 const SMALL: u64 = 8 << 10;
 /// A small free counts as at least this many bytes, which bounds the number of entries.
 const LEAST_WEIGHT: u64 = 4 << 10;
-/// The most frees that wait for one queue before its owner is told to wait.
+/// The most frees that may wait for one queue before the queue's owner is asked to wait for it.
 const MOST_ON_QUEUE: u32 = 1024;
 
 /// What the list needs to know of its device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
-    /// Other libraries can give the device work.
+    /// Other libraries can submit work to the device.
     pub has_foreign_work: bool,
-    /// Taking a fence blocks, so only a call of the program's may take one, and the idle trim may not.
+    /// Taking a fence blocks the thread. Only a call from the program may take one then, and the
+    /// idle trim may not.
     pub fence_blocks: bool,
-    /// The unused bytes that an idle process may hold. If a fence blocks, no more than these are
-    /// left waiting for one.
+    /// The unused bytes that an idle process may hold. If fences block, at most this many bytes are
+    /// left waiting for one, since the idle trim cannot release them.
     pub keep: u64,
 }
 
@@ -65,13 +73,13 @@ pub struct Freed {
     pub size: u64,
 }
 
-/// Stands for all frees that waited for a fence when it was made.
+/// The number of a fence. It covers every free that was waiting for a fence when it began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fence(u64);
 
 struct Entry {
     allocation: Allocation,
-    /// The position in the queue, or the number of the first fence that covers it.
+    /// What it waits for: a position in a queue, or the number of the first fence that covers it.
     until: u64,
     next: Id,
 }
@@ -122,7 +130,7 @@ impl Chain {
         Some(entry.allocation)
     }
 
-    /// Gives the heap the memory of the entries that wait for nothing beyond `passed`.
+    /// Gives the heap the memory of every entry whose position or fence number is at most `passed`.
     fn reclaim<S: Storage>(
         &mut self,
         entries: &mut ManyArena<Entry, S>,
@@ -142,13 +150,15 @@ impl Chain {
 #[derive(Clone, Copy)]
 struct Batch {
     bytes: u64,
-    /// The batch is full when this exceeds [`Policy::keep`].
+    /// The batch is full when this exceeds [`Policy::keep`]. Each free adds a weight that makes one
+    /// sum enforce both the limit on bytes and the limit of [`BATCH`] frees.
     weight: u64,
-    /// The same goes for this, the memory that it keeps from going back to the driver. That is far
-    /// more than `bytes` if small frees are the last to leave their blocks.
+    /// The bytes that the batch keeps from going back to the driver. The batch is also full when
+    /// this exceeds [`Policy::keep`]. It is far more than `bytes` when small frees were the last
+    /// allocations in their blocks.
     held: u64,
     is_full: bool,
-    /// The memory must be back before the free returns, even if that takes a wait.
+    /// The heap must get the memory back before the free returns, even if that takes a wait.
     is_urgent: bool,
 }
 
@@ -159,17 +169,18 @@ impl Batch {
 /// The deferred frees of one device. See the [module](self).
 pub struct Deferred<S: Storage> {
     entries: ManyArena<Entry, S>,
-    /// By the queue's slot.
+    /// The frees that wait for each queue, indexed by the queue's slot.
     queues: S::Few<Chain>,
     fenced: Chain,
     /// The number that the next fence gets.
     next_fence: u64,
     /// Every fence with a lower number has passed.
     first_unpassed: u64,
-    /// Some entries may be ripe. It spares most allocations a look at the list.
+    /// Some entries may be ripe. While this is false, allocations need not look at the list.
     has_ripe: bool,
     batch: Batch,
-    /// Memory that the host can reach waits for a fence. Any device can be using that.
+    /// Pinned host memory or shared memory is waiting for a fence. Any device can be using such
+    /// memory, so the fence must cover the other devices too.
     has_host_memory: bool,
     /// Several front ends use the device, and none knows of the work in another's queues.
     is_shared: bool,
@@ -199,23 +210,25 @@ impl<S: Storage> Deferred<S> {
         }
     }
 
-    /// Says what the device is like.
+    /// Sets the device's policy.
     pub fn configure(&mut self, policy: Policy) {
         self.policy = policy;
     }
 
-    /// Says whether several front ends use the device. Each is then another library to the rest.
+    /// Sets whether several front ends use the device. Each must then treat the others as it does
+    /// other libraries.
     pub fn set_shared(&mut self, is_shared: bool) {
         self.is_shared = is_shared;
     }
 
-    /// What it was last told of the device.
+    /// The policy that was last set.
     #[inline]
     pub fn policy(&self) -> Policy {
         self.policy
     }
 
-    /// Frees live memory once the ticket's queue has passed the ticket, which is its newest.
+    /// Frees a live allocation once the queue has passed `ticket`, which must be that queue's
+    /// newest.
     pub fn after_queue(
         &mut self,
         heap: &mut Heap<S>,
@@ -253,9 +266,11 @@ impl<S: Storage> Deferred<S> {
         batch.weight = batch.weight.saturating_add(weight);
         batch.held = batch.held.saturating_add(heap.held_by_retired(pool).saturating_sub(held));
         batch.is_urgent |= heap.cache_room(pool) == 0 || size > heap.settings(pool).largest_pooled;
-        // The batch ends before another free like this one would take it over the cache's limit.
+        // End the batch before another free of this size would take it over the cache's limit.
         // Otherwise a loop would get a block from the driver and give it back in every batch.
-        // The checker sees writes to freed memory only once that has left the list.
+        //
+        // With guards on, every free ends the batch: the checker can detect writes to freed memory
+        // only once that memory has left this list.
         batch.is_full |= batch.is_urgent
             || heap.is_guarding()
             || batch.weight.max(batch.held) > keep
@@ -275,13 +290,13 @@ impl<S: Storage> Deferred<S> {
         Ok(())
     }
 
-    /// Whether the batch is full, so that whoever freed last must see to a fence.
+    /// Whether the batch is full, so that the thread that freed last must take a fence.
     #[inline]
     pub fn wants_fence(&self) -> bool {
         self.batch.is_full
     }
 
-    /// Whether that fence must be waited for: the heap has no room for the batch.
+    /// Whether the caller must also wait for that fence, because the heap may not hold the batch.
     pub fn is_urgent(&self) -> bool {
         self.batch.is_urgent
     }
@@ -291,7 +306,7 @@ impl<S: Storage> Deferred<S> {
         self.entries.get(self.fenced.newest).is_some_and(|it| it.until >= self.first_unpassed)
     }
 
-    /// Whether some of that is memory that the host, and so any device, can reach.
+    /// Whether pinned host or shared memory, which any device can reach, waits for a fence.
     pub fn has_host_memory(&self) -> bool {
         self.has_host_memory
     }
@@ -320,8 +335,8 @@ impl<S: Storage> Deferred<S> {
         }
     }
 
-    /// Makes the oldest ripe entry live again if it is just what `request` asks for. Otherwise the
-    /// heap gets all ripe entries, so that it does not grow while they lie unused.
+    /// Reuses the oldest ripe entry for `request`, if it is an exact match. Otherwise the heap gets
+    /// all ripe entries back, so that it does not grow while they lie unused.
     #[inline]
     pub fn recycle(&mut self, heap: &mut Heap<S>, request: &Request) -> Option<Allocation> {
         if !self.has_ripe {
@@ -336,7 +351,7 @@ impl<S: Storage> Deferred<S> {
         None
     }
 
-    /// Gives the heap what waited for the ticket's queue to come this far.
+    /// Gives the heap the memory that waited for this ticket, or an earlier one of the same queue.
     #[inline]
     pub fn pass_queue(&mut self, heap: &mut Heap<S>, ticket: Ticket) {
         let chain = self.queues.get_mut(ticket.slot().0 as usize);
@@ -357,8 +372,9 @@ impl<S: Storage> Deferred<S> {
         count >= MOST_ON_QUEUE || count != 0 && heap.cache_room(pool) == 0
     }
 
-    /// Makes the oldest allocation that waits for the ticket's queue, and is just what `request` asks
-    /// for, live again. Only later work of that queue may use it at once.
+    /// Reuses for `request` the oldest exact match among the frees that wait for the ticket's
+    /// queue. Earlier work may still be using the memory, so at first only later work on the same
+    /// queue may use it.
     pub fn revive(
         &mut self,
         heap: &mut Heap<S>,

@@ -1,4 +1,4 @@
-//! Everything that can go wrong, with the facts that a user needs.
+//! The executor's error type. Each variant carries the facts that a user needs to find the cause.
 
 use crate::driver::{DriverError, MemoryKind};
 use crate::lists::Full;
@@ -12,7 +12,7 @@ pub type Result<T> = core::result::Result<T, Error>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the message of each variant explains its fields")]
-// A small tag of its own keeps the test for success short on 32-bit processors.
+// An explicit 32-bit discriminant keeps the test for `Ok` short on 32-bit processors.
 #[repr(u32)]
 pub enum Error {
     /// A driver call failed.
@@ -33,17 +33,17 @@ pub enum Error {
     Interior { address: u64, allocation: Span },
     /// The allocation is of another kind of memory.
     WrongKind { address: u64, actual: MemoryKind, asked: MemoryKind },
-    /// The allocation is the runtime's.
+    /// The allocation belongs to the runtime, as mapped data does, so the user may not free it.
     NotYours(u64),
-    /// A copy or fill leaves its allocation.
+    /// A copy or fill runs past the end of its allocation.
     OutOfBounds { range: Span, allocation: Span },
     /// A range to pin partly overlaps a pinned one.
     PinOverlap { range: Span, pinned: Span },
     /// The address is not pinned.
     NotPinned(u64),
-    /// The construct's item of this index partly overlaps a mapping.
+    /// The construct's item at index `item` partly overlaps a mapping, which cannot be extended.
     Extends { item: usize, range: Span, mapped: Span },
-    /// The construct's item of this index had to be present.
+    /// The construct's item at index `item` had to be mapped already, and is not.
     NotPresent { item: usize, range: Span },
     /// A range to associate overlaps a mapping.
     AlreadyMapped { range: Span, mapped: Span },

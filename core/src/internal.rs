@@ -1,11 +1,11 @@
-//! What only Outboard's own crates use. **Nothing here is promised**: it may change in any release.
+//! The interface for Outboard's own crates. **It is unstable**, and may change in any release.
 //!
-//! This file lists all of it. Methods of public types are private to this crate, and are lent to the
-//! others by the traits below, which `use outboard_core::internal::prelude::*` brings in. Each method
-//! is documented where it is defined.
+//! This file lists all of it. The internal methods of public types are `pub(crate)`, and the traits
+//! below forward to them so that our other crates can call them. Import the traits with
+//! `use outboard_core::internal::prelude::*`. Each method is documented where it is defined.
 //!
-//! Three hidden items lead here from the public interface: `Happening::Step`, `Shell::hooks`, and the
-//! two list types of `Storage`.
+//! Three hidden items in the public interface refer to these types: `Happening::Step`,
+//! `Shell::hooks`, and the two list types of `Storage`.
 #![allow(missing_docs, clippy::missing_safety_doc, reason = "see the definitions")]
 
 pub use crate::executor::deferred::WatchedQueues;

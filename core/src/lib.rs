@@ -1,13 +1,36 @@
 //! The core of Outboard: every decision of a GPU offload runtime, with no operating system.
 //!
-//! It needs no heap, thread or I/O, and has three layers.
+//! The crate is `no_std`. It needs no host allocator, threads or I/O, so the same code serves a
+//! Linux process and firmware. It has three layers, from the bottom up:
 //!
-//! - A [`driver::Driver`] translates calls for one device and decides nothing.
-//! - Structures such as the [`heap`] and the [`mapping`] table decide. They take `&mut self`, hold no
-//!   lock, contain no `unsafe` and never call the driver. When one needs something slow it says so and
-//!   changes nothing. Their records live in a [`storage::Storage`], fixed or growable.
-//! - The [`executor`] acts on those decisions and alone calls the driver. It borrows a lock, and
-//!   threads if there are any, from a [`executor::Shell`] that you supply.
+//! - **The driver talks to the device.** A [`driver::Driver`] translates calls such as "allocate",
+//!   "copy" and "launch" into one vendor's API, for one device. It makes no decisions.
+//! - **Data structures decide what to do.** The [`heap`] picks the address of an allocation, and
+//!   the [`mapping`] table works out which copies an OpenMP construct needs. They take `&mut self`,
+//!   hold no lock, contain no `unsafe` and never call the driver. When one needs something slow, it
+//!   returns a value that says so and changes nothing. Their records live in a
+//!   [`storage::Storage`], which is fixed in size or growable.
+//! - **The executor does it.** The [`executor`] asks the structures under a lock, drops the lock,
+//!   and makes the driver calls. No other part calls the driver. The lock, and any threads, come
+//!   from a [`executor::Shell`] that you implement.
+//!
+//! For example, the executor asks the heap for 1 MiB. The heap has no room, and answers
+//! [`heap::Refusal::NeedBlock`]. The executor gets a 2 MiB block from the driver and gives it to
+//! the heap, which serves the request from it. The next such request needs no driver call.
+//!
+//! # Terms
+//!
+//! | Here | Usual term |
+//! |---|---|
+//! | queue | A CUDA stream |
+//! | [lease](events::Lease) | Exclusive use of one queue from a pool |
+//! | [mark](executor::Mark) | An event that has been recorded on a queue |
+//! | [ledger](executor::Ledger) | All of the runtime's state for one device |
+//! | [happening](observe::Happening) | A notification for a tool, such as a profiler |
+//! | program | A loaded module |
+//! | shared memory (as a kind of allocation) | Managed memory, as from `cudaMallocManaged` |
+//!
+//! # Stability
 //!
 //! The hidden module `internal` serves Outboard's own front ends and tools, and may change in any
 //! release. Only this crate implements the traits of [`storage`].
@@ -44,12 +67,12 @@ mod states;
 mod steps;
 pub mod transfer;
 
-/// The right to give work to a queue.
+/// Leases. A lease is the exclusive right to submit work to a queue.
 pub mod events {
     pub use crate::queues::Lease;
 }
 
-/// The states of a device, and the names of its programs.
+/// The states of a device, and the ids of the programs loaded on it.
 pub mod lifecycle {
     pub use crate::states::{DeviceState, ProgramId};
 }

@@ -1,7 +1,7 @@
-//! Where the core keeps its records: in place with fixed capacity, or on the global allocator.
+//! Where the core keeps its records: inline with a fixed capacity, or on the global allocator.
 //!
-//! Records link to each other by index, so no structure needs `unsafe`, and running out of room is
-//! an error like any other.
+//! Records link to each other by index instead of by pointer, so no structure needs `unsafe`.
+//! Running out of room returns [`Full`] and never panics.
 
 use core::ops::DerefMut;
 
@@ -20,7 +20,7 @@ pub trait List<T>: DerefMut<Target = [T]> {
     fn push(&mut self, value: T) -> Result<(), Full>;
     /// Takes the last element.
     fn pop(&mut self) -> Option<T>;
-    /// Drops every element and keeps the room.
+    /// Drops every element and keeps the capacity.
     fn clear(&mut self);
 }
 
@@ -34,8 +34,10 @@ pub trait Storage: 'static {
     type Few<T>: List<T>;
 }
 
-/// Storage inside the structures themselves: `MANY` of each sort of record of which there is one for
-/// an allocation or a mapping, and `FEW` of the rest, such as blocks, queues and a construct's items.
+/// Storage with a fixed capacity, inside the structures themselves.
+///
+/// `MANY` is the capacity for each type of record that exists once per allocation or mapping. `FEW`
+/// is the capacity for each other type, such as blocks, queues and a construct's items.
 pub struct Fixed<const MANY: usize, const FEW: usize>;
 
 impl<const MANY: usize, const FEW: usize> Storage for Fixed<MANY, FEW> {
@@ -84,7 +86,8 @@ impl<T> List<T> for alloc::vec::Vec<T> {
             core::hint::cold_path();
             List::reserve(self, 1)?;
         }
-        // Known to hold, but asking lets the compiler drop the growth that `Vec::push` could do.
+        // There is always room by now. Checking again lets the compiler remove the growth path of
+        // `Vec::push`, which could panic.
         if self.len() == self.capacity() {
             return Err(Full);
         }
@@ -108,7 +111,7 @@ impl Id {
     pub(crate) const NONE: Self = Self(u32::MAX);
 }
 
-// A tag of its own is quicker to test than one that hides in a 64-bit field.
+// An explicit discriminant is quicker to test than one packed into the niche of a 64-bit field.
 #[repr(u8)]
 pub(crate) enum Slot<T> {
     Used(T),

@@ -1,4 +1,4 @@
-//! The one hook through which tools watch the runtime.
+//! The hook for tools such as profilers: an [`Observer`] is notified of what the executor does.
 
 use crate::Error;
 use crate::driver::{Direction, Launch, Queue};
@@ -28,7 +28,8 @@ pub enum Happening<'a> {
     Mapped { host: Span, device: u64, label: usize },
     /// A device copy was dropped.
     Unmapped { host: Span, device: u64, label: usize },
-    /// A copy that the user asked for was queued, however it is packed or cut.
+    /// A copy that the user asked for was queued. It is reported once, whether the executor packs
+    /// it with other copies or splits it into chunks.
     Copied { direction: Direction, to: u64, from: u64, len: u64, label: usize },
     /// A kernel was queued.
     Launched(&'a Launch<'a>),
@@ -39,8 +40,8 @@ pub enum Happening<'a> {
     Step(Step<'a>),
 }
 
-/// Watches one device. It is called on the thread that does the work, with no lock held.
+/// Receives one device's notifications, on the thread that does the work and with no lock held.
 pub trait Observer: Sync {
-    /// Told of each happening in turn.
+    /// Called for each happening in turn.
     fn observe(&self, happening: &Happening<'_>);
 }

@@ -1,22 +1,26 @@
-//! Page-locked host ranges.
+//! Tracks page-locked (pinned) host memory.
 //!
-//! A *pin* is a range that a user asked for, with a reference count. A *run* is what the driver
-//! locked. A page that a pin only partly covers is a run of its own, so that a neighbour can share
-//! it without keeping the rest locked after its owner has let go.
+//! A *pin* is a byte range that a user asked to pin, with a reference count. A *run* is a range of
+//! whole pages that one driver call locked.
+//!
+//! A pin needs up to three runs: a partly covered first page, the whole pages, and a partly covered
+//! last page. Two arrays that meet in the middle of a page share the run for that page. When one of
+//! them is unpinned, only that page stays locked for the other.
 
 use crate::driver::Locked;
 use crate::lists::{Id, Storage};
 use crate::ranges::{FewRanges, RangeMap, Rejected, Span};
 use crate::{Error, Result};
 
-/// A pin or a run. They are one type so that firmware has one copy of the map's code.
+/// A pin or a run. They share one type so that firmware contains the range map's code only once.
 struct Held {
-    /// A pin's references, or the pins that hold a run.
+    /// For a pin, its reference count. For a run, the number of pins that use it.
     count: u32,
-    /// Added to a host address, wrapping, it gives the device's. A pin has one only if someone else
-    /// locked it, who also unlocks it.
+    /// The device address minus the host address, wrapping. A pin has one only if it is *foreign*:
+    /// someone else locked the memory, and is the one to unlock it.
     offset: Option<u64>,
-    /// A pin's runs. Some are missing while it is being made, and after a release that failed half way.
+    /// A pin's runs. Some are missing while it is being made, and after a release that failed half
+    /// way.
     runs: [Id; 3],
 }
 
@@ -29,14 +33,17 @@ pub enum Pinning {
     Done(u64),
 }
 
-/// The pinned ranges of one device. Its driver calls are slow, so changes take several steps, and
-/// the caller lets one change finish before the next starts.
+/// The pinned ranges of one device.
+///
+/// Locking pages is slow, so a change is split into steps with the driver calls between them. The
+/// caller must let one change finish before it starts the next.
 pub struct Pins<S: Storage> {
     pins: FewRanges<Held, S>,
     runs: FewRanges<Held, S>,
 }
 
-/// The bounds of the first partial page, the whole pages and the last partial page; any may be empty.
+/// The bounds of the first partial page, the whole pages and the last partial page; any may be
+/// empty.
 fn page_edges(span: Span, page: u64) -> Option<[u64; 4]> {
     let mask = page.checked_sub(1)?;
     let (low, high) = (span.start() & !mask, span.end().checked_add(mask)? & !mask);
@@ -76,8 +83,10 @@ impl<S: Storage> Pins<S> {
         self.pins.at(address).map_or(0, |(_, pin)| pin.value.count)
     }
 
-    /// Takes a reference to `span`, making a pin if none contains it. `locked` is what the driver
-    /// says of its first byte now. Go on with [`Pins::next_step`]; after a failure there, release it.
+    /// Takes a reference to `span`, making a pin if none contains it. `locked` is the driver's
+    /// current answer for the first byte of `span`.
+    ///
+    /// Continue with [`Pins::next_step`]. If that fails, release the reference.
     pub fn acquire(&mut self, span: Span, locked: Option<Locked>) -> Result<()> {
         if span.is_empty() {
             return Err(Error::BadSize(0));
@@ -89,7 +98,8 @@ impl<S: Storage> Pins<S> {
         if !whole.covers(span) {
             return Err(Error::PinOverlap { range: span, pinned: whole });
         }
-        // Foreign pins that the driver's answer contradicts were released without notice.
+        // The owner of foreign memory can unlock it without our knowing. Forget any foreign pin
+        // that contradicts the driver's current answer.
         let mut known =
             if offset.is_some() { whole } else { Span::between(span.start(), span.start() + 1) };
         while let Some((id, pin)) = self.pins.first_in(known) {
@@ -109,7 +119,8 @@ impl<S: Storage> Pins<S> {
         })
     }
 
-    /// Joins the runs that the pin around `address` needs, as far as they exist.
+    /// Makes the pin that contains `address` a user of each run that it needs. If one of those runs
+    /// does not exist yet, returns the pages to lock.
     pub fn next_step(&mut self, address: u64, page: u64) -> Result<Pinning> {
         let (id, pin) = self.pins.at(address).ok_or(Error::NotPinned(address))?;
         let edges = page_edges(pin.span, page).ok_or(Error::BadSize(pin.span.len()))?;
@@ -140,8 +151,8 @@ impl<S: Storage> Pins<S> {
         add(&mut self.runs, pages, 0, Some(device.wrapping_sub(pages.start()))).or(Err(Error::Full))
     }
 
-    /// Drops a reference to the pin that holds `address`. If that needs pages unlocked, it names
-    /// them instead: unlock them, report with [`Pins::unlocked`], and call this again.
+    /// Drops a reference to the pin that contains `address`. If pages must be unlocked first, it
+    /// returns them instead: unlock them, report that with [`Pins::unlocked`], and call this again.
     pub fn release(&mut self, address: u64) -> Result<Option<Span>> {
         let (id, _) = self.pins.at(address).ok_or(Error::NotPinned(address))?;
         let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
@@ -176,7 +187,7 @@ impl<S: Storage> Pins<S> {
         }
     }
 
-    /// Teardown: any run, to be unlocked. Every pin is forgotten.
+    /// For teardown: forgets every pin, and removes one run for the caller to unlock.
     pub fn take_any(&mut self) -> Option<Span> {
         self.pins.clear();
         let (id, _) = self.runs.at_or_above(0)?;

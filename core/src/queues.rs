@@ -1,4 +1,8 @@
-//! Pools of queues and events, and the points that a queue has passed.
+//! Pools of queues (streams) and events, and a record of how far each queue has got.
+//!
+//! An operation takes a [`Lease`] on an idle queue, submits its work, and gives the queue back. A
+//! [`Ticket`] names a position in a queue's work, so that another thread or a deferred free can
+//! wait for that position.
 
 use crate::driver::{DriverError, Event, Queue};
 use crate::heap::Allocation;
@@ -6,8 +10,8 @@ use crate::lists::{Arena, FewArena, Full, Id, List, Storage};
 
 const SEQUENCE_BITS: u32 = 48;
 
-/// A point in the work of one queue, which numbers them. It has passed once the queue is known to have
-/// completed everything before it.
+/// A position in one queue's work: the queue's slot and a submission index. A ticket has *passed*
+/// once the queue is known to have completed everything before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket(u64);
 
@@ -19,7 +23,7 @@ impl Ticket {
         Self(u64::from(slot.0) << SEQUENCE_BITS | sequence)
     }
 
-    /// Another point of the same queue.
+    /// The ticket of the same queue with another sequence number.
     pub(crate) fn at(self, sequence: u64) -> Self {
         Self::new(self.slot(), sequence)
     }
@@ -33,7 +37,8 @@ impl Ticket {
     }
 }
 
-/// What stays with a queue from one lease to the next, so that a warm operation makes nothing.
+/// The staging buffer, events and scratch memory of a queue. They stay with it from one lease to
+/// the next, so that an operation on a reused queue has nothing to create.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct QueueResources {
     pub(crate) staging: Option<Allocation>,
@@ -41,18 +46,18 @@ pub(crate) struct QueueResources {
     pub(crate) scratch: Option<(Allocation, u64)>,
 }
 
-/// The sole right to give work to a queue, until it is released.
+/// The exclusive right to submit work to a queue, until the lease is released.
 #[derive(Debug)]
 #[must_use = "a lease that is not released keeps its queue for ever"]
 pub struct Lease {
     queue: Queue,
     last: Ticket,
     pub(crate) resources: QueueResources,
-    /// Work was given since the last wait.
+    /// Work has been submitted since the last wait.
     pub(crate) busy: bool,
-    /// The next piece of work is started even if it is waited for at once.
+    /// The next submission must be started before it is waited for: see `start_next`.
     pub(crate) starts_next: bool,
-    /// Frees wait for this queue.
+    /// Deferred frees are waiting for this queue.
     pub(crate) has_deferred: bool,
     /// Fences wait for this queue.
     pub(crate) is_watched: bool,
@@ -64,14 +69,17 @@ impl Lease {
         self.queue
     }
 
-    /// Has a synchronous executor, or an observer that waits, first start the next piece of work, as
-    /// the caller would have. A driver may otherwise run it on the thread that waits. Other work must be
-    /// left to do so: a thread in a library's constructor cannot wait for a new one.
+    /// Says that the caller means to flush the next submission. A synchronous executor, or an
+    /// observer that waits for each submission, then also flushes it before waiting.
+    ///
+    /// Without a flush, a driver may run the work on the waiting thread. Other work must be allowed
+    /// to run that way, because a thread inside a library's constructor cannot wait for a new
+    /// thread.
     pub(crate) fn start_next(&mut self) {
         self.starts_next = true;
     }
 
-    /// A new point, behind all work given so far.
+    /// A new ticket, behind all work submitted so far.
     pub(crate) fn ticket(&mut self) -> Ticket {
         self.last.0 += 1;
         self.last
@@ -84,16 +92,17 @@ impl Lease {
 
 struct Slot {
     queue: Queue,
-    /// Someone else's: never pooled or destroyed.
+    /// The queue belongs to someone else, so it is never pooled or destroyed.
     adopted: bool,
     passed: u64,
-    /// A point for which this event has been recorded.
+    /// A sequence number, and the event that was recorded at that position.
     marked: Option<(u64, Event)>,
-    /// Empty while it is leased.
+    /// Empty while the queue is leased, since the lease holds them.
     resources: QueueResources,
     next_idle: Id,
     is_watched: bool,
-    /// Other threads that are waiting for it, and a failure that one of them was told of.
+    /// How many *guests* there are: threads that wait for this queue without holding its lease.
+    /// `failure` is the first error that the driver gave one of them.
     guests: u32,
     failure: Option<DriverError>,
 }
@@ -101,10 +110,12 @@ struct Slot {
 /// The queues of one device.
 pub struct Queues<S: Storage> {
     slots: FewArena<Slot, S>,
-    /// The last released comes first: its buffers are in the cache.
+    /// The head of the idle list. The queue released last comes first, since its buffers are still
+    /// in the processor's cache.
     idle: Id,
     leased: usize,
-    /// Where a new slot's sequence starts, so that the tickets of an earlier one stay passed.
+    /// Where a new slot's sequence numbers start. Slots are reused, and the tickets of a slot's
+    /// earlier queue must still count as passed.
     floor: u64,
 }
 
@@ -133,7 +144,8 @@ impl<S: Storage> Queues<S> {
         self.lend(id)
     }
 
-    /// Takes in a queue and leases it. An `adopted` one leaves the pool when it is released.
+    /// Adds a queue to the pool and leases it. An `adopted` one leaves the pool when it is
+    /// released.
     pub fn add(&mut self, queue: Queue, adopted: bool) -> Result<Lease, Full> {
         if self.slots.len() >> (64 - SEQUENCE_BITS) != 0 {
             return Err(Full);
@@ -174,7 +186,8 @@ impl<S: Storage> Queues<S> {
         self.give_back(lease);
     }
 
-    /// Returns the resources of an adopted queue, which has nowhere to stay.
+    /// Ends a lease. An adopted queue leaves the pool, so its queue resources are returned for the
+    /// caller to free.
     #[inline]
     pub(crate) fn give_back(&mut self, lease: Lease) -> Option<QueueResources> {
         let id = lease.last.slot();
@@ -198,7 +211,7 @@ impl<S: Storage> Queues<S> {
         Some((slot.queue, slot.resources))
     }
 
-    /// Shows `visit` the resources of each idle queue.
+    /// Calls `visit` with the resources of each idle queue.
     pub(crate) fn idle_resources(&mut self, mut visit: impl FnMut(&mut QueueResources)) {
         let mut id = self.idle;
         while let Some(slot) = self.slots.get_mut(id) {
@@ -228,22 +241,24 @@ impl<S: Storage> Queues<S> {
         }
     }
 
-    /// An event at or behind the ticket.
+    /// An event that was recorded at the ticket or later, if there is one.
     pub(crate) fn marker(&self, ticket: Ticket) -> Option<Event> {
         let (sequence, event) = self.slots.get(ticket.slot())?.marked?;
         (sequence >= ticket.sequence()).then_some(event)
     }
 
-    /// Says whether fences wait for the lease's queue.
+    /// Sets whether fences wait for the lease's queue.
     pub(crate) fn watch(&mut self, lease: &mut Lease, is_watched: bool) {
         if let Some(slot) = self.slots.get_mut(lease.last.slot()) {
             (slot.is_watched, lease.is_watched) = (is_watched, is_watched);
         }
     }
 
-    /// The next queue after that of `last` for which `until` gives a ticket. `until` is shown how far
-    /// the queue is known to have got, and whether it is watched. The caller waits for the queue as a
-    /// guest, and then calls [`Queues::leave`].
+    /// Finds the next queue, after that of `last`, for which `until` returns a ticket, and counts
+    /// the caller as its guest. `until` gets the queue's last passed ticket, and whether fences
+    /// wait for the queue.
+    ///
+    /// The caller waits for the queue, and then calls [`Queues::leave`].
     pub(crate) fn visit(
         &mut self,
         last: Option<Ticket>,
@@ -258,14 +273,16 @@ impl<S: Storage> Queues<S> {
         Some((slot.queue, ticket?))
     }
 
-    /// A driver reports a failure once, so one that a guest met is kept for the lease's holder.
+    /// Ends a guest's wait. A driver reports each failure only once, so one that the guest received
+    /// is kept for the holder of the lease.
     pub(crate) fn leave(&mut self, ticket: Ticket, failure: Option<DriverError>) {
         if let Some(slot) = self.slots.get_mut(ticket.slot()) {
             (slot.guests, slot.failure) = (slot.guests - 1, slot.failure.or(failure));
         }
     }
 
-    /// What guests saw of the queue's work, once they have all left.
+    /// Takes the failure, if any, that guests received for this queue. Returns `None` while a guest
+    /// is still waiting.
     pub(crate) fn take_report(&mut self, ticket: Ticket) -> Option<Result<(), DriverError>> {
         match self.slots.get_mut(ticket.slot()) {
             Some(slot) if slot.guests != 0 => None,
@@ -274,7 +291,7 @@ impl<S: Storage> Queues<S> {
     }
 }
 
-/// Events of one sort that are not in use.
+/// A pool of events, all timed or all untimed.
 pub struct Events<S: Storage> {
     idle: S::Few<Event>,
     lent: usize,
@@ -297,7 +314,7 @@ impl<S: Storage> Events<S> {
         (self.idle.len() + self.lent, self.lent)
     }
 
-    /// Takes in a new event, with room for every lent one to come back.
+    /// Adds a new event, and reserves room so that returning a lent event can never fail.
     pub fn add(&mut self, event: Event) -> Result<(), Full> {
         self.idle.reserve(self.lent + 1)?;
         self.idle.push(event)

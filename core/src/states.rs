@@ -1,4 +1,4 @@
-//! The states of a device and of its programs.
+//! The state machines for opening and closing a device, and for loading its programs.
 
 use crate::driver::{DriverError, Module};
 use crate::lists::{Arena, FewArena, Full, Id, Storage};
@@ -6,7 +6,7 @@ use crate::lists::{Arena, FewArena, Full, Id, Storage};
 /// Where a device is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-// As for `Error`: a tag of its own is tested in less code.
+// As for `Error`: an explicit discriminant takes less code to test.
 #[repr(u32)]
 pub enum DeviceState {
     /// Not opened yet, or shut down. The next use opens it.
@@ -39,7 +39,7 @@ pub enum DeviceStep {
 
 impl DeviceState {
     /// Takes the step if it is legal, and returns whether it was.
-    // The step is known at each call, which leaves one comparison.
+    // Every caller passes a constant step, so inlining reduces the match to one comparison.
     #[inline(always)]
     pub(crate) fn step(&mut self, step: DeviceStep) -> bool {
         *self = match (*self, step) {
@@ -62,10 +62,10 @@ pub struct ProgramId {
 }
 
 impl ProgramId {
-    /// Stands for the program of a kernel that is in none.
+    /// The program id of a kernel that belongs to no program.
     pub(crate) const NONE: Self = Self { serial: 0, record: Id::NONE };
 
-    /// Counts the device's programs from 1.
+    /// The program's number on its device, counting from 1.
     pub const fn serial(self) -> u64 {
         self.serial
     }
@@ -130,7 +130,8 @@ impl<S: Storage> Programs<S> {
         module
     }
 
-    /// Teardown: forgets any loaded program and returns its module. `None` leaves no program at all.
+    /// For teardown: removes one loaded program and returns its module. After `None`, no program is
+    /// left, loaded or loading.
     pub(crate) fn take_any(&mut self) -> Option<Module> {
         loop {
             let (record, _) = self.records.iter().next()?;

@@ -1,4 +1,4 @@
-//! The finer steps of an operation, which only Outboard's own tools follow.
+//! Detailed notifications for Outboard's own tools. Unlike the other happenings, they are unstable.
 
 use crate::Error;
 use crate::driver::{Direction, DriverError, Event, Global, Kernel, Launch, MemoryKind, Queue};
@@ -19,10 +19,10 @@ pub enum Step<'a> {
     Found { host: Span, device: u64, label: usize },
     /// A construct found no device copy for a pointer.
     Unmatched { host: u64, label: usize },
-    /// A clause that the user wrote did nothing: on entry its memory was `mapped` already, or on an
-    /// exit or update it was not mapped whole.
+    /// A map clause that the user wrote had no effect. If `mapped`, the memory was mapped already
+    /// on entry. Otherwise an exit or update found it not wholly mapped.
     Bypassed { host: Span, flags: MapFlags, label: usize, mapped: bool },
-    /// An operation was refused for what it named, and changed nothing.
+    /// An operation was refused because of the memory that it named, and changed nothing.
     Refused { attempt: Attempt, error: &'a Error },
     /// Cached memory is about to go back to the driver, perhaps because memory is short.
     Trimming,
@@ -30,10 +30,10 @@ pub enum Step<'a> {
     KernelFound { program: ProgramId, name: &'a CStr, kernel: Kernel },
     /// A program's variable was looked up.
     GlobalFound { program: ProgramId, name: &'a CStr, global: Global },
-    /// Work is about to be given to a queue, behind what is in it. Such pairs can nest.
+    /// Work is about to be submitted to a queue. A `Submitted` follows, and such pairs can nest.
     Submitting { queue: Queue, work: Work<'a> },
-    /// That work is in the queue, or has completed, unless it `failed`. Whoever waits for it in its
-    /// owner's place must flush it first if it `starts`: see `Lease::start_next`.
+    /// That work is in the queue, or has completed, unless it `failed`. If `starts` is set, an
+    /// observer that waits for the work must flush the queue first: see `Lease::start_next`.
     Submitted { queue: Queue, work: Work<'a>, failed: bool, starts: bool },
     /// The thread is about to wait for a queue, or for a mark in it.
     Waiting { queue: Queue },
@@ -43,25 +43,29 @@ pub enum Step<'a> {
     Reached { event: Event },
     /// A poll found a queue still at work.
     Pending { queue: Queue },
-    /// The downloads just named had been fetched behind their kernel, and are now in host memory.
+    /// The downloads just reported by `Happening::Copied` had been queued right behind their
+    /// kernel. They have now been copied from the staging buffer to the program's memory.
     Delivered,
-    /// Kernels can reach the mapping of this host address by other means than an argument that
-    /// points into it. If it was `handed_out` to the program, so can code that we never see.
+    /// Kernels can reach the mapping of this host address other than through an argument that
+    /// points into it, as through an attached pointer. If the device address was `handed_out` to
+    /// the program, so can code that we never see.
     Aliased { host: u64, handed_out: bool },
-    /// The mapping or allocation at this address is about to go, and can be read one last time.
+    /// The mapping or allocation at this address is about to be freed, and can be read one last
+    /// time.
     Dropping { device: u64 },
 }
 
-/// What a queue is given.
+/// The work in one submission to a queue.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are named for what they are")]
 pub enum Work<'a> {
     /// A kernel.
     Kernel(&'a Launch<'a>),
-    /// Copies, with their staging. `Happening::Copied` has named them, or does so at a region's end.
+    /// Copies, with their staging. `Happening::Copied` has reported them, or will at the region's
+    /// end.
     Copies(Direction),
-    /// The one copy just named by `Happening::Copied`, whose bytes are not contiguous.
+    /// The strided copy that `Happening::Copied` has just reported.
     Rows { direction: Direction, to: u64, from: u64, shape: &'a Strided },
     /// A fill of device memory.
     Fill(Span),
@@ -80,7 +84,8 @@ pub enum Attempt {
     Map { label: usize },
 }
 
-/// What a [`Shell`](crate::executor::Shell) is always told, with no lock held.
+/// What a [`Shell`](crate::executor::Shell) is notified of even when there is no observer, so that
+/// it can explain a kernel fault. No lock is held meanwhile.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Clue<'a> {

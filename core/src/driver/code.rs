@@ -1,4 +1,4 @@
-//! Loaded code and its launches, as a driver sees them.
+//! Modules, kernels and launches, as a driver sees them.
 
 /// A driver's loaded image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct Kernel {
     pub static_shared_bytes: u32,
     /// How many parameters it takes, if the driver can tell.
     pub parameters: Option<u32>,
-    /// Where the last of them ends, for a driver that needs it at each launch.
+    /// The offset at which the last parameter ends, for a driver that needs it at each launch.
     pub parameter_bytes: u32,
 }
 
@@ -50,7 +50,8 @@ pub struct Global {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Arguments<'a> {
-    /// One word for each parameter. A narrower parameter takes the low bytes; spare words are ignored.
+    /// One word for each parameter. A narrower parameter takes the low bytes; spare words are
+    /// ignored.
     Words(&'a [u64]),
     /// The parameters laid out as the members of a C structure.
     Packed(&'a [u8]),
@@ -68,7 +69,7 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    /// Their aligned words, which is whatever in them may be a pointer.
+    /// Their bytes as aligned 64-bit words. Any pointer among the arguments is one of these.
     pub fn words(self) -> impl Iterator<Item = u64> + Clone {
         self.bytes().as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word))
     }
@@ -122,7 +123,7 @@ impl<'a> Launch<'a> {
     }
 }
 
-/// A size that kernels of a device share.
+/// A device-wide size that applies to all kernels, like CUDA's `CUlimit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Limit {

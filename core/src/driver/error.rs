@@ -8,7 +8,8 @@ pub type DriverResult<T> = Result<T, DriverError>;
 /// How a driver call failed, as far as the core acts on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-// A whole word leaves no padding in errors, and small processors copy them in far less code.
+// A 32-bit discriminant leaves no padding in errors, so small processors copy them in far less
+// code.
 #[repr(u32)]
 pub enum Failure {
     /// Memory ran out; releasing some may help.
@@ -23,7 +24,7 @@ pub enum Failure {
     Other,
 }
 
-/// A failed driver call, in the driver's own words.
+/// A failed driver call, with the vendor's code and description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DriverError {
@@ -43,7 +44,8 @@ impl DriverError {
         Self { failure, code: 0, call, text }
     }
 
-    /// The answer to a call, or to a variant of one of its arguments, that the driver does not have.
+    /// The answer to a call, or to a variant of one of its arguments, that the driver does not
+    /// have.
     pub const fn unsupported(call: &'static str) -> Self {
         Self::new(Failure::Unsupported, call, "not supported by this driver")
     }
@@ -53,7 +55,7 @@ impl DriverError {
         Self { code, ..self }
     }
 
-    /// The same words for another kind of failure.
+    /// The same error, classed as another kind of failure.
     pub const fn with_failure(self, failure: Failure) -> Self {
         Self { failure, ..self }
     }

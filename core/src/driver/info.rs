@@ -1,4 +1,4 @@
-//! What a driver says of its device.
+//! The properties and capabilities that a driver reports for its device.
 
 #[cfg(doc)]
 use super::Driver;
@@ -52,7 +52,8 @@ pub struct DeviceInfo {
     pub page_size: u64,
     /// The unit in which shared memory migrates; a power of two.
     pub shared_page_size: u64,
-    /// The unit of [`Driver::lock_pages`]; 1 if the driver counts shared pages itself.
+    /// The granularity of [`Driver::lock_pages`]. It is 1 if the driver itself keeps track of pages
+    /// that two locked ranges share.
     pub lock_size: u64,
     /// The largest row pitch of a rectangle.
     pub max_pitch: u64,

@@ -11,7 +11,7 @@ pub enum MemoryKind {
     Device,
     /// On the host, page-locked and visible to the device.
     Host,
-    /// Migrates between the two.
+    /// Managed memory, which migrates between host and device.
     Shared,
 }
 

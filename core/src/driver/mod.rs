@@ -1,15 +1,15 @@
-//! The one trait between the core and a device.
+//! The interface between the core and a device. To support a new device, implement [`Driver`].
 //!
 //! # The contract
 //!
-//! - A [`Driver`] is one device. Any thread may call it, but a queue is given work by one thread at
-//!   a time. Another thread may wait for, or query, that queue or its events meanwhile.
-//! - [`info`](Driver::info), [`nameplate`](Driver::nameplate) and [`in_callback`](Driver::in_callback)
-//!   work at any time. Everything else is called between [`open`](Driver::open) and
-//!   [`close`](Driver::close).
+//! - A [`Driver`] is one device. Any thread may call it, but only one thread at a time submits work
+//!   to a given queue. Another thread may wait for, or query, that queue or its events meanwhile.
+//! - [`info`](Driver::info), [`nameplate`](Driver::nameplate) and
+//!   [`in_callback`](Driver::in_callback) work at any time. Everything else is called between
+//!   [`open`](Driver::open) and [`close`](Driver::close).
 //! - No method unwinds: a panic would end the borrow of host memory that a queue may be using.
-//! - The core validates; a driver does not repeat it. Sizes are never zero, and a copy stays inside
-//!   one allocation on the device.
+//! - The core validates arguments, so a driver need not. Sizes are never zero, and a copy stays
+//!   inside one allocation on the device.
 //! - A queue runs its work in order. Work need not start before [`flush`](Driver::flush),
 //!   [`query`](Driver::query) or [`wait`](Driver::wait) on the queue, or a query of or wait for an
 //!   event recorded behind it.
@@ -22,12 +22,17 @@
 //!
 //! # Later releases
 //!
-//! A driver that is right today stays right. A new method has a default. A new variant, or a new field
-//! of a [`Launch`] with other than its neutral value, reaches only a driver that sets a new bit of
-//! [`Capabilities`]. So name the bits that you set, ignore fields that you do not know, and answer a
-//! variant that you do not know with [`DriverError::unsupported`]. Only [`Advice`] and [`Limit`] grow
-//! without a bit: answer an unknown one with `Ok`. What a driver returns comes from a constructor or
-//! a default, which gives each new field a safe value.
+//! A driver that is correct today stays correct with later releases of this crate:
+//!
+//! - A new method has a default.
+//! - A new enum variant, or a non-neutral value in a new field of [`Launch`], reaches only a driver
+//!   that sets a new bit of [`Capabilities`]. The exceptions are [`Advice`] and [`Limit`], which
+//!   gain variants without a bit.
+//! - A driver builds what it returns from a constructor or a default, which gives each new field a
+//!   safe value.
+//!
+//! In return, set capability bits by name and ignore fields that you do not know. Answer an unknown
+//! `Advice` or `Limit` with `Ok`, and any other unknown variant with [`DriverError::unsupported`].
 
 mod code;
 mod error;
@@ -45,7 +50,7 @@ const fn unsupported<T>(call: &'static str) -> DriverResult<T> {
     Err(DriverError::unsupported(call))
 }
 
-/// A driver's in-order queue.
+/// The driver's handle for an in-order queue, such as a CUDA stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Queue(pub u64);
 
@@ -118,8 +123,9 @@ pub unsafe trait Driver: Send + Sync {
         Ok(())
     }
 
-    /// Like `free`, at a moment that the program cannot foresee. So it must not wait for other work
-    /// or hold up other threads: a kernel may be waiting for one of them.
+    /// Like `free`, but called by the idle trim, at a moment that the program cannot foresee. It
+    /// must not wait for other work or block other threads, since a kernel may be waiting for one
+    /// of them.
     #[cfg(feature = "alloc")]
     #[doc(hidden)]
     unsafe fn free_idle(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
@@ -132,8 +138,9 @@ pub unsafe trait Driver: Send + Sync {
         None
     }
 
-    /// Sets these very addresses aside for [`allocate_at`](Driver::allocate_at) until the process
-    /// ends, or fails if any is taken. Both numbers are multiples of [`DeviceInfo::page_size`].
+    /// Reserves exactly this address range for [`allocate_at`](Driver::allocate_at) until the
+    /// process ends, or fails if any of it is taken. Both numbers are multiples of
+    /// [`DeviceInfo::page_size`].
     #[doc(hidden)]
     fn reserve(&self, address: u64, len: u64) -> DriverResult<()> {
         unsupported("reserve")
@@ -188,18 +195,19 @@ pub unsafe trait Driver: Send + Sync {
         unsupported("destroy_event")
     }
 
-    /// Makes the event stand for all work given to the queue so far. Waits for the event that
-    /// began earlier, on the host or in a queue, end no sooner than its earlier point.
+    /// Records the event behind all work submitted to the queue so far. If it was recorded before,
+    /// a wait for it that has already begun, on the host or in a queue, must not end before that
+    /// earlier recording has completed.
     unsafe fn record(&self, queue: Queue, event: Event) -> DriverResult<()> {
         unsupported("record")
     }
 
-    /// Whether the event's point has been passed.
+    /// Whether the work before the event's latest recording has completed.
     unsafe fn query_event(&self, event: Event) -> DriverResult<bool> {
         unsupported("query_event")
     }
 
-    /// Waits until the event's point has been passed.
+    /// Waits until the work before the event's latest recording has completed.
     unsafe fn wait_event(&self, event: Event) -> DriverResult<()> {
         // SAFETY: the caller vouches for the event.
         while !unsafe { self.query_event(event) }? {
@@ -208,19 +216,21 @@ pub unsafe trait Driver: Send + Sync {
         Ok(())
     }
 
-    /// Holds back later work of the queue until the event's present point has been passed.
+    /// Makes the queue's later work wait for the event as it is now recorded, like
+    /// `cuStreamWaitEvent`.
     unsafe fn follow(&self, queue: Queue, event: Event) -> DriverResult<()> {
         unsupported("follow")
     }
 
-    /// Makes the event stand for all work that anyone has started on the device so far, other
-    /// libraries too. It does not wait, and may spoil a graph that another library is capturing.
+    /// Records the event behind all work started on the device so far, including that of other
+    /// libraries. It does not wait, and may invalidate a graph that another library is capturing.
     unsafe fn fence(&self, event: Event) -> DriverResult<()> {
         unsupported("fence")
     }
 
-    /// Waits for all work that anyone has started on the device so far, other libraries too. With
-    /// `spare_captures` it harms no graph that is being captured, and may hold up other threads.
+    /// Waits for all work started on the device so far, including that of other libraries. With
+    /// `spare_captures` it must not invalidate a graph that is being captured, and may block other
+    /// threads.
     fn wait_idle(&self, spare_captures: bool) -> DriverResult<()> {
         unsupported("wait_idle")
     }
@@ -230,7 +240,7 @@ pub unsafe trait Driver: Send + Sync {
         unsupported("elapsed")
     }
 
-    /// Queues a call on some host thread. It must not call the driver.
+    /// Queues a call of `function` on some host thread. The function must not call the driver.
     unsafe fn call_host(
         &self,
         queue: Queue,
@@ -246,14 +256,14 @@ pub unsafe trait Driver: Send + Sync {
         unsupported("lock_pages")
     }
 
-    /// Undoes one whole `lock_pages`. Queued copies may name bytes that only share a page with
-    /// what the user pinned: those must still succeed, so wait for them if need be.
+    /// Undoes one whole `lock_pages`. Queued copies may use bytes that merely share a page with
+    /// what the user pinned. Those copies must still succeed, so wait for them if necessary.
     unsafe fn unlock_pages(&self, host: u64, len: u64) -> DriverResult<()> {
         unsupported("unlock_pages")
     }
 
-    /// The locked range or host allocation that holds this address, whoever made it. The core cuts a
-    /// copy that starts in one where it ends.
+    /// The locked range or host allocation that contains this address, whoever made it. If a copy
+    /// starts inside such a range and runs past its end, the core splits the copy there.
     fn locked(&self, host: u64) -> Option<Locked> {
         None
     }
@@ -274,19 +284,20 @@ pub unsafe trait Driver: Send + Sync {
         Ok(())
     }
 
-    /// Sets a size that kernels share.
+    /// Sets a device-wide size, such as that of each thread's stack.
     fn set_limit(&self, limit: Limit, bytes: u64) -> DriverResult<()> {
         Ok(())
     }
 
-    /// Loads an image, which is not empty, writing the compiler's or loader's words to `log`.
+    /// Loads an image, which is not empty, and writes the compiler's or loader's messages to `log`.
     /// The image is trusted: loading may run it.
     unsafe fn load(&self, image: &[u8], log: &mut dyn fmt::Write) -> DriverResult<Module> {
         unsupported("load")
     }
 
-    /// Compiles and links objects, and shows `linked` an image that `load` accepts. Text ends in a
-    /// zero byte. `optimisation` is a level from 0 to 4. The compiler's words go to `log`.
+    /// Compiles and links objects, and calls `linked` with an image that `load` accepts. An object
+    /// that is text ends in a zero byte. `optimisation` is a level from 0 to 4. The compiler's
+    /// messages go to `log`.
     #[doc(hidden)]
     unsafe fn link(
         &self,
@@ -328,21 +339,24 @@ pub unsafe trait Driver: Send + Sync {
         unsupported("launch")
     }
 
-    /// The queue that other libraries use unless told otherwise. Any threads may give it work at
-    /// once. Its work waits for all earlier work of ordered queues, and theirs for its.
+    /// The queue that other libraries use by default, like CUDA's legacy default stream. Several
+    /// threads may submit to it at once. Its work waits for all earlier work of the ordered queues,
+    /// and their work waits for its earlier work.
     #[doc(hidden)]
     fn default_queue(&self) -> DriverResult<Queue> {
         unsupported("default_queue")
     }
 
-    /// Makes a queue that is ordered with the default one, and with no other.
+    /// Makes a queue that synchronises with the default one and no other, like a blocking CUDA
+    /// stream.
     #[doc(hidden)]
     fn create_ordered_queue(&self) -> DriverResult<Queue> {
         unsupported("create_ordered_queue")
     }
 
-    /// Makes this the device that other libraries use on this thread, if the vendor has that notion.
-    /// It may be called at any time, and does nothing while the device is closed.
+    /// Makes this the thread's current device for other libraries, as `cudaSetDevice` does, if the
+    /// vendor has that notion. It may be called at any time, and does nothing while the device is
+    /// closed.
     #[doc(hidden)]
     fn attach_thread(&self) -> DriverResult<()> {
         Ok(())

@@ -1,5 +1,7 @@
-//! Large copies between host and device: straight if the memory is pinned, else in chunks that
-//! several threads stage at once.
+//! Large copies between host and device.
+//!
+//! Pinned memory is copied directly. Pageable memory is split into chunks, and several threads each
+//! carry chunks through a pinned staging buffer on a queue of their own.
 
 use super::{Executor, Shell, pointer};
 use crate::Result;
@@ -17,8 +19,9 @@ struct Bulk {
 }
 
 impl<H: Shell> Executor<'_, H> {
-    /// Copies behind the queue's work. The copy has completed or is queued when this returns. A staged
-    /// one runs on other queues, so an upload must not depend on work that is still on this one.
+    /// Copies behind the queue's work. The copy has completed or is queued when this returns. A
+    /// staged copy runs on other queues, so an upload must not depend on work that is still on this
+    /// one.
     pub(super) unsafe fn copy_large(
         &self,
         lease: &mut Lease,
@@ -48,13 +51,15 @@ impl<H: Shell> Executor<'_, H> {
             if !bulk.chunks.any_left() {
                 return Ok(());
             }
-            // SAFETY: chunks are disjoint parts of the caller's copy, each waited for by its thread.
+            // SAFETY: chunks are disjoint parts of the caller's copy, each waited for by its
+            // thread.
             self.with_queue(|lease| unsafe { self.pump(lease, &bulk) })
         })
     }
 
-    /// Queues as much of a copy's start as is pinned, and returns how much that is. A driver's copy
-    /// that starts in a locked range must end in it.
+    /// Queues the leading part of a copy that lies in pinned memory, and returns its length. Each
+    /// locked range gets its own driver copy, because one that starts in a locked range must end in
+    /// it.
     unsafe fn copy_locked_start(
         &self,
         lease: &mut Lease,
@@ -80,7 +85,7 @@ impl<H: Shell> Executor<'_, H> {
         Ok(done)
     }
 
-    /// Queues a copy as it lies. It may start in a locked range and end outside it.
+    /// Queues a copy without staging it. It may start in a locked range and end outside it.
     pub(super) unsafe fn copy_unstaged(
         &self,
         lease: &mut Lease,
@@ -99,7 +104,8 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// One thread alone stages no faster than the driver does.
+    /// Whether staging a large copy ourselves beats the driver's own staging. With one thread it
+    /// does not.
     pub(super) fn staging_pays(&self) -> bool {
         let info = self.info();
         self.shell.threads() >= 2
@@ -107,12 +113,14 @@ impl<H: Shell> Executor<'_, H> {
             && info.has(Capabilities::EVENTS)
     }
 
-    /// Moves chunks until none is left, through the two halves of the staging buffer in turn.
+    /// Copies chunks until none is left. It is double-buffered: the host works on one half of the
+    /// staging buffer while the device works on the other.
     unsafe fn pump(&self, lease: &mut Lease, bulk: &Bulk) -> Result<()> {
         let &Bulk { direction, host, device, len: total, .. } = bulk;
         let halves = self.stage(lease, direction).map(|first| [first, first.second_half()])?;
         let shuttle = |to: u64, from: u64, len: u64| {
-            // SAFETY: one side is a chunk of the caller's memory, the other a half that no queued work uses.
+            // SAFETY: one side is a chunk of the caller's memory, the other a half that no queued
+            // work uses.
             unsafe {
                 self.shell.copy_host(direction, pointer(to), pointer(from), len as usize, total)
             }
@@ -150,7 +158,7 @@ impl<H: Shell> Executor<'_, H> {
             let (to, from) = ends(direction, stage.address, device + offset);
             // SAFETY: a chunk of the caller's device memory, and a half that stays with the queue.
             unsafe { self.copy_straight(lease, direction, to, from, len) }?;
-            // The last chunk needs no event: the queue's end will do.
+            // The last chunk needs no event, since waiting for the queue does the same.
             let event = if bulk.chunks.any_left() { Some(self.record(lease, half)?) } else { None };
             flying[usize::from(half)] = Some((offset, len, event));
             half = !half;

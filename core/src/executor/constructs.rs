@@ -1,4 +1,7 @@
-//! OpenMP's constructs: plan under the lock, submit without it, retire under it.
+//! Runs OpenMP's `target` constructs.
+//!
+//! Each is planned in the mapping table under the lock. Its copies and kernel are then submitted
+//! without the lock. Once they have completed, it is retired under the lock again.
 
 use super::bulk::ends;
 use super::{Executor, Hooks, Ledger, PinMapped, Shell};
@@ -21,7 +24,7 @@ const ROWS_AT_ONCE: usize = 4096;
 pub struct Region {
     lease: Lease,
     entered: Ticket,
-    /// The foreseen downloads are queued behind the kernel.
+    /// The predicted downloads are queued behind the kernel.
     fetched: bool,
 }
 
@@ -33,7 +36,8 @@ impl Region {
 }
 
 impl<H: Shell> Executor<'_, H> {
-    /// Runs `plan` under the lock until no other construct is in its way.
+    /// Runs `plan` under the lock. If another construct is in its way, waits for that and tries
+    /// again.
     #[inline]
     fn planned<T>(
         &self,
@@ -86,7 +90,8 @@ impl<H: Shell> Executor<'_, H> {
         outcome.and(unpinned).and(if is_due { self.relieve_mappings() } else { Ok(()) })
     }
 
-    /// The checker reads an entry's memory when it hears of this, so other libraries must be done.
+    /// Notifies the observer that entries are about to be freed. The checker then reads their
+    /// memory, so other libraries' work on it must have completed first.
     #[cold]
     fn notify_dropping(
         &self,
@@ -185,8 +190,8 @@ impl<H: Shell> Executor<'_, H> {
         self.notify_copies(plan, |_| Direction::ToDevice);
     }
 
-    /// Maps the plan's items and queues their uploads. After a failure the table is as it was.
-    /// Also returns whether constructs have been seen to meet.
+    /// Maps the plan's items and queues their uploads. After a failure the table is as it was. Also
+    /// returns whether any construct on this device has ever had to wait for another.
     #[inline]
     unsafe fn begin(&self, plan: &mut Plan<H::Storage>, region: bool) -> Result<(Region, bool)> {
         let mut lease = self.lease()?;
@@ -238,7 +243,8 @@ impl<H: Shell> Executor<'_, H> {
             unsafe { self.pin_fresh(plan) }?;
         }
         if unified {
-            // What would have been uploaded is used in place; if it is managed memory, bring it near.
+            // With unified memory, these items are used in place and not uploaded. Prefetch those
+            // that are in managed memory.
             for item in plan.items().iter().filter(|item| {
                 item.is_data() && item.outcome == Outcome::Absent && item.has(MapFlags::TO)
             }) {
@@ -321,8 +327,8 @@ impl<H: Shell> Executor<'_, H> {
         self.conclude(lease, plan, outcome, true, retire)
     }
 
-    /// `target update` of the rows of `shape`, which is the same on both sides and starts at `host`.
-    /// The plan's items are replaced.
+    /// `target update` of the rows of `shape`, which is the same on both sides and starts at
+    /// `host`. The plan's items are replaced.
     ///
     /// # Safety
     ///
@@ -395,8 +401,8 @@ impl<H: Shell> Executor<'_, H> {
     ) -> Result<Region> {
         // SAFETY: the caller's promise.
         let (mut region, contended) = unsafe { self.begin(plan, true) }?;
-        // Without a mark, whoever needs the new entries waits for the kernel too. A mark costs a
-        // driver call, so a program with one thread goes without.
+        // An event behind the uploads lets another thread use the new entries without waiting for
+        // the kernel too. It costs a driver call, so a single-threaded program goes without.
         if plan.fills && (contended || concurrent()) {
             if !region.lease.busy {
                 self.with(|ledger| ledger.queues.advance(region.entered));
@@ -410,13 +416,14 @@ impl<H: Shell> Executor<'_, H> {
         Ok(region)
     }
 
-    /// Queues the region's kernel and, behind it, the small downloads that its end will need.
-    /// After an error, abandon the region.
+    /// Queues the region's kernel and, behind it, the small downloads that its end will need. After
+    /// an error, abandon the region.
     ///
     /// # Safety
     ///
     /// As for [`Executor::launch`]. The results may now lie in the queue's staging buffer, so the
-    /// region's queue is only flushed, polled or waited for until the region ends or this is called again.
+    /// region's queue is only flushed, polled or waited for until the region ends or this is called
+    /// again.
     #[inline]
     pub unsafe fn run_region(
         &self,
@@ -448,14 +455,16 @@ impl<H: Shell> Executor<'_, H> {
             Err(error) => return Err(self.abandon_region(region, plan, error)),
         };
         self.notify_copies(plan, |_| Direction::ToHost);
-        // SAFETY: `begin_region`'s caller vouches for the host memory, and the plan holds the device's.
+        // SAFETY: `begin_region`'s caller vouches for the host memory, and the plan holds the
+        // device's.
         let outcome = unsafe {
             match as_foreseen && region.fetched {
                 true => self.deliver(&mut region.lease, &plan.downloads),
                 false => self.download(&mut region.lease, &plan.downloads),
             }
         };
-        // A kernel that calls the host can have given it addresses, to start other work with.
+        // A kernel that calls the host may have passed it device addresses, and the host may have
+        // started other work on them.
         let exposes = !plan.fresh.is_empty() && self.shell.progress();
         self.conclude(region.lease, plan, outcome, exposes, retire)
     }

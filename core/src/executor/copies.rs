@@ -1,4 +1,5 @@
-//! Copies and fills of memory that the user names by its device address.
+//! Copies, fills and prefetches of memory that the user names by address, without the mapping
+//! table.
 
 use super::{Executor, Shell};
 use crate::driver::{Capabilities, Direction, Native};
@@ -74,7 +75,7 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// Queues one copy of the driver's. If it starts in a locked range, it must end in it.
+    /// Queues exactly one driver copy. If it starts in a locked range, it must end in it.
     #[inline]
     pub(super) unsafe fn copy_straight(
         &self,
@@ -141,7 +142,8 @@ impl<H: Shell> Executor<'_, H> {
     ) -> Result<()> {
         let byte =
             |at: usize| pattern.get(at & pattern.len().wrapping_sub(1)).copied().unwrap_or(0);
-        /// It lies in one page, and so cannot leave a range that its neighbours have locked.
+        /// Aligned so that it lies in one page. Its neighbours may have pinned that page, and a
+        /// copy must not run out of a locked range.
         #[repr(align(64))]
         struct Line([u8; 64]);
         let seed = &Line(core::array::from_fn(byte)).0;

@@ -1,8 +1,10 @@
-//! Frees that wait for work on the device, and the waits and fences that end them.
+//! Deferred frees: putting memory on the list, and the waits and fences that give it back to the
+//! heap.
 //!
-//! The [list](crate::deferred) decides when a fence is due. There are two ways to take one. The usual
-//! one blocks until the device is idle. The other records an event and goes on, but on CUDA it spoils
-//! any graph that the program is capturing, so it needs [`Tuning::spare_captures`] to be off.
+//! The [list](crate::deferred) decides when a fence is due, and there are two ways to take one. The
+//! default blocks until the device is idle. The other records an event and returns. On CUDA that
+//! invalidates any graph that the program is capturing, so it is used only when
+//! [`Tuning::spare_captures`] is off.
 //!
 //! [`Tuning::spare_captures`]: super::Tuning::spare_captures
 
@@ -17,16 +19,16 @@ use crate::ranges::Span;
 use crate::steps::Step;
 use crate::{Error, Result};
 
-/// What the caller of `Executor::relieve` knows of the queues that fences wait for.
+/// What the caller of `Executor::relieve` knows about the *watched* queues, which fences wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchedQueues {
-    /// Nothing, but they can be waited for.
+    /// Their state is unknown, but it is safe to wait for them.
     Unknown,
-    /// They have work, which may be waiting for the caller. So it blocks only if the heap can hold
-    /// back no more.
+    /// They have work, which may itself be waiting for the caller. So `relieve` blocks only if the
+    /// heap may hold no more deferred memory.
     Busy,
-    /// They have completed. If nobody else can give the device work, a fence then costs nothing, and
-    /// is taken for a batch of any size.
+    /// Their work has completed. If no other library can use the device, a fence then costs
+    /// nothing, and is taken for a batch of any size.
     Idle,
 }
 
@@ -58,8 +60,8 @@ impl<H: Shell> Executor<'_, H> {
         self.free_by(address, kind, |ledger, freed| ledger.defer(lease, freed.allocation)).map(drop)
     }
 
-    /// Lets `list` put the user's allocation on the list, and returns whether [`Executor::relieve`]
-    /// has something to do.
+    /// Looks up the user's allocation and calls `list` to put it on the deferred frees. Returns
+    /// whether [`Executor::relieve`] has something to do.
     #[inline]
     fn free_by(
         &self,
@@ -85,7 +87,7 @@ impl<H: Shell> Executor<'_, H> {
     ///
     /// # Safety
     ///
-    /// Nothing uses the memory any more, but work that other libraries have given the device.
+    /// Nothing uses the memory any more, except work that other libraries have already submitted.
     #[inline]
     pub(crate) unsafe fn free_exposed(&self, address: u64, kind: MemoryKind) -> Result<()> {
         if self.shell.observer().is_some() {
@@ -100,20 +102,22 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// The same for memory that [watched](Executor::watch) queues may be using too. It never waits,
-    /// and returns whether the caller must call [`Executor::relieve`] as soon as it may wait.
+    /// The same for memory that [watched](Executor::watch) queues may be using too. It never waits.
+    /// If it returns true, the caller must call [`Executor::relieve`] as soon as it is safe to
+    /// wait.
     ///
     /// # Safety
     ///
-    /// Nothing uses the memory any more, but work that has been given to a watched queue, or to any
-    /// queue of a device with [`Capabilities::FOREIGN_WORK`].
+    /// Nothing uses the memory any more, except work already submitted to a watched queue, or to
+    /// any queue of a device with [`Capabilities::FOREIGN_WORK`].
     #[inline]
     pub(crate) unsafe fn free_fenced(&self, address: u64, kind: MemoryKind) -> Result<bool> {
         let list = |Ledger { heap, deferred, .. }: &mut _, freed| deferred.after_fence(heap, freed);
         self.free_by(address, kind, list)
     }
 
-    /// The checker reads and overwrites memory as soon as it hears of the free.
+    /// Notifies the observer of a coming free. The checker reads and overwrites the memory as soon
+    /// as it is notified, so other libraries' work must complete first.
     #[cold]
     fn prepare_observed_free(&self, address: u64) -> Result<()> {
         self.finish_for_checker()?;
@@ -135,13 +139,14 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.deferred.set_shared(is_shared));
     }
 
-    /// Has fences wait for the work of this queue, until the lease ends.
+    /// Makes fences wait for the work of this queue, until the lease ends.
     pub(crate) fn watch(&self, lease: &mut Lease) {
         self.with(|ledger| ledger.queues.watch(lease, true));
     }
 
-    /// Device memory for this very request that [`Executor::free_after`] is keeping for the queue.
-    /// Earlier work may still be using it, so only the queue's later work can use it at once.
+    /// Stream-ordered reuse: takes device memory that matches `request` exactly from what
+    /// [`Executor::free_after`] has deferred on this queue. Earlier work may still be using it, so
+    /// at first only the queue's later work may use it.
     pub(crate) fn reuse(&self, lease: &mut Lease, request: &Request) -> Option<Allocation> {
         if request.pool != Pool::Device || !lease.has_deferred {
             return None;
@@ -155,14 +160,15 @@ impl<H: Shell> Executor<'_, H> {
         Some(allocation)
     }
 
-    /// Whether so much waits for this queue that its owner should wait before it allocates more.
+    /// Whether so many frees wait for this queue that its owner should wait for it before
+    /// allocating more.
     pub(crate) fn is_too_far_ahead(&self, lease: &Lease, pool: Pool) -> bool {
         lease.has_deferred
             && self.with(|it| it.deferred.wants_wait(&it.heap, lease.last_ticket(), pool))
     }
 
-    /// Takes a fence if one is due, and gives back the blocks that the heap may not keep. Inside a
-    /// callback that is left to the next call.
+    /// Takes a fence if one is due, and gives the driver the blocks that the heap may not keep.
+    /// Inside a callback it does nothing, and leaves both to the next call.
     #[cold]
     pub(crate) fn relieve(&self, queues: WatchedQueues) -> Result<()> {
         if self.shell.in_callback() {
@@ -191,33 +197,33 @@ impl<H: Shell> Executor<'_, H> {
         Ok(())
     }
 
-    /// Gives the heap the listed memory that waits for nothing.
+    /// Gives the heap the deferred frees whose fence has passed.
     pub(super) fn reclaim_ripe(&self) {
         self.with(|Ledger { heap, deferred, .. }| deferred.reclaim_ripe(heap));
     }
 
-    /// Waits for all work on the device, that of other libraries too, and ends the frees that waited
-    /// for it. Unless `spare_captures` is set, it may spoil graphs that are being captured.
+    /// Waits for all work on the device, including other libraries', and completes the frees that
+    /// waited for a fence. Unless `spare_captures` is set, it may invalidate graph captures.
     pub(crate) fn finish_device(&self, spare_captures: bool) -> Result<()> {
         self.wait_for_device(spare_captures)?;
         self.reclaim_ripe();
         if self.with(|it| it.heap.may_have_surplus()) { self.release_surplus() } else { Ok(()) }
     }
 
-    /// Ends the frees that wait for a fence, if there are any.
+    /// Completes the frees that wait for a fence, if there are any.
     pub(crate) fn finish_fenced(&self) -> Result<()> {
         self.reclaim_ripe();
         let is_needed = self.with(|ledger| ledger.deferred.awaits_fence() && ledger.is_ready());
         if is_needed && !self.shell.in_callback() { self.finish_device(true) } else { Ok(()) }
     }
 
-    /// Ends every deferred free, for want of memory.
+    /// Completes every deferred free, because memory is short.
     pub(super) fn finish_deferred(&self) -> Result<()> {
         self.visit_queues(|deferred, ticket, _| deferred.last_on_queue(ticket));
         self.finish_fenced()
     }
 
-    /// The fence that blocks. It leaves the entries ripe.
+    /// The blocking fence. The frees that it covers become ripe, but stay on the list.
     fn wait_for_device(&self, spare_captures: bool) -> Result<()> {
         let (fence, is_needed, host_memory) = self.with(|Ledger { deferred, .. }| {
             (deferred.begin_fence(), deferred.awaits_fence(), deferred.has_host_memory())
@@ -232,7 +238,8 @@ impl<H: Shell> Executor<'_, H> {
         Ok(())
     }
 
-    /// Waits for this device on behalf of another, and keeps it from shutting down meanwhile.
+    /// Waits for this device as part of another device's fence, and keeps it from shutting down
+    /// meanwhile.
     fn wait_for_peer(&self) {
         if self.with(|ledger| ledger.is_ready().then(|| ledger.guests += 1)).is_some() {
             // A device that has failed runs nothing more, and its own next use reports that.
@@ -243,7 +250,8 @@ impl<H: Shell> Executor<'_, H> {
 
     fn wait_for_own_device(&self, spare_captures: bool) -> Result<()> {
         let driver_waits = self.info().has(Capabilities::FOREIGN_WORK);
-        // The driver's wait covers our queues too, but does not answer kernels that call the host.
+        // The driver's wait covers our queues too, but it does not serve kernels that call the
+        // host, and would hang on one.
         if !driver_waits || self.shell.progress() {
             self.visit_queues(|_, passed, is_watched| is_watched.then_some(passed));
         }
@@ -251,8 +259,8 @@ impl<H: Shell> Executor<'_, H> {
         if driver_waits { self.checked(self.driver().wait_idle(spare_captures)) } else { Ok(()) }
     }
 
-    /// Waits for each leased queue for which `until` gives a ticket, and passes that ticket. `until`
-    /// is given the last ticket that the queue has passed, and whether it is watched.
+    /// Waits for each leased queue for which `until` gives a ticket, and passes that ticket.
+    /// `until` is given the last ticket that the queue has passed, and whether it is watched.
     fn visit_queues(&self, until: impl Fn(&Deferred<H::Storage>, Ticket, bool) -> Option<Ticket>) {
         let mut last = None;
         while let Some((queue, ticket)) = self.with(|Ledger { queues, deferred, .. }| {
@@ -270,12 +278,13 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// The fence that does not block: begins one, and looks at it and at any that is under way.
-    /// Returns false if this kind of fence cannot be used now.
+    /// The non-blocking fence: records a new one, and polls both it and any earlier one that is
+    /// still pending. Returns false if this kind of fence cannot be used now.
     pub(super) fn advance_fence(&self) -> Result<bool> {
         let Some(fence) = self.begin_unblocking_fence() else { return Ok(false) };
         let event = self.take_event(false)?;
-        // This comes first because it is where a driver notices that the program has reset it.
+        // Record before polling, because this call is where a driver notices that the program has
+        // reset the device.
         // SAFETY: the event is lent to us.
         let recorded = self.checked(unsafe { self.driver().fence(event) });
         recorded.inspect_err(|_| self.give_event(false, event))?;
@@ -303,7 +312,8 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| {
             match passed {
                 Ok(true) => ledger.deferred.pass_fence(&mut ledger.heap, fence),
-                // Only the oldest is kept, so that one passes even if the device is never idle.
+                // Keep only the oldest pending fence. If each new one replaced it, none might ever
+                // pass on a device that is always busy.
                 Ok(false) if ledger.fence.is_none() => return ledger.fence = Some((fence, event)),
                 Ok(false) | Err(_) => {}
             }

@@ -121,13 +121,13 @@ impl<'a, H: Shell> Executor<'a, H> {
         Ok(())
     }
 
-    /// Releases everything on the device and closes it; the next use opens it again. It releases all
-    /// that it can, and then reports the first failure.
+    /// Releases everything on the device and closes it; the next use opens it again. It releases
+    /// all that it can, and then reports the first failure.
     ///
     /// # Safety
     ///
-    /// No allocation, mapping, kernel or event of the device is used afterwards, and no other thread
-    /// is in a call for it. Events that were taken have been given back.
+    /// No allocation, mapping, kernel or event of the device is used afterwards, and no other
+    /// thread is in a call for it. Events that were taken have been given back.
     pub unsafe fn shut_down(&self) -> Result<()> {
         if let Some(observer) = self.shell.observer()
             && self.with(|it| matches!(it.state, DeviceState::Ready) && it.queues.counts().1 == 0)
@@ -187,7 +187,8 @@ impl<'a, H: Shell> Executor<'a, H> {
         Ok(outcome?)
     }
 
-    /// Holds the lock for one step only, also as the scrutinee of a loop.
+    /// Runs `step` under the lock. Unlike a temporary guard in the condition of a `while let`, this
+    /// does not keep the lock through the loop's body.
     #[inline]
     pub(super) fn with<T>(&self, step: impl FnOnce(&mut Ledger<H::Storage>) -> T) -> T {
         step(&mut self.shell.ledger())

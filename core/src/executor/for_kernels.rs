@@ -1,8 +1,9 @@
-//! Allocating and freeing for a kernel that waits for the answer.
+//! Allocates and frees on behalf of a running kernel, which waits for the host's answer.
 //!
-//! Giving a block back to the driver waits for every kernel, also that one. So these never do: what
-//! they leave over goes at the next free, or the next end of a lease. Nor do they tell the observer,
-//! which may wait for the device too.
+//! Giving a block back to the driver waits for every kernel, including that one, and would
+//! deadlock. So these functions never give blocks back: any surplus goes at the next ordinary free,
+//! or when a lease next ends. The observer is not notified either, since it may wait for the device
+//! too.
 
 use super::{Executor, Hooks, Ledger, Shell};
 use crate::driver::MemoryKind;
@@ -22,7 +23,8 @@ impl<H: Shell> Executor<'_, H> {
         let block = self
             .checked(self.shell.hooks().allocate_block(self.shell, MemoryKind::Device, spec.size()))
             .ok()?;
-        // If the host has no memory for its record, losing the block is better than waiting for ever.
+        // If the host has no memory for the block's record, leak the block: freeing it would
+        // deadlock.
         let allocation = self.with(|ledger| ledger.heap.allocate_in(spec, block, &request)).ok()?;
         self.note_growth();
         Some(allocation.address())

@@ -1,5 +1,7 @@
-//! What a tool needs of a device to observe it. Observers are told of none of this, and the failures
-//! of the program's own work are left for the program to meet.
+//! Device access for tools: timing events, and reading memory.
+//!
+//! The observer is not notified of any of this. If the program's own work has failed, that failure
+//! is left for the program to receive.
 
 use super::{Executor, Shell, pointer};
 use crate::driver::{Direction, DriverResult, Event, Queue};
@@ -7,7 +9,7 @@ use crate::queues::Lease;
 use crate::ranges::Span;
 
 impl<H: Shell> Executor<'_, H> {
-    /// A timed event behind the work of a queue, to be given back as [`Executor::take_event`]'s are.
+    /// Records a timed event behind the queue's work. Return it with [`Executor::give_event`].
     ///
     /// # Safety
     ///
@@ -40,7 +42,7 @@ impl<H: Shell> Executor<'_, H> {
         unsafe { driver.wait_event(end).and_then(|()| driver.elapsed(start, end)) }.ok()
     }
 
-    /// The allocation of another library's that holds this address, as far as the driver can tell.
+    /// Another library's allocation that contains this address, as far as the driver can tell.
     pub(crate) fn foreign_allocation(&self, address: u64) -> Option<Span> {
         self.driver().allocation_at(address).and_then(|it| Span::new(it.address, it.len))
     }

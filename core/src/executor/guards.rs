@@ -1,4 +1,5 @@
-//! Guarded allocations, and the access to their guards that is refused to everyone else.
+//! Guarded allocations for the checker, and its access to guard bytes and quarantined memory, which
+//! ordinary copies refuse.
 
 use super::bulk::ends;
 use super::{Executor, Shell, pointer};
@@ -9,7 +10,7 @@ use crate::ranges::Span;
 use crate::{Error, Result};
 
 impl<H: Shell> Executor<'_, H> {
-    /// Allocates by any means, between guards if the heap is to have them.
+    /// Like `allocate_by_any_means`, and adds guards to a user's allocation if guards are on.
     pub(super) fn allocate_guarded(&self, request: &Request) -> Result<Allocation> {
         let padded = self.with(|ledger| {
             let heap = &ledger.heap;
@@ -23,13 +24,14 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.heap.enclose(outer, body, Owner::User)).map_err(|_| Error::Full)
     }
 
-    /// Copies between host memory and any bytes of a pool, guards and quarantined ones too, and
-    /// waits. Each piece is the pool's memory and the host's address. Observers are not told.
+    /// Copies between host memory and any bytes of a pool, including guards and quarantined memory,
+    /// and waits. Each piece is a range of the pool and a host address. The observer is not
+    /// notified of a copy.
     ///
     /// # Safety
     ///
-    /// Each piece lies in one of the pool's blocks, which stays meanwhile, and in valid host memory.
-    /// Nothing else uses the bytes that are written.
+    /// Each piece lies in one of the pool's blocks, which is not freed meanwhile, and in valid host
+    /// memory. Nothing else uses the bytes that are written.
     pub(crate) unsafe fn copy_unchecked(
         &self,
         pool: Pool,
@@ -44,7 +46,8 @@ impl<H: Shell> Executor<'_, H> {
             }
             return Ok(());
         }
-        // Not staged: that may allocate, and an observer that calls this may be asked to make room.
+        // Not staged, because staging may allocate. An allocation that runs short notifies the
+        // observer so that it can make room, and the observer may be our caller.
         self.with_queue(|lease| {
             pieces.try_for_each(|(span, host)| {
                 let (to, from) = ends(direction, host, span.start());

@@ -1,4 +1,4 @@
-//! What the executor asks of Outboard's own hosted shell, beyond what every [`Shell`] does.
+//! Extra callbacks that Outboard's own hosted shell provides, beyond those of every [`Shell`].
 
 use super::Shell;
 use crate::driver::{DriverResult, MemoryKind};
@@ -15,7 +15,8 @@ pub unsafe trait Hooks<H: Shell + ?Sized> {
         shell.driver().allocate(kind, size)
     }
 
-    /// Gives such a block back. The idle trim says `is_idle`, since it must not wait for the device.
+    /// Gives such a block back. The idle trim sets `is_idle`, and the free must then not wait for
+    /// the device.
     ///
     /// # Safety
     ///
@@ -31,24 +32,26 @@ pub unsafe trait Hooks<H: Shell + ?Sized> {
         unsafe { shell.driver().free(kind, address) }
     }
 
-    /// Told of what it takes to explain a kernel's fault, whether or not anyone is observing.
+    /// Receives what is needed to explain a kernel's fault, whether or not there is an observer.
     #[inline]
     fn note(&self, _clue: Clue<'_>) {}
 
-    /// Whether the observer is to be told of each item of this construct that needed no new mapping.
+    /// Whether the observer is to be notified of each item of this construct that needed no new
+    /// mapping.
     fn wants_each_item(&self) -> bool {
         true
     }
 
-    /// Shows `visit` each other device whose work may use this one's device memory, or with
-    /// `host_memory` its pinned and shared memory.
+    /// Calls `visit` for each other device whose work may use this one's device memory or, with
+    /// `host_memory`, its pinned and shared memory.
     fn each_peer(&self, _host_memory: bool, _visit: &mut dyn FnMut(&H)) {}
 
-    /// Asks for `Executor::trim_idle` to be called at a steady pace, for as long as that says so.
+    /// Asks the shell to call `Executor::trim_idle` at regular intervals, for as long as
+    /// `Executor::needs_idle_trim` returns true.
     fn start_idle_trim(&self) {}
 
-    /// Gives the device's other users a little time to free memory, or returns false if they have had
-    /// enough. `attempt` counts the calls in one wait, from 0.
+    /// Waits briefly for the device's other users to free memory, or returns false when it is time
+    /// to give up. `attempt` counts the calls in one wait, from 0.
     fn await_memory(&self, _attempt: u32) -> bool {
         false
     }

@@ -1,4 +1,5 @@
-//! Points in a queue's work that anyone can ask about, wait for, follow and time.
+//! Marks: events recorded on a queue, which any thread can poll, wait for or time, and which other
+//! queues can wait for.
 
 use super::{Executor, Shell};
 use crate::driver::{Event, Queue};
@@ -36,16 +37,18 @@ impl<H: Shell> Executor<'_, H> {
         Ok(Mark { event, queue: lease.queue(), ticket: lease.ticket(), timed })
     }
 
-    /// Returns a mark's event to the pool. It need not have passed, and queues that follow it still do.
+    /// Returns a mark's event to the pool. The mark need not have passed, and queues that were told
+    /// to [follow](Executor::follow) it still wait for it.
     pub fn release_mark(&self, mark: Mark) {
         self.give_event(mark.timed, mark.event);
     }
 
-    /// Holds back the queue's later work until the event's present point has passed.
+    /// Makes the queue's later work wait for the event as it is now recorded, like
+    /// `cuStreamWaitEvent`.
     ///
     /// # Safety
     ///
-    /// The driver accepts `event` as one of its own, as it does that of any [`Mark`] of this device.
+    /// The driver accepts `event` as one of its own, as it does for any [`Mark`] of this device.
     pub unsafe fn follow(&self, lease: &mut Lease, event: Event) -> Result<()> {
         // SAFETY: the caller's promise.
         self.submit(lease, |queue| unsafe { self.driver().follow(queue, event) })
@@ -77,8 +80,8 @@ impl<H: Shell> Executor<'_, H> {
         self.note_passed(mark.ticket)
     }
 
-    /// Waits for a queue's work without its lease, so that another thread can give it more meanwhile.
-    /// The frees that wait for it end only if a ticket is given.
+    /// Waits for a queue's work without holding its lease, so that another thread can submit more
+    /// meanwhile. If a ticket is given, the deferred frees up to that ticket are completed too.
     ///
     /// # Safety
     ///

@@ -1,4 +1,5 @@
-//! Allocating and freeing, with the driver behind the heap.
+//! Allocating and freeing. The heap serves what it can, and this module makes the driver calls that
+//! get it new blocks and give empty ones back.
 
 use super::{Executor, Hooks, Ledger, Shell};
 use crate::driver::{Advice, Capabilities, Failure, MemoryKind};
@@ -33,7 +34,7 @@ fn refused_free<S: Storage>(heap: &Heap<S>, address: u64, asked: MemoryKind) -> 
 }
 
 impl<H: Shell> Executor<'_, H> {
-    /// Allocates memory. That from [`Pool::Zeroed`] is all zeros.
+    /// Allocates memory. Memory from [`Pool::Zeroed`] is all zeros.
     #[inline]
     pub fn allocate(&self, request: &Request) -> Result<Allocation> {
         let mut ledger = self.shell.ledger();
@@ -130,7 +131,8 @@ impl<H: Shell> Executor<'_, H> {
         Err(Error::OutOfMemory { kind, requested: request.size, in_use, cached, free })
     }
 
-    /// The heap still needs a block if the driver is out of memory.
+    /// Gets a new block from the driver and serves `request` from it. If the driver is out of
+    /// memory, the inner result is [`Refusal::NeedBlock`].
     #[inline(never)]
     pub(super) fn try_block(
         &self,
@@ -231,7 +233,8 @@ impl<H: Shell> Executor<'_, H> {
         if self.shell.in_callback() { Ok(()) } else { self.release_blocks(false) }
     }
 
-    /// Gives back the surplus, or `all` empty blocks. One failure does not keep the rest.
+    /// Gives back the surplus, or `all` empty blocks. It carries on after a failure, and returns
+    /// the first.
     fn release_blocks(&self, all: bool) -> Result<()> {
         let take = |Ledger { heap, .. }: &mut Ledger<_>| {
             let cached =
@@ -278,8 +281,9 @@ impl<H: Shell> Executor<'_, H> {
         Err(self.refuse(Attempt::Access(range), error))
     }
 
-    /// Device memory of at least `size` bytes that stays with the queue, and whether it is other
-    /// memory than the last call gave. The queue must not have work that uses the earlier memory.
+    /// Scratch device memory of at least `size` bytes, which is kept in the queue resources. Also
+    /// returns whether it is newly allocated. The queue must have no work that uses its earlier
+    /// scratch memory.
     pub(crate) fn scratch(&self, lease: &mut Lease, size: u64) -> Result<(u64, bool)> {
         if let Some((allocation, _)) = lease.resources.scratch.filter(|&(_, len)| len >= size) {
             return Ok((allocation.address(), false));

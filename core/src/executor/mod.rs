@@ -1,7 +1,10 @@
-//! Carries out what the structures decide. Nothing else calls the driver.
+//! The executor, which carries out what the data structures decide. Nothing else calls the driver.
 //!
-//! An [`Executor`] is a view of a [`Shell`], which owns one device's [`Ledger`] behind a lock. The
-//! lock is never held across a driver call or while an observer runs.
+//! A device's state is its [`Ledger`]: the heap, the mapping table, and the pools of queues and
+//! events. You keep the ledger behind a lock in a type that implements [`Shell`]. An [`Executor`]
+//! is a reference to that shell, with the operations as its methods.
+//!
+//! The lock is never held across a driver call or while an observer is notified.
 
 mod bulk;
 mod constructs;
@@ -47,7 +50,7 @@ use crate::steps::{Attempt, Clue, Step, Work};
 use crate::{Error, Result};
 use core::ops::DerefMut;
 
-/// Everything that is known of one device.
+/// All of the runtime's state for one device.
 pub struct Ledger<S: Storage> {
     /// Its memory. Read it and configure it; allocate and free through the executor.
     pub heap: Heap<S>,
@@ -58,18 +61,19 @@ pub struct Ledger<S: Storage> {
     deferred: Deferred<S>,
     /// A fence that is under way, and the event that was recorded for it.
     fence: Option<(Fence, Event)>,
-    /// Untimed and timed.
+    /// The pools of untimed and of timed events.
     events: [Events<S>; 2],
     programs: Programs<S>,
     state: DeviceState,
     /// One thread is locking or unlocking pages.
     pinning: bool,
-    /// A construct has had to wait for another.
+    /// Some construct has had to wait for another. From then on, regions record an event behind
+    /// their uploads.
     contended: bool,
-    /// A thread that is in no call of the user's is giving blocks back.
+    /// The idle trim is giving blocks back.
     #[cfg(feature = "alloc")]
     is_trimming: bool,
-    /// Threads that are waiting for this device on behalf of another.
+    /// How many threads are waiting for this device as part of another device's fence.
     guests: u32,
     staging_buffers: u32,
 }
@@ -127,7 +131,8 @@ impl<S: Storage> Ledger<S> {
         matches!(self.state, DeviceState::Ready)
     }
 
-    /// Whether a thread that is in no call for this device is using its driver.
+    /// Whether the idle trim, or another device's fence, is using this device's driver. A shutdown
+    /// waits for those.
     fn has_guests(&self) -> bool {
         #[cfg(feature = "alloc")]
         if self.is_trimming {
@@ -170,7 +175,8 @@ pub enum PinMapped {
 pub struct Tuning {
     /// The bytes of a queue's staging buffer, which is used in halves. 0 turns staging off.
     pub staging_bytes: u32,
-    /// The most staging buffers. Queues beyond them copy piece by piece.
+    /// The most staging buffers. A queue that gets none makes one driver call for each piece of a
+    /// copy.
     pub staging_buffers: u32,
     /// Queues to make when the device opens.
     pub initial_queues: u32,
@@ -184,10 +190,11 @@ pub struct Tuning {
     pub pin_mapped: PinMapped,
     /// Wait after every copy and launch, so that a failure is blamed on the right one.
     pub synchronous: bool,
-    /// Leave alone any graph that the program is capturing. Without this a fence is quicker, and
-    /// does not block.
+    /// Never invalidate a CUDA graph that the program is capturing. With this off, a fence for
+    /// deferred frees is quicker and does not block, but invalidates such captures.
     pub spare_captures: bool,
-    /// The cached device memory that a hosted runtime's idle trim leaves, if not 1/256 of the device's.
+    /// The bytes of cached device memory that the idle trim leaves. `None` means 1/256 of the
+    /// device's memory.
     #[cfg(feature = "alloc")]
     pub cache_keep: Option<u64>,
 }
@@ -209,21 +216,22 @@ impl Tuning {
     };
 }
 
-/// What the executor needs from its surroundings. Only the first two methods are required.
+/// What the executor needs from its environment: the driver, a lock around the ledger, and
+/// optionally threads and an observer. Only the first two methods are required.
 ///
 /// # Safety
 ///
-/// Every call gives the same driver, tuning and ledger, the ledger to one caller at a time, and no
-/// other shell gives that ledger. `fan_out` returns only after every call of `work` has, and
-/// `copy_host` copies.
+/// Every call returns the same driver, tuning and ledger. Only one caller at a time gets the
+/// ledger, and no other shell returns that ledger. `fan_out` returns only after every call of
+/// `work` has returned, and `copy_host` really copies the bytes.
 ///
-/// The executor trusts its ledger and what it has handed out, so the implementer also answers for all
-/// code that can reach the shell. That code
+/// The executor trusts its ledger and the handles that it has given out. So the implementer must
+/// also make sure that all code that can reach the shell
 ///
 /// - changes the ledger only to configure it, and to associate device memory that stays valid;
-/// - gives a [`Lease`], [`Mark`], [`Region`] or taken event only to the executor that made it, an
-///   event only once, and none after a shutdown;
-/// - gives a region only the plan that began it, unchanged.
+/// - passes a [`Lease`], [`Mark`], [`Region`] or taken event only to the executor that made it,
+///   gives an event back only once, and uses none of them after a shutdown;
+/// - uses a region only with the plan that began it, unchanged.
 pub unsafe trait Shell: Sync {
     /// What the ledger is made of.
     type Storage: Storage;
@@ -239,19 +247,20 @@ pub unsafe trait Shell: Sync {
         &Tuning::DEFAULT
     }
 
-    /// Lets another thread get on. `attempt` counts the calls in one wait, from 0.
+    /// Backs off while waiting for another thread, as by yielding. `attempt` counts the calls in
+    /// one wait, from 0.
     fn relax(&self, attempt: u32) {
         let _ = attempt;
         core::hint::spin_loop();
     }
 
-    /// Serves requests from running kernels, and returns whether any kernel may make them. While it
-    /// does, waits poll instead of blocking.
+    /// Serves calls from running kernels to the host (RPC), and returns whether any kernel may make
+    /// such calls. While it returns true, the executor's waits poll instead of blocking.
     fn progress(&self) -> bool {
         false
     }
 
-    /// Whoever is watching.
+    /// The observer to notify, if any.
     fn observer(&self) -> Option<&dyn Observer> {
         None
     }
@@ -332,14 +341,14 @@ impl<'a, H: Shell> Executor<'a, H> {
         }
     }
 
-    /// Tells of an error that the user's mistake caused, and returns it.
+    /// Notifies the observer of an error that the user's mistake caused, and returns the error.
     #[inline]
     fn refuse(&self, attempt: Attempt, error: Error) -> Error {
         self.notify(|| Happening::Step(Step::Refused { attempt, error: &error }));
         error
     }
 
-    /// Tells the observer before and after `give` gives `work` to the queue.
+    /// Runs `give`, which submits `work` to the queue, and notifies the observer before and after.
     #[inline(always)]
     fn observed<T>(
         &self,
@@ -355,7 +364,7 @@ impl<'a, H: Shell> Executor<'a, H> {
         if let Some(observer) = observer {
             let (failed, starts) = (given.is_err(), core::mem::take(&mut lease.starts_next));
             observer.observe(&Happening::Step(Step::Submitted { queue, work, failed, starts }));
-            // No wait will follow work that was finished on the spot.
+            // The work has already completed, so no wait will follow to report that.
             if given.is_ok() && !lease.busy {
                 observer.observe(&Happening::Completed { queue, failure: None });
             }

@@ -1,4 +1,7 @@
-//! Work that keeps its order with that of other libraries, through the vendor's default queue.
+//! Work that is ordered with that of other libraries through the vendor's default queue.
+//!
+//! On CUDA that is the legacy default stream, and an *ordered* queue is a blocking stream. Programs
+//! built with GCC rely on this order when they call cuBLAS and the like.
 
 use super::staging::LARGEST_STAGED;
 use super::{Executor, Shell, pointer};
@@ -10,7 +13,8 @@ use crate::queues::Lease;
 use crate::steps::Work;
 use crate::transfer::{Chunks, Strided};
 
-/// Pinned memory that short uploads to one queue pass through, so that nobody waits for them.
+/// A pinned buffer for small uploads to one queue. The data is copied into the ring and the
+/// transfer is queued from there, so the caller need not wait for it.
 #[derive(Debug)]
 #[must_use = "an upload ring that is not released keeps its memory for ever"]
 pub struct UploadRing {
@@ -21,8 +25,8 @@ pub struct UploadRing {
 }
 
 impl UploadRing {
-    /// One that takes `size` bytes on first use, and `grown_size` once an upload needs that. It
-    /// carries uploads of up to a quarter of its size.
+    /// A ring that allocates `size` bytes on first use, and grows to `grown_size` when an upload
+    /// needs that. It carries uploads of up to a quarter of its size.
     pub const fn new(size: u32, grown_size: u32) -> Self {
         Self { buffer: None, size: size as u64, grown_size: grown_size as u64, used: 0 }
     }
@@ -37,7 +41,8 @@ impl<H: Shell> Executor<'_, H> {
         self.checked(self.driver().default_queue())
     }
 
-    /// Makes a queue that is ordered with the default one, to be adopted and in the end destroyed.
+    /// Makes a queue that is ordered with the default one. The caller adopts it, and finally
+    /// destroys it.
     pub(crate) fn create_ordered_queue(&self) -> Result<Queue> {
         self.open()?;
         self.checked(self.driver().create_ordered_queue())
@@ -53,17 +58,19 @@ impl<H: Shell> Executor<'_, H> {
         self.checked(unsafe { self.driver().destroy_queue(queue) })
     }
 
-    /// Makes this the device that other libraries use on this thread. The stock runtimes do that in
-    /// every call that reaches the driver, and programs count on it when they call `cudaMalloc` next.
+    /// Makes this the thread's current device for other libraries. The stock runtimes do that in
+    /// every call that reaches the driver, and programs count on it when they call `cudaMalloc`
+    /// next.
     ///
     /// It does nothing for a device that is closed, or inside a callback.
     #[inline]
     pub(crate) fn attach_thread(&self) {
-        // Whatever makes this fail also fails the thread's next call that matters.
+        // The error can be ignored: its cause will also fail the thread's next real driver call.
         let _ = self.driver().attach_thread();
     }
 
-    /// Makes a wait for the queue also one for the queues that it is ordered with.
+    /// Records an event on the queue, so that the next wait for it also covers the earlier work of
+    /// the queues that it is ordered with.
     pub(crate) fn join_ordered(&self, lease: &mut Lease) -> Result<()> {
         self.record(lease, false).map(drop)
     }
@@ -84,7 +91,9 @@ impl<H: Shell> Executor<'_, H> {
         if !self.admit_rows(direction, to, from, shape)? {
             return Ok(());
         }
-        // An upload may read host memory at once, and a large copy runs on other queues too.
+        // Only a copy on the device, or a small download, is ordered by the queue alone. An upload
+        // may read host memory at once, and a large copy runs on other queues too, so those wait
+        // first.
         let takes_its_turn = direction == Direction::OnDevice
             || direction == Direction::ToHost
                 && shape.weight() <= self.stage(lease, direction)?.largest;
@@ -97,8 +106,9 @@ impl<H: Shell> Executor<'_, H> {
         copied.and(self.drain(lease))
     }
 
-    /// Uploads behind all that the queue is ordered with, and has finished with host memory when it
-    /// returns. An upload of pageable memory that the upload ring carries is only queued; for any other this waits.
+    /// Uploads behind all work that the queue is ordered with, and has finished with host memory
+    /// when it returns. Pageable memory that fits the upload ring is copied there and only queued.
+    /// Any other upload is waited for.
     ///
     /// # Safety
     ///
@@ -112,7 +122,8 @@ impl<H: Shell> Executor<'_, H> {
         len: u64,
     ) -> Result<()> {
         let direction = Direction::ToDevice;
-        // Work that is still queued may write to pinned memory, so that is read in its turn.
+        // Queued work may still write to pinned memory, so that must be read in queue order, not
+        // copied into the ring now.
         let pinned = self.driver().locked(from);
         let straight = pinned.is_some_and(|at| len <= (at.host + at.len).saturating_sub(from));
         if len == 0 || !straight && !self.fit_ring(lease, ring, len)? {
@@ -158,7 +169,8 @@ impl<H: Shell> Executor<'_, H> {
         })
     }
 
-    /// Returns whether the upload ring has memory for such an upload. Without any it is only slower.
+    /// Allocates or grows the upload ring for an upload of `len` bytes, and returns whether the
+    /// ring can carry it. If not, the upload is only slower.
     fn fit_ring(&self, lease: &mut Lease, ring: &mut UploadRing, len: u64) -> Result<bool> {
         let size = if len <= ring.size / 4 { ring.size } else { ring.grown_size };
         if size == ring.size && ring.buffer.is_some() {

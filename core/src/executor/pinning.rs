@@ -1,4 +1,5 @@
-//! Locking and unlocking the user's pages.
+//! Pins and unpins the user's host memory, by making the driver calls that the table of pins asks
+//! for.
 
 use super::{Executor, Shell};
 use crate::driver::Capabilities;
@@ -44,7 +45,8 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// Drops a reference to the pinned range that holds `address`. A failure leaves the count as it was.
+    /// Drops a reference to the pinned range that holds `address`. A failure leaves the count as it
+    /// was.
     ///
     /// # Safety
     ///
@@ -62,7 +64,8 @@ impl<H: Shell> Executor<'_, H> {
         Ok(())
     }
 
-    /// Changes to the pins take turns without holding the lock that other work needs.
+    /// Runs one change to the pins at a time. A flag serialises them, so the ledger's lock stays
+    /// free during the slow driver calls.
     fn one_at_a_time<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let mut attempt = 0u32;
         while self.with(|ledger| core::mem::replace(&mut ledger.pinning, true)) {

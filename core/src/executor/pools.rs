@@ -1,4 +1,4 @@
-//! Asking about the heap and tuning it. None of this opens the device, but for its free memory.
+//! Heap statistics and settings. Only asking for the available memory opens the device.
 
 use super::{Executor, Ledger, Shell};
 use crate::Result;
@@ -12,7 +12,8 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.heap.find(address))
     }
 
-    /// The same if the address is the heap's at all, so `Some(None)` is memory that has been freed.
+    /// Like `allocation_at`, but tells two misses apart: `None` is an address outside the heap, and
+    /// `Some(None)` is heap memory that is not allocated, as after a free.
     #[inline]
     pub(crate) fn locate(&self, address: u64) -> Option<Option<Found>> {
         self.with(|Ledger { heap, .. }| {
@@ -31,8 +32,8 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.heap.settings(pool))
     }
 
-    /// Changes a pool's settings. Live allocations stay where they are. `change` runs under the lock,
-    /// so it must not use the device.
+    /// Changes a pool's settings. Live allocations stay where they are. `change` runs under the
+    /// lock, so it must not use the device.
     pub fn configure_pool(&self, pool: Pool, change: impl FnOnce(&mut PoolSettings)) {
         self.with(|Ledger { heap, .. }| {
             let mut settings = heap.settings(pool);
@@ -41,11 +42,11 @@ impl<H: Shell> Executor<'_, H> {
         });
     }
 
-    /// Lets the heap cache this much scratch memory, or as much as it may of other device memory if
-    /// that is less.
+    /// Lets the scratch pool cache `bytes`, but no more than the cap of the device pool.
     pub(crate) fn expect_scratch(&self, bytes: u64) {
         let wanted = bytes.min(self.pool_settings(Pool::Device).cache_cap);
-        // Small requests have a block of their own, which must not push the large one out.
+        // Small scratch requests occupy a separate block. Leave room for it, so that it does not
+        // evict the large one.
         self.configure_pool(Pool::Scratch, |it| {
             it.cache_cap = it.cache_cap.max(wanted.saturating_add(it.block_capacity));
         });

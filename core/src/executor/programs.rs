@@ -11,7 +11,7 @@ use core::ffi::CStr;
 use core::fmt;
 
 impl<H: Shell> Executor<'_, H> {
-    /// Loads an image, writing the driver's own words on it to `log`.
+    /// Loads an image, and writes the driver's messages about it to `log`.
     ///
     /// # Safety
     ///
@@ -73,7 +73,7 @@ impl<H: Shell> Executor<'_, H> {
         found
     }
 
-    /// Gives the tools the name of a kernel that is in no program, such as a function of the host's.
+    /// Notifies the tools of the name of a kernel that is in no program, such as a host function.
     pub(crate) fn name_kernel(&self, kernel: Kernel, name: &CStr) {
         self.notify_name(ProgramId::NONE, kernel, name);
     }

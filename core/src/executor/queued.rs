@@ -1,4 +1,4 @@
-//! Copies, fills and host calls that take their turn behind a queue's work.
+//! Asynchronous copies, fills and host calls, which run in order on a leased queue.
 
 use super::{Executor, Shell, pointer};
 use crate::driver::{Capabilities, Direction};
@@ -11,11 +11,13 @@ use crate::transfer::{Move, Strided};
 use crate::{Error, Result};
 use core::ffi::c_void;
 
-/// How much of a fill is uploaded before the device doubles it, if the pattern is no longer.
+/// A fill that the driver cannot do is built by uploading a seed and doubling it with copies on the
+/// device. This is the seed's size, unless one pattern is longer.
 const SEED: u64 = 16 << 10;
 
 impl<H: Shell> Executor<'_, H> {
-    /// Starts the queue's work, without waiting. A driver need not start it before this, a poll or a wait.
+    /// Starts the queue's work, without waiting. A driver need not start it before this, a poll or
+    /// a wait.
     #[inline]
     pub fn flush(&self, lease: &mut Lease) -> Result<()> {
         // SAFETY: the queue is leased.
@@ -110,8 +112,8 @@ impl<H: Shell> Executor<'_, H> {
         copied.and(self.drain(lease))
     }
 
-    /// Queues an upload that reads `bytes` at once, into pinned memory that is freed behind it. With
-    /// no such memory on the device, it waits.
+    /// Queues an upload of `bytes`, which are copied at once into a pinned buffer that is freed
+    /// when the upload has completed. If the device has no pinned host memory, this waits instead.
     ///
     /// # Safety
     ///
@@ -189,7 +191,8 @@ impl<H: Shell> Executor<'_, H> {
     /// Uploads whole patterns to the start of a fill, and returns how many bytes they make.
     unsafe fn seed(&self, lease: &mut Lease, to: u64, pattern: &[u8], len: u64) -> Result<u64> {
         let upload = |lease: &mut Lease, from: u64, len: u64| {
-            // SAFETY: the start of the caller's range, from memory that is kept until the copy is over.
+            // SAFETY: the start of the caller's range, from memory that is kept until the copy is
+            // over.
             unsafe { self.copy_unstaged(lease, Direction::ToDevice, to, from, len) }
         };
         let unit = pattern.len() as u64;
@@ -216,8 +219,9 @@ impl<H: Shell> Executor<'_, H> {
         sent.map(|()| size)
     }
 
-    /// Queues a call on some host thread; if the driver cannot, waits for the queue and calls it
-    /// here. After an error it is never called. Nor need it be once the device is lost.
+    /// Queues a call of `function` on some host thread. If the driver cannot do that, this waits
+    /// for the queue and calls it here. It is never called if this returns an error, and may not be
+    /// called if the device is lost.
     ///
     /// # Safety
     ///

@@ -1,4 +1,4 @@
-//! Leasing queues and events, and waiting.
+//! Leasing queues and events from their pools, and waiting for a queue's work.
 
 use super::{Executor, Ledger, Shell};
 use crate::driver::{Capabilities, DriverResult, Event, Queue};
@@ -73,7 +73,8 @@ impl<H: Shell> Executor<'_, H> {
         waited.and(if surplus { self.release_surplus() } else { Ok(()) })
     }
 
-    /// No new guest comes to the queue after this, and the next wait sees the present ones out.
+    /// Stops fences from waiting for this queue. The lease's next wait then also waits until the
+    /// threads that are already waiting for the queue have left.
     #[inline]
     pub(super) fn unwatch(&self, lease: &mut Lease) {
         if lease.is_watched {
@@ -91,7 +92,7 @@ impl<H: Shell> Executor<'_, H> {
         worked.and_then(|value| released.map(|()| value))
     }
 
-    /// Gives the queue one piece of work through `call`.
+    /// Submits one piece of work through `call`, and waits for it if the executor is synchronous.
     #[inline]
     pub(super) fn submit(
         &self,
@@ -129,8 +130,9 @@ impl<H: Shell> Executor<'_, H> {
         waited
     }
 
-    /// For an observer that is told of a queue: waits for its work, after a flush if its owner
-    /// would have flushed it. A failure is returned here, and the owner may not hear of it again.
+    /// Lets an observer wait for a queue that it was notified about. `flush` says that the queue's
+    /// owner would have flushed it first. A failure is returned here, and the owner may not receive
+    /// it again.
     ///
     /// # Safety
     ///
@@ -180,7 +182,8 @@ impl<H: Shell> Executor<'_, H> {
         self.release_deferred(lease.last_ticket())
     }
 
-    /// Passes the ticket, and returns any failure of the queue's work that a guest was told of.
+    /// Passes the ticket, which completes the frees that waited for it. Returns any failure that
+    /// the driver reported to another thread that waited for this queue.
     pub(super) fn release_deferred(&self, ticket: Ticket) -> Result<()> {
         let mut attempt = 0u32;
         loop {
@@ -197,8 +200,9 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// Waits until another construct's ticket has passed. If its owner recorded an event for it, the
-    /// owner is not needed, and the rest of the owner's work is not waited for.
+    /// Waits until another construct's ticket has passed. If that construct recorded an event at
+    /// the ticket, this polls the event, and so waits neither for the other thread nor for its
+    /// later work.
     #[cold]
     pub(super) fn await_ticket(&self, ticket: Ticket) -> Result<()> {
         for attempt in 0..=u32::MAX {
@@ -209,7 +213,8 @@ impl<H: Shell> Executor<'_, H> {
             }
             let marker = ledger.queues.marker(ticket);
             drop(ledger);
-            // The event is recorded again for later work, so a blocking wait could outlast the ticket.
+            // Poll, because the event is recorded again for later work, and a blocking wait could
+            // end up waiting for that.
             // SAFETY: a queue's events are destroyed only by a shutdown.
             let query = |event| unsafe { self.driver().query_event(event) };
             if self.checked(marker.map_or(Ok(false), query))? {
@@ -235,7 +240,7 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// Fails only if it could make none.
+    /// Adds up to `count` events to the pool. Fails only if it could make none.
     pub(super) fn make_events(&self, timed: bool, count: u32) -> Result<()> {
         for made in 0..count {
             let added = self.checked(self.driver().create_event(timed)).and_then(|event| {
@@ -257,7 +262,7 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.events[usize::from(timed)].give_back(event));
     }
 
-    /// Records one of the queue's own two events behind its work so far.
+    /// Records one of the two events in the queue resources behind the queue's work so far.
     pub(super) fn record(&self, lease: &mut Lease, which: bool) -> Result<Event> {
         let event = match lease.resources.events[usize::from(which)] {
             Some(event) => event,

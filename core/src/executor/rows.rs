@@ -1,5 +1,7 @@
-//! Copies of many rows: packed through a staging buffer, by several threads if they are large, or
-//! else given to the driver as rectangles.
+//! Strided copies.
+//!
+//! Rows in pageable memory are usually packed into a staging buffer, by several threads if the copy
+//! is large. Otherwise they go to the driver as rectangle copies.
 
 use super::staging::LARGEST_STAGED;
 use super::{Executor, Shell, pointer};
@@ -32,7 +34,7 @@ impl<H: Shell> Executor<'_, H> {
         self.with_queue(|lease| unsafe { self.copy_rows(lease, direction, to, from, shape) })
     }
 
-    /// Checks a copy of rows and tells of it. Returns whether there is anything to copy.
+    /// Checks a strided copy and notifies the observer. Returns whether there is anything to copy.
     #[inline]
     pub(super) fn admit_rows(
         &self,
@@ -92,13 +94,14 @@ impl<H: Shell> Executor<'_, H> {
         if straddles || shares && shape.row_len() > room {
             return shape.rows(|to_offset, from_offset| {
                 let (to, from) = (to + to_offset, from + from_offset);
-                // SAFETY: one row of the caller's copy. The wait frees the staging buffer for the next.
+                // SAFETY: one row of the caller's copy. The wait frees the staging buffer for the
+                // next.
                 unsafe { self.copy_row(lease, direction, to, from, shape.row_len()) }?;
                 self.drain(lease)
             });
         }
-        // Packing the rows ourselves saves the driver's own staging and its wait, except that it
-        // uploads wide rows as fast as one thread could.
+        // Packing the rows ourselves saves the driver's own staging and its wait. The exception is
+        // an upload of wide rows, which the driver does as fast as one thread of ours could.
         let packs = direction == Direction::ToHost || shape.row_len() < WIDE_ROW;
         // SAFETY: the caller's promise.
         unsafe {
@@ -124,10 +127,12 @@ impl<H: Shell> Executor<'_, H> {
         self.shell.fan_out(self.shell.threads().min(slabs.count()), &|| {
             while let Some((slab, to_offset, from_offset)) = slabs.claim() {
                 let (to, from) = (to + to_offset, from + from_offset);
-                // SAFETY: slabs are disjoint parts of the caller's copy, and this one is waited for.
+                // SAFETY: slabs are disjoint parts of the caller's copy, and this one is waited
+                // for.
                 self.with_queue(|lease| unsafe {
                     match self.stage(lease, direction)?.room {
-                        // The driver sees the host's address then, which may be in a locked range.
+                        // This queue has no staging buffer. The driver then gets the program's own
+                        // address, so the checks for locked ranges are needed again.
                         0 => self.copy_many_rows(lease, direction, to, from, &slab),
                         _ => self.pack_rows(lease, direction, to, from, &slab),
                     }
@@ -137,7 +142,8 @@ impl<H: Shell> Executor<'_, H> {
         })
     }
 
-    /// Copies through the queue's staging buffer, which is unused, if the rows fit in it.
+    /// Copies through the queue's staging buffer, which must be unused. Rows that do not fit in it
+    /// go to the driver as rectangles.
     unsafe fn pack_rows(
         &self,
         lease: &mut Lease,
@@ -163,7 +169,8 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// Queues the rows as they lie. If the first is in a locked range, all must be.
+    /// Queues the rows as rectangle copies, without staging. If the first row is in a locked range,
+    /// all must be.
     pub(super) unsafe fn copy_rects(
         &self,
         lease: &mut Lease,
@@ -237,7 +244,8 @@ unsafe fn copy_on_host(to: u64, from: u64, shape: &Strided) -> Result<()> {
             Ok::<_, Error>(())
         })
     }
-    // SAFETY: the caller's promise. A row of one number is a load and a store, if its length is constant.
+    // SAFETY: the caller's promise. With a constant length of 4 or 8, each row compiles to one load
+    // and one store.
     unsafe {
         match shape.row_len() {
             4 => each_row(to, from, shape, 4),

@@ -1,7 +1,8 @@
 //! Shares a device's memory with other processes, and with other libraries in this one.
 //!
-//! None of them can ask for what the heap has cached. So what lies unused goes back by itself, and
-//! whoever runs out waits long enough for the others to do the same.
+//! None of them can ask for what our heap has cached. So the *idle trim* gives blocks back to the
+//! driver once they have lain unused for a while. In turn, when our own allocation fails because
+//! others hold the memory, we wait long enough for their idle trim to run, and try again.
 
 use super::{Executor, Hooks, Ledger, Shell};
 use crate::driver::{Failure, MemoryKind};
@@ -23,8 +24,8 @@ impl<H: Shell> Executor<'_, H> {
         self.shell.tuning().cache_keep.unwrap_or(self.trifle())
     }
 
-    /// Tells the heap how full the device is now, and the shell once the heap holds more than it may
-    /// keep unused.
+    /// Called after the heap got a block. Reports the device's free memory to the heap, and starts
+    /// the idle trim once the heap holds more than it may keep unused.
     pub(super) fn note_growth(&self) {
         let ((in_use, spare), wants_report) = self
             .with(|Ledger { heap, .. }| (heap.held(MemoryKind::Device), heap.wants_free_memory()));
@@ -38,7 +39,7 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// Whether the heap holds so much that more than it may keep could lie unused.
+    /// Whether some pool holds more than the idle trim leaves, so that the trim could find work.
     pub(crate) fn needs_idle_trim(&self) -> bool {
         self.with(|Ledger { heap, state, .. }| {
             let held = |pool| heap.stats(pool).reserved > self.cache_to_keep();
@@ -47,8 +48,8 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Gives back the device's blocks that have been empty since the last call, down to
-    /// [`Tuning::cache_keep`](super::Tuning::cache_keep) in each pool. It opens no device, and may be
-    /// called while another thread shuts the device down.
+    /// [`Tuning::cache_keep`](super::Tuning::cache_keep) in each pool. It opens no device, and may
+    /// be called while another thread shuts the device down.
     pub(crate) fn trim_idle(&self) -> Result<()> {
         let mut ledger = self.shell.ledger();
         if !matches!(ledger.state, DeviceState::Ready) || ledger.is_trimming {
@@ -64,8 +65,8 @@ impl<H: Shell> Executor<'_, H> {
         trimmed
     }
 
-    /// Blocks leave one at a time and never become surplus, which the program's own threads would
-    /// give back with a free that waits for the device.
+    /// Blocks are taken one at a time and never left as surplus. The program's own threads would
+    /// pick up surplus blocks, and give them back with a free that waits for the device.
     fn trim_idle_pool(&self, pool: Pool) -> Result<()> {
         let (keep, mut crowded) = (self.cache_to_keep(), None);
         while let Some(block) = self.with(|ledger| ledger.heap.take_idle(pool, keep)) {
@@ -86,15 +87,16 @@ impl<H: Shell> Executor<'_, H> {
         Some((self.info().memory.saturating_sub(in_use + spare), self.driver().free_memory()?))
     }
 
-    /// Whether little is free, and others hold more than our own context could explain. `leaving`
-    /// bytes have left the heap and are not yet free.
+    /// Whether little memory is free, and more is held outside the heap than our own context could
+    /// explain. `leaving` bytes have left the heap but are not yet freed.
     fn is_crowded(&self, leaving: u64) -> bool {
         let memory = self.info().memory;
         self.rest()
             .is_some_and(|(rest, free)| free < memory / 4 && free + leaving + memory / 16 < rest)
     }
 
-    /// The last remedy for a request that does not fit: waits, if others hold what it lacks.
+    /// The last remedy for a request that does not fit: if others hold the missing memory, waits
+    /// for them to free it.
     pub(super) fn allocate_after_others(&self, request: &Request) -> Result<Option<Allocation>> {
         let others_are_why = |(rest, free): (u64, u64)| {
             request.size.max(free + 1) <= rest && free < request.size + self.trifle()
@@ -111,8 +113,9 @@ impl<H: Shell> Executor<'_, H> {
         Ok(None)
     }
 
-    /// On a crowded device, processes that take turns would wait for each other's caches at every
-    /// turn, which costs far more than a cache saves.
+    /// Lowers the cache's cap to what the idle trim leaves. On a crowded device, processes that
+    /// take turns would otherwise wait for each other's idle trim at every turn, which costs far
+    /// more than a cache saves.
     fn cache_little(&self) {
         let keep = self.cache_to_keep();
         self.with(|ledger| {
@@ -122,7 +125,7 @@ impl<H: Shell> Executor<'_, H> {
         });
     }
 
-    /// Opening takes device memory too.
+    /// Opens the driver. That takes device memory too, so it also waits for others to free some.
     pub(super) fn open_after_others(&self) -> Result<()> {
         let mut attempt = 0;
         loop {

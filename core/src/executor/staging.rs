@@ -1,7 +1,8 @@
-//! Carries arranged moves through the first half of a queue's staging buffer.
+//! Packs small copies into a queue's pinned staging buffer, so that one driver call carries many.
 //!
-//! Both directions use the same bytes, which the queue's order makes safe. Unpacking a download then
-//! brings into the cache the very lines that the next upload is packed into.
+//! Only the first half of the buffer is used here, and for both directions. That is safe because
+//! the queue runs in order. It is also quick: unpacking a download brings into the processor's
+//! cache the very lines that the next upload is packed into.
 
 use super::{Executor, Shell, pointer};
 use crate::Result;
@@ -13,7 +14,8 @@ use crate::steps::{Step, Work};
 use crate::transfer::{LARGEST_GAP, Move, Run};
 use core::ptr::copy_nonoverlapping;
 
-/// A larger move is worth asking whether it is pinned, and sharing between threads.
+/// The largest move that is packed. For a larger one it pays to ask whether the memory is pinned,
+/// and to share the copy between threads.
 pub(super) const LARGEST_STAGED: u64 = 128 << 10;
 /// The same where the driver copies pageable memory as fast as we do.
 const LARGEST_STAGED_IF_FAST: u64 = 16 << 10;
@@ -45,7 +47,8 @@ impl Stage {
                 || self.batch(&mut moves, |_, _| Ok(())).is_ok() && moves.is_empty())
     }
 
-    /// Takes from `moves` the runs that fit together, and gives each to `each` with its place.
+    /// Takes from `moves` as many runs as fit in the buffer together, and calls `each` with every
+    /// run and its address in the buffer.
     #[inline]
     fn batch<'m>(
         &self,
@@ -69,7 +72,8 @@ impl Stage {
 }
 
 impl<H: Shell> Executor<'_, H> {
-    /// The first half of a buffer that the queue gets on first use, if any is left.
+    /// The first half of the queue's staging buffer, which is allocated on first use. Its `room` is
+    /// 0 if the queue cannot have one.
     #[inline]
     pub(super) fn stage(&self, lease: &mut Lease, direction: Direction) -> Result<Stage> {
         if lease.resources.staging.is_none() {
@@ -217,7 +221,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 }
 
-/// The host address of a move's bytes: a patch carries them itself.
+/// The host address of a move's bytes. For a patch, the bytes are the `host` field itself.
 #[inline]
 fn source(one: &Move) -> u64 {
     if one.patch { core::ptr::from_ref(&one.host).expose_provenance() as u64 } else { one.host }

@@ -1,4 +1,4 @@
-//! The table of mappings, outside any construct. None of this opens the device.
+//! Queries and changes of the mapping table outside any construct. None of them opens the device.
 
 use super::{Executor, Ledger, Shell};
 use crate::Result;
@@ -12,8 +12,9 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.table.translate(host))
     }
 
-    /// The same, or else the address itself if kernels use host memory in place. It is for the program,
-    /// which may pass it to other libraries.
+    /// The same, or else the address itself if kernels use host memory in place. The result goes to
+    /// the program, which may pass it to other libraries, so the mapping's eventual free is
+    /// deferred.
     #[inline]
     pub(crate) fn address_in_kernels(&self, host: u64) -> Option<u64> {
         self.with(|Ledger { table, .. }| {
@@ -26,8 +27,8 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.table.mapping_from(host))
     }
 
-    /// Maps `host` to device memory that the caller keeps, until [`Executor::dissociate`]. Doing the
-    /// same again is no error.
+    /// Maps `host` to device memory that the caller keeps, until [`Executor::dissociate`]. Doing
+    /// the same again is no error.
     pub fn associate(&self, host: Span, device: u64, origin: Origin) -> Result<()> {
         self.with(|ledger| ledger.table.associate(host, device, origin, 0))
     }

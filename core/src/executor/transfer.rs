@@ -1,4 +1,5 @@
-//! The one copy that the front ends use: a direction, two addresses, a shape and an order.
+//! The single entry point for the front ends' copies. It takes a direction, two addresses, a shape
+//! and an [`Order`].
 
 use super::ordered::UploadRing;
 use super::{Executor, Shell};
@@ -18,7 +19,8 @@ pub enum Order<'a> {
     Last(&'a mut Lease),
     /// Behind the queue's work and all that the queue is ordered with. The caller waits.
     Ordered(&'a mut Lease),
-    /// The same, but an upload that fits the ring is only queued. Host memory has been read on return.
+    /// The same, but an upload that fits the upload ring is only queued. Host memory has been read
+    /// by the time the call returns.
     Posted(&'a mut Lease, &'a mut UploadRing),
 }
 

@@ -1,4 +1,7 @@
-//! Lists of free segments by size, four for each doubling, with a bit for each that is not empty.
+//! Segregated free lists, as in TLSF.
+//!
+//! Free segments are binned by size, with four bins for each power of two. A bitmap of the
+//! non-empty bins finds the next larger segment in constant time.
 
 use super::records::{Link, Records};
 use super::segments::{Need, Segment, State};
@@ -14,13 +17,13 @@ const PATIENCE: usize = 256;
 #[derive(Clone, Copy)]
 pub(super) struct Bins {
     filled: u64,
-    /// The bins span 17 doublings from this power of two.
+    /// The log2 of the smallest size that the bins tell apart. They span 17 doublings from there.
     unit_shift: u32,
     heads: [Link; BINS],
 }
 
 impl Bins {
-    /// For the shared sorts, from 256 bytes, and for the large ones, from 128 KiB.
+    /// Empty bins for each sort: from 256 bytes for shared blocks, and from 128 KiB for large ones.
     pub(super) const EMPTY: [Self; BINNED] = {
         let mut all = [Self::new(8); BINNED];
         (all[Sort::LARGE.0 as usize], all[BINNED - 1]) = (Self::new(17), Self::new(17));
@@ -80,7 +83,8 @@ impl Bins {
         head.copied().unwrap_or(Link::NONE)
     }
 
-    /// The segment to try first. Its own bin comes first: what was just freed serves the same size again.
+    /// The segment to try first. The bin for the request's own size comes first, so that a segment
+    /// that was just freed serves the same size again.
     #[inline]
     pub(super) fn likely<L>(&self, segments: &Records<L>, need: &Need) -> Option<Link>
     where
@@ -112,7 +116,7 @@ impl Bins {
         Some(ample).filter(|&ample| ample != Link::NONE)
     }
 
-    /// The least free segment of at most `most` bytes that `need` fits in.
+    /// Best fit: the smallest free segment of at most `most` bytes that `need` fits in.
     #[cfg(feature = "alloc")]
     #[inline]
     pub(super) fn tightest<L>(&self, segments: &Records<L>, need: &Need, most: u64) -> Option<Link>

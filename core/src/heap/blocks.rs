@@ -1,4 +1,7 @@
-//! Blocks from the driver: which to get, taking them in, caching empty ones and giving them back.
+//! The heap's blocks, each of which is one driver allocation.
+//!
+//! This module chooses the size of a new block, adds it to the heap, caches it once it is empty,
+//! and picks the blocks that go back to the driver.
 
 use super::hints::Hints;
 use super::records::{Link, Record, usually};
@@ -12,9 +15,9 @@ use crate::ranges::Span;
 #[repr(C)]
 pub(super) struct Block {
     pub(super) len: u64,
-    /// Allocations and non-empty slabs in it.
+    /// The number of its *tenants*: allocations that are whole segments, and non-empty slabs.
     pub(super) tenants: u32,
-    /// Those of them that are retired.
+    /// How many of those are retired, that is, freed but perhaps still in use on the device.
     pub(super) retirees: u32,
     /// The segment at its start.
     pub(super) first: Link,
@@ -23,7 +26,7 @@ pub(super) struct Block {
     sort: Sort,
     /// Whether it is in one of its pool's [`Line`]s.
     listed: bool,
-    /// Whether it counts as held by retired allocations alone.
+    /// Whether its size is counted among the blocks that hold only retired allocations.
     pub(super) is_retired: bool,
     /// Whether it has been empty since `Heap::mark_idle` last saw it.
     #[cfg(feature = "alloc")]
@@ -39,8 +42,8 @@ impl Block {
     }
 }
 
-/// Empty blocks of one sort, oldest first. A block that is used again stays listed until its turn
-/// comes, which keeps list work out of the allocation path.
+/// A list of empty blocks of one sort, oldest first. A block that is reused stays on the list, and
+/// is dropped when it reaches the front. That keeps list updates out of the allocation path.
 #[derive(Clone, Copy)]
 pub(super) struct Line {
     oldest: Id,
@@ -66,7 +69,7 @@ impl BlockSpec {
 }
 
 impl<S: Storage> Heap<S> {
-    /// What a request takes, and its bucket.
+    /// The segment that a request needs, and the statistics bucket that counts it.
     pub(super) fn need(&self, request: &Request, direct: bool) -> Result<(Need, usize), Refusal> {
         let (need, settings) = (
             self.segment_need(request.pool, request.size, request.align)?,
@@ -82,13 +85,17 @@ impl<S: Storage> Heap<S> {
         })
     }
 
-    /// The block that answers a [`Refusal::NeedBlock`]. An `exact` one is the least that will do,
-    /// for when memory is short. Give back the [surplus](Heap::take_surplus) before getting it.
+    /// The block to get from the driver after a [`Refusal::NeedBlock`]. With `exact` it is the
+    /// smallest that will do, for when memory is short. Give back the [surplus](Heap::take_surplus)
+    /// before allocating the block.
     ///
-    /// A large request that no empty block can hold trades the oldest of them for one that is as
-    /// large as they are together. So the heap grows only by what they lack, and a program that
-    /// repeats itself soon has blocks that suit it. Where large blocks are not cut up, the new one
-    /// is no larger than the request.
+    /// When no empty block can hold a large request, the oldest empty large blocks become surplus,
+    /// and the new block is at least as large as they are together. For example, two empty blocks
+    /// of 60 MiB are traded for one of 120 MiB when 100 MiB are requested. So the heap grows only
+    /// by the shortfall, and a program that repeats its allocations soon has blocks that suit it.
+    ///
+    /// After `Heap::share_device`, large blocks are not split, and the new one is only as large as
+    /// the request needs.
     #[inline(never)]
     pub fn block_for(&mut self, request: &Request, exact: bool) -> Result<BlockSpec, Refusal> {
         let settings = self.pool(request.pool).settings;
@@ -105,18 +112,20 @@ impl<S: Storage> Heap<S> {
                 return Ok(BlockSpec { size, direct: false });
             }
         }
-        // A large block that could never be cached would only be pinned by its leftovers.
+        // A block above the cache's cap could never be cached, so it goes to this request alone.
+        // Other allocations in its leftover space would only keep it from going back.
         if need.sort == Sort::DIRECT || size > settings.cache_cap {
             return Ok(BlockSpec { size: self.least_block(request, true)?.0, direct: true });
         }
-        // Sizes recur. Where rounding to pages wastes much, two can share the waste.
+        // Programs tend to ask for the same size again. If rounding up to pages wastes more than a
+        // sixteenth, make room for two such requests, which then share the waste.
         if size - least > least / 16 && settings.in_pages(2 * least) <= settings.cache_cap {
             size = settings.in_pages(2 * least);
         }
         Ok(BlockSpec { size: self.trade(request.pool, size), direct: false })
     }
 
-    /// The bytes that hold a request wherever the driver puts them.
+    /// The smallest block size that holds the request, aligned, wherever the driver puts the block.
     #[inline(always)]
     fn least_block(&self, request: &Request, direct: bool) -> Result<(u64, Need), Refusal> {
         let (need, _) = self.need(request, direct)?;
@@ -135,9 +144,11 @@ impl<S: Storage> Heap<S> {
         traded.max(wanted)
     }
 
-    /// Takes in the block at `address`, which overlaps no other, and serves `request` from it. After
-    /// a refusal the block is still the caller's. On a shared device, the first
-    /// block that does not start at a page may be refused with [`Refusal::NeedBlock`].
+    /// Adds the block at `address`, which overlaps no other, and serves `request` from it. After a
+    /// refusal the block is still the caller's.
+    ///
+    /// On a device that others use too, the heap assumes that large blocks start on a page
+    /// boundary. The first one that does not may be refused with [`Refusal::NeedBlock`].
     pub fn allocate_in(
         &mut self,
         spec: BlockSpec,
@@ -230,7 +241,8 @@ impl<S: Storage> Heap<S> {
             return self.doom(id, pool);
         };
         block.listed = true;
-        // A block that cannot stay in any case must not push the others out first.
+        // A block larger than the whole cache must go back anyway. Put it at the front, so that it
+        // does not evict the others first.
         if block.len > state.cache_limit && line.oldest != Id::NONE {
             block.next = core::mem::replace(&mut line.oldest, id);
             return Some(());
@@ -280,7 +292,8 @@ impl<S: Storage> Heap<S> {
         Some(())
     }
 
-    /// Notes which of the pool's blocks are empty now, if more than `keep` of its bytes are unused.
+    /// The idle trim's first pass: marks the pool's empty blocks as idle, if more than `keep` of
+    /// its bytes are unused. Using a block undoes its mark.
     #[cfg(feature = "alloc")]
     pub(crate) fn mark_idle(&mut self, pool: Pool, keep: u64) {
         self.pool_mut(pool).note_idle(0);
@@ -292,13 +305,16 @@ impl<S: Storage> Heap<S> {
         }
     }
 
-    /// While more than `keep` of the pool's bytes are unused, in empty blocks or in others: a block
-    /// that has been empty ever since it was marked, large ones first. The caller must give it back
-    /// to the driver.
+    /// The idle trim's second pass: removes a block that has stayed empty since it was marked,
+    /// large ones first. The caller must give it back to the driver.
+    ///
+    /// Returns `None` once at most `keep` of the pool's bytes are unused, counting the free space
+    /// inside occupied blocks too.
     #[cfg(feature = "alloc")]
     pub(crate) fn take_idle(&mut self, pool: Pool, keep: u64) -> Option<Span> {
         for sort in [Sort::LARGE, Sort::SHARED] {
-            // Those that stay go to the end of the line, so the first of them comes round again.
+            // A block that stays goes to the back of the list. Meeting the first of those again
+            // means that every block has been seen.
             let mut first_to_stay = None;
             while self.pool(pool).unused() > keep
                 && let Some((id, len)) = self.take_empty(pool, sort)
@@ -318,7 +334,8 @@ impl<S: Storage> Heap<S> {
         None
     }
 
-    /// Takes an empty block that is in no line out of use, and queues it to be given back.
+    /// Takes an empty block out of use, and queues it to go back to the driver. It must be in no
+    /// [`Line`].
     pub(super) fn doom(&mut self, id: Id, pool: Pool) -> Option<()> {
         self.unpark()?;
         let block = self.blocks.value_mut(id)?;
@@ -369,7 +386,8 @@ impl<S: Storage> Heap<S> {
         Some((block.value.pool, block.span))
     }
 
-    /// The pool's oldest empty block, large ones first, which the caller must give back to the driver.
+    /// The pool's oldest empty block, large ones first, which the caller must give back to the
+    /// driver.
     pub fn take_cached(&mut self, pool: Pool) -> Option<(Pool, Span)> {
         let large = self.take_empty(pool, Sort::LARGE);
         let (id, _) = large.or_else(|| self.take_empty(pool, Sort::SHARED))?;
@@ -377,8 +395,9 @@ impl<S: Storage> Heap<S> {
         self.take_surplus()
     }
 
-    /// Teardown: any block, whatever lives in it. Call it until it returns `None`, and nothing else
-    /// meanwhile; the heap is then empty and keeps its settings.
+    /// For teardown: removes any one block, even one with live allocations. Call it until it
+    /// returns `None`, and call nothing else meanwhile. The heap is then empty and keeps its
+    /// settings.
     pub fn take_any(&mut self) -> Option<(Pool, Span)> {
         if let Some((id, _)) = self.blocks.at_or_above(0) {
             return self.blocks.remove(id).map(|block| (block.value.pool, block.span));

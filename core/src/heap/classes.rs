@@ -1,10 +1,10 @@
-//! The sizes of slots in slabs: four classes for each doubling.
+//! The size classes of slab slots: 16, 32, ... 128 bytes, then four for each doubling up to 4096.
 
 pub(super) const LARGEST_SLOT: u64 = 4096;
 pub(super) const CLASSES: usize = 28;
 
-/// The class whose slots hold the byte at offset `last`: steps of 16 up to 128, then quarters.
-/// A size that is a multiple of a power of two gets slots that are too.
+/// The smallest class whose slots hold `last + 1` bytes. If a power of two divides that size, it
+/// divides the slot size too, which keeps slots aligned.
 #[inline]
 pub(super) const fn class_of(last: u32) -> usize {
     let shift = (last | 64).ilog2() - 2;

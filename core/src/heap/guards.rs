@@ -1,8 +1,11 @@
-//! Allocations with guard bytes on both sides, which are set aside when they are freed.
+//! Guard bytes (red zones) and a quarantine, with which the checker finds stray writes.
 //!
-//! Such an allocation is the *body* of a larger ordinary one, which is hidden from the start so that
-//! no search finds it. The heap looks here only when its own records do not know an address or a
-//! handle, so the usual paths pay nothing.
+//! A guarded allocation is the *body* in the middle of a larger, ordinary allocation. The outer one
+//! is hidden, so that no search by address finds it. Once freed, it is quarantined: its memory is
+//! not reused until the checker releases it.
+//!
+//! The heap looks here only when its own records do not know an address or a handle, so the usual
+//! paths pay nothing.
 
 use super::records::Link;
 use super::{
@@ -11,9 +14,10 @@ use super::{
 use crate::lists::{Growable, Id, Storage};
 use crate::ranges::{ManyRanges, RangeMap, Span};
 
-/// No segment has this record.
+/// The record index in the handle of a body. No segment has this index.
 const BODY: Link = Link(u32::MAX);
-/// Guards grow with their allocation up to this many times the least, since so do its rows.
+/// Guards grow with their allocation, up to this multiple of the minimum width. A larger array has
+/// longer rows, so an index that is off by one row lands further outside it.
 const WIDEST: u64 = 32;
 
 /// An allocation and its guards.
@@ -26,7 +30,8 @@ pub struct Guarded {
     pub body: Span,
     /// The body with both guards. Its start and length are multiples of 16.
     pub whole: Span,
-    /// The start of the driver's allocation around it, which no copy may leave.
+    /// The start of the driver allocation that contains it. No single copy may cross that one's
+    /// ends.
     pub block: u64,
 }
 
@@ -44,7 +49,8 @@ struct Record {
     pool: Pool,
     owner: Owner,
     state: State,
-    /// The one that was quarantined before it, while neither has been taken.
+    /// The next in the list of quarantined allocations that the checker has not taken yet, newest
+    /// first.
     earlier: Id,
 }
 
@@ -113,9 +119,11 @@ impl Guards {
 }
 
 impl<S: Storage> Heap<S> {
-    /// From now on, each of the user's allocations and each mapping has at least `width` bytes on
-    /// both sides that belong to nothing else; 0 ends that. Freed, it stays out of use until someone
-    /// has taken it with [`Heap::take_quarantined`] and given it to [`Heap::release_quarantined`].
+    /// Turns guards on, or off if `width` is 0. Each later allocation of the user's, and each
+    /// mapping, has at least `width` guard bytes on both sides.
+    ///
+    /// Once freed, such an allocation is not reused until someone has taken it with
+    /// [`Heap::take_quarantined`] and passed it to [`Heap::release_quarantined`].
     pub(crate) fn guard_with(&mut self, width: u16) {
         self.guards.width = u64::from(width).next_multiple_of(256);
     }
@@ -125,7 +133,7 @@ impl<S: Storage> Heap<S> {
         self.guards.width != 0
     }
 
-    /// The request that holds `request` between guards, and where in it that starts.
+    /// Enlarges `request` by its guards. Also returns the offset of the body in the larger request.
     pub(crate) fn with_guards(&self, request: &Request) -> Result<(Request, u64), Refusal> {
         // Also rules out an overflow below.
         self.segment_need(request.pool, request.size, request.align)?;
@@ -139,8 +147,8 @@ impl<S: Storage> Heap<S> {
         ))
     }
 
-    /// Makes all of `outer` but `body` its guards, and returns the handle for that. After a refusal
-    /// `outer` is freed.
+    /// Turns the bytes of `outer` around `body` into guards, and returns the handle of the body.
+    /// After a refusal `outer` is freed.
     pub(crate) fn enclose(
         &mut self,
         outer: Allocation,

@@ -1,5 +1,7 @@
-//! Guesses that make finding an allocation by its address quick. Each is checked before it is used,
-//! so freeing need not keep them up to date.
+//! Two caches that speed up finding an allocation by its address.
+//!
+//! An answer from either is only a hint, which is checked before it is used. So a free need not
+//! update them.
 
 use super::Allocation;
 use super::records::Link;
@@ -7,8 +9,10 @@ use crate::ranges::Span;
 
 const CELLS: usize = 64;
 
-/// A block is cut into equal cells, and each knows the segment last handed out that starts in it.
-// In this order its zeros are whole words, which spares firmware a routine for odd bytes.
+/// Starting points for a search within one block. The block is divided into 64 equal cells, and
+/// each remembers the most recently allocated segment that starts in it.
+// In this field order the zeroed parts are whole words, so firmware needs no routine that clears
+// single bytes.
 #[repr(C)]
 pub(super) struct Hints {
     start: u64,
@@ -35,8 +39,8 @@ impl Hints {
         self.noted |= 1 << cell;
     }
 
-    /// A segment that starts in the cell of `address`, or in the nearest below that knows one.
-    /// `placed` gives the address of a segment if it is still one of this block's.
+    /// A segment that starts in the cell of `address`, or in the nearest lower cell with a valid
+    /// hint. `placed` returns a segment's address if the segment still belongs to this block.
     #[inline]
     pub(super) fn near(&self, address: u64, placed: impl Fn(Link) -> Option<u64>) -> Option<Link> {
         let mut cells = self.noted & (u64::MAX >> (CELLS - 1 - self.cell(address)));

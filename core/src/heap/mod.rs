@@ -1,9 +1,12 @@
-//! The device-memory allocator.
+//! The allocator for device, pinned host and shared memory.
 //!
-//! Blocks from the driver are cut into segments by a coalescing O(1) range allocator, and small
-//! sizes are slots of slabs that are segments themselves. All records are kept here, because the
-//! memory itself cannot be read. The heap calls no driver: it answers [`Refusal::NeedBlock`], and
-//! hands back blocks through [`Heap::take_surplus`].
+//! Driver allocations are slow, so the heap gets large *blocks* from the driver and suballocates
+//! them. A coalescing O(1) range allocator cuts each block into *segments*. A request of up to 4
+//! KiB usually gets a *slot* in a *slab*, which is a segment divided into equal parts. All records
+//! are kept on the host, because the host cannot read device memory.
+//!
+//! The heap never calls the driver. When it needs another block it returns [`Refusal::NeedBlock`],
+//! and the caller collects the blocks that should go back with [`Heap::take_surplus`].
 
 mod bins;
 mod blocks;
@@ -52,8 +55,8 @@ pub enum Pool {
     Host,
     /// Shared memory.
     Shared,
-    /// Device memory that is needed for one operation, kept apart so that it pins no block of
-    /// long-lived data.
+    /// Device memory that is needed for one operation. It has blocks of its own, so that it never
+    /// keeps a block of long-lived data from going back to the driver.
     Scratch,
     /// Device memory that the executor hands out zeroed.
     Zeroed,
@@ -110,7 +113,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// A user's request, aligned as its size could need: at least to 16 bytes and at most to 256.
+    /// A user's request, aligned to the largest power of two within its size, from 16 to 256 bytes.
     #[inline]
     pub const fn new(pool: Pool, size: u64) -> Self {
         let align = if size >= 256 { 256 } else { 1 << (63 - (size | 16).leading_zeros()) };
@@ -139,7 +142,8 @@ impl Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allocation {
     address: u64,
-    /// The record above the slot: as one word, a handle travels in two registers.
+    /// The record's index in the high half, and the slot in the low half. Packed into one word,
+    /// they let a handle be passed in two registers.
     place: NonZeroU64,
 }
 
@@ -187,7 +191,7 @@ pub struct Found {
 /// Why the heap did nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-// A whole word leaves no padding to copy in a result.
+// A 32-bit discriminant leaves no padding to copy in a `Result`.
 #[repr(u32)]
 pub enum Refusal {
     /// Get the block that [`Heap::block_for`] describes, and pass it to [`Heap::allocate_in`].
@@ -222,7 +226,7 @@ struct Tenant {
     owner: Owner,
 }
 
-// In this order, what is read most is within the reach of short instructions.
+// The most used fields come first, where instructions with short offsets reach them.
 #[repr(C)]
 struct PoolState {
     settings: PoolSettings,
@@ -233,7 +237,8 @@ struct PoolState {
     retired: Retired,
     #[cfg(feature = "alloc")]
     whole: whole::Whole,
-    /// Slabs with a free slot, by size class. A power of two of them needs no bounds check.
+    /// Slabs with a free slot, by size class. The length is a power of two so that masking the
+    /// index replaces a bounds check.
     open_slabs: [Link; CLASSES.next_power_of_two()],
     /// Free segments and empty blocks, of each sort.
     bins: [Bins; BINNED],
@@ -269,7 +274,8 @@ impl PoolState {
         }
     }
 
-    /// Field by field, so that firmware needs no image of an empty pool.
+    /// Resets the pool field by field, so that firmware need not store a constant empty pool to
+    /// copy.
     fn clear(&mut self) {
         self.bins.iter_mut().for_each(Bins::clear);
         (self.cached, self.retired, self.lines) = (0, Retired::NONE, [Line::EMPTY; 2]);
@@ -300,7 +306,7 @@ pub struct Heap<S: Storage> {
     slabs: Records<S::Few<Slab>>,
     recent: Recent,
     parked: Link,
-    /// Empty blocks that are out of use, and wait to be given back.
+    /// The head of the list of empty blocks that are out of use, and wait to go back to the driver.
     doomed: Id,
     /// False only if [`Heap::take_surplus`] has nothing to give.
     may_have_surplus: bool,
@@ -371,7 +377,7 @@ impl<S: Storage> Heap<S> {
         self.allocate_at_hand(request).map_or_else(|| self.allocate_with_effort(*request), Ok)
     }
 
-    /// Serves the usual request: one that an open slab or the first segment looked at can hold.
+    /// The fast path: serves a request from an open slab, or from the first segment that it tries.
     #[inline]
     pub(crate) fn allocate_at_hand(&mut self, request: &Request) -> Option<Allocation> {
         let &Request { pool, size, align, owner, .. } = request;
@@ -387,7 +393,7 @@ impl<S: Storage> Heap<S> {
     fn allocate_with_effort(&mut self, request: Request) -> Result<Allocation, Refusal> {
         let (need, bucket) = self.need(&request, false)?;
         self.unpark();
-        // Every whole block that would do has been looked at.
+        // The fast path has already tried every whole block that could serve this.
         #[cfg(feature = "alloc")]
         if need.sort == Sort::WHOLE {
             return Err(Refusal::NeedBlock);
@@ -403,7 +409,8 @@ impl<S: Storage> Heap<S> {
         self.segments.reserve(segments).and(self.slabs.reserve((bucket < CLASSES).into()))
     }
 
-    /// Serves a request from a free segment that its need fits in. Records must be reserved.
+    /// Serves a request from the free segment `source`, which `need` fits in. The caller has
+    /// reserved the records.
     fn serve(
         &mut self,
         source: Link,
@@ -437,13 +444,13 @@ impl<S: Storage> Heap<S> {
         released.ok_or(Refusal::NotAllocated)
     }
 
-    /// Makes it quick to free this allocation by its address, for a while.
+    /// Puts the allocation in a small cache, so that freeing it by address soon needs no search.
     #[inline]
     pub(crate) fn remember(&mut self, allocation: Allocation) {
         self.recent.note(allocation);
     }
 
-    /// Like [`Heap::claim`] for the user, and quicker: the handle, pool and size.
+    /// A quicker [`Heap::claim`] for the user's allocations. Returns the handle, pool and size.
     #[inline]
     pub(crate) fn recall(&self, address: u64, kind: MemoryKind) -> Option<(Allocation, Pool, u64)> {
         let live = |allocation| Some((allocation, self.tenant(allocation)?));
@@ -507,7 +514,7 @@ impl<S: Storage> Heap<S> {
         }
     }
 
-    /// The handle that an allocation around `address` would have.
+    /// The handle of the slot or segment that contains `address`, whether or not it is live.
     #[inline(never)]
     fn search(&self, address: u64) -> Option<Allocation> {
         match self.segment_at(address)? {

@@ -1,5 +1,8 @@
-//! The heap's own arena. Record 0 is a blank that nobody reads, so a list can be relinked with no
-//! branch on whether a neighbour exists: those branches are what a processor cannot predict.
+//! The arena for the heap's segment and slab records.
+//!
+//! Record 0 is a dummy that stands for "no neighbour", and writes to it are harmless. So list
+//! updates can write to both neighbours without testing whether they exist. A processor would often
+//! mispredict those tests.
 
 use crate::lists::{Full, List};
 use core::ops::DerefMut;
@@ -13,8 +16,8 @@ impl Link {
     pub(super) const NONE: Self = Self(0);
 }
 
-/// Tells the optimiser that `None` is rare. Without that it takes whatever follows a few `?` for
-/// cold, and will not inline it.
+/// Tells the optimiser that `None` is rare. Without this, it treats the code after a few `?`
+/// operators as cold, and does not inline it.
 #[inline(always)]
 pub(super) fn usually<T>(value: Option<T>) -> Option<T> {
     if value.is_none() {
@@ -27,7 +30,7 @@ pub(super) trait Record: Copy {
     /// A record that no handle matches.
     const BLANK: Self;
 
-    /// Where it names the next vacant record while it is vacant itself.
+    /// The field that links the record into the free list while it is vacant.
     fn next(&mut self) -> &mut Link;
 }
 
@@ -74,7 +77,7 @@ impl<T: Record, L: List<T> + DerefMut<Target = [T]>> Records<L> {
         Some(link)
     }
 
-    /// The caller has left the record so that no handle matches it.
+    /// Frees a record. The caller must already have changed it so that no handle matches it.
     #[inline]
     pub(super) fn remove(&mut self, link: Link) -> Option<()> {
         *usually(self.list.get_mut(link.0 as usize))?.next() = self.vacant;

@@ -1,8 +1,10 @@
-//! Allocations that have been freed, but that work on the device may still use.
+//! Retired allocations: those that have been freed, but that work on the device may still use.
 //!
-//! The statistics show them as freed. They are kept from reuse, and count against the limit on unused
-//! memory together with the cache. A few small ones can keep many blocks from going back to the
-//! driver, so a block in which nothing else lives counts in full.
+//! The statistics show them as freed, but their memory is not reused. Together with the cache, they
+//! count against the limit on unused memory.
+//!
+//! A block that holds only retired allocations counts with its full size, since even one retired
+//! 16-byte allocation keeps a 2 MiB block from going back to the driver.
 
 use super::blocks::Block;
 use super::segments::State;
@@ -14,8 +16,8 @@ use crate::lists::Storage;
 pub(super) struct Retired {
     /// The bytes that the allocations take.
     pub(super) bytes: u64,
-    /// The bytes of the blocks that hold nothing else. To spare the allocation path, a block that
-    /// gets a new tenant stays in this sum until nothing in it is retired.
+    /// The total size of the blocks that hold only retired allocations. To keep the allocation path
+    /// short, a block that gets a new allocation stays in this sum until nothing in it is retired.
     blocks: u64,
 }
 
@@ -53,11 +55,11 @@ impl<S: Storage> Heap<S> {
         bytes.max(blocks)
     }
 
-    /// How many more bytes may lie unused in the pool, cached or retired, before memory must go
-    /// back to the driver. What is retired already has been taken off.
+    /// How many more bytes may lie unused in the pool before memory must go back to the driver.
+    /// Both cached and retired memory count as unused.
     ///
     /// Retired memory may exceed the cache's limit by a sixteenth. Otherwise a full cache would
-    /// leave no room to put off even the smallest free.
+    /// leave no room to defer even the smallest free.
     #[inline]
     pub fn cache_room(&self, pool: Pool) -> u64 {
         let (limit, unused) =
@@ -96,7 +98,8 @@ impl<S: Storage> Heap<S> {
         self.blocks.value_mut(block).map(|block| block.add_retiree(pool))
     }
 
-    /// Makes a retired allocation live again if it is just what the user's `request` asks for.
+    /// Makes a retired allocation live again, if it has the pool, size and alignment of a user's
+    /// `request`.
     #[inline]
     pub(crate) fn revive(&mut self, allocation: Allocation, request: &Request) -> bool {
         self.try_revive(allocation, request).is_some()

@@ -1,6 +1,7 @@
-//! The range allocator: blocks are tiled by segments, and free ones are kept in bins.
+//! The range allocator. Segments cover each block with no gaps, and the free ones are kept in bins.
 //!
-//! No two binned segments are neighbours, and none spans two blocks.
+//! Free neighbours are coalesced, so no two segments in the bins are adjacent. A segment never
+//! spans two blocks.
 
 use super::records::{Link, Record, usually};
 use super::sorts::Sort;
@@ -20,7 +21,7 @@ pub(super) enum State {
     Live(Owner),
     /// Freed by its owner, but still in use by a queue.
     Retiring,
-    /// Just freed, and not yet joined or binned: see [`Heap::unpark`].
+    /// Just freed, and not yet coalesced or put in a bin: see [`Heap::unpark`].
     Parked,
 }
 
@@ -32,7 +33,7 @@ pub(super) struct Segment {
     /// The segments at the next lower and higher address in the block.
     pub(super) below: Link,
     pub(super) above: Link,
-    /// Its neighbours in its bin, if it is free. `next` is the slab of one that holds a slab.
+    /// Its neighbours in its bin, if it is free. If it holds a slab, `next` is that slab's record.
     pub(super) previous: Link,
     pub(super) next: Link,
     pub(super) block: Id,
@@ -78,7 +79,7 @@ impl Segment {
     }
 }
 
-/// A segment to find.
+/// The size, alignment, pool and sort of the segment that a request needs.
 #[derive(Clone, Copy)]
 pub(super) struct Need {
     pub(super) size: u64,
@@ -88,7 +89,7 @@ pub(super) struct Need {
 }
 
 impl<S: Storage> Heap<S> {
-    /// Validates a request, and says what it takes if no slab serves it.
+    /// Validates a request, and returns the segment that it needs if no slab serves it.
     #[inline]
     pub(super) fn segment_need(&self, pool: Pool, size: u64, align: u64) -> Result<Need, Refusal> {
         // Far beyond any device, and low enough that no sum of sizes and alignments overflows.
@@ -145,8 +146,10 @@ impl<S: Storage> Heap<S> {
         self.settle(link, size, owner)
     }
 
-    /// Makes the last segment that was freed available to all. It is put off until something else
-    /// is freed or needed, because programs often ask for the same again.
+    /// Coalesces the parked segment and puts it in a bin.
+    ///
+    /// The segment freed last is *parked*, left as it is, until something else is freed or needed.
+    /// Programs often ask for the same size again, and then get it with no coalescing or splitting.
     #[inline]
     pub(super) fn unpark(&mut self) -> Option<()> {
         match core::mem::replace(&mut self.parked, Link::NONE) {
@@ -183,7 +186,8 @@ impl<S: Storage> Heap<S> {
         bins.add(segments, rest)
     }
 
-    /// Splits a free segment where `need` can start, and returns the part from there on, to be carved.
+    /// Splits a free segment where `need` can start, and returns the part from there on, to be
+    /// carved.
     pub(super) fn skip_padding(&mut self, link: Link, need: &Need) -> Option<Link> {
         let padding = self.segments.get(link)?.padding_for(need)?;
         if padding == 0 {
@@ -194,7 +198,7 @@ impl<S: Storage> Heap<S> {
         Some(self.segments.get(link)?.above)
     }
 
-    /// Gives a segment to its tenant.
+    /// Marks a segment as live, counts it, and returns its handle.
     #[inline]
     pub(super) fn settle(&mut self, link: Link, size: u64, owner: Owner) -> Option<Allocation> {
         let segment = self.segments.get_mut(link)?;

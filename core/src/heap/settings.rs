@@ -18,7 +18,8 @@ pub struct PoolSettings {
     pub cache_cap: u64,
     /// Pooled blocks are a multiple of this power of two.
     pub page_size: u64,
-    /// No two allocations share one aligned unit of this power of two; 1 for no such rule.
+    /// No two allocations share an aligned unit of this size, such as a page. It is a power of two,
+    /// and 1 turns the rule off.
     pub isolation: u64,
     /// A power of two that divides the address of every block.
     pub block_alignment: u64,
@@ -43,7 +44,8 @@ impl PoolSettings {
             Pool::Host => {}
             Pool::Shared => {
                 settings.page_size = info.shared_page_size;
-                // Neighbours on one page would drag it back and forth.
+                // Two allocations on one page would make it migrate back and forth if the host used
+                // one and the device the other.
                 settings.isolation = if integrated { 1 } else { info.shared_page_size };
             }
             Pool::Device | Pool::Scratch | Pool::Zeroed => {
@@ -61,7 +63,8 @@ impl PoolSettings {
         settings
     }
 
-    /// An amount of a device's memory that others will not miss.
+    /// The default for how much may stay cached while idle: 1/256 of the device's memory, which
+    /// other users of the device will not miss.
     pub(crate) const fn usual_keep(memory: u64) -> u64 {
         memory >> 8
     }

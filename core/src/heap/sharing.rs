@@ -1,19 +1,20 @@
-//! How much the heap caches on a device that other libraries and processes use too.
+//! Limits the heap's cache on a device that other libraries and processes use too.
 //!
-//! They cannot ask for what is cached, so a cache must never be why their allocations fail. Two
-//! things keep it below the pool's cap:
+//! They cannot ask us to release cached memory, so the cache must never be the reason that their
+//! allocations fail. Two rules keep it below the pool's cap:
 //!
-//! - **What the device can spare.** The executor reports the free memory as the heap grows, so the
-//!   last report is from when the program used the most. A program that fills the device and then
-//!   frees everything leaves almost nothing cached.
-//! - **What the program has shown that it reuses.** The limit starts low, and rises by what the heap
-//!   gave back and then had to get again. A time loop is served from the cache from its third step
-//!   on, while memory that was used once goes back when it is freed.
+//! - **Cache only what the device can spare.** The executor reports the device's free memory
+//!   whenever the heap has grown, so the last report dates from the program's peak use. A program
+//!   that fills the device and then frees everything leaves almost nothing cached.
+//! - **Cache only what the program has been seen to reuse.** The limit starts low. It rises
+//!   whenever the heap gives a block back and then has to get one again. A time-stepping loop is
+//!   thus served from the cache from its third step on, while memory that was used once goes back
+//!   when it is freed.
 
 use super::{Heap, Pool, PoolSettings, PoolState};
 use crate::lists::Storage;
 
-/// The cache takes at most one part in so many of the memory that nobody uses.
+/// The cache takes at most `1 / PARTS` of the device memory that is free or cached.
 const PARTS: u64 = 24;
 /// This much may be cached before the program has shown that it reuses memory.
 const ON_TRUST: u64 = 256 << 20;
@@ -22,7 +23,8 @@ const LEAST: u64 = 16 << 20;
 
 /// What decides the limit of one pool's cache.
 pub(super) struct Allowance {
-    /// A cap above this was raised on purpose, and is taken as it is. 0 for a pool without a limit.
+    /// The pool's default cap. A higher cap was set on purpose, and then applies without these
+    /// rules. It is 0 for a pool that the rules do not cover.
     usual_cap: u64,
     /// What may stay cached however long it lies unused.
     keep: u64,
@@ -30,10 +32,11 @@ pub(super) struct Allowance {
     headroom: u64,
     /// The bytes that the pool has got from the driver since then.
     grown: u64,
-    /// The bytes that went back lately because of the limit, and the largest block among them.
+    /// The bytes that recently went back to the driver because of the limit, and the largest block
+    /// among them.
     returned: u64,
     largest_returned: u64,
-    /// How many of those the pool had to get again.
+    /// How many such bytes the pool had to get again. The limit rises by this much.
     earned: u64,
 }
 
@@ -42,7 +45,8 @@ impl Allowance {
 
     const fn new(usual_cap: u64, keep: u64, headroom: u64) -> Self {
         let (returned, largest_returned) = (0, 0);
-        // The first block asks for a report.
+        // `grown` starts at the threshold, so that the first block triggers a report of free
+        // memory.
         Self { usual_cap, keep, headroom, grown: LEAST, returned, largest_returned, earned: 0 }
     }
 
@@ -50,7 +54,7 @@ impl Allowance {
         if cap > self.usual_cap {
             return cap;
         }
-        // With at most half of the headroom cached, whatever the program frees can be had by others.
+        // Caching at most half of the headroom leaves the rest of what the program frees to others.
         let spared = (self.headroom / PARTS).max(self.keep).min((self.headroom / 2).max(LEAST));
         cap.min(spared).min(self.keep.max(ON_TRUST).saturating_add(self.earned))
     }
@@ -68,14 +72,16 @@ impl PoolState {
     pub(super) fn note_block(&mut self, len: u64) {
         let it = &mut self.allowance;
         it.grown = it.grown.saturating_add(len);
-        // A block larger than any that went back would have been needed anyway.
+        // A block larger than any that went back is no sign of reuse: the cache could not have
+        // served it.
         let again = if len <= it.largest_returned { len.min(it.returned) } else { 0 };
         it.returned -= again;
         it.earned = it.earned.saturating_add(again).min(it.usual_cap);
         self.set_limit();
     }
 
-    /// A period of the idle trim has ended, in which `unused` cached bytes were of no use.
+    /// Called by the idle trim, which found that `unused` cached bytes were not used for a whole
+    /// period. They no longer count as evidence of reuse.
     pub(super) fn note_idle(&mut self, unused: u64) {
         let it = &mut self.allowance;
         (it.returned, it.largest_returned) = (0, 0);
@@ -84,17 +90,19 @@ impl PoolState {
 }
 
 impl<S: Storage> Heap<S> {
-    /// Makes the heap hold little more than is live, for a device of `memory` bytes that others use
-    /// too. `keep` is [`Tuning::cache_keep`](crate::executor::Tuning::cache_keep).
+    /// Makes the heap hold little more than what is live, for a device of `memory` bytes that
+    /// others use too. `keep` is [`Tuning::cache_keep`](crate::executor::Tuning::cache_keep). Call
+    /// it before the first allocation.
     ///
-    /// Large blocks are no longer cut up, small allocations share blocks only with others of about
-    /// their size, and the cache of [`Pool::Device`] follows what the device can spare. That pool's
-    /// cap falls to 1/24 of the memory; one that is set higher afterwards is taken as it is. Call it
-    /// before the first allocation.
+    /// - A large block holds one allocation at a time, and is no longer split.
+    /// - Small allocations share blocks only with others of about their size.
+    /// - The cache of [`Pool::Device`] follows what the device can spare, and its cap falls to 1/24
+    ///   of the memory. If you set a higher cap afterwards, that cap alone limits the cache.
     pub fn share_device(&mut self, memory: u64, keep: Option<u64>) {
         let (usual_cap, keep) = (memory / PARTS, keep.unwrap_or(PoolSettings::usual_keep(memory)));
-        // Scratch memory holds the stacks of kernels. They pin nothing, and the next launch needs
-        // them again, in any size.
+        // The scratch pool still splits its large blocks. It holds kernels' stacks, which are too
+        // short-lived to keep a block from going back, and which the next launch needs again,
+        // perhaps in another size.
         for pool in Pool::ALL {
             self.pool_mut(pool).whole.is_on = pool != Pool::Scratch;
         }

@@ -1,4 +1,4 @@
-//! Small allocations: slabs of up to 64 equal slots.
+//! Slabs, which serve small allocations. A slab is a segment divided into up to 64 equal slots.
 
 use super::classes::{LARGEST_SLOT, slot_size};
 use super::records::{Link, Record, usually};
@@ -9,7 +9,8 @@ use core::hint::select_unpredictable;
 
 const SLOTS: usize = 64;
 
-/// A slot's record is 0 if it is free. Otherwise it is the requested size, with these above it.
+/// A slot's record is 0 if it is free. Otherwise it is the requested size, with these flags in the
+/// bits above.
 const RUNTIME: u16 = 1 << 13;
 const LIVE: u16 = 1 << 14;
 const RETIRING: u16 = 1 << 15;
@@ -19,13 +20,13 @@ const SIZE: u16 = RUNTIME - 1;
 #[repr(C)]
 pub(super) struct Slab {
     address: u64,
-    /// One bit for each free slot, and what that would be for an empty slab.
+    /// A bitmap of the free slots. `all` is its value when the slab is empty.
     free: u64,
     all: u64,
     /// One bit for each retired slot.
     retired: u64,
-    /// Neighbours among the slabs of this class that have a free slot. The first has no `previous`,
-    /// whatever it says.
+    /// Its neighbours in the list of *open* slabs: those of this class with a free slot. In the
+    /// first slab of the list, `previous` is stale and must be ignored.
     previous: Link,
     next: Link,
     segment: Link,
@@ -72,7 +73,7 @@ impl Slab {
         Allocation::new(self.address_of(slot), link, slot)
     }
 
-    /// The record of a slot that is where the handle says, and has `flag`.
+    /// The record of the handle's slot, if the slot has the handle's address and `flag` is set.
     #[inline]
     fn record(&self, allocation: Allocation, flag: u16) -> Option<u16> {
         let record = *self.slots.get(allocation.slot() as usize)?;
@@ -99,7 +100,8 @@ impl Slab {
         self.slots[slot as usize % SLOTS] ^= LIVE | RETIRING;
     }
 
-    /// Retires a live slot, and returns whether that has made the slab one of its block's retirees.
+    /// Retires a live slot. Returns true if the slab's block must now count the slab as retired,
+    /// because it has no live slot left.
     #[inline]
     pub(super) fn retire(&mut self, slot: u32) -> bool {
         self.flip(slot);
@@ -109,7 +111,8 @@ impl Slab {
         becomes_one
     }
 
-    /// Notes that a slot is no longer retired, and returns whether the slab is thereby no retiree.
+    /// Notes that a slot is no longer retired. Returns true if the slab's block must stop counting
+    /// the slab as retired.
     #[inline]
     pub(super) fn end_retirement(&mut self, slot: u32) -> bool {
         self.retired &= !(1 << (slot as usize % SLOTS));
@@ -203,7 +206,8 @@ impl<S: Storage> Heap<S> {
         let (block, pool) = (slab.block, slab.pool);
         self.slabs.get_mut(select_unpredictable(was_full, first, Link::NONE))?.previous = link;
         if is_empty {
-            // The last open slab of a class stays, or one allocation in a loop would make one each time.
+            // Keep the last open slab of a class. Otherwise a loop that allocates and frees one
+            // slot would build and dissolve a slab each time.
             if !is_only {
                 self.dissolve_slab(link)?;
             }

@@ -1,9 +1,12 @@
-//! What a block is for. Allocations of different sorts never share a block.
+//! The *sort* of a block says which allocations it serves: small ones, large ones, or just one.
+//!
+//! Allocations of different sorts never share a block.
 
 use super::PoolState;
 
-/// Blocks that many allocations share are told apart by the sizes that they hold: up to 1 KiB, then
-/// up to four times as much for each further band. Firmware does without that, and saves the bins.
+/// The number of size bands for blocks that many allocations share. The first band holds sizes up
+/// to 1 KiB, and each further band up to four times as much. Firmware has one band, which saves the
+/// memory for the other bins.
 const BANDS: u8 = if cfg!(feature = "alloc") { 6 } else { 1 };
 
 /// How many sorts have bins.
@@ -17,13 +20,15 @@ impl Sort {
     pub(super) const SHARED: Self = Self(0);
     /// Larger requests, any number of them.
     pub(super) const LARGE: Self = Self(BANDS);
-    /// Larger requests, one at a time. It takes the place of `LARGE` on a device that others use too.
+    /// Larger requests, one at a time. It takes the place of `LARGE` on a device that others use
+    /// too.
     #[cfg(feature = "alloc")]
     pub(super) const WHOLE: Self = Self(BANDS + 1);
     /// One allocation, with which the block is given back.
     pub(super) const DIRECT: Self = Self(BINNED as u8);
 
-    /// Which of a pool's lines holds such blocks while they are empty. Direct ones are in none.
+    /// The index of the pool's list that caches such blocks while they are empty. It is out of
+    /// range for direct blocks, which are never cached.
     pub(super) fn line(self) -> usize {
         usize::from(self >= Self::LARGE) + usize::from(self == Self::DIRECT)
     }
@@ -32,8 +37,9 @@ impl Sort {
 impl PoolState {
     /// The sort of block that an allocation of `size` bytes shares with others.
     ///
-    /// Lifetimes tend to go with sizes. Kept apart, a few small results do not hold on to the
-    /// blocks of the larger temporaries between which they were made.
+    /// Allocations of similar size tend to have similar lifetimes. If sizes were mixed, a few
+    /// small, long-lived results would keep alive the blocks of the larger temporaries allocated
+    /// between them.
     #[inline]
     pub(super) fn shared_sort(&self, size: u64) -> Sort {
         if !self.is_frugal() {
@@ -43,7 +49,7 @@ impl PoolState {
         Sort((doublings / 2).min(BANDS - 1))
     }
 
-    /// The sort of block for a larger allocation, and the bytes of it that `size` bytes take.
+    /// The sort of block for a large allocation, and how many bytes of the block `size` bytes take.
     #[inline]
     pub(super) fn large_sort(&self, size: u64) -> (Sort, u64) {
         #[cfg(feature = "alloc")]

@@ -1,4 +1,4 @@
-//! What the heap counts.
+//! The heap's statistics, for each pool and for each size bucket within it.
 
 use super::classes::{CLASSES, slot_size};
 use super::{Allocation, Heap, Pool, PoolState, WHOLE_SEGMENT};

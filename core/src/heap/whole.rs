@@ -1,11 +1,11 @@
-//! Large blocks that hold one allocation at a time.
+//! *Whole* blocks: large blocks that hold one allocation at a time.
 //!
-//! A block cannot go back to the driver while anything lives in it. If a cached block of 4 GiB were
-//! cut up, an array of 2 MiB could keep all of it for the rest of the run. So on a device that others
-//! use too, a large block is only reused for a request that nearly fills it.
+//! A block cannot go back to the driver while any allocation lives in it. If a cached block of 4
+//! GiB were split, an array of 2 MiB could keep all of it for the rest of the run. So on a device
+//! that others use too, a large block is reused only for a request that nearly fills it.
 //!
-//! Such a block has one segment. While that is free it spans the block; while it is in use or
-//! parked it is only the allocation's pages, and the rest of the block is *slack*.
+//! A whole block has one segment. While the segment is free, it spans the block. While it is in use
+//! or parked, it covers only the allocation's pages, and the rest of the block is called *slack*.
 
 use super::records::Link;
 use super::segments::{Need, Segment};
@@ -16,8 +16,8 @@ use crate::lists::Storage;
 /// What a pool knows of its whole blocks.
 pub(super) struct Whole {
     pub(super) is_on: bool,
-    /// Drivers promise little alignment, but as a rule start whole pages at the start of a page.
-    /// Until one does not, an aligned array need not cost a further page.
+    /// Every block so far has started on a page boundary. Drivers usually do that, though they
+    /// promise less. While it holds, an aligned array needs no extra page for padding.
     pub(super) starts_at_pages: bool,
     /// The slack of all blocks together.
     pub(super) slack: u64,
@@ -43,10 +43,10 @@ impl PoolState {
 }
 
 impl<S: Storage> Heap<S> {
-    /// Takes the least empty block that holds `need`, unless even that would waste too much.
+    /// Takes the smallest empty block that holds `need`, unless even that would waste too much.
     ///
-    /// It may be a quarter larger than a new one would be. Slack cannot be given back when the
-    /// device fills up, so all of it together also stays within a quarter of the cache's limit.
+    /// The block may be a quarter larger than a new one would be. Slack cannot be given back when
+    /// the device fills up, so the total slack also stays within a quarter of the cache's limit.
     pub(super) fn take_whole(&mut self, need: &Need) -> Option<Link> {
         let pool = &mut self.pools[need.pool as usize];
         let least = pool.whole_size(need);
@@ -71,8 +71,9 @@ impl<S: Storage> Heap<S> {
         pool.bins(Sort::WHOLE).add(&mut self.segments, link)
     }
 
-    /// Gives up an empty block whose requests a new one of `size` bytes can serve as well. Without
-    /// that, a buffer that keeps growing would fill the cache with the blocks that it has outgrown.
+    /// Gives up an empty block that is up to a fifth smaller than a new one of `size` bytes, which
+    /// can serve its requests too. Otherwise a buffer that keeps growing would fill the cache with
+    /// the blocks that it has outgrown.
     pub(super) fn replace_outgrown(&mut self, need: &Need, size: u64) -> Option<()> {
         let smaller = Need { size: size - size / 5, align: 1, ..*need };
         let bins = self.pools[need.pool as usize].bins(Sort::WHOLE);

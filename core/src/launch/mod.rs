@@ -1,4 +1,8 @@
-//! Grid and block sizes, from what the program asked for and what kernel and device allow.
+//! Chooses a launch's grid and block sizes from the launch request and the limits of the kernel and
+//! the device.
+//!
+//! The terms are OpenMP's: a *team* is a CUDA thread block, and a *trip count* is the number of
+//! iterations of a loop.
 
 // For GCC's kernels.
 pub mod tuner;
@@ -13,9 +17,9 @@ use crate::{Error, Result};
 pub enum Mode {
     /// One thread of each team runs the region, in a warp of its own, and hands work to the rest.
     Generic,
-    /// Written as `Generic`, so that iterations go to teams, but run with no extra warp.
+    /// Written like `Generic`, so iterations are divided among teams, but run with no extra warp.
     TeamLoop,
-    /// Iterations go to threads.
+    /// Iterations are divided among all threads of all teams.
     ThreadLoop,
     /// Each thread runs at most one iteration, so the grid must cover them all.
     NoLoop,
@@ -30,11 +34,11 @@ pub struct Traits {
     pub min_threads: u32,
     /// The most threads in a team that it can run with.
     pub max_threads: u32,
-    /// How many teams can add to its reduction at once, or 0 if it has none across teams.
+    /// How many teams can add to its reduction at once, or 0 if it has no reduction across teams.
     pub reduction_slots: u32,
 }
 
-/// What a program asked for. 0 leaves the choice to us.
+/// The teams and threads that a program asked for, and its trip count. A 0 means unspecified.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LaunchRequest {
     /// The most teams.
@@ -46,8 +50,9 @@ pub struct LaunchRequest {
 }
 
 const DEFAULT_THREADS: u32 = 128;
-/// Teams beyond a reduction's slots wait for an earlier round to end, so it gets only this many rounds,
-/// unless each thread would have more iterations than `TRIPS_WORTH_A_WAIT` anyway.
+/// A reduction has slots for only so many teams at once, and further teams wait for a later round.
+/// So a reduction's teams are limited to this many rounds, unless the loop is so long that each
+/// thread has `TRIPS_WORTH_A_WAIT` iterations even without the limit.
 const REDUCTION_ROUNDS: u64 = 2;
 const TRIPS_WORTH_A_WAIT: u64 = 64;
 
@@ -63,7 +68,8 @@ pub fn shape(device: &DeviceInfo, kernel: &Traits, request: &LaunchRequest) -> (
     .min(most)
     .max(1);
 
-    // Half as many again as can be resident, so that teams of uneven length still fill the device.
+    // Aim for 1.5 times the teams that can be resident, so that the device stays full even when
+    // some teams finish early.
     let resident =
         u64::from(device.compute_units) * u64::from(device.threads_per_unit / DEFAULT_THREADS);
     let mut plenty = (resident + resident / 2).max(1);

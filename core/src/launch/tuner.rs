@@ -1,34 +1,41 @@
-//! Chooses how many teams run a kernel, from the kernel's own times.
+//! An autotuner that chooses the number of teams for a kernel by timing its launches.
 //!
-//! Each team costs something to start and to add to a reduction, which dominates a short kernel.
-//! But the same kernel may be given any amount of work next, so the tuner is wary:
+//! Each team takes time to start and to add its part to a reduction. That overhead dominates a
+//! short kernel, which therefore runs faster with fewer teams. But the tuner cannot see how much
+//! work a launch has, and the next launch may have far more. So it is cautious:
 //!
-//! - It starts at the most teams, and searches only after two launches have taken about as long.
-//! - A search halves the teams while that is clearly faster. It then runs the old number and the
-//!   new once more, so that a change of work is not taken for a gain.
-//! - Fewer teams are kept only while they have saved more than they have lost.
-//! - A cycle of heavy and light work can still fool a search, and the savings are then imagined. So
-//!   when launches keep outlasting the measured time of the most teams, that is measured again.
-//! - Each failure makes the next search wait longer, and long enough to make up for it.
+//! - It starts with the maximum number of teams. It searches for a better number only after two
+//!   launches in a row have taken about the same time.
+//! - A search halves the number for as long as that is clearly faster. It then times the old number
+//!   and the new one again, in case the launches only got faster because they had less work.
+//! - It keeps a balance of the time saved and lost with the smaller number, and returns to the
+//!   maximum when the losses exceed the savings.
+//! - A repeating pattern of heavy and light launches can still mislead a search. If the maximum is
+//!   always timed on a heavy launch and the candidate on a light one, the savings are not real. So
+//!   when launches keep taking longer than the time recorded for the maximum, an *audit* times the
+//!   maximum again.
+//! - After each failure the next search waits longer, and long enough that the time lost is a small
+//!   part of the total.
 
-/// What a failure cost is at most this share of the time until the next search.
+/// After a failure, the next search waits for at least this many times the time that was lost.
 const PAYBACK: u64 = 32;
-/// A kernel that takes more nanoseconds than this for each team is probably busy with real work.
-/// It is not searched before it has been launched `PAYBACK` times.
+/// A kernel that takes more nanoseconds than this per team is probably busy with real work, not
+/// overhead. No search starts for it until it has been launched `PAYBACK` times.
 const TEAM_COST: u64 = 10_000;
-/// Savings are remembered up to this many launches with the most teams.
+/// The balance of saved time is capped at the time of this many launches with the maximum teams.
 const MOST_SAVED: u64 = 64;
-/// After this many unusual times in a row, what was learnt is out of date.
+/// After this many launches in a row take under half or over twice the usual time, the workload has
+/// changed and the tuner starts over.
 const STRANGE_RUN: u32 = 16;
 const MOST_PATIENCE: u64 = 1 << 16;
 
-/// What to choose from.
+/// The numbers of teams that the tuner may choose from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Range {
-    /// The number of teams that suits a long kernel.
+    /// The maximum, which suits a long kernel.
     pub most: u32,
-    /// Smaller numbers are multiples of this, the compute units, which bounds the cost of a launch
-    /// that has far more work than the last.
+    /// The number of compute units. Smaller choices are multiples of it, so every unit has a team.
+    /// That bounds the loss when a launch has far more work than the last.
     pub step: u32,
     /// A gain of fewer nanoseconds is not worth having.
     pub worth: u64,
@@ -50,7 +57,7 @@ impl Range {
 pub struct Choice {
     /// How many.
     pub teams: u32,
-    /// Whether the launch's time is to be given to [`Tuner::report`].
+    /// Whether the caller must time the launch and pass the result to [`Tuner::report`].
     pub timed: bool,
     probe: bool,
     range: Range,
@@ -68,7 +75,7 @@ enum Search {
     Descending(Best),
     Checking(Best),
     Confirming(Best),
-    /// Runs the most teams once, to see whether they are as slow as the savings assume.
+    /// Runs the maximum number of teams once, to check that it is as slow as the savings assume.
     Auditing,
 }
 
@@ -76,21 +83,23 @@ enum Search {
 #[derive(Clone, Debug, Default)]
 pub struct Tuner {
     range: Range,
-    /// The number in use, and its time: the latest at the most teams, else that when it was chosen.
+    /// The number of teams in use. `usual` is its time: the latest one if this is the maximum, and
+    /// otherwise the one measured when it was chosen.
     teams: u32,
     usual: u64,
-    /// The time that the same work took with the most teams.
+    /// The time that the same work took with the maximum number of teams.
     full: u64,
     saved: u64,
-    /// By how much launches have outlasted `full` since the last audit.
+    /// The total time by which launches have exceeded `full` since the last audit.
     excess: u64,
     strange: u32,
     launches: u64,
-    /// Launches before a search may start, and the least of that after the next failure.
+    /// The launches left before a search may start. `patience` is the minimum for that wait, and
+    /// grows fourfold each time the tuner backs off.
     wait: u64,
     patience: u64,
     search: Option<Search>,
-    /// The search's launch has been handed out, and its time is not in yet.
+    /// A trial launch has been handed out, and its time has not been reported yet.
     probing: bool,
 }
 
@@ -99,7 +108,8 @@ fn alike(one: u64, other: u64) -> bool {
 }
 
 impl Tuner {
-    /// Chooses for the next launch. Another range than the last makes it start afresh.
+    /// Chooses for the next launch. If `range` differs from the last call's, the tuner starts
+    /// afresh.
     pub fn choose(&mut self, range: Range) -> Choice {
         if range != self.range {
             *self = Self { range, teams: range.most, ..Self::default() };
@@ -120,7 +130,7 @@ impl Tuner {
         Choice { teams: probe.unwrap_or(self.teams), timed, probe: probe.is_some(), range }
     }
 
-    /// Takes the nanoseconds that a launch took. Launches may overlap, and end in any order.
+    /// Reports the nanoseconds that a launch took. Launches may overlap, and end in any order.
     pub fn report(&mut self, choice: Choice, time: u64) {
         if choice.range != self.range || !choice.timed {
             return;
@@ -165,7 +175,7 @@ impl Tuner {
         };
     }
 
-    /// Takes the time of a launch that was no part of a search.
+    /// Handles the time of a launch that was not a trial, and starts a search if one is due.
     fn watch(&mut self, time: u64) {
         let (range, teams) = (self.range, self.teams);
         let steady = alike(time, self.usual);
@@ -181,9 +191,11 @@ impl Tuner {
         }
     }
 
-    /// Weighs a launch with fewer teams than the most, and goes back to those if that is wiser.
+    /// Adds a launch with fewer teams than the maximum to the balance of saved time. Returns to the
+    /// maximum if the balance is used up or the workload has changed.
     fn account(&mut self, time: u64) {
-        // Less work than was measured would have been quicker with the most teams too.
+        // A much lighter launch would have been quicker with the maximum too, so it earns no
+        // savings.
         let lighter = time < self.usual / 2;
         let usual = !lighter && time / 2 <= self.usual;
         self.strange = if usual { 0 } else { self.strange.saturating_add(1) };
@@ -194,7 +206,8 @@ impl Tuner {
         }
         self.excess = self.excess.saturating_add(time.saturating_sub(self.full));
         let due = self.excess > self.full.saturating_mul(PAYBACK);
-        // One launch in eight, by the golden ratio, so that audits keep step with no cycle.
+        // Pick one launch in eight by Fibonacci hashing. With a fixed period, audits could always
+        // land on the same phase of a repeating workload.
         let drawn = self.launches.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 61 == 0;
         if due && drawn && self.search.is_none() && !self.probing {
             (self.search, self.excess) = (Some(Search::Auditing), 0);
@@ -221,7 +234,8 @@ mod tests {
 
     const GANGS: Range = Range { most: 8448, step: 132, worth: 2000 };
 
-    /// A launch, teams that contend to add to a sum, and `work` nanoseconds for a full device.
+    /// Models a reduction's time: launch overhead, contention between teams adding to the sum, and
+    /// `work` nanoseconds on a full device.
     fn reduction(teams: u32, work: u64) -> u64 {
         10_000 + u64::from(teams).pow(2) / 6 + work * 4224 / u64::from(teams.min(4224))
     }
@@ -230,7 +244,7 @@ mod tests {
         10_000 + u64::from(teams) * 2 + work * 4224 / u64::from(teams.min(4224))
     }
 
-    /// The time of these launches as a share of that with the most teams, and the last choice.
+    /// The total time of these launches relative to always using the maximum, and the final choice.
     fn run(cost: fn(u32, u64) -> u64, works: impl Iterator<Item = u64>) -> (f64, u32) {
         let (mut tuner, mut taken, mut fixed) = (Tuner::default(), 0, 0);
         for work in works {

@@ -1,19 +1,24 @@
-//! Shapes for kernels that come with no trip count, and run right with any number of teams.
+//! Launch shapes for kernels that come with no trip count and are correct with any number of teams,
+//! as GCC's are.
 //!
-//! `occupancy` tells how many teams of so many warps one compute unit keeps resident. The driver
-//! knows that from the kernel's registers and shared memory.
+//! Both functions take an `occupancy` callback. Given the warps in a team, it returns how many
+//! teams one compute unit keeps resident. The driver works that out from the kernel's use of
+//! registers and shared memory.
 
 use crate::Result;
 use crate::driver::DeviceInfo;
 
 /// The most warps in a team that GCC's device runtime has room for.
 pub const MOST_WARPS: u32 = 32;
-/// With vectors longer than a warp each worker takes one of a block's 16 barriers, and the gang one.
+/// A block has 16 hardware barriers. With vectors longer than a warp, the gang takes one and each
+/// worker another.
 pub const MOST_WORKERS_WITH_BARRIERS: u32 = 15;
 const DEFAULT_WARPS: u32 = 8;
 
-/// Teams, and warps in each, for an OpenMP region: no more teams than are resident at once, since
-/// each needs stacks, and a team runs several if the program wants more. 0 leaves the choice to us.
+/// The number of teams, and of warps in each, for an OpenMP region. A 0 leaves the choice to us.
+///
+/// No more teams are launched than can be resident at once, since each needs memory for its stacks.
+/// If the program asked for more, each launched team does the work of several.
 pub fn teams(
     device: &DeviceInfo,
     max_threads: u32,
@@ -28,8 +33,9 @@ pub fn teams(
     Ok((if teams == 0 { resident } else { teams.min(resident) }, warps))
 }
 
-/// Gangs, workers and vector length for an OpenACC region. Those that are 0 are chosen: the block
-/// that keeps the most warps resident, and two gangs for each of those warps.
+/// The gangs, workers and vector length for an OpenACC region. Any that is 0 is chosen here. The
+/// block size is the one that keeps the most warps resident, and there are two gangs for each
+/// resident warp.
 pub fn gangs(
     device: &DeviceInfo,
     max_threads: u32,

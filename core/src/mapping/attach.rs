@@ -1,4 +1,9 @@
-//! Attached pointers: making them, and cutting copies so that each side keeps its own value.
+//! Pointer attachment, for mapped data that contains pointers.
+//!
+//! With `map(s, s.p[0:n])`, the device copy of `s.p` must point to the device copy of the array,
+//! while the host's `s.p` keeps its host address. This module records such *attached* pointers and
+//! splits copies around them. An upload writes the device value in the pointer's place, and a
+//! download skips the pointer.
 
 use super::{Entry, Item, MapFlags, Outcome, Plan, Planned, Pointer, State, Table};
 use crate::lists::{Full, Id, List, Storage};
@@ -6,7 +11,7 @@ use crate::queues::{Queues, Ticket};
 use crate::ranges::Span;
 use crate::transfer::Move;
 
-/// The address at the start of a pointer or descriptor.
+/// The size of the address at the start of a pointer or Fortran descriptor.
 const POINTER: u64 = 8;
 
 #[inline]
@@ -29,7 +34,8 @@ fn push_returning(moves: &mut impl List<Move>, item: &Item, host: Span) -> Resul
     if host.is_empty() { Ok(()) } else { moves.push(Move { fresh: Id::NONE, ..piece(item, host) }) }
 }
 
-/// Lists the item's bytes up to `pointer`, then `value` in its place, and returns what is left.
+/// Lists the upload of `rest` up to `pointer`, then a patch that writes `value` in the pointer's
+/// place. Returns the part of `rest` after the pointer.
 fn push_patched(
     moves: &mut impl List<Move>,
     item: &Item,
@@ -63,10 +69,12 @@ pub(super) fn list_private(
 }
 
 impl<S: Storage> Table<S> {
-    /// Notes whether any pointer can be attached, and stops if another construct is in the way.
+    /// Sets `plan.attaches` if any pointer might be attached. Stops if another construct is still
+    /// working on an entry that holds such a pointer or its target.
     #[inline]
     pub(super) fn screen_pointers(&self, plan: &mut Plan<S>, queues: &Queues<S>) -> Planned<()> {
-        // Most are local variables that nobody maps, and one search around them all tells so.
+        // Most pointers are local variables that are not mapped. One search over the range that
+        // spans them all usually shows that none of them is.
         let around = plan.pointers.iter().map(|pointer| pointer.host).reduce(Span::hull);
         plan.attaches = around.is_some_and(|around| self.entries.first_in(around).is_some())
             || plan.pointers.iter().any(|pointer| pointer.within.is_some());
@@ -82,7 +90,7 @@ impl<S: Storage> Table<S> {
     }
 
     pub(super) fn attach(&mut self, plan: &mut Plan<S>) -> Result<(), Full> {
-        // Another construct may have planned while this one was being placed.
+        // Another construct may have planned while this one dropped the lock to allocate.
         if self.latest != plan.ticket {
             self.latest = Ticket::NONE;
         }
@@ -118,8 +126,9 @@ impl<S: Storage> Table<S> {
                 .attachments
                 .first_in(host)
                 .map(|(id, attachment)| (id, attachment.span, attachment.value));
-            // The same address is written again for a new section, since a kernel may have changed the
-            // pointer meanwhile, and for a descriptor, whose bounds may have changed.
+            // Skip a pointer that is already attached to this address, with two exceptions. For a
+            // newly mapped section, a kernel may have changed the pointer meanwhile. For a
+            // descriptor, the bounds may have changed.
             if !is_new
                 && !self.attachments_in_doubt
                 && before.is_some_and(|(_, span, old)| {
@@ -145,7 +154,8 @@ impl<S: Storage> Table<S> {
         Ok(())
     }
 
-    /// Undoes `attach`, unless the device may have the new values: those must never be copied back.
+    /// Undoes `attach`, unless the new values may have reached the device. Those attachments stay,
+    /// so that a download never copies a device address into a host pointer.
     pub(super) fn detach(&mut self, plan: &mut Plan<S>) {
         if plan.committed {
             self.attachments_in_doubt |= !plan.attached.is_empty();
@@ -178,7 +188,7 @@ impl<S: Storage> Table<S> {
         push(moves, item, rest)
     }
 
-    /// Lists the copy of an item to the host, but for its attached pointers and descriptors.
+    /// Lists the copy of an item to the host, skipping its attached pointers and descriptors.
     #[inline(always)]
     pub(super) fn list_download(&self, item: &Item, moves: &mut S::Few<Move>) -> Result<(), Full> {
         match self.attachments.len() {

@@ -1,4 +1,7 @@
-//! Entering a construct: reserve its entries, then (after `place`) commit to its uploads.
+//! Planning the entry to a construct.
+//!
+//! `reserve` finds or makes the entries, `place` gives the new ones device memory, and `commit`
+//! lists the uploads. After a failure, `abandon` undoes all three.
 
 use super::plan::{Fresh, Leaving};
 use super::{Entry, Item, MapFlags, Origin, Outcome, Plan, Planned, Release, State, Stop, Table};
@@ -7,9 +10,10 @@ use crate::queues::{Queues, Ticket};
 use crate::ranges::Span;
 use crate::{Error, transfer};
 
-/// No type needs more, and a host address may have more by chance.
+/// The most alignment that a device copy inherits from its host address. No type needs more, though
+/// a host address may have more by chance.
 const LARGEST_ALIGNMENT: u64 = 4096;
-/// The widest vector that a compiler loads, and so the most that it gains from an array's alignment.
+/// The widest vector load that compilers use. Aligning an array further gains nothing.
 const VECTOR_ALIGNMENT: u64 = 64;
 
 #[inline]
@@ -27,8 +31,9 @@ fn fresh_for(item: &Item, index: usize) -> Fresh {
 }
 
 impl<S: Storage> Table<S> {
-    /// Finds or makes every item's entry, counts each once, and holds their memory. New entries have
-    /// no memory yet, and are `Filling` until `ticket`. Those of a `region` are expected to go soon.
+    /// Finds or makes every item's entry, raises each entry's count once, and holds their extents.
+    /// New entries have no memory yet, and are `Filling` until `ticket` passes. Those of a `region`
+    /// are expected to be removed soon.
     pub(crate) fn reserve(
         &mut self,
         plan: &mut Plan<S>,
@@ -82,7 +87,8 @@ impl<S: Storage> Table<S> {
         self.screen_pointers(plan, queues)
     }
 
-    /// Empty items are looked up last, so that they find what any other item maps.
+    /// Looks up zero-length items, which come last so that they find whatever the other items map.
+    /// If entries were `merged`, it also looks up again the items whose entries are new.
     fn resolve_rest(&self, plan: &mut Plan<S>, queues: &Queues<S>, merged: bool) -> Planned<()> {
         let unresolved = |item: &Item| {
             item.is_data() && (item.host.is_empty() || merged && item.outcome == Outcome::New)
@@ -99,7 +105,8 @@ impl<S: Storage> Table<S> {
         Ok(())
     }
 
-    /// Returns whether it replaced entries that earlier items had made.
+    /// Finds or makes one item's entry. Returns whether it merged entries that earlier items had
+    /// made.
     #[inline]
     fn find_or_make(
         &mut self,
@@ -125,9 +132,12 @@ impl<S: Storage> Table<S> {
         self.make(item, fresh, base, ticket, region, created).map(|()| true)
     }
 
-    /// A new entry keeps the alignment of its base, which may be a structure that needs it. But the
-    /// members of a structure share one entry, so an entry with a sibling is a section of an array.
-    /// That keeps only the alignment that its elements can need, or each would cost up to a page.
+    /// Describes a new entry, and chooses how much of the host's alignment it keeps.
+    ///
+    /// Normally it keeps the alignment of its base, which may be a structure that needs it. But the
+    /// members of a structure share one entry, so if another entry has the same base, both are
+    /// sections of an array. A section keeps only the alignment that its elements can need.
+    /// Otherwise each section would waste up to a page.
     #[inline(always)]
     fn fresh_entry(&self, item: &Item, index: usize) -> Fresh {
         let mut fresh = fresh_for(item, index);
@@ -140,7 +150,7 @@ impl<S: Storage> Table<S> {
         fresh
     }
 
-    /// Whether the first entry behind the item's base, or behind the item, has the same base.
+    /// Whether the first entry at or after the item's base, or after its end, has the same base.
     #[inline(never)]
     fn has_sibling(&self, item: &Item) -> bool {
         [item.base, item.host.end()].into_iter().any(|address| {
@@ -148,8 +158,9 @@ impl<S: Storage> Table<S> {
         })
     }
 
-    /// Overlapping items of one construct share an entry, in whatever order they come. Removes those
-    /// that the item overlaps, and returns the range and the base of the one that replaces them.
+    /// Merges overlapping items of one construct into one entry, in whatever order they come.
+    /// Removes the new entries that the item overlaps, and returns the range and base of their
+    /// replacement.
     #[cold]
     fn swallow(
         &mut self,
@@ -202,8 +213,9 @@ impl<S: Storage> Table<S> {
         Ok(())
     }
 
-    /// Once everything is placed: gives each item its address, attaches pointers and lists the
-    /// uploads. For a `region` it also foresees the downloads. After an error, abandon the plan.
+    /// Once every entry has memory: gives each item its address, attaches pointers and lists the
+    /// uploads. For a `region` it also predicts the downloads, in `plan.foreseen`. After an error,
+    /// abandon the plan.
     pub(crate) fn commit(&mut self, plan: &mut Plan<S>, region: bool) -> Result<(), Full> {
         if plan.attaches {
             self.attach(plan)?;
@@ -255,7 +267,8 @@ impl<S: Storage> Table<S> {
             *count = count.saturating_sub(1);
             if entry.is_unreferenced() {
                 if entry.pinned {
-                    // Only so that it is unpinned; with no room it stays pinned until teardown.
+                    // This record only makes the executor unpin the range. If there is no room for
+                    // it, the range stays pinned until teardown.
                     let _ = plan.leaving.push(Leaving {
                         entry: Id::NONE,
                         host: span,
@@ -271,7 +284,8 @@ impl<S: Storage> Table<S> {
     }
 }
 
-/// Only the construct that is reserving can see an idle entry with no memory: its own.
+/// An entry with no memory must be this construct's own new one: another construct's would have
+/// been busy.
 fn outcome_of(entry: &Entry) -> Outcome {
     if entry.device == 0 { Outcome::New } else { Outcome::Present }
 }

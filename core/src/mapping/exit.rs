@@ -1,4 +1,5 @@
-//! Constructs that make no entry: exits and updates.
+//! Planning for `target exit data`, `target update` and the end of a region. None of them makes an
+//! entry.
 
 use super::plan::{Fresh, Leaving};
 use super::{Entry, Item, MapFlags, Origin, Outcome, Plan, Planned, State, Stop, Table};
@@ -8,8 +9,8 @@ use crate::ranges::Span;
 use crate::{Error, transfer};
 
 impl<S: Storage> Table<S> {
-    /// Binds each item to the entry that holds it, if any, and changes nothing in the table.
-    /// After a `region`, only what it found on entry counts.
+    /// Binds each item to the entry that contains it, if any, and changes nothing in the table. At
+    /// the end of a `region`, items that were absent on entry are skipped.
     fn find_all(
         &self,
         plan: &mut Plan<S>,
@@ -43,7 +44,8 @@ impl<S: Storage> Table<S> {
     /// Lowers the counts and lists the downloads. Entries that lose their last reference are
     /// `Draining` until the plan is retired.
     ///
-    /// If the plan entered a `region`, returns whether what it foresaw is still what must come back.
+    /// For a `region`, returns whether the downloads predicted on entry are still the right ones,
+    /// so that data fetched right behind the kernel can be used.
     pub(crate) fn exit(
         &mut self,
         plan: &mut Plan<S>,
@@ -65,7 +67,8 @@ impl<S: Storage> Table<S> {
         plan.held.reserve(if region { 0 } else { plan.items.len() })?;
         let lowers = [false, true]
             .map(|structured| plan.items.iter().any(|item| item.has(MapFlags::HOLD) == structured));
-        // An entry that stays may hold very many attached pointers, which must not be counted.
+        // Reserve downloads only for entries that may be removed. One that stays may hold very many
+        // attached pointers, and counting those would be wasted.
         let may_leave = |entry: &Entry| {
             let may_reach_zero =
                 |(count, is_lowered)| count == 0 || is_lowered && (count == 1 || plan.deletes);
@@ -81,7 +84,7 @@ impl<S: Storage> Table<S> {
         plan.downloads
             .reserve(may_return.map(|item| 1 + self.attachments_in(item.mapped)).sum())?;
 
-        // Judged before this exit leaves its own visits.
+        // Check for other constructs' visits now, before this exit overwrites `visitor`.
         for item in plan.items.iter_mut() {
             let entry = self.entries.get(item.entry);
             item.disturbed = entry.is_some_and(|entry| entry.value.visitor != entered);
@@ -126,7 +129,8 @@ impl<S: Storage> Table<S> {
         Ok(undisturbed && *plan.downloads == *plan.foreseen)
     }
 
-    /// The exit of a region that no other construct has planned beside, which only undoes its entry.
+    /// The fast exit, for a region during which no other construct has planned. It only has to undo
+    /// what the region's entry did.
     fn exit_as_entered(&mut self, plan: &mut Plan<S>, ticket: Ticket) -> Result<(), Full> {
         plan.leaving.reserve(plan.fresh.len())?;
         core::mem::swap(&mut plan.downloads, &mut plan.foreseen);

@@ -1,9 +1,12 @@
-//! The device memory of entries: who keeps it alive, and how it is freed.
+//! Extents: the reference-counted allocations that hold the entries' device memory.
 //!
-//! A program can learn where a mapping lies, start another library's work on it, and unmap it with no
-//! wait. Such an extent is *exposed*, and is freed through the [deferred frees](crate::deferred). That
-//! is every extent which a data construct has named, since any kernel can report its address. One that
-//! only regions have named goes straight back to the heap.
+//! A program can ask for a mapping's device address, pass it to cuBLAS, and unmap it without
+//! waiting. An extent whose address the program may know is *exposed*, and is freed through the
+//! [deferred frees](crate::deferred).
+//!
+//! Every extent that a data construct has named counts as exposed, since any kernel can report its
+//! address. An extent that only regions have named, and whose address was never handed out, goes
+//! straight back to the heap.
 
 use super::{Plan, Table};
 use crate::deferred::{Deferred, Freed};
@@ -15,7 +18,8 @@ pub(super) struct Extent {
     pub(super) allocation: Allocation,
     /// The start of the driver's allocation around it.
     pub(super) block: u64,
-    /// Where the next allocation could start, or 0 if that was not asked.
+    /// The end of its heap allocation, where an adjacent one would start. It is 0 if joining
+    /// uploads does not apply, as in a region.
     pub(super) end: u64,
     /// The bytes that were asked for.
     pub(super) size: u64,
@@ -38,13 +42,13 @@ impl Extent {
     }
 }
 
-/// Where the memory goes that one construct lets go of.
+/// What a construct needs in order to free the extents that it releases.
 pub(crate) struct Release<'a, S: Storage> {
     pub(crate) heap: &'a mut Heap<S>,
     pub(crate) deferred: &'a mut Deferred<S>,
     /// The construct exposes every extent that it has named.
     pub(crate) exposes: bool,
-    /// Set if the executor must see to a fence once it has dropped the lock.
+    /// Set if the executor must take a fence once it has dropped the lock.
     pub(crate) is_due: bool,
 }
 
@@ -89,7 +93,8 @@ impl<S: Storage> Table<S> {
         self.stranded != Id::NONE
     }
 
-    /// Lists as many of those as there is room for, and returns whether there was any.
+    /// Moves as many stranded extents to the deferred frees as fit, and returns whether it moved
+    /// any.
     pub(crate) fn free_stranded(&mut self, heap: &mut Heap<S>, list: &mut Deferred<S>) -> bool {
         let first = self.stranded;
         while self.extents.get(self.stranded).is_some_and(|it| it.defer(heap, list).is_ok())
@@ -100,7 +105,8 @@ impl<S: Storage> Table<S> {
         self.stranded != first
     }
 
-    /// [`Table::translate`], for an address that goes to the program.
+    /// [`Table::translate`] for an address that goes to the program, so it marks the extent as
+    /// exposed.
     #[inline]
     pub(crate) fn expose(&mut self, host: u64) -> Option<u64> {
         let (_, entry) = self.entries.at(host).filter(|(_, entry)| entry.value.is_visible())?;

@@ -1,9 +1,18 @@
-//! The table of host ranges that have a device copy, with OpenMP's counts and pointer attachment.
+//! The mapping table: which host ranges have a copy on the device, with OpenMP's reference counts
+//! and attached pointers.
 //!
-//! A construct is planned under the lock, submitted without it, and retired under it again. In
-//! between, its new entries are `Filling` and those that it removes are `Draining`; a thread that
-//! meets one waits for its ticket and plans again. Device memory belongs to reference-counted
-//! *extents*, which the construct holds meanwhile, apart from OpenMP's counts.
+//! A *construct* is one OpenMP directive, such as `target update`, and a *region* is a `target`
+//! construct, which runs a kernel. Its [`Plan`] has an [`Item`] for each thing in its map clauses.
+//! The table has an *entry* for each mapped range.
+//!
+//! A construct runs in three steps. It is planned under the lock, its copies are submitted without
+//! the lock, and it is retired under the lock again. In between, its new entries are `Filling` and
+//! the entries that it removes are `Draining`. Another thread that needs such an entry waits for
+//! that work, and then plans again.
+//!
+//! An entry's device memory is part of an *extent*, a heap allocation that several small entries
+//! may share. Extents have their own reference counts, separate from OpenMP's. A construct holds a
+//! reference while its work is in flight, so no other thread can free the memory under it.
 
 mod attach;
 mod enter;
@@ -52,7 +61,7 @@ enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Origin {
-    /// A construct mapped it, and the last to let go removes it.
+    /// A construct mapped it, and it is removed when its reference counts reach zero.
     Construct,
     /// The user supplied its device memory.
     Association,
@@ -62,17 +71,18 @@ pub enum Origin {
 
 struct Entry {
     base: u64,
-    /// 0 until it is placed.
+    /// Its device address, or 0 until it has been given memory.
     device: u64,
     label: usize,
     ticket: Ticket,
-    /// The last construct that named it, and which counts that one has changed.
+    /// The last construct that named it. `visited` says which of the two counts that construct has
+    /// changed, since a construct changes each at most once.
     visitor: Ticket,
     visited: [bool; 2],
     /// The dynamic and the structured reference count.
     counts: [u32; 2],
     extent: Id,
-    /// Its place among the new entries of the construct that made it.
+    /// Its index in `Plan::fresh` of the construct that made it.
     fresh: u32,
     state: State,
     origin: Origin,
@@ -98,7 +108,8 @@ impl Entry {
         }
     }
 
-    /// Notes a construct's visit, and returns whether it is the first for this count.
+    /// Notes that a construct names this entry. Returns true the first time that it does so for
+    /// this count, dynamic or structured.
     #[inline]
     fn visit(&mut self, construct: Ticket, structured: bool) -> bool {
         if self.visitor != construct {
@@ -151,7 +162,8 @@ pub struct Mapping {
 pub struct Table<S: Storage> {
     entries: Layered<Entry, S>,
     extents: ManyArena<Extent, S>,
-    /// The first of the unused extents that the list of deferred frees has had no room for.
+    /// The head of the list of *stranded* extents: unused ones that wait for room on the list of
+    /// deferred frees.
     stranded: Id,
     /// Attached pointers by host address, with their values on the device.
     attachments: ManyRanges<u64, S>,
@@ -271,8 +283,9 @@ impl<S: Storage> Table<S> {
         Ok(())
     }
 
-    /// The entry for a pointer: the one that holds the address, or the next if the address lies
-    /// between that entry's base and its start.
+    /// The entry that a pointer refers to: the one that contains the address, or else the next one
+    /// if the address lies between that entry's base and its start. For example, after
+    /// `map(a[10:5])` the pointer `a` finds the entry that starts at `a + 10`.
     #[inline]
     fn pointed_at(&self, address: u64) -> Option<(Id, &Ranged<Entry>)> {
         self.entries
@@ -280,7 +293,8 @@ impl<S: Storage> Table<S> {
             .filter(|(_, entry)| entry.value.base.min(entry.span.start()) <= address)
     }
 
-    /// The first entry that shares a byte with the item. Its last one is tried before any search.
+    /// The first entry that overlaps the item. The entry that the item had last is tried before any
+    /// search.
     #[inline]
     fn entry_for(&self, item: &Item) -> Option<(Id, &Ranged<Entry>)> {
         match self.entries.get(item.entry) {
@@ -292,7 +306,7 @@ impl<S: Storage> Table<S> {
         }
     }
 
-    /// Tells the item where its entry is.
+    /// Records in the item its entry, and where that lies on the device.
     #[inline]
     fn bind(&self, item: &mut Item, id: Id, outcome: Outcome) -> Option<()> {
         let entry = self.entries.get(id)?;
@@ -322,7 +336,8 @@ impl<S: Storage> Table<S> {
         self.leave_extent(extent, release)
     }
 
-    /// Ends a construct whose work has completed: removes what it drained and drops its holds.
+    /// Ends a construct whose work has completed: removes its `Draining` entries and drops its
+    /// references to extents.
     pub(crate) fn retire(&mut self, plan: &mut Plan<S>, release: &mut Release<'_, S>) {
         // Backwards, since the entry that was made last is the cheapest to remove.
         for leaving in plan.leaving.iter().rev() {

@@ -1,9 +1,10 @@
 //! Gives device memory to a construct's new entries.
 //!
 //! A region's small entries share an extent, so that one allocation and one copy serve them all.
-//! Those of a data construct are unmapped in any order, and one that stays would keep a shared
-//! extent from reuse. So they get an extent each, unless they are tiny, and still travel together
-//! wherever the heap has put them side by side.
+//!
+//! The entries of a data construct can be unmapped in any order, and the last to stay would keep a
+//! shared extent from being reused. So each gets its own extent, unless it is tiny. Their uploads
+//! are still joined into one copy wherever the heap has put them side by side.
 
 use super::plan::{Fresh, Placement};
 use super::{Extent, Outcome, Plan, Table};
@@ -11,7 +12,7 @@ use crate::heap::{Allocation, Heap, Pool, Refusal, Request};
 use crate::lists::{Full, Id, List, Storage};
 use crate::transfer::Move;
 
-/// What may share an extent.
+/// The size limits for entries that share an extent.
 #[derive(Clone, Copy)]
 struct Packing {
     /// A larger entry gets an extent of its own.
@@ -20,11 +21,12 @@ struct Packing {
 }
 
 const IN_A_REGION: Packing = Packing { largest_entry: 16 << 10, largest_extent: 64 << 10 };
-/// An entry that stays holds no more than CUDA's own allocator takes for any allocation.
+/// With these limits, a lone remaining entry keeps at most 512 bytes alive, which CUDA's own
+/// allocator takes for any allocation.
 const IN_A_DATA_CONSTRUCT: Packing = Packing { largest_entry: 256, largest_extent: 512 };
 
-/// Lays out the first of `waiting` and the small ones that fit behind it, telling `put` the offset
-/// of each. Returns what to allocate.
+/// Lays out one extent: the first unplaced entry of `waiting`, and the small ones that fit behind
+/// it. Calls `put` with the offset of each, and returns the request to allocate.
 #[inline]
 fn lay_out(
     waiting: &mut [Fresh],
@@ -34,7 +36,7 @@ fn lay_out(
     let (mut size, mut align) = (0u64, 16);
     for fresh in waiting.iter_mut().filter(|fresh| fresh.device == 0 && !fresh.host.is_empty()) {
         let len = fresh.host.len();
-        // An extent is as large as its alignment, so that too must fit.
+        // Alignment padding takes room in the extent too, so a highly aligned entry goes alone.
         let alone = len > packing.largest_entry || fresh.congruence > packing.largest_extent;
         if alone && size != 0 {
             continue;
@@ -55,14 +57,16 @@ fn lay_out(
     Request::new(Pool::Device, size).aligned(align).for_runtime()
 }
 
-/// The request with guards and where its body starts, if the heap guards and the size is possible.
+/// The request enlarged by guards, and the offset of its body. It is `None` if guards are off or
+/// the size is invalid.
 #[cfg(feature = "alloc")]
 #[inline]
 fn guarded<S: Storage>(heap: &Heap<S>, request: Request) -> Option<(Request, u64)> {
     heap.is_guarding().then(|| heap.with_guards(&request).ok())?
 }
 
-/// Narrows `outer` to the bytes of the one entry. Returns their handle, and where to lay it out from.
+/// Turns the bytes of `outer` around the one entry into guards. Returns the handle of the body, and
+/// the address that the entry's offset is relative to.
 #[cfg(feature = "alloc")]
 #[cold]
 fn enclose<S: Storage>(
@@ -78,8 +82,9 @@ fn enclose<S: Storage>(
 }
 
 impl<S: Storage> Table<S> {
-    /// Places as much as the heap can serve at once. If it returns a request, allocate that and call
-    /// again with the allocation, which is taken even on failure.
+    /// Gives memory to as many entries as the heap can serve without a new block. If it returns a
+    /// request, allocate that and call again with the allocation as `given`. This takes ownership
+    /// of `given` even if it fails.
     pub(crate) fn place(
         &mut self,
         plan: &mut Plan<S>,
@@ -92,7 +97,7 @@ impl<S: Storage> Table<S> {
                 plan.placed += 1;
                 continue;
             }
-            // Between guards an entry has no neighbours.
+            // With guards on, each entry gets an extent of its own.
             let end = if heap.is_guarding() { plan.placed + 1 } else { plan.fresh.len() };
             let waiting = plan.fresh.get_mut(plan.placed..end).ok_or(Full)?;
             let allocation = match given.take() {
@@ -144,8 +149,9 @@ impl<S: Storage> Table<S> {
         Ok(None)
     }
 
-    /// Lets one copy carry the arranged uploads of new extents that touch, by giving them all the
-    /// name of the first. Every byte between two such uploads is new, as it is within one extent.
+    /// Gives the sorted uploads of adjacent new extents the id of the first such extent, so that
+    /// one copy can carry them. That copy may overwrite the gaps, because every byte between two
+    /// such uploads is new, just as within one extent.
     pub(super) fn join_neighbours(&self, uploads: &mut [Move]) {
         let (mut first, mut last, mut end) = (Id::NONE, Id::NONE, 0);
         for upload in uploads {

@@ -1,4 +1,5 @@
-//! A construct's items, and the work that the table plans for them.
+//! The description of a construct (its items and pointers), and the copies that the table plans for
+//! it.
 
 use crate::lists::{Full, Id, List, Storage};
 use crate::queues::Ticket;
@@ -21,7 +22,8 @@ bitflags::bitflags! {
         const PRESENT = 1 << 4;
         /// Use the structured count, which only the same construct's exit lowers.
         const HOLD = 1 << 5;
-        /// The user did not name it, so a mapping of a part of it will do.
+        /// The compiler mapped it implicitly, so an existing mapping of only a part of it is
+        /// accepted.
         const IMPLICIT = 1 << 6;
         /// Give it a device copy even where host memory could be used.
         const CLOSE = 1 << 7;
@@ -43,7 +45,7 @@ pub(super) struct Placement {
     pub(super) extent: Id,
 }
 
-/// One thing that a construct names.
+/// One item of a construct: a range in a map clause, or a private variable.
 #[derive(Clone, Copy, Debug)]
 pub struct Item {
     private: bool,
@@ -53,7 +55,7 @@ pub struct Item {
     pub(crate) label: usize,
     pub(crate) outcome: Outcome,
     pub(super) entry: Id,
-    /// Added to a host address, wrapping, it gives the device's.
+    /// The device address minus the host address, wrapping.
     pub(super) offset: u64,
     pub(super) storage: Placement,
     /// The part of it that its entry holds.
@@ -67,8 +69,11 @@ pub struct Item {
 }
 
 impl Item {
-    /// Host memory to map. An empty range only looks up its address. `base` is the array or
-    /// structure that it is a part of: its alignment is kept, and pointers to it find this mapping.
+    /// Host memory to map. An empty range maps nothing, and only looks up its address.
+    ///
+    /// `base` is the start of the array or structure that the range is part of: for `map(a[10:5])`,
+    /// it is `a`. The device copy keeps the alignment of `base`, and pointers to `base` find this
+    /// mapping.
     #[inline]
     pub const fn data(base: u64, host: Span, flags: MapFlags) -> Self {
         Self {
@@ -126,7 +131,7 @@ impl Item {
     }
 }
 
-/// A pointer whose device copy is to be aimed at the device copy of its target.
+/// A pointer to attach: its device copy is to point to the device copy of its target.
 #[derive(Clone, Copy, Debug)]
 pub struct Pointer {
     pub(super) host: Span,
@@ -144,11 +149,11 @@ pub struct Pointer {
 }
 
 impl Pointer {
-    /// The pointer at `host`, which has `value` and leads to the array that holds `pointee`. `host` is
-    /// longer than 8 bytes for a Fortran descriptor.
+    /// The pointer stored at `host`, whose value is `value`. `pointee` is an address in the array
+    /// that it points to. For a Fortran descriptor, `host` is longer than 8 bytes.
     ///
-    /// It is attached if the construct maps either of them anew. With `always` it is attached
-    /// anyway, and keeps its value if the pointee is not mapped.
+    /// It is attached if the construct newly maps the pointer or the pointee. With `always` it is
+    /// attached in any case, and keeps its value if the pointee is not mapped.
     #[inline]
     pub const fn new(host: Span, value: u64, pointee: u64, always: bool) -> Self {
         Self {
@@ -172,7 +177,7 @@ impl Pointer {
 /// A new entry or private item, which needs device memory.
 #[derive(Clone, Copy)]
 pub(crate) struct Fresh {
-    /// Empty if a later item of the construct swallowed it.
+    /// Empty if it was merged into the entry of a later item of the construct.
     pub(crate) host: Span,
     /// A power of two, modulo which its device address equals its host address.
     pub(super) congruence: u64,
@@ -200,7 +205,7 @@ pub(crate) struct Leaving {
     pub(crate) pinned: bool,
 }
 
-/// One construct. Keep it and [`clear`](Plan::clear) it for the next, so that its room is reused.
+/// One construct. Keep it and [`clear`](Plan::clear) it for the next, so that its memory is reused.
 pub struct Plan<S: Storage> {
     pub(crate) items: S::Few<Item>,
     pub(super) pointers: S::Few<Pointer>,
@@ -289,8 +294,9 @@ impl<S: Storage> Plan<S> {
         &self.items
     }
 
-    /// After entering: addresses in the mappings that an attached pointer leads to, or that kernels
-    /// know by a base which may lie outside them.
+    /// After entering: a host address in each mapping that a kernel can reach without an argument
+    /// that points into it. Those are the targets of attached pointers, and array sections, whose
+    /// base may lie outside them.
     pub(crate) fn aliased(&self) -> impl Iterator<Item = u64> {
         let sections = self.items.iter().filter(|item| item.base != item.host.start());
         let attached = self.pointers.iter().filter(|pointer| {

@@ -1,7 +1,7 @@
 //! A B+ tree from addresses to record ids.
 //!
-//! Each key of an inner node is exactly the least key below that child. So a search for the
-//! greatest key not above an address goes straight down and never visits a sibling.
+//! Each key of an inner node is exactly the smallest key in that child's subtree. So a search for
+//! the greatest key at or below an address goes straight down and never visits a sibling.
 
 use crate::lists::{Arena, FewArena, Full, Id, Storage};
 
@@ -71,7 +71,8 @@ impl Node {
 /// The nodes from a leaf (level 0) up to the root, each with the rank of the key sought.
 type Path = [(Id, usize); MAX_HEIGHT];
 
-// Small fields first: with fixed storage, later ones are beyond the reach of short instructions.
+// Small fields come first. With fixed storage `nodes` is large, and instructions with short offsets
+// could not reach fields after it.
 #[repr(C)]
 pub(super) struct Index<S: Storage> {
     root: Id,

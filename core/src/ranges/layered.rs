@@ -1,7 +1,7 @@
-//! A range map with a cheap way in and out for ranges that will soon be gone.
+//! A range map with cheap insertion and removal for short-lived ranges.
 //!
-//! Those are kept out of the tree, in a short list. Splitting and merging nodes for them would be a
-//! large part of a region that maps many small arrays.
+//! Such *brief* ranges are kept in a short list instead of the tree. A region that maps many small
+//! arrays would otherwise spend much of its time splitting and merging tree nodes.
 
 use super::{ManyRanges, RangeMap, Ranged, Rejected, Span};
 use crate::lists::{Full, Id, List, Storage};
@@ -9,13 +9,14 @@ use crate::lists::{Full, Id, List, Storage};
 /// Looking through a longer list would cost more than the tree does.
 const MOST_BRIEF: usize = 64;
 
-/// Like [`RangeMap`], whose methods say what these do.
+/// A [`RangeMap`] plus the list of brief ranges. The methods behave as those of `RangeMap` do.
 pub(crate) struct Layered<T, S: Storage> {
     /// Has a record for every range, and a key for those that are not in `brief`.
     map: ManyRanges<T, S>,
     /// In no order.
     brief: S::Few<(Span, Id)>,
-    /// Covers all of `brief`, and is empty if that is.
+    /// Spans all ranges in `brief`, so that most searches skip the list. It is empty if the list
+    /// is.
     around: Span,
 }
 
@@ -54,7 +55,8 @@ impl<T, S: Storage> Layered<T, S> {
         self.or_earlier_brief(span, keyed)
     }
 
-    /// The first range in `span`, given the first that the tree has there.
+    /// The first range in `span`: `keyed`, which the tree found, or an earlier one from the brief
+    /// list.
     #[inline(always)]
     fn or_earlier_brief<'a>(
         &'a self,

@@ -1,4 +1,7 @@
 //! An ordered map of disjoint address ranges, with O(log n) operations.
+//!
+//! The heap's blocks, the mapping table and the pins all use it to find the range that contains an
+//! address.
 
 mod index;
 mod layered;
@@ -184,7 +187,7 @@ where
         self.give_key(span, id)
     }
 
-    /// Lets searches find a new record, or else drops it.
+    /// Adds a new record to the tree, or drops the record if the tree is full.
     fn give_key(&mut self, span: Span, id: Id) -> Result<Id, Full> {
         self.starts.insert(span.start, id).inspect_err(|Full| drop(self.items.remove(id)))?;
         Ok(id)

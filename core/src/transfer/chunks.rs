@@ -1,4 +1,4 @@
-//! Cuts a large copy into chunks that any number of threads claim in turn.
+//! Splits a large copy into chunks, which the copy threads claim from a shared counter.
 
 use super::strided::{Cut, Strided};
 use crate::driver::Direction;
@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 /// Below this, the driver call for a chunk costs more than another thread gains.
 const SMALLEST: u64 = 128 << 10;
-/// About what a thread stages in the time that one driver call takes.
+/// About how many bytes a thread copies into a staging buffer in the time of one driver call.
 const STAGED_IN_A_CALL: u64 = 64 << 10;
 
 pub(crate) struct Chunks {
@@ -16,9 +16,12 @@ pub(crate) struct Chunks {
 }
 
 impl Chunks {
-    /// How many of `available` threads make a copy fastest. An upload's threads reach the driver
-    /// together and take turns there, so `n` of them need `len / n` of staging and `n` calls, which
-    /// is least at the nearest square root. A download is fastest with all of them.
+    /// How many of the `available` threads make a copy fastest. A download is fastest with all of
+    /// them.
+    ///
+    /// An upload's threads stage in parallel, but then reach the driver together and take turns.
+    /// With `n` threads it costs the staging of `len / n` bytes plus `n` driver calls. That sum is
+    /// smallest at `n = sqrt(len / STAGED_IN_A_CALL)`: 4 threads for 1 MiB.
     pub(crate) fn threads_for(direction: Direction, len: u64, available: usize) -> usize {
         let best = match direction {
             // Twice the root, halved upwards, is the root to the nearest whole number.
@@ -42,14 +45,14 @@ impl Chunks {
         self.next.load(Ordering::Relaxed) < self.count()
     }
 
-    /// The offset and length of a chunk that nobody else gets.
+    /// Claims the next chunk, and returns its offset and length.
     pub(crate) fn claim(&self) -> Option<(u64, u64)> {
         let offset = (self.next.fetch_add(1, Ordering::Relaxed) as u64).checked_mul(self.chunk)?;
         (offset < self.len).then(|| (offset, self.chunk.min(self.len - offset)))
     }
 }
 
-/// The same for a copy of rows, whose chunks are boxes.
+/// Like [`Chunks`], for a strided copy. Each chunk is a *slab*, a box of whole rows.
 pub(crate) struct Slabs<'a> {
     shape: &'a Strided,
     cut: Cut,
@@ -57,7 +60,7 @@ pub(crate) struct Slabs<'a> {
 }
 
 impl<'a> Slabs<'a> {
-    /// Each weighs as much as a chunk would, or less, but has at least one row.
+    /// Each slab costs at most as much to stage as a chunk would, but has at least one row.
     pub(crate) fn new(shape: &'a Strided, largest: u64, threads: usize) -> Self {
         let weight = Chunks::new(shape.weight(), largest, threads).chunk;
         let cut = shape.cut(weight.checked_div(shape.weight_of_byte()).unwrap_or(weight));
@@ -68,7 +71,7 @@ impl<'a> Slabs<'a> {
         self.cut.slabs as usize
     }
 
-    /// One that nobody else gets, and where it starts in the destination and in the source.
+    /// Claims the next slab, and returns it with its offsets in the destination and in the source.
     pub(crate) fn claim(&self) -> Option<(Strided, u64, u64)> {
         self.shape.slab(self.cut, self.next.fetch_add(1, Ordering::Relaxed) as u64)
     }

@@ -1,5 +1,8 @@
-//! Plans the driver calls for copies: packs small ones, cuts large ones, and collapses strided
-//! ones to rectangles.
+//! Plans the driver calls for copies.
+//!
+//! Small copies are packed together so that one driver call carries many. Large ones are split into
+//! chunks for several threads to stage. Strided ones ([`Strided`]) are reduced to as few rectangle
+//! copies as possible.
 
 mod chunks;
 mod runs;

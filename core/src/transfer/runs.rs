@@ -1,9 +1,13 @@
-//! Joins small copies into runs, each of which travels through the staging buffer as one.
+//! Joins small copies so that one driver call carries many.
+//!
+//! A [`Move`] is one piece to copy. A [`Run`] is a group of moves that lie close together on the
+//! device, and go through the staging buffer as one copy.
 
 use crate::driver::Direction;
 use crate::lists::{Id, List};
 
-/// Moving this many needless bytes is cheaper than another driver call.
+/// The widest gap inside a run. Copying this many unwanted bytes is cheaper than another driver
+/// call.
 pub(crate) const LARGEST_GAP: u64 = 8 << 10;
 
 /// Bytes to copy between host and device.
@@ -13,10 +17,11 @@ pub(crate) struct Move {
     pub(crate) host: u64,
     pub(crate) device: u64,
     pub(crate) len: u64,
-    /// The same for moves in one of the driver's allocations, and only for them.
+    /// Identifies the driver allocation that it is in. Only moves with the same value may share a
+    /// copy.
     pub(crate) block: u64,
-    /// The extent that it is in, if all of that is new, so that no byte of it needs keeping. New
-    /// extents that touch may go by one name.
+    /// Its extent, if that is wholly new, so that an upload may overwrite any byte of it. Otherwise
+    /// [`Id::NONE`]. Adjacent new extents may share one id.
     pub(crate) fresh: Id,
     /// Writes a device pointer where the host has a host pointer.
     pub(crate) patch: bool,
@@ -75,7 +80,8 @@ pub(crate) fn arrange(moves: &mut impl List<Move>) {
     }
 }
 
-/// The library's sorts can panic, which firmware must be able to rule out at link time.
+/// Sorts by device address. The standard sorts contain panics, and the firmware build proves at
+/// link time that the core has none.
 fn heap_sort(moves: &mut [Move]) -> Option<()> {
     fn sift(heap: &mut [Move], mut at: usize) -> Option<()> {
         let sinking = *heap.get(at)?;
@@ -111,8 +117,8 @@ pub(crate) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Takes the longest run of at most `room` bytes from the front of arranged `moves`, dropping
-    /// those above `largest`, which travel on their own.
+    /// Takes the longest run of at most `room` bytes from the front of `moves`, which [`arrange`]
+    /// has sorted. Moves longer than `largest` are skipped, since they are copied on their own.
     pub(crate) fn take(
         moves: &mut &'a [Move],
         direction: Direction,
@@ -125,7 +131,8 @@ impl<'a> Run<'a> {
         let (mut end, mut extent, mut count) = (first.end(), first.fresh, 1);
         let limit = first.device.saturating_add(room);
         while let Some(next) = rest.get(count) {
-            // An upload overwrites its gaps; a download only reads them.
+            // An upload overwrites the gaps, so it may cross one only inside a new extent. A
+            // download only reads them.
             let may_skip =
                 || direction == Direction::ToHost || next.fresh != Id::NONE && next.fresh == extent;
             let reaches = next.device <= end || next.device - end <= LARGEST_GAP && may_skip();

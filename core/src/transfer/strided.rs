@@ -1,4 +1,7 @@
-//! Copies of many equal rows, reduced to the fewest dimensions.
+//! Strided copies, such as a sub-box of a 3D array.
+//!
+//! Contiguous dimensions are folded together. For example, ten whole rows of a matrix become one
+//! plain copy.
 
 use crate::driver::{Pitched, Rect};
 use crate::{Error, Result};
@@ -121,12 +124,13 @@ impl Strided {
         self.axes.iter().fold(self.row, |bytes, axis| bytes * axis.count)
     }
 
-    /// The bytes of a plain copy that takes the host as long as packing these rows does.
+    /// The cost of packing these rows on the host, as the bytes of a plain copy that takes as long.
     pub(crate) fn weight(&self) -> u64 {
         self.volume().saturating_mul(self.weight_of_byte())
     }
 
-    /// A narrow row costs a miss in the cache, however few bytes it has.
+    /// The cost of each byte relative to a plain copy. A narrow row costs a cache miss, however few
+    /// bytes it has.
     pub(super) fn weight_of_byte(&self) -> u64 {
         LIGHTEST_ROW.checked_div(self.row).unwrap_or(1).max(1)
     }
