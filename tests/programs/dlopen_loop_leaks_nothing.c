@@ -2,10 +2,13 @@
 // needs: -gpu
 // own
 // unchecked
+// run: GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 #include "check.h"
 #include <dlfcn.h>
 #include <malloc.h>
-enum { ROUNDS = 600, ALLOWED_BYTES = 4096 };
+/* The smallest block, leaked in every round, would take 32 bytes each. malloc's own cache, which is
+   turned off above, would count as used too. */
+enum { ROUNDS = 600, ALLOWED_BYTES = 16 * ROUNDS };
 
 static void cycle(const char *path, int rounds) {
   while (rounds--) {

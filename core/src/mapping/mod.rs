@@ -360,5 +360,6 @@ impl<S: Storage> Table<S> {
         self.extents.clear();
         self.stranded = Id::NONE;
         self.attachments.clear();
+        self.attachments_in_doubt = false;
     }
 }

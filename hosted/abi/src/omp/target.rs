@@ -8,7 +8,7 @@ use outboard_engine::lock::{DEVICES, KERNELS, Mutex, RwLock};
 use outboard_engine::{Device, Executor};
 use outboard_process::calls;
 use outboard_process::state::note_use;
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -21,7 +21,8 @@ pub(super) struct Target {
     pub(super) newest_library: AtomicU64,
     /// A library has registered since its last construct.
     pub(super) is_stale: AtomicBool,
-    pub(super) kernels: RwLock<KERNELS, FxHashMap<u64, Arc<Kernel>>>,
+    /// By host address. It lasts until exit, when valgrind would call a hash table possibly lost.
+    pub(super) kernels: RwLock<KERNELS, BTreeMap<u64, Arc<Kernel>>>,
 }
 
 pub(super) type Targets = Vec<&'static Target>;

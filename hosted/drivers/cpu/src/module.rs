@@ -6,7 +6,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 use outboard_core::driver::{DriverError, DriverResult, Failure, Global};
 use outboard_process::MemoryFile;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 struct Symbol {
     len: u64,
@@ -16,7 +16,7 @@ struct Symbol {
 pub(crate) struct Library {
     handle: *mut c_void,
     _file: MemoryFile,
-    symbols: HashMap<Box<[u8]>, Symbol>,
+    symbols: BTreeMap<Box<[u8]>, Symbol>,
 }
 
 impl Library {
@@ -66,8 +66,8 @@ impl Library {
 
 /// What the image defines. The loader tells a symbol's size only by searching all of them, which
 /// would make loading quadratic in the number of variables.
-fn symbols_of(image: &[u8]) -> HashMap<Box<[u8]>, Symbol> {
-    let Ok(file) = ElfFile64::<Endianness>::parse(image) else { return HashMap::new() };
+fn symbols_of(image: &[u8]) -> BTreeMap<Box<[u8]>, Symbol> {
+    let Ok(file) = ElfFile64::<Endianness>::parse(image) else { return BTreeMap::new() };
     let defined = file.dynamic_symbols().filter(|it| it.is_definition()).filter_map(|it| {
         let symbol = Symbol { len: it.size(), is_function: it.kind() == SymbolKind::Text };
         Some((it.name_bytes().ok()?.into(), symbol))

@@ -20,7 +20,6 @@ fn shared_object(_: &Discovered) -> Result<Vec<u8>, String> {
 }
 
 fn main() -> ExitCode {
-    let mut options = outboard_backend::Options::default();
-    options.cpu_devices = 2;
+    let options = outboard_backend::Options { cpu_devices: 2, ..Default::default() };
     Suite::new(|| outboard_cpu::discover(&options)).image("elf", shared_object).run()
 }

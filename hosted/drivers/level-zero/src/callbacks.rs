@@ -2,18 +2,18 @@
 //!
 //! For each callback, the command list signals one event and then waits for a second. A host thread
 //! waits for the first event, makes the call, and signals the second. Each queue has its own
-//! thread, started by its first callback.
+//! thread, which a callback starts and which ends when it is idle.
 //!
 //! This works on every driver, and unlike Level Zero's recent host functions it lets a callback
 //! block.
 
-use outboard_process::threads::{self, Stack};
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 
 use outboard_core::driver::{DriverError, DriverResult, Failure};
+use outboard_process::threads::{self, IDLE, Stack};
 use parking_lot::Mutex;
 
 use crate::events::Signal;
@@ -33,8 +33,21 @@ struct Job {
     returned: Signal,
 }
 
+/// The way to a queue's thread. The thread does not end while anyone holds a clone.
+#[derive(Clone)]
+pub(crate) struct Submitter(Arc<Sender<Job>>);
+
+impl Submitter {
+    pub(crate) fn send(&self, reached: Signal, call: HostCall, returned: Signal) {
+        // It cannot fail, since the thread is still there.
+        let _ = self.0.send(Job { reached, call, returned });
+    }
+}
+
 #[derive(Default)]
 struct Status {
+    /// `None` when no thread takes jobs.
+    submitter: Mutex<Option<Submitter>>,
     calling: Mutex<()>,
     /// The first failure, kept for the queue's next query or wait.
     failure: Mutex<Option<DriverError>>,
@@ -44,6 +57,28 @@ impl Status {
     fn note(&self, result: DriverResult<()>) {
         if let Err(error) = result {
             self.failure.lock().get_or_insert(error);
+        }
+    }
+
+    fn run(&self, session: &Session, jobs: &Receiver<Job>) {
+        while let Some(job) = self.next_job(jobs) {
+            self.serve(session, job);
+        }
+    }
+
+    fn next_job(&self, jobs: &Receiver<Job>) -> Option<Job> {
+        loop {
+            match jobs.recv_timeout(IDLE) {
+                Err(RecvTimeoutError::Timeout) => {}
+                received => return received.ok(),
+            }
+            let mut submitter = self.submitter.lock();
+            // With no clone out, no job can arrive while the lock is held.
+            if submitter.as_mut().is_some_and(|it| Arc::get_mut(&mut it.0).is_some()) {
+                let job = jobs.try_recv().ok();
+                submitter.take_if(|_| job.is_none());
+                return job;
+            }
         }
     }
 
@@ -63,30 +98,24 @@ impl Status {
 
 #[derive(Default)]
 pub(crate) struct Callbacks {
-    thread: Mutex<Option<(Sender<Job>, JoinHandle<()>)>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
     status: Arc<Status>,
 }
 
 impl Callbacks {
-    pub(crate) fn start(&self, session: &Arc<Session>) -> DriverResult<()> {
+    /// Starts the thread unless it is running.
+    pub(crate) fn start(&self, session: &Arc<Session>) -> DriverResult<Submitter> {
         let mut thread = self.thread.lock();
-        if thread.is_none() {
-            let (session, status) = (Arc::clone(session), Arc::clone(&self.status));
-            let (sender, jobs) = mpsc::channel();
-            let serve = move || jobs.into_iter().for_each(|job| status.serve(&session, job));
-            let spawned = threads::spawn("ze", Stack::Program, serve);
-            let no_thread = DriverError::new(Failure::Other, "call_host", "cannot start a thread");
-            *thread = Some((sender, spawned.map_err(|_| no_thread)?));
+        if let Some(submitter) = &*self.status.submitter.lock() {
+            return Ok(submitter.clone());
         }
-        Ok(())
-    }
-
-    /// Hands a call to the thread. `start` must have succeeded.
-    pub(crate) fn send(&self, reached: Signal, call: HostCall, returned: Signal) {
-        if let Some((sender, _)) = &*self.thread.lock() {
-            // The thread ends only when the sender is dropped.
-            let _ = sender.send(Job { reached, call, returned });
-        }
+        join(thread.take());
+        let (session, status) = (Arc::clone(session), Arc::clone(&self.status));
+        let (sender, jobs) = mpsc::channel();
+        let spawned = threads::spawn("ze", Stack::Program, move || status.run(&session, &jobs));
+        let no_thread = DriverError::new(Failure::Other, "call_host", "cannot start a thread");
+        *thread = Some(spawned.map_err(|_| no_thread)?);
+        Ok(self.status.submitter.lock().insert(Submitter(Arc::new(sender))).clone())
     }
 
     pub(crate) fn note_failure(&self, result: DriverResult<()>) {
@@ -103,9 +132,13 @@ impl Callbacks {
     }
 
     pub(crate) fn stop(&self) {
-        if let Some((sender, thread)) = self.thread.lock().take() {
-            drop(sender);
-            let _ = thread.join();
-        }
+        let mut thread = self.thread.lock();
+        *self.status.submitter.lock() = None;
+        join(thread.take());
     }
+}
+
+fn join(thread: Option<JoinHandle<()>>) {
+    // A thread that panicked has ended too.
+    let _ = thread.map(JoinHandle::join);
 }

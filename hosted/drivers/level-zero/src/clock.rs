@@ -64,7 +64,9 @@ impl WrapWatcher {
         let pause = Duration::from_nanos(counter.nanoseconds(period)) / POLLS_PER_PERIOD;
         let (session, (sender, stopped)) = (Arc::downgrade(session), channel());
         let watch = move || {
-            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(pause.min(threads::IDLE)) == Err(RecvTimeoutError::Timeout)
+                && !threads::program_has_ended()
+            {
                 session.upgrade().iter().for_each(poll);
             }
         };

@@ -168,11 +168,11 @@ impl List {
     }
 
     pub(crate) fn call_host(&self, call: HostCall) -> DriverResult<()> {
-        self.callbacks.start(&self.session)?;
+        let submitter = self.callbacks.start(&self.session)?;
         let returned = Signal::take(&self.session, false)?;
         let reached = self.mark(false)?;
         // An append may block until its command is done, so the thread must have the job by then.
-        self.callbacks.send(reached, call, returned.clone());
+        submitter.send(reached, call, returned.clone());
         if let Err(error) = self.follow(returned.clone()) {
             // The call cannot be taken back. Waiting here keeps later work behind it.
             self.callbacks.note_failure(returned.wait().and(Err(error)));

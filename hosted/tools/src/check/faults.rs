@@ -2,7 +2,7 @@
 
 use super::PATIENCE;
 use super::findings::{Finding, Stack};
-use super::state::all_checked as all_watched;
+use super::state::all_checked;
 use crate::site::Site;
 use crate::symbols::{demangle, readable_kernel, region};
 use core::fmt::Write;
@@ -66,7 +66,7 @@ pub(crate) fn report_loss(device: &Device, error: &DriverError) {
 
 /// Adds the last launches to the report of a fault, and what is known of the faulting address.
 fn explain(device: &Device, mut finding: Finding, address: Option<u64>) -> Finding {
-    let watched = all_watched().into_iter().find(|it| core::ptr::eq(it.device, device));
+    let watched = all_checked().into_iter().find(|it| core::ptr::eq(it.device, device));
     if let Some((address, state)) =
         address.zip(watched.and_then(|it| it.state.try_lock_for(PATIENCE)))
         && let Some(block) = state.log.near(address)

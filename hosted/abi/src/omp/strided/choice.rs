@@ -43,8 +43,9 @@ impl<F: Fn(u64) -> Option<Mapped>> Array<F> {
 
     /// False if the array was mapped from the same start, and not as whole rows of that size.
     fn has_rows_of(&self, reading: Reading) -> bool {
-        let is_cut =
-            |it: Mapped| it.base == self.base && (it.host.end() - it.base) % reading.row != 0;
+        let is_cut = |it: Mapped| {
+            it.base == self.base && !(it.host.end() - it.base).is_multiple_of(reading.row)
+        };
         !self.home.is_some_and(is_cut)
     }
 

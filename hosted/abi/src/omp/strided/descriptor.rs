@@ -162,9 +162,10 @@ fn search(
 /// The divisors of `number` up to `most`, in rising order.
 fn divisors(number: u64, most: u64) -> impl Iterator<Item = u64> {
     let root = number.isqrt();
-    let low = (1..=root.min(most)).filter(move |divisor| number % divisor == 0);
+    let low = (1..=root.min(most)).filter(move |&divisor| number.is_multiple_of(divisor));
     let least_partner = number.div_ceil(most.max(1)).max(1);
-    let partners = (least_partner..=root).rev().filter(move |partner| number % partner == 0);
+    let partners =
+        (least_partner..=root).rev().filter(move |&partner| number.is_multiple_of(partner));
     low.chain(partners.map(move |partner| number / partner).filter(move |&high| high > root))
 }
 
@@ -184,7 +185,7 @@ pub(super) mod tests {
     #[test]
     fn divisors_are_those_of_trial_division() {
         for (number, most) in (1..150).flat_map(|number| (0..160).map(move |most| (number, most))) {
-            let tried = (1..=most).filter(|divisor| number % divisor == 0);
+            let tried = (1..=most).filter(|&divisor| number.is_multiple_of(divisor));
             assert!(divisors(number, most).eq(tried), "{number} up to {most}");
         }
     }

@@ -23,8 +23,8 @@ pub(crate) fn compile(image: &Image<'_>, device: &Device) -> Result<Option<Vec<u
     // Linking binds it to symbol versions of this C library, which the other machines that share
     // the cache may lack.
     // SAFETY: it has no preconditions, and returns a constant C string.
-    let libc =
-        if is_linked { unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) } } else { c"" };
+    let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) };
+    let libc = if is_linked { version } else { c"" };
     let entry = cache::Entry::find(&[image.bytes, libc.to_bytes()], device.architecture());
     let compiler = match llvm::identity() {
         Ok(compiler) => compiler,

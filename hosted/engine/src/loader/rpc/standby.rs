@@ -36,8 +36,8 @@ pub(crate) fn start() -> Result<()> {
 
 fn is_needed(round: u32) -> bool {
     let mut running = RUNNING.lock();
-    *running =
-        !SERVERS.read().is_empty() && !(round.is_multiple_of(256) && threads::program_has_ended());
+    let has_ended = round.is_multiple_of(256) && threads::program_has_ended();
+    *running = !has_ended && !SERVERS.read().is_empty();
     *running && !state::is_exiting()
 }
 
