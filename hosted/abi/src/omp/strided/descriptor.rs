@@ -184,7 +184,9 @@ pub(super) mod tests {
 
     #[test]
     fn divisors_are_those_of_trial_division() {
-        for (number, most) in (1..150).flat_map(|number| (0..160).map(move |most| (number, most))) {
+        for (number, most) in
+            (1..150u64).flat_map(|number| (0..160).map(move |most| (number, most)))
+        {
             let tried = (1..=most).filter(|&divisor| number.is_multiple_of(divisor));
             assert!(divisors(number, most).eq(tried), "{number} up to {most}");
         }
