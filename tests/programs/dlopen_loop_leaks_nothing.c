@@ -2,12 +2,10 @@
 // needs: -gpu
 // own
 // unchecked
-// run: GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 #include "check.h"
 #include <dlfcn.h>
 #include <malloc.h>
-/* The smallest block, leaked in every round, would take 32 bytes each. malloc's own cache, which is
-   turned off above, would count as used too. */
+/* The smallest block, leaked in every round, would take 32 bytes each. */
 enum { ROUNDS = 600, ALLOWED_BYTES = 16 * ROUNDS };
 
 static void cycle(const char *path, int rounds) {
@@ -24,6 +22,11 @@ static int lowest_free_descriptor(void) {
 }
 
 int main(int argc, char **argv) {
+  if (!getenv("CASE_RESTARTED")) {
+    /* What lies in malloc's own cache would count as used. */
+    setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0", 1), setenv("CASE_RESTARTED", "1", 1);
+    MUST(!execv("/proc/self/exe", argv));
+  }
   need_devices();
   cycle(argv[1], 100);
   long before = mallinfo2().uordblks, descriptor = lowest_free_descriptor();

@@ -47,3 +47,7 @@ macro_rules! on_load {
         };
     };
 }
+
+// rustix looks up a function with `dlsym` at its first use of the clock. That takes the
+// dynamic loader's lock, which is safe now, but not under one of our locks or in a signal handler.
+on_load!(LOOK_UP, _ = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic));

@@ -67,7 +67,8 @@ macro_rules! own_thread_locals {
             unsafe { $crate::thread_locals::register(destructor, value, library) }
         }
         core::arch::global_asm!(
-            ".globl __cxa_thread_atexit_impl",
+            // As the standard library declares it. It still wins over the C library's.
+            ".weak __cxa_thread_atexit_impl",
             ".hidden __cxa_thread_atexit_impl",
             ".set __cxa_thread_atexit_impl, {}",
             sym register_thread_local,

@@ -80,11 +80,9 @@ impl Pool {
         state.idle += 1;
         drop(state);
         if threads::spawn("cpu", Stack::Kernel, || self.serve()).is_err() {
-            let mut state = self.lock();
-            state.idle -= 1;
-            let work = stranded(&mut state);
-            drop(state);
-            work.inspect(|work| work.run());
+            self.lock().idle -= 1;
+            // Other threads may have left their work to the worker that was starting.
+            core::iter::from_fn(|| stranded(&mut self.lock())).for_each(|work| work.run());
         }
     }
 
