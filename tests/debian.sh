@@ -3,7 +3,7 @@
 # installed, so the system stays as it is.
 
 # Where the unpacked packages are kept from one run to the next.
-toolchains=${OUTBOARD_TOOLCHAINS:-$(realpath -m "${CARGO_TARGET_DIR:-target}")/toolchains}
+toolchains=${TOOLCHAINS_DIR:-$(realpath -m "${CARGO_TARGET_DIR:-target}")/toolchains}
 
 # Where this system gets Debian 12 from. It is asked of the sources alone, so no list need be fetched.
 mirror() {

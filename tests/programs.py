@@ -5,7 +5,8 @@ A program passes by exiting 0, and is skipped by exiting 77. Comment lines can a
 
     // flags: -g              more compiler flags
     // kernels: FILE          for liboffload: builds FILE for the device, as NAME.image and NAME.bc
-    // needs: gpu             only for toolchains with this word in their name; `-gpu` for the others
+    // needs: gpu             only for toolchains with this word in their name; `-gpu` for the others;
+                              `22+` for that release and later ones
     // also: gcc 14           for GCC too, if the toolchain has these words in its name
     // alone                  it fills the GPU or measures it, so it runs after the others, by itself
     // run: NAME=value arg    one more run, with settings and arguments; the next lines apply to it
@@ -76,6 +77,8 @@ class Program:
             meant = ("flang" in words) == (self.source.suffix == ".F90")
         if not meant:
             return False
+        release = max((int(word) for word in words if word.isdigit()), default=0)
+        words += [f"{older}+" for older in range(release + 1)]
         return all((need.lstrip("-") in words) != need.startswith("-") for need in self.needs)
 
 

@@ -12,6 +12,7 @@ import itertools
 import math
 import random
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -199,6 +200,7 @@ def main() -> int:
     parser.add_argument("forms", type=int, nargs="?", default=400)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--outboard", type=Path, default=ROOT / "target/release/outboard")
+    parser.add_argument("--cc", default="clang-22", help="a clang command, from 22 on")
     parser.add_argument("--flag", action="append", default=[], help="such as -O0 or -DUNIFIED")
     parser.add_argument("--verbose", action="store_true", help="show all that are not exact")
     options = parser.parse_args()
@@ -211,7 +213,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             source, binary = Path(folder, "forms.c"), Path(folder, "forms")
             source.write_text(program(forms))
-            build = ["clang-22", "-O1", "-w", "-fopenmp", "-fopenmp-version=51", *options.flag]
+            build = [*shlex.split(options.cc), "-O1", "-w", "-fopenmp", "-fopenmp-version=51"]
+            build += options.flag
             build += ["-fopenmp-targets=x86_64-pc-linux-gnu", f"-I{ROOT}/tests/programs"]
             build += ["-gline-tables-only"] * has_text
             subprocess.run([*build, source, "-o", binary], check=True)

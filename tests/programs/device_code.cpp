@@ -1,6 +1,6 @@
 // The device runs its globals' constructors before the first region and their destructors at exit,
 // calls functions through host pointers, and prints.
-// needs: 22
+// needs: 22+
 // says: (?s)hello from the device.*goodbye from the device 42
 #include "check.h"
 

@@ -1,6 +1,6 @@
 /* Generic, SPMD and bare kernels get the teams and threads that clauses and settings allow, reductions
    are right for every shape, and dynamic shared memory is given up to the limit and refused beyond. */
-// needs: gpu 22
+// needs: gpu 22+
 // flags: -fopenmp-extensions
 // run:
 // run: OMP_NUM_TEAMS=3 OMP_TEAMS_THREAD_LIMIT=64 limited

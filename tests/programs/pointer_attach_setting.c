@@ -1,5 +1,5 @@
 /* A pointer and a target that were both mapped earlier are attached only if the setting asks. */
-// needs: 22
+// needs: 22+
 // run:
 // run: LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS=on
 #include "check.h"

@@ -1,4 +1,4 @@
-/* A client for LLVM's RPC protocol. Each thread uses one lane of a port of its own. */
+/* A client for the RPC protocol of the compiler's own release. Each thread uses one lane of a port of its own. */
 #ifdef _OPENMP
 #include "check.h"
 #else
@@ -9,7 +9,15 @@ typedef unsigned char u8;
 #include <sched.h>
 #endif
 typedef uint64_t u64;
+#if __clang_major__ >= 20
+typedef uint32_t Opcode;
 #define LIBC(n) ((uint32_t)'c' << 24 | (n))
+#define OPENMP_HOST_CALL ((uint32_t)'o' << 24)
+#else
+typedef uint16_t Opcode;
+#define LIBC(n) (n)
+#define OPENMP_HOST_CALL RPC_HOST_CALL
+#endif
 enum { RPC_NOTHING, RPC_EXIT, RPC_STDOUT, RPC_STDERR, RPC_WRITE, RPC_PUTS, RPC_READ, RPC_GETS, RPC_OPEN, RPC_CLOSE,
        RPC_MALLOC, RPC_FREE, RPC_HOST_CALL, RPC_ABORT, RPC_EOF, RPC_ERROR, RPC_CLEAR, RPC_SEEK, RPC_TELL, RPC_FLUSH,
        RPC_UNGET, RPC_PRINTF, RPC_PRINTF_STDERR, RPC_FPRINTF, RPC_PRINTF_PACKED, RPC_REMOVE = 27, RPC_RENAME, RPC_SYSTEM };
@@ -25,31 +33,54 @@ enum { RPC_NOTHING, RPC_EXIT, RPC_STDOUT, RPC_STDERR, RPC_WRITE, RPC_PUTS, RPC_R
 #define FENCE() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 #endif
 
+typedef volatile struct { u64 lanes; Opcode opcode; } Header;
 struct {
   uint32_t ports;
+#if __clang_major__ >= 23
+  volatile u64 *doorbell;
+#endif
   volatile uint32_t *server_flags, *client_flags;
-  volatile struct { u64 lanes; uint32_t opcode; } *headers;
+#if __clang_major__ == 18
+  struct __attribute__((aligned(64))) { Header header; volatile u64 packets[8 * LANES]; } *records;
+#define HEADER(port) CLIENT.records[port].header
+#define PACKETS(port) CLIENT.records[port].packets
+#else
+  Header *headers;
   volatile u64 *packets;
-  uint32_t locks[128];
-} __llvm_rpc_client;
+#define HEADER(port) CLIENT.headers[port]
+#define PACKETS(port) (CLIENT.packets + 8 * LANES * (port))
+#endif
+  uint32_t locks[__clang_major__ == 18 ? 16 : __clang_major__ < 23 ? 128 : 512];
+#if __clang_major__ >= 20
+#define CLIENT __llvm_rpc_client
+} CLIENT;
+#else
+#define CLIENT client
+} CLIENT;
+__attribute__((used)) void *__llvm_libc_rpc_client = &CLIENT;
+#endif
 
 typedef struct { unsigned index; int has_read; volatile u64 *packet; } Port;
 
 static inline void await_turn(Port *p) {
-  while (__llvm_rpc_client.server_flags[p->index] != __llvm_rpc_client.client_flags[p->index]) RELAX();
+  while (CLIENT.server_flags[p->index] != CLIENT.client_flags[p->index]) RELAX();
   FENCE();
 }
 static inline void hand_over(Port *p) {
   FENCE();
-  __llvm_rpc_client.client_flags[p->index] ^= 1;
+  CLIENT.client_flags[p->index] ^= 1;
   p->has_read = 0;
 }
 static inline Port open_port(unsigned index, uint32_t opcode) {
   unsigned lane = (index + 5) % LANES;
-  Port p = {index, 0, __llvm_rpc_client.packets + 8 * (index * LANES + lane)};
+  Port p = {index, 0, PACKETS(index) + 8 * lane};
+#if __clang_major__ >= 23
+  /* LLVM's client would ring it. */
+  if (*CLIENT.doorbell) __builtin_trap();
+#endif
   await_turn(&p);
-  __llvm_rpc_client.headers[index].lanes = 1ull << lane;
-  __llvm_rpc_client.headers[index].opcode = opcode;
+  HEADER(index).lanes = 1ull << lane;
+  HEADER(index).opcode = opcode;
   return p;
 }
 static inline void send_words(Port *p, u64 a, u64 b, u64 c) {

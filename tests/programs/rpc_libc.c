@@ -13,7 +13,7 @@
 // says: a call from a kernel on device 0: it called abort
 // run: unknown
 // fails
-// says: RPC opcode 0x78000007 is not one that Outboard serves
+// says: RPC opcode 0x(78|63)000777 is not one that Outboard serves
 // run: bad-free
 // fails
 // says: it freed 0x40, which is not the start of a live allocation
@@ -103,7 +103,7 @@ int main(int argc, char **argv) {
   } else if (what == 'f') {
     line = files(path, other);
   } else {
-    Port p = open_port(0, what == 'u' ? 0x78000007 : LIBC(what == 'e' ? RPC_EXIT : what == 'a' ? RPC_ABORT : RPC_FREE));
+    Port p = open_port(0, what == 'u' ? (Opcode)0x78000777 : LIBC(what == 'e' ? RPC_EXIT : what == 'a' ? RPC_ABORT : RPC_FREE));
     send_words(&p, 64, 0, 0);
     receive(&p);
     send_words(&p, 3, 0, 0);

@@ -19,7 +19,7 @@ static int good_rounds(unsigned port, u64 function) {
     fill(memory, size % 5000, seed);
     Message message = {seed, seed * 7 % 201};
     fill(message.bytes, message.len, seed);
-    Port p = open_port(port, round % 2 ? LIBC(RPC_HOST_CALL) : (uint32_t)'o' << 24);
+    Port p = open_port(port, round % 2 ? LIBC(RPC_HOST_CALL) : OPENMP_HOST_CALL);
     send_bytes(&p, &message, 8 + message.len);
     send_words(&p, function, 0, 0);
     int called = receive(&p) == seed + 1;

@@ -1,6 +1,6 @@
 /* With unified shared memory, kernels use host memory in place unless a map is close. A device that
    cannot is left out, with the reason. */
-// needs: 22
+// needs: 22+
 #pragma omp requires unified_shared_memory
 #include "check.h"
 int global = 1;

@@ -1,5 +1,5 @@
 /* A strided target update applies the mapper to each element named, and to no other. */
-// needs: 22
+// needs: 22+
 #include "check.h"
 enum { ROWS = 4, COLUMNS = 5, N = ROWS * COLUMNS };
 typedef struct {

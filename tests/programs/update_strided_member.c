@@ -1,6 +1,6 @@
 /* A strided target update of a structure's member moves exactly the elements named, or is refused
    if the compiler does not say where they lie. */
-// needs: 22
+// needs: 22+
 // run:
 // run: between
 // fails

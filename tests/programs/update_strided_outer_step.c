@@ -1,6 +1,6 @@
 /* Without debug information, a strided update whose outer dimension has a step and starts above 0
    moves exactly the elements named, or is refused. Here rows of stride length do not fill the mapping. */
-// needs: 22
+// needs: 22+
 // own
 #include "check.h"
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 /* A strided update in which an inner length is 1 only at run time moves exactly the elements named,
    or is refused. */
-// needs: 22
+// needs: 22+
 // own
 #include "check.h"
 #include <sys/mman.h>

@@ -1,5 +1,5 @@
 /* With the clause's text at hand, an outer dimension may have both a step and a first index. */
-// needs: 22
+// needs: 22+
 // flags: -gline-tables-only
 #include "strided.h"
 

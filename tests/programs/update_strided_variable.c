@@ -1,5 +1,5 @@
 /* A strided target update whose bounds are not constants moves exactly the elements named. */
-// needs: 22
+// needs: 22+
 #include "check.h"
 enum { ROWS = 6, COLUMNS = 8, N = ROWS * COLUMNS };
 

@@ -18,12 +18,22 @@ pub struct Kernel {
     pub parameters: Option<u32>,
     /// The offset at which the last parameter ends, for a driver that needs it at each launch.
     pub parameter_bytes: u32,
+    /// For a driver that calls kernels as host functions: this one takes a single array of pointers
+    /// to the words of its launch. Whoever launches it knows, and the driver cannot.
+    pub takes_pointers: bool,
 }
 
 impl Kernel {
     /// A kernel that declares no shared memory, and whose parameters are not known.
     pub const fn new(handle: u64, max_threads: u32) -> Self {
-        Self { handle, max_threads, static_shared_bytes: 0, parameters: None, parameter_bytes: 0 }
+        Self {
+            handle,
+            max_threads,
+            static_shared_bytes: 0,
+            parameters: None,
+            parameter_bytes: 0,
+            takes_pointers: false,
+        }
     }
 
     /// The same with the shared memory that it declares.

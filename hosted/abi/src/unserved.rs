@@ -3,24 +3,12 @@
 use crate::boundary::{guard, take_leave};
 use core::fmt;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use outboard_engine::llvm_releases::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease};
+use outboard_engine::llvm_releases::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease, major_of};
 use outboard_engine::report::printable;
 use outboard_engine::settings::Offload;
-use outboard_engine::{say, settings};
+use outboard_engine::{gcc_releases, say, settings};
 use outboard_process::exit;
 use outboard_process::files::{Mapped, find_mapped};
-
-/// The releases for which `holds` does, such as "22" or "19 to 22". They follow each other.
-fn releases(holds: impl Fn(&LlvmRelease) -> bool) -> Option<String> {
-    let majors: Vec<u32> =
-        LlvmRelease::ALL.iter().filter(|it| holds(it)).map(|it| it.major).collect();
-    Some(match majors[..] {
-        [] => return None,
-        [.., last] if holds(&LlvmRelease::ALL[0]) => format!("{last} or earlier"),
-        [only] => only.to_string(),
-        [first, .., last] => format!("{first} to {last}"),
-    })
-}
 
 /// Ends the program with a status and not a crash, as the loader does for a library that is missing.
 /// Its exit handlers do not run, since they would make more of the calls that we have refused.
@@ -33,47 +21,67 @@ fn refuse(message: fmt::Arguments<'_>) -> ! {
 /// Ends the program, unless offloading is disabled: on the host, code of any release runs as it should.
 fn refuse_openmp(what: fmt::Arguments<'_>) {
     if settings().offload != Offload::Disabled {
-        let served = releases(|release| release.openmp_is_served).unwrap_or_default();
+        let served = LlvmRelease::describe(|release| release.openmp_is_served).unwrap_or_default();
         refuse(format_args!(
             "{what}. Outboard serves clang and flang {served}; build it with one of those, or run it without Outboard"
         ));
     }
 }
 
-/// Refuses the file that holds `descriptor` if it was linked with a libomptarget that is not served.
-pub(crate) fn check_libomptarget(descriptor: u64) {
-    let linked = find_mapped(|file| {
-        let mut needed = file.holds(descriptor).then(|| file.needed())?;
+/// The release whose libomptarget the file that holds `address` was linked with. One that is not
+/// served is refused.
+pub(crate) fn check_libomptarget(address: u64) -> Option<&'static LlvmRelease> {
+    let (path, major, suffix) = find_mapped(|file| {
+        let mut needed = file.holds(address).then(|| file.needed())?;
         let suffix = needed.find_map(|name| name.strip_prefix(LIBOMPTARGET))?;
-        // A build between releases has a suffix such as `23.0git`.
-        let major: u32 = suffix.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
-        let is_served = LlvmRelease::ALL.iter().any(|it| it.major == major && it.openmp_is_served);
-        (!is_served).then(|| (path(file), major, suffix.to_owned()))
-    });
-    if let Some((path, major, suffix)) = linked {
+        Some((path(file), major_of(suffix)?, suffix.to_owned()))
+    })?;
+    let release = LlvmRelease::find(|it| it.major == major && it.openmp_is_served);
+    if release.is_none() {
         refuse_openmp(format_args!(
             "{path} was built by clang {major}, for {LIBOMPTARGET}{suffix}"
         ));
     }
+    release
 }
 
-/// Refuses a file that registers as only old releases do. One that was linked with Outboard itself,
-/// or with a newer libomptarget, shows its release in no other way.
+/// The release of a file that calls `__tgt_register_requires`, unless it is refused. One that was
+/// linked with Outboard itself, or with a newer libomptarget, shows its release in no other way.
 #[cold]
-pub(crate) fn refuse_registration(path: &str, has_containers: bool) {
-    // Before 15 there were no containers, so without one it is either 18 or very old.
-    let built =
-        releases(|it| it.registers_requirements && (it.registers_containers || !has_containers));
-    refuse_openmp(format_args!("{path} was built by clang {}", built.unwrap_or_default()));
+pub(crate) fn check_old_registration(
+    path: &str,
+    address: u64,
+    has_containers: bool,
+) -> Option<&'static LlvmRelease> {
+    // Before 15 there were no containers either, but regions were started by other calls.
+    let old_calls = [
+        c"__tgt_target_mapper",
+        c"__tgt_target_teams_mapper",
+        c"__tgt_target",
+        c"__tgt_target_teams",
+    ];
+    let is_older = |file: &Mapped<'_>| {
+        !file.names_symbol(c"__tgt_target_kernel")
+            && old_calls.iter().any(|it| file.names_symbol(it))
+    };
+    if has_containers
+        || find_mapped(|file| file.holds(address).then(|| is_older(file))) == Some(true)
+    {
+        let built = LlvmRelease::describe(|it| it.registers_containers).unwrap_or_default();
+        refuse_openmp(format_args!("{path} was built by clang {built}"));
+        return None;
+    }
+    LlvmRelease::find(|it| it.registers_requirements)
 }
 
 /// Refuses a region whose kernel arguments have a version that no served release passes.
 #[cold]
 pub(crate) fn refuse_kernel_arguments(version: u32) {
-    let built = releases(|release| release.kernel_arguments == version).unwrap_or_else(|| {
-        let older = LlvmRelease::ALL.iter().rfind(|release| release.kernel_arguments < version);
-        format!("{} or later", older.map_or(0, |release| release.major + 1))
-    });
+    let built = LlvmRelease::describe(|release| release.kernel_arguments == version)
+        .unwrap_or_else(|| {
+            let older = LlvmRelease::ALL.iter().rfind(|release| release.kernel_arguments < version);
+            format!("{} or later", older.map_or(0, |release| release.major + 1))
+        });
     refuse_openmp(format_args!(
         "a region was built by clang {built}: its kernel arguments have version {version}"
     ));
@@ -90,20 +98,20 @@ pub(crate) fn check_liboffload() {
         (!is_served).then(|| (path(file), suffix.to_owned()))
     });
     if let Some((path, suffix)) = other {
-        let served = releases(|release| release.liboffload_is_served).unwrap_or_default();
+        let served =
+            LlvmRelease::describe(|release| release.liboffload_is_served).unwrap_or_default();
         refuse(format_args!(
             "the program uses liboffload {suffix} ({path}). Outboard serves liboffload {served}; build it with that, or run it without Outboard"
         ));
     }
 }
 
-/// Whether this is a libgomp that was configured with no offload target, as conda-forge's is. The
-/// code that loads plugins is then left out, and with it the first name that it would look up.
+/// Whether this is a libgomp that was configured with no offload target.
 fn loads_no_plugin(file: &Mapped<'_>) -> bool {
     // Packages rename their copies, to names such as `libgomp-a34b3233.so.1`.
     file.soname().is_some_and(|name| name.starts_with("libgomp"))
         && file.names_symbol(c"GOMP_offload_register_ver")
-        && !file.has_constant(b"GOMP_OFFLOAD_version")
+        && !file.has_constant(gcc_releases::FIRST_LOOK_UP)
 }
 
 /// Warns if a loaded file gives its regions to such a libgomp. Returns whether it found one.

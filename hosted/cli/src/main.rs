@@ -3,6 +3,7 @@
 mod check;
 mod demo;
 mod info;
+mod inspect;
 mod library;
 mod manual;
 mod profile;
@@ -46,8 +47,10 @@ enum Command {
     Check(supervised::Program),
     /// Print a folder that puts programs on Outboard when it is first in LD_LIBRARY_PATH
     LibDir,
-    /// List the devices, and say why a driver found none
+    /// List the devices, or say what a program needs and whether this machine will serve it
     Info {
+        /// A program or shared library, which is not run
+        program: Option<OsString>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -87,6 +90,7 @@ fn main() -> ExitCode {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var(name, value) };
     }
+    let mut status = ExitCode::SUCCESS;
     let output = match command {
         Command::Run { command } => return run::run(&command),
         Command::Record(options) => return record::run(&options),
@@ -94,7 +98,13 @@ fn main() -> ExitCode {
         Command::Profile(options) => return profile::run(&options),
         Command::Check(program) => return check::run(&program),
         Command::LibDir => library::link_folder().map(|folder| format!("{}\n", folder.display())),
-        Command::Info { json } => Ok(if json { info::json() } else { info::text() }),
+        Command::Info { program: Some(program), json } => {
+            inspect::Report::of(&program).and_then(|report| {
+                status = ExitCode::from(if report.is_served { 0 } else { FAILURE });
+                Ok(if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.text() })
+            })
+        }
+        Command::Info { program: None, json } => Ok(if json { info::json() } else { info::text() }),
         Command::Demo => demo::run(),
         Command::Completions { shell } => manual::completions(shell, &Cli::command()),
         Command::ManPages { folder } => {
@@ -105,5 +115,5 @@ fn main() -> ExitCode {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     });
-    printed.map_or_else(|error| complain(&error, FAILURE), |()| ExitCode::SUCCESS)
+    printed.map_or_else(|error| complain(&error, FAILURE), |()| status)
 }

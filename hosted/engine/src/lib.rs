@@ -20,6 +20,7 @@ pub mod discovery;
 mod failure;
 pub mod folders;
 pub mod gate;
+pub mod gcc_releases;
 mod host_copy;
 mod idle_trim;
 mod image;

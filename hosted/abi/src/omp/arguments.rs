@@ -109,6 +109,11 @@ impl Arguments {
         !self.arrays.names.is_null()
     }
 
+    /// An address in the file that holds the construct.
+    pub(super) fn origin(self) -> u64 {
+        self.arrays.kinds.addr() as u64
+    }
+
     /// True only if every size was known to the compiler, which then puts them in the program's file.
     #[cold]
     pub(super) fn has_constant_sizes(self) -> bool {
@@ -389,8 +394,21 @@ impl Workspace {
 
     /// After entering: answers `use_device_ptr` and `use_device_addr`.
     pub(super) fn return_addresses(&self, device: &Device, arguments: Arguments) {
-        for (index, value) in Self::answers(&self.answers, &self.plan, arguments, map::RETURNED) {
-            tools::hand_out(device, arguments.get(index).begin);
+        for (index, mut value) in Self::answers(&self.answers, &self.plan, arguments, map::RETURNED)
+        {
+            let (argument, executor) = (arguments.get(index), device.executor());
+            tools::hand_out(device, argument.begin);
+            if argument.is(map::NULL_IF_UNMAPPED) && !executor.uses_host_memory() {
+                let on_host = match argument.is(map::POINTER_AND_OBJECT) {
+                    // SAFETY: on entry the pointer is alive.
+                    true => unsafe { argument.pointer_value() },
+                    false => argument.base,
+                };
+                if value == on_host && executor.translate(argument.begin).is_none() {
+                    // The compiler adds the distance to the section again.
+                    value = value.wrapping_sub(argument.begin);
+                }
+            }
             // SAFETY: the promise made to `Arguments::new`; the compiler reads the answer from there.
             unsafe { arguments.arrays.bases.add(index).write(value) };
         }

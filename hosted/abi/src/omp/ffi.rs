@@ -2,6 +2,7 @@
 
 use core::ffi::{c_char, c_void};
 use core::ptr::{null, null_mut};
+use outboard_engine::llvm_releases::LlvmRelease;
 
 /// Where a construct is.
 #[repr(C)]
@@ -77,6 +78,8 @@ pub(super) mod map {
     pub(in crate::omp) const PRESENT: u64 = 0x1000;
     pub(in crate::omp) const HOLD: u64 = 0x2000;
     pub(in crate::omp) const ATTACH: u64 = 0x4000;
+    /// What is returned for a pointer that is not mapped is null, and not the pointer.
+    pub(in crate::omp) const NULL_IF_UNMAPPED: u64 = 0x8000;
     pub(in crate::omp) const STRIDED: u64 = 1 << 44;
     /// Above this bit is the index, counted from 1, of the argument that this is a member of.
     pub(in crate::omp) const MEMBER_SHIFT: u32 = 48;
@@ -115,7 +118,7 @@ impl ArgumentArrays {
     };
 }
 
-/// Version 1 ends after `trips`. From version 3 a kernel takes a launch environment first.
+/// Version 1 ends after `trips`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(super) struct KernelArguments {
@@ -129,11 +132,10 @@ pub(super) struct KernelArguments {
     pub(super) shared_bytes: u32,
 }
 
-/// The version that all served releases pass.
-pub(super) const KERNEL_ARGUMENTS: u32 = 3;
 pub(super) const KERNEL_NOWAIT: u64 = 1;
 
-/// One dimension of a strided update. The last is the element itself.
+/// One dimension of a strided update. The last is the element itself. From clang 23 `first` is in
+/// bytes, and the element is that many times one byte.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(super) struct Dimension {
@@ -154,6 +156,17 @@ const _: () = assert!(
 );
 
 impl KernelArguments {
+    /// The newest release that passes this version.
+    #[inline]
+    pub(super) fn release(&self) -> Option<&'static LlvmRelease> {
+        LlvmRelease::find(|release| release.kernel_arguments == self.version)
+    }
+
+    /// What a region wants if its `dyn_groupprivate` memory does not fit, as kernels number it.
+    pub(super) fn fallback(&self) -> u64 {
+        self.flags >> 2 & 3
+    }
+
     /// What older compilers pass as separate parameters. `teams` is -1 for a region with no teams.
     pub(super) fn version_1(
         count: u32,

@@ -4,10 +4,9 @@ use super::ffi::KernelArguments;
 use crate::boundary::{Failure, Result};
 use core::fmt;
 use core::sync::atomic::AtomicBool;
-use outboard_core::driver::{self, Arguments, Global, Launch};
-use outboard_core::events::Lease;
+use outboard_core::driver::{self, Arguments, Launch};
 use outboard_core::internal::launch::{self, LaunchRequest, Mode, Traits};
-use outboard_core::internal::prelude::*;
+use outboard_engine::llvm_releases::{KERNEL_ENVIRONMENT, LaunchEnvironment, LlvmRelease};
 use outboard_engine::loader::Module;
 use outboard_engine::settings;
 use outboard_tools as tools;
@@ -27,7 +26,8 @@ struct Environment {
 }
 
 impl Environment {
-    const BYTES: usize = 28;
+    /// The most that any release has.
+    const BYTES: usize = 48;
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         // A negative value means that it is unknown.
@@ -41,7 +41,10 @@ impl Environment {
             _ => Some(Mode::ThreadLoop),
         };
         let reduction_bytes = field(20)?;
-        let reduction_slots = if reduction_bytes == 0 { 0 } else { field(24)? };
+        let release = LlvmRelease::find(|it| it.kernel_environment_bytes == bytes.len());
+        let lacks_slots =
+            release.is_some_and(|it| it.launch_environment == LaunchEnvironment::Last);
+        let reduction_slots = if reduction_bytes == 0 || lacks_slots { 0 } else { field(24)? };
         Some(Self {
             mode,
             min_threads: field(4)?,
@@ -55,6 +58,7 @@ impl Environment {
 pub(super) struct Kernel {
     pub(super) module: Module,
     pub(super) name: CString,
+    pub(super) release: Option<&'static LlvmRelease>,
     pub(super) has_run: AtomicBool,
     from_image: Option<Environment>,
     /// Found on first launch, so that the driver loads only the kernels that run.
@@ -72,12 +76,16 @@ impl fmt::Display for Kernel {
 }
 
 impl Kernel {
-    pub(super) const ENVIRONMENT_SUFFIX: &str = "_kernel_environment";
-
-    pub(super) fn new(module: Module, name: CString, environment: Option<&[u8]>) -> Self {
+    pub(super) fn new(
+        module: Module,
+        name: CString,
+        release: Option<&'static LlvmRelease>,
+        environment: Option<&[u8]>,
+    ) -> Self {
         Self {
             module,
             name,
+            release,
             from_image: environment.and_then(Environment::decode),
             has_run: AtomicBool::new(false),
             found: OnceLock::new(),
@@ -116,18 +124,18 @@ impl Kernel {
             return Ok((kernel, self.from_image));
         }
         // PTX has no symbol table that we read, but the loaded module has the variable.
-        let name =
-            CString::new([self.name.as_bytes(), Self::ENVIRONMENT_SUFFIX.as_bytes()].concat())
-                .map_err(Failure::new)?;
+        let name = CString::new([self.name.as_bytes(), KERNEL_ENVIRONMENT.as_bytes()].concat())
+            .map_err(Failure::new)?;
         let mut bytes = [0; Environment::BYTES];
         let Some(global) = executor.global(id, &name)? else { return Ok((kernel, None)) };
-        self.module.read(global, &mut bytes).map(|()| (kernel, Environment::decode(&bytes)))
+        let bytes = &mut bytes[..Environment::BYTES.min(global.len as usize)];
+        self.module.read(global, bytes).map(|()| (kernel, Environment::decode(bytes)))
     }
 
     /// The launch for what the construct asks, still without its arguments.
     #[inline]
     pub(super) fn shape(&self, asked: &KernelArguments) -> Result<Launch<'static>> {
-        let &(kernel, environment) = self.found()?;
+        let &(mut kernel, environment) = self.found()?;
         let (info, settings) = (self.module.device.info(), settings());
         let given = |count: u32| (count as i32).max(0) as u32;
         let (mut grid, mut block) =
@@ -136,6 +144,7 @@ impl Kernel {
         if info.max_grid == [1; 3] {
             // The kernel makes its own teams and threads, with the host's OpenMP runtime.
             (grid, block, shared_bytes) = ([1; 3], [1; 3], 0);
+            kernel.takes_pointers = asked.release().is_some_and(|it| it.passes_argument_pointers);
         } else if let Some((environment, mode)) =
             environment.and_then(|environment| Some((environment, environment.mode?)))
         {
@@ -168,29 +177,17 @@ impl Kernel {
 
     /// If `launch` is of this kernel, the `thread_limit` for which [`Kernel::shape`] gives its block.
     pub(super) fn thread_limit_of(&self, launch: &Launch<'_>) -> Option<u32> {
-        let (_, environment) = self.found.get().filter(|found| found.0 == launch.kernel)?;
+        let (_, environment) =
+            self.found.get().filter(|found| found.0.handle == launch.kernel.handle)?;
         let has_main_warp = environment.is_some_and(|it| it.mode == Some(Mode::Generic));
         let main_warp = if has_main_warp { self.module.device.info().warp_size } else { 0 };
         Some(launch.block[0].saturating_sub(main_warp).max(1))
     }
 
-    /// The kernel's first argument: two counters and the address of a buffer, if teams reduce.
-    ///
-    /// The last team sets the counters back to zero, so they stay with the queue and are written once.
+    /// The size of one team's results in its reduction across teams, and how many slots the image
+    /// wants for them. Both are 0 if it has no such reduction.
     #[inline]
-    pub(super) fn launch_environment(&self, lease: &mut Lease) -> Result<u64> {
-        const HEADER: u64 = 256;
-        let Some(environment) =
-            self.found()?.1.filter(|environment| environment.reduction_slots != 0)
-        else {
-            return Ok(u64::MAX);
-        };
-        let size = HEADER
-            + u64::from(environment.reduction_bytes) * u64::from(environment.reduction_slots);
-        let (address, is_new) = self.module.device.executor().scratch(lease, size)?;
-        if is_new {
-            self.module.write(Global { address, len: HEADER }, &[0, address + HEADER])?;
-        }
-        Ok(address)
+    pub(super) fn reduction(&self) -> Result<(u32, u32)> {
+        Ok(self.found()?.1.map_or((0, 0), |it| (it.reduction_bytes, it.reduction_slots)))
     }
 }

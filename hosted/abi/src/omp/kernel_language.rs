@@ -1,5 +1,6 @@
 //! `kernel<<<grid, block>>>(...)` in programs built with `-foffload-via-llvm`.
 
+use super::kernel::Kernel;
 use super::{devices, diagnostics, tool};
 use crate::boundary::{Failure, Result, address, array, or_report};
 use core::cell::RefCell;
@@ -24,11 +25,46 @@ struct Configuration {
     stream: *mut c_void,
 }
 
-/// A kernel's parameters, laid out as a structure.
+/// A kernel's parameters, which are laid out as a structure.
 #[repr(C)]
-pub(crate) struct Parameters {
+pub(crate) union Parameters {
+    whole: Whole,
+    each: Each,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Whole {
     len: usize,
     bytes: *const u8,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Each {
+    count: u32,
+    members: *const *const u8,
+}
+
+impl Parameters {
+    /// # Safety
+    ///
+    /// The compiler made them for this kernel, and they are still there.
+    unsafe fn bytes(&self, kernel: &Kernel) -> Result<&[u8]> {
+        // SAFETY: the caller's promise, and the kernel's release tells the form.
+        unsafe {
+            if !kernel.release.is_some_and(|it| it.passes_argument_pointers) {
+                return Ok(array(self.whole.bytes, self.whole.len));
+            }
+            match (self.each.count, kernel.on_device()?.parameter_bytes) {
+                (0, _) => Ok(&[]),
+                (_, 0) => {
+                    fail!("{kernel}: the driver is too old to tell the size of its parameters")
+                }
+                (_, len) => Ok(array(*self.each.members, len as usize)),
+            }
+        }
+    }
 }
 
 thread_local! {
@@ -41,7 +77,11 @@ thread_local! {
 /// # Safety
 ///
 /// The stream is null or one of that device, and the kernel is sound with these parameters.
-unsafe fn launch(host: u64, configuration: Configuration, parameters: &[u8]) -> Result<()> {
+unsafe fn launch(
+    host: u64,
+    configuration: Configuration,
+    parameters: Option<&Parameters>,
+) -> Result<()> {
     let Configuration { grid: Extent(grid), block: Extent(block), shared_bytes, stream } =
         configuration;
     // clang's own `dim3` leaves the dimensions that are not given at 0.
@@ -57,6 +97,8 @@ unsafe fn launch(host: u64, configuration: Configuration, parameters: &[u8]) -> 
     let Ok(shared_bytes) = shared_bytes.try_into() else {
         fail!("{kernel} asks for {shared_bytes} bytes of shared memory")
     };
+    // SAFETY: the caller's promise.
+    let parameters = parameters.map_or(Ok(&[][..]), |given| unsafe { given.bytes(&kernel) })?;
     let launch = Launch::new(kernel.on_device()?, grid, block, Arguments::Packed(parameters))
         .with_shared_bytes(shared_bytes);
     let _told = tool::region(target, grid.into_iter().fold(1, u32::saturating_mul));
@@ -93,8 +135,7 @@ export! {
         let _call = tools::call("llvmLaunchKernel", Site::caller);
         // SAFETY: these are the compiler's, and live until the call returns.
         or_report("llvmLaunchKernel", FAILED, || unsafe {
-            let parameters = parameters.as_ref().map_or(&[][..], |given| array(given.bytes, given.len));
-            launch(host, Configuration { grid, block, shared_bytes, stream }, parameters).map(|()| 0)
+            launch(host, Configuration { grid, block, shared_bytes, stream }, parameters.as_ref()).map(|()| 0)
         })
     }
 }

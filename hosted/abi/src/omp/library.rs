@@ -5,6 +5,7 @@ use crate::boundary::{address, array};
 use crate::unserved;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use outboard_engine::llvm_releases::LlvmRelease;
 use outboard_engine::lock::{self, Mutex};
 use outboard_engine::report::printable;
 use outboard_engine::{Device, Image, ImageError};
@@ -27,6 +28,8 @@ pub(super) struct Library {
     /// The file that it was loaded from.
     pub(super) path: String,
     pub(super) is_main: bool,
+    /// What built it, as far as that shows.
+    pub(super) release: Option<&'static LlvmRelease>,
     /// They lie in the library's own memory: read them only while it is registered.
     pub(super) images: Vec<Result<Image<'static>, ImageError>>,
     pub(super) entries: Vec<Entry>,
@@ -52,6 +55,22 @@ pub(super) fn after(serial: u64) -> impl Iterator<Item = Arc<Library>> {
     core::iter::successors(next(serial), move |library| next(library.serial))
 }
 
+/// The release that built the code whose constants lie at `address`. A file that was linked with
+/// Outboard itself may not show it, and is then taken to be like the others, if they agree on `fact`.
+#[cold]
+pub(super) fn fact_at(address: u64, fact: impl Fn(&LlvmRelease) -> bool) -> Option<bool> {
+    let (file, libraries) = (files::at(address), all());
+    let is_own = |it: &&Arc<Library>| {
+        file.as_ref().is_some_and(|file| file.addresses.contains(&(it.descriptor as u64)))
+    };
+    let own = libraries.iter().find(is_own).and_then(|it| it.release);
+    if let Some(release) = own.or_else(|| unserved::check_libomptarget(address)) {
+        return Some(fact(release));
+    }
+    let mut facts = libraries.iter().filter_map(|it| it.release.map(&fact));
+    facts.next().filter(|&first| facts.all(|other| other == first))
+}
+
 /// Whether any library has this `requires` clause.
 pub(super) fn requires(clause: u64) -> bool {
     REQUIREMENTS.load(Relaxed) & clause != 0
@@ -63,7 +82,7 @@ impl Library {
     /// The descriptor is as clang lays it out, and its library stays loaded while it is registered.
     pub(super) unsafe fn read(descriptor: &Descriptor) -> Self {
         // Before any more of it is read, since a later release may lay it out differently.
-        unserved::check_libomptarget(address(descriptor));
+        let linked = unserved::check_libomptarget(address(descriptor));
         // SAFETY: the caller's promise.
         unsafe {
             let own = files::at(address(descriptor));
@@ -71,9 +90,10 @@ impl Library {
                 Image::read(array(image.start, image.end.addr().saturating_sub(image.start.addr())))
             };
             let images = array(descriptor.images, descriptor.image_count.max(0) as usize);
-            let library = Self {
+            let mut library = Self {
                 descriptor: core::ptr::from_ref(descriptor).addr(),
                 serial: 0,
+                release: linked,
                 is_main: own.as_ref().is_some_and(files::File::is_executable),
                 path: own.map_or("the program".into(), |file| {
                     printable(&file.path().to_string_lossy()).into()
@@ -81,6 +101,7 @@ impl Library {
                 images: images.iter().map(read_image).collect(),
                 entries: read_entries(descriptor.entries),
             };
+            let is_short = !library.entries.is_empty() && !has_long_entries(descriptor.entries);
             if REQUIREMENTS_CAME_FIRST.swap(false, Relaxed) && !has_long_entries(descriptor.entries)
             {
                 // What is loaded starts further on only if there is a container around it.
@@ -88,8 +109,20 @@ impl Library {
                 let has_containers = read.any(|(given, image)| {
                     image.as_ref().is_ok_and(|it| it.bytes.as_ptr() != given.start)
                 });
-                unserved::refuse_registration(&library.path, has_containers);
+                let old = unserved::check_old_registration(
+                    &library.path,
+                    address(descriptor),
+                    has_containers,
+                );
+                library.release = linked.or(old);
+            } else if linked.is_none() {
+                // It was linked with Outboard itself.
+                library.release = match is_short {
+                    true => LlvmRelease::find(|it| it.has_short_entries),
+                    false => library.images.iter().flatten().find_map(LlvmRelease::of_image),
+                };
             }
+            library.images.iter_mut().flatten().for_each(|image| image.release = library.release);
             library
         }
     }

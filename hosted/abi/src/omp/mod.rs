@@ -21,6 +21,7 @@ mod interop;
 mod interop_properties;
 mod kernel;
 mod kernel_language;
+mod launch_environment;
 mod legacy;
 mod libomp;
 mod library;

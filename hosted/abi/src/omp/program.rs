@@ -10,6 +10,7 @@ use outboard_core::Span;
 use outboard_core::driver::Direction;
 use outboard_core::heap::Allocation;
 use outboard_core::mapping::Origin;
+use outboard_engine::llvm_releases::KERNEL_ENVIRONMENT;
 use outboard_engine::loader::{self, Module};
 use outboard_engine::{Image, say, settings};
 use rustc_hash::FxHashMap;
@@ -56,7 +57,10 @@ impl Program {
         let loaded =
             unsafe { loader::Program::load(target.device, image, &target.number, prepare) };
         // The first failure is the one to report.
-        program.code = Some(loaded.inspect_err(|_| _ = program.unmap(target))?);
+        let code = loaded.inspect_err(|_| _ = program.unmap(target))?;
+        // Without the thread, as under `ulimit -u`, calls are still answered whenever a region waits.
+        let _ = code.answer_in_background();
+        program.code = Some(code);
         let mut known = target.kernels.write();
         kernels.into_iter().for_each(|(host, kernel)| _ = known.entry(host).or_insert(kernel));
         Ok(program)
@@ -80,11 +84,14 @@ impl Program {
         self.profile = Profile::find(module, &library, image)?;
 
         let environments: FxHashMap<_, _> =
-            image.variables(Kernel::ENVIRONMENT_SUFFIX).into_iter().collect();
+            image.variables(KERNEL_ENVIRONMENT).into_iter().collect();
         let kernel = |entry: &Entry| {
             let environment =
                 entry.name.to_str().ok().and_then(|name| environments.get(name).copied());
-            (entry.host, Arc::new(Kernel::new(module, entry.name.clone(), environment)))
+            (
+                entry.host,
+                Arc::new(Kernel::new(module, entry.name.clone(), library.release, environment)),
+            )
         };
         Ok(kernels.into_iter().map(kernel).collect())
     }

@@ -6,6 +6,7 @@ use super::source::Location;
 use super::{devices, nowait, tool};
 use crate::boundary::fatal;
 use core::ffi::c_int;
+use outboard_engine::llvm_releases::LlvmRelease;
 use outboard_tools as tools;
 
 /// Tells the compiled code to run the region on the host.
@@ -49,7 +50,7 @@ export! {
         unsafe {
             let mut asked = match (*given).version {
                 0 | 1 => KernelArguments::version_1((*given).count, (*given).arrays, (*given).trips, teams, threads),
-                ffi::KERNEL_ARGUMENTS => *given,
+                version if LlvmRelease::find(|it| it.kernel_arguments == version).is_some() => *given,
                 version => {
                     crate::unserved::refuse_kernel_arguments(version);
                     return RUN_ON_HOST;

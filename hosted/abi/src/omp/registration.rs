@@ -3,6 +3,7 @@
 use super::ffi::Descriptor;
 use super::library::{self, Library};
 use super::{devices, libomp, loading, tool};
+use outboard_engine::loader::{RpcCallback, register_rpc_callback};
 use outboard_process::{exit, state};
 
 export! {
@@ -21,6 +22,11 @@ export! {
         if !state::is_exiting() {
             forget(descriptor.addr(), |library| !library.is_main);
         }
+    }
+
+    fn __tgt_register_rpc_callback(callback: Option<RpcCallback>) {
+        // SAFETY: the program vouches for its callback.
+        callback.into_iter().for_each(|callback| unsafe { register_rpc_callback(callback) });
     }
 
     fn __tgt_register_requires(clauses: i64) {

@@ -5,11 +5,13 @@ use super::memory::FAILED;
 use super::record::{ALIGNMENT, MODES, Mode, save, start_recording};
 use super::{devices, diagnostics, tool};
 use crate::boundary::{Result, array, or_report};
+use crate::unserved::check_libomptarget;
 use core::ffi::c_int;
 use outboard_core::Span;
 use outboard_core::driver::{Arguments, Global};
 use outboard_core::heap::{Pool, Request};
 use outboard_engine::Claim;
+use outboard_engine::llvm_releases::LlvmRelease;
 use outboard_tools::record::Moves;
 
 /// Returns how far below its recorded address the memory will be.
@@ -94,6 +96,11 @@ export! {
     /// The caller of a replay subtracts `offset` from each argument that points into the recording.
     fn __tgt_activate_record_replay(device: i64, len: u64, recorded_at: u64, record: bool, save_output: bool, offset: *mut u64) -> c_int {
         or_report("__tgt_activate_record_replay", FAILED, || {
+            // Its other parameters have changed, and its recordings too.
+            if outboard_process::files::caller().and_then(check_libomptarget).is_some_and(|it| !it.replay_is_served) {
+                let served = LlvmRelease::describe(|it| it.replay_is_served).unwrap_or_default();
+                fail!("Outboard takes the recording calls of LLVM {served} only; use `outboard record` and `outboard replay`");
+            }
             let moved = activate(device, len, recorded_at, record, save_output)?;
             // SAFETY: the caller gives room for the answer.
             if let Some(offset) = unsafe { offset.as_mut() } {

@@ -5,12 +5,14 @@ use super::ffi::{self, KernelArguments};
 use super::kernel::Kernel;
 use super::source::Location;
 use super::target::Target;
-use super::{diagnostics, libomp};
+use super::{diagnostics, launch_environment, libomp};
 use crate::boundary::{Failure, Result, fatal};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use outboard_core::driver;
 use outboard_core::executor::Region;
+use outboard_core::heap::Allocation;
 use outboard_core::internal::prelude::*;
+use outboard_engine::llvm_releases::LaunchEnvironment;
 use outboard_process::threads;
 use outboard_tools as tools;
 use std::sync::Arc;
@@ -22,6 +24,8 @@ pub(super) struct Running {
     location: Location,
     region: Region,
     workspace: Borrowed,
+    /// Global memory in place of shared memory that did not fit.
+    stand_in: Option<Allocation>,
     _shown: diagnostics::Shown,
 }
 
@@ -65,10 +69,12 @@ impl Running {
         asked: &KernelArguments,
     ) -> Result<Self> {
         let executor = target.executor();
+        let place = asked.release().map_or(LaunchEnvironment::Absent, |it| it.launch_environment);
+        let count = i64::from(asked.count) - i64::from(place == LaunchEnvironment::Last);
         // SAFETY: the caller's promise.
-        let arguments = unsafe { Arguments::new(asked.count.into(), asked.arrays) };
+        let arguments = unsafe { Arguments::new(count, asked.arrays) };
         let _shown = diagnostics::construct(target, "target", location, arguments);
-        let shape = kernel.shape(asked)?;
+        let mut shape = kernel.shape(asked)?;
         let mut workspace = Borrowed::take();
         workspace.decode(arguments, Phase::Enter)?;
         let in_parallel = || asked.flags & ffi::KERNEL_NOWAIT != 0 || libomp::in_parallel();
@@ -79,10 +85,16 @@ impl Running {
 
         executor.attach_thread();
         workspace.words.clear();
-        if asked.version >= 3 {
-            workspace.words.push(kernel.launch_environment(region.lease())?);
+        if place == LaunchEnvironment::First {
+            workspace.words.push(launch_environment::first(kernel, region.lease())?);
         }
         workspace.list_parameters(arguments);
+        let mut stand_in = None;
+        if place == LaunchEnvironment::Last && asked.count != 0 {
+            let environment =
+                launch_environment::last(kernel, region.lease(), asked, &mut shape, &mut stand_in);
+            workspace.words.push(environment?);
+        }
         diagnostics::launching(target, kernel, &shape);
         let launch = shape.with_arguments(driver::Arguments::Words(&workspace.words));
         // libomp cannot start teams inside a parallel region, so the queue's thread runs the kernel.
@@ -99,7 +111,15 @@ impl Running {
         if hands_over {
             executor.poll(region.lease())?;
         }
-        Ok(Self { target, kernel: Arc::clone(kernel), location, region, workspace, _shown })
+        Ok(Self {
+            target,
+            kernel: Arc::clone(kernel),
+            location,
+            region,
+            workspace,
+            stand_in,
+            _shown,
+        })
     }
 
     /// Tells the tools that this thread takes the parked region up again.
@@ -117,7 +137,11 @@ impl Running {
 
     #[inline]
     pub(super) fn finish(mut self) {
-        if let Err(error) = self.target.executor().end_region(self.region, &mut self.workspace.plan)
+        let executor = self.target.executor();
+        // SAFETY: only the kernel used it, and the region has ended.
+        let free = |()| self.stand_in.map_or(Ok(()), |it| unsafe { executor.free_allocation(it) });
+        if let Err(error) =
+            executor.end_region(self.region, &mut self.workspace.plan).and_then(free)
         {
             blame(self.target, &self.kernel, self.location, error.into());
         }

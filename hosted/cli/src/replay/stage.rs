@@ -8,6 +8,7 @@ use outboard_core::driver::{Arguments, Direction, DriverError, Failure, Kernel, 
 use outboard_core::heap::{Pool, Request};
 use outboard_core::internal::prelude::*;
 use outboard_core::lifecycle::ProgramId;
+use outboard_engine::llvm_releases::LlvmRelease;
 use outboard_engine::report::printable;
 use outboard_engine::{Claim, Device, Image, backends, discovery};
 use outboard_tools::record::{
@@ -127,7 +128,12 @@ unsafe fn load(device: &Device, recording: &Recording) -> Result<(ProgramId, Ker
     let program = unsafe { device.executor().load(&recording.image, &mut log) };
     let program = program.map_err(|error| anyhow!("{error} {}", log.trim()))?;
     let kernel = device.executor().kernel(program, &subject.symbol)?;
-    Ok((program, kernel.with_context(|| format!("its image has no kernel {:?}", subject.symbol))?))
+    let mut kernel =
+        kernel.with_context(|| format!("its image has no kernel {:?}", subject.symbol))?;
+    let release = Image::read(&recording.image).ok().and_then(|it| LlvmRelease::of_image(&it));
+    kernel.takes_pointers = subject.symbol.to_bytes().starts_with(b"__omp_offloading_")
+        && release.is_some_and(|it| it.passes_argument_pointers);
+    Ok((program, kernel))
 }
 
 /// A recording on a device.

@@ -210,14 +210,18 @@ unsafe impl Driver for CpuDevice {
         function: unsafe extern "C" fn(*mut c_void),
         argument: *mut c_void,
     ) -> DriverResult<()> {
-        unsafe { lane(queue).push_call(function as usize, &[argument.expose_provenance() as u64]) };
+        unsafe {
+            lane(queue).push_call(function as usize, &[argument.expose_provenance() as u64], false)
+        };
         Ok(())
     }
 
     unsafe fn launch(&self, queue: Queue, launch: &Launch<'_>) -> DriverResult<()> {
         let function = launch.kernel.handle as usize;
         match launch.arguments {
-            Arguments::Words(words) => unsafe { lane(queue).push_call(function, words) },
+            Arguments::Words(words) => unsafe {
+                lane(queue).push_call(function, words, launch.kernel.takes_pointers)
+            },
             Arguments::Packed(bytes) => unsafe { lane(queue).push(Job::packed(function, bytes)) },
             _ => return Err(DriverError::unsupported("launch")),
         }

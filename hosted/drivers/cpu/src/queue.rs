@@ -15,7 +15,7 @@ pub(crate) enum Job {
     Copy { to: u64, from: u64, len: u64 },
     Rect(Rect),
     Fill { address: u64, word: [u8; 4], len: u64 },
-    Call { function: usize, words: Vec<u64> },
+    Call { function: usize, words: Vec<u64>, by_pointers: bool },
     CallPacked { function: usize, structure: Vec<Line> },
     Stamp(Arc<Mutex<Option<Instant>>>),
     Follow(Arc<Lane>, u64),
@@ -60,7 +60,15 @@ impl Job {
                 &mut Self::Fill { address, word, len } => {
                     (0..len).for_each(|at| bytes(address + at).write(word[at as usize % 4]))
                 }
-                Self::Call { function, words } => call(*function, words),
+                Self::Call { function, words, by_pointers: false } => call(*function, words),
+                Self::Call { function, words, by_pointers: true } => {
+                    // The pointers go behind the words, so that a warm launch allocates nothing.
+                    let count = words.len();
+                    words.reserve(count);
+                    let start = words.as_mut_ptr().expose_provenance() as u64;
+                    words.extend((0..count as u64).map(|index| start + 8 * index));
+                    call(*function, &[start + 8 * count as u64])
+                }
                 Self::CallPacked { function, structure } => {
                     call(*function, &[structure.as_mut_ptr().expose_provenance() as u64])
                 }
@@ -112,11 +120,11 @@ impl Lane {
     /// # Safety
     ///
     /// As for [`call`], until the job has run.
-    pub(crate) unsafe fn push_call(&self, function: usize, arguments: &[u64]) {
+    pub(crate) unsafe fn push_call(&self, function: usize, arguments: &[u64], by_pointers: bool) {
         let mut state = self.state.lock();
         let mut words = state.spare.pop().unwrap_or_default();
         arguments.clone_into(&mut words);
-        state.push(Job::Call { function, words });
+        state.push(Job::Call { function, words, by_pointers });
     }
 
     /// Has a worker run up to `job`, or all there is, and returns whether that is done already.

@@ -3,6 +3,7 @@
 mod bitcode;
 
 use crate::device::Device;
+use crate::llvm_releases::LlvmRelease;
 use core::fmt;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf};
@@ -62,6 +63,8 @@ pub struct Image<'a> {
     pub machine: Option<u16>,
     /// What it was built for, such as `sm_90` or `x86_64`.
     pub architecture: String,
+    /// The release of LLVM that built it, if the front end knows.
+    pub release: Option<&'static LlvmRelease>,
 }
 
 impl<'a> Image<'a> {
@@ -93,7 +96,19 @@ impl<'a> Image<'a> {
                 (Some(machine::NVIDIA), ptx_target(bytes).ok_or(ImageError::Unknown)?),
             ),
         };
-        Ok(Self { bytes, format, machine, architecture })
+        Ok(Self { bytes, format, machine, architecture, release: None })
+    }
+
+    /// The images in a program's `.llvm.offloading` section, where containers follow each other.
+    pub fn all_in(mut section: &'a [u8]) -> Vec<Result<Self, ImageError>> {
+        let mut images = Vec::new();
+        while let Some(start) = memchr::memmem::find(section, CONTAINER_MAGIC) {
+            section = &section[start..];
+            images.push(Self::read(section));
+            let len = word(section, 8).unwrap_or(usize::MAX).max(CONTAINER_MAGIC.len());
+            section = section.get(len..).unwrap_or_default();
+        }
+        images
     }
 
     /// How well it suits the device, higher being better, or `None` if it cannot run there.
@@ -118,7 +133,13 @@ impl<'a> Image<'a> {
 
     /// Bytes of which nothing is known but that the driver reads them.
     pub(crate) fn opaque(bytes: &'a [u8]) -> Self {
-        Self { bytes, format: Format::Opaque, machine: None, architecture: String::new() }
+        Self {
+            bytes,
+            format: Format::Opaque,
+            machine: None,
+            architecture: String::new(),
+            release: None,
+        }
     }
 
     /// The names of the symbols that an ELF image defines, or of the variables in PTX.
@@ -171,10 +192,13 @@ impl<'a> Image<'a> {
     }
 }
 
+fn word(bytes: &[u8], at: usize) -> Option<usize> {
+    usize::try_from(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?)).ok()
+}
+
 /// The image in a container: its header gives the place of an entry, which gives that of the image.
 fn contents(container: &[u8]) -> Option<&[u8]> {
-    let word =
-        |at: usize| usize::try_from(u64::from_le_bytes(*container.get(at..)?.first_chunk()?)).ok();
+    let word = |at| word(container, at);
     let entry = word(16)?;
     container.get(word(entry.checked_add(24)?)?..)?.get(..word(entry.checked_add(32)?)?)
 }

@@ -14,7 +14,9 @@ mod module;
 mod rpc;
 mod structors;
 
+pub use jit::check_compiler;
 pub use module::Module;
+pub use rpc::callbacks::{RpcCallback, register_rpc_callback};
 
 use crate::device::Device;
 use crate::failure::{Failure, Result};
@@ -96,13 +98,14 @@ impl Program {
         with_deep_stack(|| {
             let compiled = jit::compile(image, device).map_err(LoadError::Compile)?;
             let compiled = compiled.as_deref().map(|bytes| identify(device, bytes)).transpose()?;
+            let compiled = compiled.map(|compiled| Image { release: image.release, ..compiled });
             let image = compiled.as_ref().unwrap_or(image);
             // SAFETY: the caller's promise.
             let module = unsafe { give_to_driver(device, image.bytes) }?;
             let symbols = image.symbols();
             let program = Self { module, destructors: DESTRUCTORS.listed_in(&symbols) };
             let started = prepare(module, image)
-                .and_then(|()| rpc::start(module, image, label))
+                .and_then(|()| rpc::start(module, image, &symbols, label))
                 .and_then(|()| CONSTRUCTORS.run(module, &CONSTRUCTORS.listed_in(&symbols)));
             // SAFETY: none of its kernels has been handed out. The first failure is the one to report.
             started.inspect_err(|_| _ = unsafe { program.unload() }).map_err(LoadError::Start)?;

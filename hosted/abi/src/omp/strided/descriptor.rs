@@ -10,6 +10,8 @@
 //! row, and neither is given, though the first index counts rows: `a[1:2][3:4]` of an `int[4][16]`
 //! has the same list and starts 32 bytes later. And the argument's size is the length of the list
 //! only if the innermost length is a constant; otherwise it is that length in bytes.
+//!
+//! Clang 23 leaves out neither. Its list is `(32, 2, 64) (12, 4, 4) (0, 4, 1)`, with offsets in bytes.
 
 use super::super::ffi::Dimension;
 use super::clause::{MOST_DIMENSIONS, Section};
@@ -30,17 +32,41 @@ pub(super) struct Descriptor {
     dimensions: [(Dimension, Option<u64>); MOST_DIMENSIONS],
     used: usize,
     pub(super) element: u64,
+    /// The offset of the first element, if the list gives its offsets in bytes.
+    pub(super) start: Option<u64>,
 }
 
 impl Descriptor {
+    const EMPTY: Self = Self {
+        dimensions: [(Dimension { first: 0, count: 0, stride: 0 }, None); MOST_DIMENSIONS],
+        used: 0,
+        element: 0,
+        start: None,
+    };
+
+    /// The list of `len` entries with offsets in bytes, if clang could have made it.
+    pub(super) fn in_bytes(len: u64, entry: impl Fn(usize) -> Dimension) -> Option<Self> {
+        let used =
+            (len as usize).checked_sub(1).filter(|used| (1..=MOST_DIMENSIONS).contains(used))?;
+        let Dimension { first: 0, count: element @ 1.., stride: 1 } = entry(used) else {
+            return None;
+        };
+        let (mut list, mut start) = (Self { used, element, ..Self::EMPTY }, 0u64);
+        for (index, place) in list.dimensions[..used].iter_mut().enumerate() {
+            let step = Some(entry(index).stride / element).filter(|&step| step != 0);
+            *place = (entry(index), step.filter(|_| index + 1 == used));
+            start = start.checked_add(place.0.first)?;
+        }
+        Some(Self { start: Some(start), ..list })
+    }
+
     /// Every list that the entries could be, shortest first. An entry that names index 0 alone looks
     /// like the element, so `entry` is asked until it gives something that no list could hold.
     pub(super) fn candidates(
         size: u64,
         entry: impl Fn(usize) -> Dimension,
     ) -> impl Iterator<Item = Self> {
-        let blank = (Dimension { first: 0, count: 0, stride: 0 }, None);
-        let mut list = Self { dimensions: [blank; MOST_DIMENSIONS], used: 0, element: 0 };
+        let mut list = Self::EMPTY;
         let lists = (0..=MOST_DIMENSIONS).map_while(move |index| {
             let next = entry(index);
             let reach = next.stride.checked_mul(next.count.saturating_sub(1))?;
@@ -111,7 +137,8 @@ impl Descriptor {
             let unit = step.map(|step| dimension.stride / step);
             if section.is_open && *step != Some(1) {
                 let indices = u64::checked_div(row?, unit?)?;
-                dimension.count = indices.saturating_sub(dimension.first).div_ceil((*step)?);
+                let first = dimension.first / if self.start.is_some() { unit? } else { 1 };
+                dimension.count = indices.saturating_sub(first).div_ceil((*step)?);
             }
             row = unit;
         }

@@ -49,7 +49,7 @@ pub(super) unsafe fn refuse_dropped_step(target: &Target, argument: &Argument) -
     let has_step = clause.sections().iter().any(|it| it.step != Some(1) && !it.is_single);
     if has_step && argument.size > 0 && target.executor().translate(argument.begin).is_some() {
         fail!(
-            "the compiler has dropped the step of {}: write the step as a constant and build with clang 22, or {BY_RECTANGLE}",
+            "the compiler has dropped the step of {}: build with clang 23, or write the step as a constant and build with clang 22, or {BY_RECTANGLE}",
             clause.text
         );
     }
@@ -72,7 +72,18 @@ unsafe fn descriptor_of(
         // SAFETY: the list is in the caller's stack frame, and only integers a little past it are read.
         false => unsafe { list.add(index).read_volatile() },
     };
-    let lists = || Descriptor::candidates(size, entry);
+    let Some(in_bytes) = library::fact_at(arguments.origin(), |it| it.has_strided_byte_offsets)
+    else {
+        fail!(
+            "the compiler of a strided section is not known, and its releases describe one differently: link the program with the compiler's own libomptarget"
+        );
+    };
+    let lists = || {
+        let exact = in_bytes.then(|| Descriptor::in_bytes(size, entry)).flatten();
+        exact
+            .into_iter()
+            .chain((!in_bytes).then(|| Descriptor::candidates(size, entry)).into_iter().flatten())
+    };
     let sections = clause.map_or(&[][..], Clause::sections);
     if !sections.is_empty()
         && let Some(list) = lists().find(|list| list.dimensions().len() == sections.len())
@@ -188,7 +199,9 @@ fn refuse_dropped_subscripts(target: &Target, base: u64, clause: &Clause<'_>) ->
 /// The address of the first element of a section of the array at `base`.
 fn first_in_array(target: &Target, base: u64, descriptor: &Descriptor, extent: u64) -> Result<u64> {
     const SAY_THE_STEP: &str = "build with -gline-tables-only and write each step as a number, or start the section at index 0 of a pointer to its first row";
-    let reading = if descriptor.lacks_steps() {
+    let start = if descriptor.start.is_some() {
+        descriptor.start
+    } else if descriptor.lacks_steps() {
         let array = Array::new(base, extent, |address| {
             let mapping = target.executor().mapping_from(address)?;
             Some(Mapped { host: mapping.host, base: mapping.base })
@@ -201,11 +214,11 @@ fn first_in_array(target: &Target, base: u64, descriptor: &Descriptor, extent: u
         tools::check::report_two_readings(chosen.start, SAY_THE_STEP, || {
             array.rival(descriptor, chosen).map(|rival| rival.start)
         });
-        Some(chosen)
+        Some(chosen.start)
     } else {
-        descriptor.find(|_| true)
+        descriptor.find(|_| true).map(|reading| reading.start)
     };
-    let start = reading.ok_or(Error::BadShape("it leaves its array"))?.start;
+    let start = start.ok_or(Error::BadShape("it leaves its array"))?;
     Ok(base.checked_add(start).ok_or(Error::BadSize(start))?)
 }
 

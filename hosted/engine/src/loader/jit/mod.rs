@@ -72,3 +72,8 @@ fn link(object: &[u8]) -> Result<Vec<u8>> {
         "its image is LLVM bitcode, and no `cc` is on PATH to link it; install one (on Debian, `apt install gcc`)"
     )
 }
+
+/// Says why bitcode cannot be compiled on this machine, if it cannot.
+pub fn check_compiler() -> Result<()> {
+    llvm::identity().map(drop)
+}

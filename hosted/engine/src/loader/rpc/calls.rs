@@ -1,6 +1,6 @@
 //! What each opcode asks of the host: those of LLVM's GPU C library, and OpenMP's host call.
 
-use super::port::{Port, room_for};
+use super::port::{LIBC, Port, room_for};
 use super::printf::{Format, Packing};
 use crate::device::Device;
 use crate::failure::Result;
@@ -11,8 +11,6 @@ use outboard_core::internal::prelude::*;
 
 const OFFLOAD_HOST_CALL: u32 = (b'o' as u32) << 24;
 
-/// The C library's opcodes count up from this.
-const LIBC: u32 = (b'c' as u32) << 24;
 const NOTHING: u32 = LIBC;
 const EXIT: u32 = LIBC + 1;
 const WRITE_OUTPUT: u32 = LIBC + 2;

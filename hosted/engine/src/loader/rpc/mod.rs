@@ -1,8 +1,9 @@
 //! Serves the calls that kernels make to the host through LLVM's RPC client.
 //!
-//! Whoever waits for the device answers meanwhile. Where a program can leave a kernel running and
-//! wait by other means, the [`standby`] thread answers too.
+//! Whoever waits for the device answers meanwhile. A program can also leave a kernel running and
+//! wait by other means, so the [`standby`] thread answers too.
 
+pub(super) mod callbacks;
 mod calls;
 mod port;
 mod printf;
@@ -12,10 +13,12 @@ use super::module::Module;
 use crate::device::{Device, fatal};
 use crate::failure::Result;
 use crate::image::Image;
+use crate::llvm_releases::{LlvmRelease, Rpc};
 use crate::raw::pointer;
 use core::ffi::CStr;
 use core::fmt::Display;
 use core::sync::atomic::{AtomicBool, Ordering};
+use outboard_core::driver::Global;
 use outboard_core::heap::{Allocation, Pool, Request};
 use outboard_process::threads::relax;
 use parking_lot::RwLock;
@@ -23,6 +26,7 @@ use port::{Layout, PORTS};
 use std::sync::Arc;
 
 const CLIENT: &CStr = c"__llvm_rpc_client";
+const POINTER_TO_CLIENT: &CStr = c"__llvm_libc_rpc_client";
 
 /// Each image has its own ports, because the locks that share them out are in the image.
 struct Server {
@@ -37,20 +41,43 @@ struct Server {
 
 static SERVERS: RwLock<Vec<Arc<Server>>> = RwLock::new(Vec::new());
 
-/// Connects the image's client, if it has one that it uses. Every GPU image from clang 22 has the
-/// variable, and waits must not poll for the many that never touch it.
-pub(crate) fn start(module: Module, image: &Image<'_>, label: &dyn Display) -> Result<()> {
-    let Module { device, id } = module;
-    if !image.uses(&CLIENT.to_string_lossy()) {
-        return Ok(());
+/// The image's client and its protocol, if it has one that it uses. Every GPU image from clang 22 has
+/// the variable, and waits must not poll for the many that never touch it.
+fn client_of(module: Module, image: &Image<'_>, symbols: &[&str]) -> Result<Option<(Global, Rpc)>> {
+    // This one is there only if the program was linked with the GPU's C library.
+    if symbols.contains(&&*POINTER_TO_CLIENT.to_string_lossy()) {
+        let Some(rpc) = image.release.map(|it| it.rpc).filter(|rpc| rpc.is_behind_pointer) else {
+            crate::fail!(
+                "it has the RPC client of LLVM 18 or 19, and its program does not show which"
+            );
+        };
+        let (address, len) = (module.read_word(POINTER_TO_CLIENT)?, port::client_bytes(rpc) as u64);
+        return Ok(Some((Global { address, len }, rpc)));
     }
-    let Some(global) = device.executor().global(id, CLIENT)? else { return Ok(()) };
-    if global.len != size_of::<port::Client>() as u64 {
+    if !image.uses(&CLIENT.to_string_lossy()) {
+        return Ok(None);
+    }
+    let Some(global) = module.device.executor().global(module.id, CLIENT)? else { return Ok(None) };
+    let fits = |rpc: Rpc| !rpc.is_behind_pointer && port::client_bytes(rpc) as u64 == global.len;
+    let Some(release) = LlvmRelease::find(|it| fits(it.rpc)) else {
+        let served = LlvmRelease::describe(|it| !it.rpc.is_behind_pointer).unwrap_or_default();
         crate::fail!(
-            "its RPC client has {} bytes, so it does not speak LLVM 22's protocol",
+            "its RPC client has {} bytes, so it speaks no protocol of LLVM {served}",
             global.len
         );
-    }
+    };
+    Ok(Some((global, release.rpc)))
+}
+
+/// Connects the image's client, if there is one.
+pub(crate) fn start(
+    module: Module,
+    image: &Image<'_>,
+    symbols: &[&str],
+    label: &dyn Display,
+) -> Result<()> {
+    let Some((global, rpc)) = client_of(module, image, symbols)? else { return Ok(()) };
+    let device = module.device;
     let lanes = device.info().warp_size.clamp(1, 64) as usize;
     let size = Layout::size(lanes);
     let memory =
@@ -58,11 +85,11 @@ pub(crate) fn start(module: Module, image: &Image<'_>, label: &dyn Display) -> R
     // SAFETY: it is host memory of that size, which the server keeps while the layout is used.
     let layout = unsafe {
         pointer::<u8>(memory.address()).write_bytes(0, size);
-        Layout::new(memory.address(), lanes)
+        Layout::new(memory.address(), lanes, rpc)
     };
     let claimed = [const { AtomicBool::new(false) }; PORTS];
     let server = Server { module, label: label.to_string(), memory, layout, claimed };
-    module.write(global, &server.layout.client())?;
+    module.write(global, &server.layout.client()[..])?;
     SERVERS.write().push(Arc::new(server));
     device.serve_with(move || serve(device));
     Ok(())
@@ -104,8 +131,13 @@ impl Server {
             }
             let pause = |attempt| self.pause(attempt);
             if let Some(mut port) = self.layout.open(index, &pause) {
-                // SAFETY: the kernel is a part of the program, and vouches for what it passes.
-                if let Err(failure) = unsafe { calls::answer(self.module.device, &mut port) } {
+                let answered =
+                    callbacks::offer(&mut port).and_then(|is_answered| match is_answered {
+                        true => Ok(()),
+                        // SAFETY: the kernel is a part of the program, and vouches for what it passes.
+                        false => unsafe { calls::answer(self.module.device, &mut port) },
+                    });
+                if let Err(failure) = answered {
                     self.give_up(&failure);
                 }
                 port.close();

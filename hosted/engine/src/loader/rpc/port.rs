@@ -4,6 +4,7 @@
 //! for each lane of a warp. The packets are the server's while the two flags differ.
 
 use crate::failure::Result;
+use crate::llvm_releases::Rpc;
 use crate::raw::pointer;
 use core::sync::atomic::{AtomicU32, Ordering};
 
@@ -20,57 +21,79 @@ struct Header {
     opcode: u32,
 }
 
-/// The image's variable.
-#[repr(C)]
-pub(super) struct Client {
-    ports: u64,
-    server_flags: u64,
-    client_flags: u64,
-    headers: u64,
-    packets: u64,
-    locks: [u32; 128],
-}
+/// The memory starts with a doorbell, whose zeros tell a client not to ring.
+const SERVER_FLAGS: usize = 64;
+const CLIENT_FLAGS: usize = SERVER_FLAGS + PORTS * size_of::<u32>();
+const HEADERS: usize = CLIENT_FLAGS + PORTS * size_of::<u32>();
+const HEADER: usize = size_of::<Header>();
 
-const CLIENT_FLAGS: usize = PORTS * size_of::<u32>();
-const HEADERS: usize = 2 * CLIENT_FLAGS;
-const PACKETS: usize = HEADERS + PORTS * size_of::<Header>();
+/// The C library's opcodes count up from this.
+pub(super) const LIBC: u32 = (b'c' as u32) << 24;
+
+/// The size of the client's variable.
+pub(super) fn client_bytes(rpc: Rpc) -> usize {
+    let words = 4 + usize::from(rpc.has_doorbell) + usize::from(!rpc.has_inline_headers);
+    8 * words + rpc.most_ports / 8
+}
 
 pub(super) struct Layout {
     start: u64,
-    lanes: usize,
+    pub(super) lanes: usize,
+    pub(super) rpc: Rpc,
 }
 
 impl Layout {
+    /// Enough for every protocol.
     pub(super) fn size(lanes: usize) -> usize {
-        PACKETS + PORTS * lanes * PACKET
+        HEADERS + PORTS * (lanes + 1) * PACKET
     }
 
     /// # Safety
     ///
     /// `start` is aligned, zeroed memory of [`Layout::size`] bytes that outlives the layout.
-    pub(super) unsafe fn new(start: u64, lanes: usize) -> Self {
-        Self { start, lanes }
+    pub(super) unsafe fn new(start: u64, lanes: usize, rpc: Rpc) -> Self {
+        Self { start, lanes, rpc }
     }
 
     fn at(&self, offset: usize) -> u64 {
         self.start + offset as u64
     }
 
-    pub(super) fn client(&self) -> Client {
-        Client {
-            ports: PORTS as u64,
-            server_flags: self.start,
-            client_flags: self.at(CLIENT_FLAGS),
-            headers: self.at(HEADERS),
-            packets: self.at(PACKETS),
-            locks: [0; 128],
+    /// The addresses of a port's header and of its first packet.
+    fn port(&self, index: usize) -> [u64; 2] {
+        if self.rpc.has_inline_headers {
+            let header = HEADERS + index * (self.lanes + 1) * PACKET;
+            return [self.at(header), self.at(header + HEADER)];
         }
+        let packets = HEADERS + PORTS * HEADER + index * self.lanes * PACKET;
+        [self.at(HEADERS + index * HEADER), self.at(packets)]
+    }
+
+    /// What one side knows of the ports, in the form that `rpc` gives it, with all its locks free.
+    fn side(&self, rpc: Rpc, inbox: usize, outbox: usize) -> Vec<u64> {
+        let [headers, packets] = self.port(0);
+        let mut words = vec![PORTS as u64];
+        words.extend(rpc.has_doorbell.then_some(self.start));
+        words.extend([self.at(inbox), self.at(outbox), headers, packets]);
+        words.truncate(words.len() - usize::from(rpc.has_inline_headers));
+        words.resize(client_bytes(rpc) / 8, 0);
+        words
+    }
+
+    /// The value of the image's variable.
+    pub(super) fn client(&self) -> Vec<u64> {
+        self.side(self.rpc, SERVER_FLAGS, CLIENT_FLAGS)
+    }
+
+    /// The same for server code that was built from the headers of the release that has `rpc`.
+    pub(super) fn server(&self, rpc: Rpc) -> Vec<u64> {
+        self.side(rpc, CLIENT_FLAGS, SERVER_FLAGS)
     }
 
     /// The server's and the client's.
     fn flags(&self, port: usize) -> [&AtomicU32; 2] {
         // SAFETY: both are in the memory given to `new`, and are only used atomically.
-        [0, CLIENT_FLAGS]
+        [SERVER_FLAGS, CLIENT_FLAGS]
             .map(|flags| unsafe { AtomicU32::from_ptr(pointer(self.at(flags + 4 * port))) })
     }
 
@@ -83,25 +106,32 @@ impl Layout {
     pub(super) fn open<'a>(&'a self, index: usize, pause: &'a dyn Fn(u32)) -> Option<Port<'a>> {
         self.has_message(index).then(|| {
             // SAFETY: the client wrote the header before its first message.
-            let header = unsafe { pointer::<Header>(self.at(HEADERS)).add(index).read_volatile() };
+            let header = unsafe { pointer::<Header>(self.port(index)[0]).read_volatile() };
+            // An opcode of 16 bits is followed by the zeros that the memory started with.
+            let opcode = header.opcode | if self.rpc.is_behind_pointer { LIBC } else { 0 };
             let lanes = (0..self.lanes).filter(|lane| header.lanes >> lane & 1 != 0).collect();
-            Port { layout: self, index, pause, opcode: header.opcode, lanes, has_read: false }
+            Port { layout: self, index, pause, opcode, lanes, has_read: false }
         })
     }
 }
 
 /// One call, made by some lanes of a warp together. Every list has an element for each of them.
 pub(super) struct Port<'a> {
-    layout: &'a Layout,
-    index: usize,
+    pub(super) layout: &'a Layout,
+    pub(super) index: usize,
     pause: &'a dyn Fn(u32),
     pub(super) opcode: u32,
     lanes: Vec<usize>,
     /// We still hold a message that we have read.
-    has_read: bool,
+    pub(super) has_read: bool,
 }
 
 impl Port<'_> {
+    /// The value of the server's flag.
+    pub(super) fn flag(&self) -> u32 {
+        self.layout.flags(self.index)[0].load(Ordering::Relaxed)
+    }
+
     fn hand_over(&mut self) {
         let [ours, _] = self.layout.flags(self.index);
         ours.store(ours.load(Ordering::Relaxed) ^ 1, Ordering::Release);
@@ -115,10 +145,8 @@ impl Port<'_> {
             (self.pause)(attempt);
             attempt = attempt.wrapping_add(1);
         }
-        let first = self.index * self.layout.lanes;
-        self.lanes
-            .iter()
-            .map(move |lane| pointer(self.layout.at(PACKETS + (first + lane) * PACKET)))
+        let [_, first] = self.layout.port(self.index);
+        self.lanes.iter().map(move |lane| pointer(first + (lane * PACKET) as u64))
     }
 
     pub(super) fn receive(&mut self) -> Vec<Packet> {
