@@ -5,7 +5,8 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#define LIBGOMP_14 (dlsym(RTLD_DEFAULT, "GOMP_PLUGIN_target_rev") != NULL)
+/* The release of libgomp that the test is meant for. */
+#define LIBGOMP atoi(getenv("LIBGOMP"))
 
 struct test_case { const char *name; void (*run)(void); };
 #define CASE(name) {#name, name}

@@ -63,7 +63,8 @@ int cuDeviceGetUuid_v2(char *uuid, int device) { return memset(uuid, device, 16)
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = MOCK_MEMORY, 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   static const int values[200] = {[1] = 1024, [2] = 1024, [3] = 1024, [4] = 64, [5] = INT32_MAX, [6] = 65535, [7] = 65535, [10] = 32,
-                                  [11] = INT32_MAX, [13] = MOCK_KHZ, [16] = MOCK_UNITS, [39] = 2048, [75] = 9, [97] = 200 << 10};
+                                  [11] = INT32_MAX, [13] = MOCK_KHZ, [16] = MOCK_UNITS, [39] = 2048, [75] = 9, [83] = 1, [89] = 1,
+                                  [97] = 200 << 10};
   *value = attribute == 88 ? !!getenv("MOCK_PAGEABLE") : values[attribute];
   return 0;
 }
@@ -96,7 +97,7 @@ struct work {
   long after[STREAMS];
   /* A kernel, a call, a fill, or a copy of rows. */
   void (*kernel)(void *), (*call)(void *);
-  int fills;
+  int fills; /* bytes of `value` */
   unsigned value;
   char *to, *from, *owned;
   size_t width, height, depth, to_pitch, to_slice, from_pitch, from_slice;
@@ -135,7 +136,7 @@ static void perform(struct work *work) {
     else work->kernel(work->from);
   }
   if (work->call) in_callback = 1, work->call(work->from), in_callback = 0;
-  for (size_t i = 0; work->fills && i < work->width; i++) ((unsigned *)work->to)[i] = work->value;
+  for (size_t i = 0; work->fills && i < work->width; i++) memcpy(work->to + i * work->fills, &work->value, work->fills);
   for (size_t z = 0; z < work->depth; z++)
     for (size_t y = 0; y < work->height; y++)
       memcpy(work->to + z * work->to_slice + y * work->to_pitch, work->from + z * work->from_slice + y * work->from_pitch, work->width);
@@ -220,7 +221,7 @@ int cuEventElapsedTime(float *ms, struct event *start, struct event *end) { IN_C
 
 /* Memory */
 
-static struct range { char *start; size_t len; int pinned; long id; } ranges[RANGES];
+static struct range { char *start; size_t len; int pinned; long id; int managed; } ranges[RANGES];
 
 static struct range *holding(const void *address, size_t len, int pinned) {
   const char *at = address;
@@ -232,7 +233,7 @@ static struct range *holding(const void *address, size_t len, int pinned) {
 static int allocate(void **address, size_t size, int pinned) {
   static long last_id;
   struct range *range = ranges;
-  if (!pinned && size > MOCK_MEMORY - mock.device_bytes) return NO_MEMORY;
+  if (size > MOCK_MEMORY - (pinned ? 0 : mock.device_bytes)) return NO_MEMORY;
   while (range->start) range++;
   if (!size || posix_memalign(address, 256, size)) return INVALID;
   /* Fresh memory is not zero. Only its start is spoilt, so that large blocks cost nothing. */
@@ -253,6 +254,16 @@ static int release(void *address, int pinned) {
 
 int cuMemAlloc_v2(void **address, size_t size) { IN_CONTEXT; SPOILS_GLOBAL; return allocate(address, size, 0); }
 int cuMemHostAlloc(void **address, size_t size, unsigned flags) { IN_CONTEXT; SPOILS_GLOBAL; return allocate(address, size, 1); }
+int cuMemAllocManaged(void **address, size_t size, unsigned flags) {
+  IN_CONTEXT;
+  SPOILS_GLOBAL;
+  return allocate(address, size, 0) ?: (holding(*address, 1, 0)->managed = 1, 0);
+}
+enum mock_memory mock_kind_of(const void *address) {
+  LOCKED;
+  struct range *range = holding(address, 1, 0);
+  return range ? range->managed ? MOCK_MANAGED : MOCK_DEVICE : holding(address, 1, 1) ? MOCK_PINNED : MOCK_UNKNOWN;
+}
 int cuMemFree_v2(void *address) { IN_CONTEXT; SPOILS_GLOBAL; return release(address, 0); }
 int cuMemFreeHost(void *address) { IN_CONTEXT; SPOILS_GLOBAL; return release(address, 1); }
 /* The program's next allocations get the addresses of all that there was. */
@@ -265,6 +276,7 @@ int cuPointerGetAttributes(unsigned count, const int *attributes, void **values,
   enum { DEVICE_POINTER = 3, HOST_POINTER = 4, ID = 7, START = 11, SIZE = 12 };
   IN_CONTEXT;
   struct range *range = holding(address, 1, attributes[0] != ID);
+  if (!range && (range = holding(address, 1, 0)) && !range->managed) range = NULL;
   for (unsigned i = 0; range && i < count; i++) {
     if (attributes[i] == DEVICE_POINTER || attributes[i] == HOST_POINTER) *(char **)values[i] = address;
     if (attributes[i] == ID) *(long *)values[i] = range->id;
@@ -302,6 +314,10 @@ int cuMemcpy3DAsync_v2(const struct box *box, void *stream) {
   return copy(work, to.type == HOST, from.type == HOST, stream);
 }
 int cuMemsetD32Async(void *address, unsigned value, size_t count, void *stream) {
+  IN_CONTEXT;
+  return give(stream, (struct work){.fills = 4, .to = address, .value = value, .width = count}), 0;
+}
+int cuMemsetD8Async(void *address, unsigned char value, size_t count, void *stream) {
   IN_CONTEXT;
   return give(stream, (struct work){.fills = 1, .to = address, .value = value, .width = count}), 0;
 }
@@ -395,10 +411,19 @@ void GOMP_offload_register_ver(unsigned version, void ***host_table, int type, v
   ((__typeof__(&GOMP_offload_register_ver))dlsym(RTLD_NEXT, __func__))(version, host_table, type, data);
 }
 
+static void construct(void *stack) { if (mock.constructors) mock.constructors(stack); }
+static void destruct(void *stack) { if (mock.destructors) mock.destructors(stack); }
+static struct kernel of_libgcc[] = {{"__do_global_ctors__entry", construct}, {"__do_global_ctors__entry__mgomp", construct},
+                                    {"__do_global_dtors__entry", destruct}, {"__do_global_dtors__entry__mgomp", destruct}};
+
 static void do_nothing(void *unused) {}
 int cuModuleGetFunction(struct kernel **kernel, struct module *module, const char *name) {
   for (*kernel = kernels; *kernel < kernels + kernel_count; ++*kernel)
     if (!strcmp((*kernel)->name, name) && strstr(module->text, name)) return 0;
+  for (*kernel = of_libgcc; *kernel < of_libgcc + 4; ++*kernel) {
+    const char *at = strstr(module->text, name);
+    if (!strcmp((*kernel)->name, name) && at && at[strlen(name)] != '_') return 0;
+  }
   static struct kernel of_clang = {"", do_nothing};
   return *kernel = &of_clang, strstr(name, "__omp_offloading") ? 0 : NOT_FOUND;
 }
@@ -409,6 +434,11 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, struct kernel *kern
 int cuLaunchKernel(struct kernel *kernel, unsigned blocks, unsigned gy, unsigned gz, unsigned x, unsigned y, unsigned z,
                    unsigned shared_bytes, void *stream, char ***parameters) {
   IN_CONTEXT;
+  if (kernel->function == construct || kernel->function == destruct) {
+    char *top = strstr(kernel->name, "mgomp") ? *parameters[0] : NULL;
+    if (blocks * gy * gz * x * y * z != 1 || (top && !holding(top - (128 << 10), 128 << 10, 0))) return INVALID;
+    return give(stream, (struct work){.kernel = kernel->function, .from = top}), 0;
+  }
   if (!blocks || gy * gz * z != 1 || x % 32 || x * y > MOCK_WARPS * 32) return INVALID;
   /* An OpenMP kernel is also given a stack for each warp. */
   int has_stacks = mock_linked("gomp_nvptx_main");

@@ -21,12 +21,17 @@ extern struct mock {
   /* Another thread is capturing a graph in this mode, and so many calls have spoilt it. */
   enum { MOCK_GLOBAL = 1, MOCK_THREAD_LOCAL } capture;
   int spoilt;
+  /* What the kernels do that run an image's constructors and destructors. They get the top of their stack, or null. */
+  void (*constructors)(void *), (*destructors)(void *);
 } mock;
 
 /* A variable of the module that was loaded last, or null. */
 void *mock_variable(const char *name);
 /* Whether that module's PTX has this text. */
 int mock_linked(const char *text);
+
+/* What the driver allocated an address as. */
+enum mock_memory { MOCK_UNKNOWN, MOCK_DEVICE, MOCK_PINNED, MOCK_MANAGED } mock_kind_of(const void *address);
 
 /* Resets the devices, after which the program has allocated every address that was in use. */
 void mock_reset(void);

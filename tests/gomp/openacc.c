@@ -23,7 +23,7 @@ static void a_warm_region_makes_nothing(void) {
     long uploads = mock.uploads;
 #pragma acc parallel loop
     for (int i = 0; i < N; i++) data[i]++;
-    CHECK(LIBGOMP_14 || !round || mock.uploads == uploads, "unchanged arguments were uploaded");
+    CHECK(LIBGOMP >= 13 || !round || mock.uploads == uploads, "unchanged arguments were uploaded");
   }
   ALL_ARE(data, N, 503);
 }
@@ -258,7 +258,7 @@ static void a_profiler_hears_of_each_step(void) {
   acc_init(acc_device_nvidia);
   for (acc_event_t event = acc_ev_alloc; event < acc_ev_wait_start; event++) acc_prof_register(event, listen, acc_reg);
   nest(2), nest(2);
-  CHECK(!strcmp(heard, LIBGOMP_14 ? "aLlfaLlf" : "aaUuLlffaaUuLlff"), "%s", heard);
+  CHECK(!strcmp(heard, LIBGOMP >= 13 ? "aLlfaLlf" : "aaUuLlffaaUuLlff"), "%s", heard);
 }
 
 static void *on_second_device(void *unused) {

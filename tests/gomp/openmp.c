@@ -23,7 +23,7 @@ static void bounded_loop(int teams, int threads) {
 static void teams_keep_within_clauses_and_occupancy(void) {
   open_loop();
   SHAPE_IS(RESIDENT, 8);
-  MUST(mock.threads[0] == 32 && mock.shared_bytes == (LIBGOMP_14 ? 8192 : 0));
+  MUST(mock.threads[0] == 32 && mock.shared_bytes == (LIBGOMP >= 14 ? 8192 : 0));
   for (int round = 0; round < 10; round++) {
     mock.block_us = MOCK_COSTLY, bounded_loop(20, 2);
     SHAPE_IS(20, 2);
@@ -97,7 +97,7 @@ static void an_image_gets_its_tables(void) {
 #pragma omp target device(1) map(from : seconds, number)
   seconds = omp_get_wtime(), number = omp_get_device_num();
   MUST(*(double *)mock_variable("__nvptx_clocktick") == 1e-3 / MOCK_KHZ);
-  MUST(LIBGOMP_14 || *(int *)mock_variable("__gomp_device_num") == 1);
+  MUST(LIBGOMP >= 13 || *(int *)mock_variable("__gomp_device_num") == 1);
   int *on_device = mock_variable("variable");
   MUST(on_device[2] == 3);
   on_device[1] = 20;
@@ -130,7 +130,7 @@ static void boxes_take_one_call(void) {
     long calls = mock.rectangles;
     memset(back, 0, sizeof back);
     MUST(!BOX(device, data, there, here, 0, HOST) && !BOX(other, device, here, there, 0, 0) && !BOX(back, other, there, here, HOST, 0));
-    MUST(!LIBGOMP_14 || mock.rectangles == calls + 3);
+    MUST(LIBGOMP < 14 || mock.rectangles == calls + 3);
     for (int i = 0; i < N; i++) {
       int inside = (skip ? i < 100 : i >= 700) && i / 10 % 10 >= 6 && i % 10 >= 5;
       CHECK(back[i] == (inside ? i - (skip ? 42 : 642) : 0), "element %d is %d", i, back[i]);

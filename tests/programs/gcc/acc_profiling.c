@@ -62,7 +62,7 @@ int main(void) {
     launched(++launches, acc_async_sync, gangs, 1, 32);
     MUST(cells[999] == 1 && heard[acc_ev_alloc] > allocations && heard[acc_ev_alloc] == heard[acc_ev_free]);
   }
-#if __GNUC__ < 14
+#if __GNUC__ < 13
   /* libgomp 12 leaves it to the plugin to upload a kernel's arguments, and to report that. */
   acc_data_event_info *upload = &last[acc_ev_enqueue_upload_end].data_event;
   if (!dlsym(RTLD_DEFAULT, "omp_get_mapped_ptr"))

@@ -6,7 +6,13 @@ static inline void *cuda_symbol(const char *name) {
   CHECK(symbol, "%s", dlerror());
   return symbol;
 }
-#define CU_STATUS(name, ...) ((int (*)())cuda_symbol(#name))(__VA_ARGS__)
+/* In C23, the default from GCC 15 on, empty parentheses mean that there are no parameters. */
+#if __STDC_VERSION__ >= 202311L
+typedef int cuda_function(...);
+#else
+typedef int cuda_function();
+#endif
+#define CU_STATUS(name, ...) ((cuda_function *)cuda_symbol(#name))(__VA_ARGS__)
 #define CU(name, ...)                                                          \
   do {                                                                         \
     int status = CU_STATUS(name, __VA_ARGS__);                                 \

@@ -1,5 +1,5 @@
 ! A Fortran kernel hands arrays to the host and takes them back.
-! needs: 14
+! needs: -12
 program omp_fortran_reverse
   use omp_lib
   implicit none

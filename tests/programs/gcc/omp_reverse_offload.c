@@ -1,6 +1,6 @@
 /* A kernel runs regions on the host while its caller waits: with data each way, from many teams, and
    from the kernels of several threads at once. */
-// needs: 14
+// needs: -12
 // run:
 // says: the host was given 42
 // run: crowd

@@ -4,9 +4,18 @@ use super::gpu::Gpu;
 use super::stream::Stream;
 use crate::boundary::{Failure, Result};
 use core::sync::atomic::Ordering::Relaxed;
+use outboard_core::driver::Direction;
+use outboard_core::internal::Order;
+use outboard_core::internal::prelude::*;
+use outboard_core::transfer::Strided;
 use outboard_process::state::check_fork;
 use parking_lot::Mutex;
 use std::sync::Arc;
+
+/// CUDA waits for the stream before any download to pageable memory, and before a large upload.
+/// From these sizes on we wait too, so that we can use our faster staged copy.
+const BLOCKING_DOWNLOAD: u64 = 256 << 10;
+const BLOCKING_UPLOAD: u64 = 8 << 20;
 
 /// What libgomp knows as a `goacc_asyncqueue`.
 pub(super) struct AsyncQueue {
@@ -15,7 +24,7 @@ pub(super) struct AsyncQueue {
     stream: Mutex<Arc<Stream>>,
     /// The queue carries the copies of reverse offload while a kernel waits for them. So it must
     /// not wait for the whole device, or for the main stream.
-    pub(super) serves_reverse_offload: bool,
+    serves_reverse_offload: bool,
 }
 
 impl AsyncQueue {
@@ -40,6 +49,37 @@ impl AsyncQueue {
     /// Sends later work to another stream, and returns the old one.
     pub(super) fn replace_stream(&self, stream: Arc<Stream>) -> Arc<Stream> {
         core::mem::replace(&mut *self.stream.lock(), stream)
+    }
+
+    /// Queues a copy behind the queue's work.
+    ///
+    /// # Safety
+    ///
+    /// As for `Executor::queue_copy`.
+    #[inline]
+    pub(super) unsafe fn copy(
+        &self,
+        direction: Direction,
+        to: u64,
+        from: u64,
+        len: u64,
+    ) -> Result<()> {
+        let executor = self.gpu.executor();
+        let blocks = match direction {
+            Direction::ToHost => len >= BLOCKING_DOWNLOAD,
+            Direction::ToDevice => len >= BLOCKING_UPLOAD,
+            Direction::OnDevice if to == from => return Ok(()),
+            Direction::OnDevice => false,
+        };
+        // SAFETY: the caller's promise.
+        self.stream()?.submit_with(|submitter| unsafe {
+            if !blocks || self.serves_reverse_offload {
+                return Ok(executor.queue_copy(&mut submitter.lease, direction, to, from, len)?);
+            }
+            executor.join_ordered(&mut submitter.lease)?;
+            let order = Order::Queued(&mut submitter.lease);
+            Ok(executor.transfer(direction, to, from, &Strided::row(len), order)?)
+        })
     }
 
     pub(super) fn wait(&self) -> Result<()> {

@@ -33,11 +33,19 @@ pub(super) struct OpenDevice {
 }
 
 /// Cached for good, because the program may keep the string pointers from
-/// `acc_get_property_string`.
+/// `acc_get_property_string` and `omp_get_uid_from_device`.
 pub(super) struct Properties {
     nameplate: Nameplate,
     pub(super) name: CString,
     pub(super) driver: CString,
+    pub(super) uid: CString,
+}
+
+impl OpenDevice {
+    /// Runs the destructors of the images that are still loaded, the newest first.
+    pub(super) fn run_destructors(&'static self) -> Result<()> {
+        self.images.lock().iter().rev().try_for_each(|image| image.run_destructors(&self.gpu))
+    }
 }
 
 impl Slot {
@@ -46,9 +54,9 @@ impl Slot {
             let nameplate = self.device.executor().nameplate();
             let version = nameplate.driver_version;
             let driver = format!("CUDA Driver {}.{}", version / 1000, version % 1000 / 10);
-            let [name, driver] =
-                [self.device.name(), &driver].map(|text| CString::new(text).unwrap_or_default());
-            Properties { nameplate, name, driver }
+            let [name, driver, uid] = [self.device.name(), &driver, self.device.uid()]
+                .map(|text| CString::new(text).unwrap_or_default());
+            Properties { nameplate, name, driver, uid }
         })
     }
 }

@@ -1,10 +1,10 @@
 //! Linking and loading a program's PTX, and the tables that libgomp maps its symbols by.
 
+use super::constructors::{CONSTRUCTORS, DESTRUCTORS};
 use super::gpu::Gpu;
 use super::kernel::Kernel;
-use super::libgomp::{self, Abi};
 use super::reverse::Mailbox;
-use super::team_memory;
+use super::{indirect, libgomp, team_memory};
 use crate::boundary::{Failure, Result, address, array};
 use core::ffi::{CStr, c_char, c_int, c_uint};
 use outboard_core::driver::Global;
@@ -16,8 +16,8 @@ use std::sync::Arc;
 const LAYOUT: c_uint = 1;
 const FIRST_WITH_INDIRECT_CALLS: c_uint = 3;
 
-/// What GCC's `mkoffload` puts in a program. Images of GCC 14 have a count of indirect functions
-/// in what is padding here.
+/// What GCC's `mkoffload` puts in a program. The count of indirect functions is padding before
+/// GCC 14.
 #[repr(C)]
 pub(super) struct Contents {
     objects: *const Object,
@@ -103,12 +103,18 @@ impl Image {
     /// Tells the image the device address of each host function that kernels may call by pointer.
     fn map_indirect_functions(&mut self, on_host: &[u64]) -> Result<()> {
         let on_device = self.read_table(c"$offload_ind_func_table", on_host.len())?;
-        let pairs = on_host.iter().zip(on_device).flat_map(|(&host, device)| [host, device]);
-        let map =
-            self.program.module.upload(&pairs.chain([0]).collect::<Vec<_>>(), &mut self.tables)?;
-        // The variable is linked in only if device code makes an indirect call.
-        self.optional_global(c"__gomp_indirect_addr_map")?
-            .map_or(Ok(()), |variable| self.program.module.write(variable, &map))
+        let entries: Vec<_> =
+            on_host.iter().copied().zip(on_device).map(<[u64; 2]>::from).collect();
+        // The variables are linked in only if device code makes an indirect call.
+        let (variable, table) = match self.optional_global(c"__gomp_indirect_addr_hmap")? {
+            Some(variable) => (variable, indirect::hash_table(&entries)),
+            None => match self.optional_global(c"__gomp_indirect_addr_map")? {
+                Some(variable) => (variable, indirect::list(&entries)),
+                None => return Ok(()),
+            },
+        };
+        let table = self.program.module.upload(&table, &mut self.tables)?;
+        self.program.module.write(variable, &table)
     }
 
     /// If the image uses reverse offload, gives it a mailbox. Returns, for each kernel, the device
@@ -172,10 +178,7 @@ impl Image {
         for name in variables {
             table.push(span(self.program.module.global(name)?));
         }
-        let libgomps = match libgomp::get().abi {
-            Abi::Gcc12 => c"__gomp_device_num",
-            Abi::Gcc14 => c"__gomp_additional_icvs",
-        };
+        let libgomps = libgomp::get().release.settings_variable;
         table.push(self.optional_global(libgomps)?.map_or([0; 2], span));
         Ok(table)
     }
@@ -186,6 +189,11 @@ impl Image {
         tick.map_or(Ok(()), |tick| {
             self.program.module.write(tick, &(1e-3 / (f64::from(megahertz) * 1e3)))
         })
+    }
+
+    /// Runs its destructors on the device, and waits.
+    pub(super) fn run_destructors(&self, gpu: &'static Gpu) -> Result<()> {
+        DESTRUCTORS.run(gpu, &self.program)
     }
 
     /// Releases all that it can, and then reports the first failure. None of the image's kernels
@@ -204,8 +212,8 @@ impl Image {
     }
 }
 
-/// The arguments that libgomp 14 adds to `load_image`. Each is null if the program has no use for
-/// it.
+/// The arguments that later releases add to `load_image`. Each is null if libgomp or the program has
+/// no use for it.
 pub(super) struct Extras {
     pub(super) reverse_table: *mut *mut u64,
     pub(super) indirect_functions: *const u64,
@@ -251,6 +259,7 @@ pub(super) unsafe fn load(
                     .map_or(Ok(core::ptr::null_mut()), |functions| malloc_copy(&functions))?;
             }
             let symbols = image.find_symbols(gpu, contents)?;
+            CONSTRUCTORS.run(gpu, &image.program)?;
             *table = malloc_copy(&symbols)?;
             Ok(symbols.len() as c_int)
         };

@@ -1,19 +1,12 @@
-//! The libgomp that loaded us: which version of the plugin ABI it has, and the functions that it
-//! exports for plugins.
+//! The libgomp that loaded us: its release, and the functions that it exports for plugins.
 
+use super::releases::{self, NEWEST, OLDEST, Release, ReverseCopies};
 use super::stop;
 use crate::boundary::{Failure, Result};
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use libloading::os::unix::Library;
 use std::ffi::OsStr;
 use std::sync::OnceLock;
-
-/// A release whose plugin interface we know.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Abi {
-    Gcc12,
-    Gcc14,
-}
 
 /// The start of libgomp's record of an OpenACC thread.
 #[repr(C)]
@@ -36,12 +29,23 @@ pub(super) struct ApiInfo {
     pub(super) api: c_int,
 }
 
+/// Copies bytes for libgomp and waits. It takes the destination, the source, the length and a token.
+type Copier = unsafe extern "C" fn(u64, u64, u64, *const c_void);
+
 /// `GOMP_PLUGIN_target_rev`, which runs a reverse-offload region. It takes the function, the number
-/// of mappings, their addresses, sizes and kinds, the device, and an `AsyncQueue` for its copies.
-type RunOnHost = unsafe extern "C" fn(u64, u64, u64, u64, u64, c_int, *const c_void);
+/// of mappings, their addresses, sizes and kinds, the device, and the means for its copies.
+#[derive(Clone, Copy)]
+pub(super) enum RunOnHost {
+    /// The means are a copier to the host, one to the device, and their token.
+    ByCallbacks(
+        unsafe extern "C" fn(u64, u64, u64, u64, u64, c_int, Copier, Copier, *const c_void),
+    ),
+    /// The means are an `AsyncQueue`.
+    OnQueue(unsafe extern "C" fn(u64, u64, u64, u64, u64, c_int, *const c_void)),
+}
 
 pub(super) struct Libgomp {
-    pub(super) abi: Abi,
+    pub(super) release: Release,
     /// The library's load address.
     base: u64,
     pub(super) debug: unsafe extern "C" fn(c_int, *const c_char, ...),
@@ -81,7 +85,7 @@ pub(super) fn get() -> &'static Libgomp {
 pub(super) fn register(base: u64, path: &OsStr) -> &'static Libgomp {
     let bound = Libgomp::bind(base, path).unwrap_or_else(|why| {
         stop(format_args!(
-            "cannot be the plugin of {}: {why}. Outboard serves the shared libgomp of GCC 12 and 14; run the program with one of those, or without Outboard",
+            "cannot be the plugin of {}: {why}. Outboard serves the shared libgomp of GCC {OLDEST} to {NEWEST}; run the program with one of those, or without Outboard",
             path.display()
         ))
     });
@@ -104,33 +108,30 @@ impl Libgomp {
             })?;
         // SAFETY: only whether the symbol exists is used.
         let has = |name: &CStr| unsafe { library.get::<*const c_void>(name) }.is_ok();
-        // libgomp does not export its version, but each release added functions.
-        let abi = match () {
-            _ if has(c"omp_get_uid_from_device") => fail!("it is from GCC 15 or later"),
-            _ if has(c"GOMP_target_map_indirect_ptr") => Abi::Gcc14,
-            _ if has(c"GOMP_PLUGIN_target_rev") => fail!("it is from GCC 13"),
-            _ if has(c"GOMP_teams4") => Abi::Gcc12,
-            _ => fail!("it is from GCC 11 or earlier"),
-        };
+        let release = releases::identify(has, || std::fs::read(path).ok()).map_err(Failure::new)?;
         macro_rules! find {
             ($name:literal) => {
-                // SAFETY: each field has the type that libgomp 12 and 14 give that function.
+                // SAFETY: each field has the type that this release gives that function.
                 *unsafe { library.get($name) }
                     .map_err(|_| Failure::new(format_args!("it has no function {:?}", $name)))?
             };
         }
         let bound = Self {
-            abi,
+            release,
             base,
             debug: find!(c"GOMP_PLUGIN_debug"),
             default_dimension: find!(c"GOMP_PLUGIN_acc_default_dim"),
             thread_data: find!(c"GOMP_PLUGIN_acc_thread"),
             thread: find!(c"GOMP_PLUGIN_goacc_thread"),
             dispatch: find!(c"GOMP_PLUGIN_goacc_profiling_dispatch"),
-            run_on_host: if abi == Abi::Gcc14 {
-                Some(find!(c"GOMP_PLUGIN_target_rev"))
-            } else {
-                None
+            run_on_host: match release.reverse_offload {
+                Some(ReverseCopies::ByCallbacks) => {
+                    Some(RunOnHost::ByCallbacks(find!(c"GOMP_PLUGIN_target_rev")))
+                }
+                Some(ReverseCopies::OnQueue) => {
+                    Some(RunOnHost::OnQueue(find!(c"GOMP_PLUGIN_target_rev")))
+                }
+                None => None,
             },
             places: find!(c"omp_get_num_places"),
             place_size: find!(c"omp_get_place_num_procs"),

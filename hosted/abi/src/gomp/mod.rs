@@ -1,30 +1,34 @@
-//! The interface of GCC's `libgomp-plugin-nvptx`, as libgomp 12 and 14 call it.
+//! The interface of GCC's `libgomp-plugin-nvptx`, as libgomp 12 to 16 call it.
 //!
 //! libgomp keeps the mapping table itself, and asks its plugin only for memory, copies and
 //! launches.
 //!
-//! libgomp holds its lock on the device during every call except launches and waits, and its exit
-//! handler takes the same lock. So only a launch or a wait may end the program with `exit`.
+//! libgomp holds its lock on the device during every call except launches, waits and a few
+//! routines, and its exit handler takes the same lock. So only those may end the program with `exit`.
 //!
 //! | Files, lowest layer first | What they hold |
 //! |---|---|
+//! | `releases` | What differs between the releases of libgomp |
 //! | `libgomp`, `profiling` | The functions of libgomp that we call, and OpenACC's profiling events |
-//! | `stacks`, `argument_blocks`, `team_memory` | Device memory that GCC's kernels need |
+//! | `stacks`, `argument_blocks`, `team_memory`, `indirect` | Device memory that GCC's kernels need |
 //! | `stream`, `stream_list` | A CUDA stream with its resources, and the list of a device's streams |
 //! | `gpu`, `async_queue` | An open GPU, and an OpenACC queue on it |
-//! | `reverse`, `kernel`, `image` | Reverse offload, kernels, and the loaded images that own both |
+//! | `reverse`, `kernel`, `constructors`, `image` | Reverse offload, kernels, and the loaded images that own them |
 //! | `devices` | The table of devices, and opening and closing them |
 //! | `entry` | The exported functions |
 
 mod argument_blocks;
 mod async_queue;
+mod constructors;
 mod devices;
 mod entry;
 mod gpu;
 mod image;
+mod indirect;
 mod kernel;
 mod libgomp;
 mod profiling;
+mod releases;
 mod reverse;
 mod stacks;
 mod stream;

@@ -5,12 +5,13 @@
 
 use super::async_queue::AsyncQueue;
 use super::gpu::{Gpu, REVERSE_OFFLOAD_KERNELS};
-use super::libgomp;
+use super::libgomp::{self, RunOnHost};
 use super::stream::Stream;
-use crate::boundary::{Result, pointer};
+use crate::boundary::{Result, fatal, guard, pointer};
 use core::cell::Cell;
-use core::ffi::c_int;
+use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicU64, Ordering};
+use outboard_core::driver::Direction;
 use outboard_core::events::Lease;
 use outboard_core::heap::{Allocation, Pool, Request};
 use parking_lot::Mutex;
@@ -50,6 +51,25 @@ thread_local! {
 fn serve() -> bool {
     // SAFETY: it is set only while `serve_during` borrows the mailbox.
     unsafe { SERVED.get().as_ref() }.map(Mailbox::answer).is_some()
+}
+
+/// Makes one of a region's copies and waits, for a libgomp that asks by callback.
+///
+/// # Safety
+///
+/// As for `Executor::copy`, and `queue` is the `AsyncQueue` that libgomp was given as the token.
+unsafe extern "C" fn copy<const TO_HOST: bool>(to: u64, from: u64, len: u64, queue: *const c_void) {
+    guard("a copy for reverse offload", || {
+        let direction = if TO_HOST { Direction::ToHost } else { Direction::ToDevice };
+        // SAFETY: the caller's promise, and the copy is waited for.
+        let copied = unsafe {
+            let queue = &*queue.cast::<AsyncQueue>();
+            queue.copy(direction, to, from, len).and_then(|()| queue.wait())
+        };
+        // This cannot return an error, nor call `exit`, since libgomp may hold its lock.
+        copied
+            .unwrap_or_else(|failure| fatal(format_args!("a copy for reverse offload: {failure}")));
+    });
 }
 
 impl Mailbox {
@@ -95,7 +115,15 @@ impl Mailbox {
             if function != 0 {
                 let HostCall { count, addresses, sizes, kinds, device, .. } = call.read_volatile();
                 let queue = core::ptr::from_ref::<AsyncQueue>(&queue).cast();
-                run(function, count, addresses, sizes, kinds, device, queue);
+                match run {
+                    RunOnHost::ByCallbacks(run) => {
+                        let (down, up) = (copy::<true>, copy::<false>);
+                        run(function, count, addresses, sizes, kinds, device, down, up, queue);
+                    }
+                    RunOnHost::OnQueue(run) => {
+                        run(function, count, addresses, sizes, kinds, device, queue);
+                    }
+                }
                 (*call).function.store(0, Ordering::Release);
             }
         }

@@ -1,4 +1,4 @@
-//! The streams behind a device's OpenACC queues.
+//! The streams behind a device's OpenACC queues and interop objects.
 
 use super::stream::Stream;
 use crate::boundary::Result;
@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
-/// A stream that we created stays listed until the device closes. That holds even after
+/// A stream that we created for a queue stays listed until the device closes. That holds even after
 /// `acc_set_cuda_stream` replaces it, because the program may have passed its handle to a library.
 #[derive(Default)]
 pub(super) struct StreamList {
@@ -50,10 +50,15 @@ impl StreamList {
         self.each(|stream| Ok(stream.run_tasks()?))
     }
 
-    /// Drops a stream that the program lent us, unless another thread is still using it.
+    /// Removes a stream if the program lent it to us.
     pub(super) fn forget(&self, stream: Arc<Stream>) -> Result<()> {
+        if stream.is_owned { Ok(()) } else { self.remove(stream) }
+    }
+
+    /// Closes a stream, unless another thread is still using it. Then it stays listed.
+    pub(super) fn remove(&self, stream: Arc<Stream>) -> Result<()> {
         let mut streams = self.streams.lock();
-        if stream.is_owned || Arc::strong_count(&stream) > 2 {
+        if Arc::strong_count(&stream) > 2 {
             return Ok(());
         }
         streams.retain(|listed| !Arc::ptr_eq(listed, &stream));

@@ -1,12 +1,12 @@
 //! Identifying the plugin, counting, opening and closing GPUs, and OpenACC's device queries.
 
 use crate::boundary::{or_report, pointer};
-use crate::gomp::devices::{attached, close, gpu, open, slot, slots};
+use crate::gomp::devices::{attached, close, gpu, open, opened, slot, slots};
 use crate::gomp::gpu::Gpu;
-use crate::gomp::libgomp::{self, Abi};
-use crate::gomp::{stop, succeeds};
+use crate::gomp::{libgomp, stop, succeeds};
 use core::ffi::{c_char, c_int, c_uint, c_void};
 use core::ptr::{from_ref, null, null_mut};
+use outboard_core::driver::Capabilities;
 use outboard_core::lifecycle::DeviceState;
 use outboard_engine::say;
 use outboard_process::files;
@@ -18,6 +18,7 @@ const NVIDIA_PTX: c_int = 5;
 const UNIFIED_ADDRESS: c_uint = 0x10;
 const UNIFIED_SHARED_MEMORY: c_uint = 0x20;
 const REVERSE_OFFLOAD: c_uint = 0x80;
+const SELF_MAPS: c_uint = 0x400;
 
 const MEMORY: c_int = 1;
 const FREE_MEMORY: c_int = 2;
@@ -27,17 +28,30 @@ const DRIVER: c_int = 0x10003;
 
 /// Why the GPUs cannot serve a program with these `requires` clauses.
 fn unmet_requirement(required: c_uint) -> Option<String> {
-    let unknown = required & !(UNIFIED_ADDRESS | UNIFIED_SHARED_MEMORY | REVERSE_OFFLOAD);
-    if required & UNIFIED_SHARED_MEMORY != 0 {
+    let unknown =
+        required & !(UNIFIED_ADDRESS | UNIFIED_SHARED_MEMORY | REVERSE_OFFLOAD | SELF_MAPS);
+    if unknown != 0 {
+        return Some(format!("the program requires something unknown ({unknown:#x})"));
+    }
+    let clauses = [(SELF_MAPS, "self_maps"), (UNIFIED_SHARED_MEMORY, "unified_shared_memory")];
+    let (_, clause) = clauses.into_iter().find(|(bit, _)| required & bit != 0)?;
+    let release = &libgomp::get().release;
+    if !release.can_share_memory {
         // libgomp asks whether a device shares memory before it tells us what the program requires.
         // So it would go on making copies, and a copy back to the host would undo what kernels
         // wrote through host pointers.
-        return Some(
-            "the program requires unified_shared_memory, which libgomp 14 cannot give on a GPU"
-                .to_owned(),
-        );
+        let number = release.number;
+        return Some(format!(
+            "the program requires {clause}, which libgomp {number} cannot give on a GPU"
+        ));
     }
-    (unknown != 0).then(|| format!("the program requires something unknown ({unknown:#x})"))
+    // libgomp takes all of a plugin's devices or none.
+    let mut devices = slots().iter().map(|slot| slot.device);
+    let unable = devices.find(|device| !device.info().has(Capabilities::PAGEABLE_ACCESS))?;
+    Some(format!(
+        "the program requires {clause}, and {} cannot reach pageable memory",
+        unable.name()
+    ))
 }
 
 /// The device of this OpenACC thread.
@@ -57,14 +71,16 @@ entry_points! {
         let Some(file) = files::caller().and_then(files::at) else {
             stop(format_args!("cannot tell which libgomp loaded GCC's plugin"))
         };
-        match libgomp::register(file.addresses.start, file.path().as_os_str()).abi {
-            Abi::Gcc12 => 1,
-            Abi::Gcc14 => 3,
-        }
+        libgomp::register(file.addresses.start, file.path().as_os_str()).release.interface
     }
 
     fn GOMP_OFFLOAD_get_name() -> *const c_char {
         c"nvptx".as_ptr()
+    }
+
+    /// libgomp keeps the string, and never frees it.
+    fn GOMP_OFFLOAD_get_uid(ordinal: c_int) -> *const c_char {
+        or_report("omp_get_uid_from_device", null(), || Ok(slot(ordinal)?.properties().uid.as_ptr()))
     }
 
     fn GOMP_OFFLOAD_get_caps() -> c_uint {
@@ -76,9 +92,9 @@ entry_points! {
     }
 
     /// Returns -1 if there are devices, but they do not meet the program's `requires` clauses.
-    /// libgomp 12 passes no argument.
+    /// Not every release passes the argument.
     fn GOMP_OFFLOAD_get_num_devices(required: c_uint) -> c_int {
-        let required = if libgomp::get().abi == Abi::Gcc14 { required } else { 0 };
+        let required = if libgomp::get().release.tells_requirements { required } else { 0 };
         let Some(why) = unmet_requirement(required).filter(|_| !slots().is_empty()) else {
             return slots().len() as c_int;
         };
@@ -92,11 +108,15 @@ entry_points! {
 
     fn GOMP_OFFLOAD_fini_device(ordinal: c_int) -> bool {
         if outboard_process::state::is_exiting() {
-            // At exit there is no need to free anything, but queued kernels must finish and print.
-            // A fault that nobody has waited for still fails the program.
-            let working = gpu(ordinal).ok().filter(|gpu| gpu.executor().state() == DeviceState::Ready);
-            return working.is_none_or(|gpu| succeeds("work that was queued at exit", || gpu.synchronize()));
+            // At exit there is no need to free anything, but queued kernels must finish and print, and
+            // destructors must run. A fault that nobody has waited for still fails the program.
+            let working = opened(ordinal).ok().filter(|open| open.gpu.executor().state() == DeviceState::Ready);
+            return working.is_none_or(|open| {
+                succeeds("work that was queued at exit", || open.gpu.synchronize())
+                    && succeeds("finishing an image at exit", || open.run_destructors())
+            });
         }
+        // libgomp has unloaded the images, which ran their destructors.
         succeeds("closing a device", || close(slot(ordinal)?))
     }
 

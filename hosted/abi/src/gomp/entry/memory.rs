@@ -1,4 +1,4 @@
-//! Allocating, freeing and copying device memory.
+//! Allocating, freeing, filling and copying memory.
 
 use crate::boundary::{Result, address, or_report, pointer};
 use crate::gomp::async_queue::AsyncQueue;
@@ -7,30 +7,29 @@ use crate::gomp::{devices, profiling, stream, succeeds};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering;
-use outboard_core::Error;
 use outboard_core::driver::{Direction, MemoryKind};
 use outboard_core::heap::{Pool, Request};
 use outboard_core::internal::Order;
 use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
+use outboard_core::{Error, Span};
 use outboard_engine::stream::Submitter;
 use outboard_tools as tools;
 use outboard_tools::Site;
 
 /// The alignment of `cuMemAlloc`, which libraries that are handed the memory expect.
 const ALIGNMENT: u64 = 256;
-/// CUDA waits for the stream before any download to pageable memory, and before a large upload.
-/// From these sizes on we wait too, so that we can use our faster staged copy.
-const BLOCKING_DOWNLOAD: u64 = 256 << 10;
-const BLOCKING_UPLOAD: u64 = 8 << 20;
 /// The device number that means the host.
 const HOST: c_int = -1;
+/// libgomp opens this device before it asks for page-locked memory, which every device can use.
+const PAGE_LOCKER: c_int = 0;
 
+/// The inner result is the heap's, so that a caller can tell a lack of memory from other failures.
 #[inline]
-fn allocate(gpu: &Gpu, size: u64) -> Result<u64> {
+fn allocate(gpu: &Gpu, pool: Pool, size: u64) -> Result<outboard_core::Result<u64>> {
     gpu.queues.run_tasks()?;
     gpu.fence_if_due()?;
-    let request = Request::new(Pool::Device, size).aligned(ALIGNMENT);
+    let request = Request::new(pool, size).aligned(ALIGNMENT);
     let allocation = match gpu.executor().allocate(&request) {
         // Queued callbacks may be about to free memory.
         Err(Error::OutOfMemory { .. }) => {
@@ -39,17 +38,25 @@ fn allocate(gpu: &Gpu, size: u64) -> Result<u64> {
         }
         other => other,
     };
-    Ok(allocation?.address())
+    Ok(allocation.map(|allocation| allocation.address()))
+}
+
+/// Returns 0 without a word if there is no room, because an OpenMP allocator has a fallback for that.
+fn allocate_if_room(gpu: &Gpu, pool: Pool, size: u64) -> Result<u64> {
+    match allocate(gpu, pool, size)? {
+        Err(Error::OutOfMemory { .. } | Error::BadSize(_)) => Ok(0),
+        other => Ok(other?),
+    }
 }
 
 /// # Safety
 ///
 /// Nothing uses the memory but work that the device has been given.
 #[inline]
-unsafe fn free(gpu: &Gpu, memory: u64) -> Result<()> {
+unsafe fn free(gpu: &Gpu, memory: u64, kind: MemoryKind) -> Result<()> {
     // libgomp frees memory that queues are still using, and counts on `cuMemFree` to wait for them.
     // SAFETY: the caller's promise. A fence on a GPU waits for every stream.
-    if unsafe { gpu.executor().free_fenced(memory, MemoryKind::Device) }? {
+    if unsafe { gpu.executor().free_fenced(memory, kind) }? {
         gpu.fence_is_due.store(true, Ordering::Relaxed);
         // libgomp's callbacks run inside calls that must not wait, such as `acc_async_test`.
         if !stream::is_calling_back() {
@@ -161,24 +168,10 @@ unsafe fn queue_copy(
 ) -> bool {
     let _call = tools::call(name(direction), Site::caller);
     succeeds(name(direction), || {
-        let (executor, (to, from)) = (queue.gpu.executor(), addresses(to, from, len)?);
+        let (to, from) = addresses(to, from, len)?;
         queue.gpu.attach_thread();
-        let blocks =
-            len >= if direction == Direction::ToHost { BLOCKING_DOWNLOAD } else { BLOCKING_UPLOAD };
         // SAFETY: the caller's promise.
-        queue.stream()?.submit_with(|submitter| unsafe {
-            if !blocks || queue.serves_reverse_offload {
-                return Ok(executor.queue_copy(&mut submitter.lease, direction, to, from, len)?);
-            }
-            executor.join_ordered(&mut submitter.lease)?;
-            Ok(executor.transfer(
-                direction,
-                to,
-                from,
-                &Strided::row(len),
-                Order::Queued(&mut submitter.lease),
-            )?)
-        })
+        unsafe { queue.copy(direction, to, from, len) }
     })
 }
 
@@ -237,7 +230,7 @@ entry_points! {@quick
         }
         let _call = tools::call("allocate", Site::caller);
         or_report("allocating device memory", null_mut(), || {
-            let memory = allocate(devices::attached(ordinal)?, size)?;
+            let memory = allocate(devices::attached(ordinal)?, Pool::Device, size)??;
             profiling::allocated(memory, size);
             Ok(pointer(memory))
         })
@@ -247,7 +240,7 @@ entry_points! {@quick
         let _call = tools::call("free", Site::caller);
         succeeds("freeing device memory", || {
             // SAFETY: the program starts no more work on memory that it frees.
-            unsafe { free(devices::attached(ordinal)?, address(memory)) }?;
+            unsafe { free(devices::attached(ordinal)?, address(memory), MemoryKind::Device) }?;
             profiling::freed(address(memory));
             Ok(())
         })
@@ -255,6 +248,66 @@ entry_points! {@quick
 }
 
 entry_points! {
+    fn GOMP_OFFLOAD_managed_alloc(ordinal: c_int, size: u64) -> *mut c_void {
+        if size == 0 {
+            return null_mut();
+        }
+        let _call = tools::call("allocate", Site::caller);
+        or_report("allocating managed memory", null_mut(), || {
+            Ok(pointer(allocate_if_room(devices::attached(ordinal)?, Pool::Shared, size)?))
+        })
+    }
+
+    /// libgomp names the default device, which need not be the one that the memory came from.
+    fn GOMP_OFFLOAD_managed_free(ordinal: c_int, memory: *mut c_void) -> bool {
+        let _call = tools::call("free", Site::caller);
+        succeeds("freeing managed memory", || {
+            let (named, memory) = (devices::attached(ordinal)?, address(memory));
+            let mut open = (0..devices::slots().len() as c_int).flat_map(devices::gpu);
+            let owner = open.find(|gpu| gpu.executor().allocation_at(memory).is_some()).unwrap_or(named);
+            // SAFETY: the program starts no more work on memory that it frees.
+            unsafe { free(owner, memory, MemoryKind::Shared) }
+        })
+    }
+
+    /// On `false` libgomp ends the program, so a lack of memory only sets `memory` to null.
+    fn GOMP_OFFLOAD_page_locked_host_alloc(memory: &mut *mut c_void, size: u64) -> bool {
+        *memory = null_mut();
+        let _call = tools::call("allocate", Site::caller);
+        size == 0 || succeeds("allocating page-locked memory", || {
+            *memory = pointer(allocate_if_room(devices::gpu(PAGE_LOCKER)?, Pool::Host, size)?);
+            Ok(())
+        })
+    }
+
+    fn GOMP_OFFLOAD_page_locked_host_free(memory: *mut c_void) -> bool {
+        let _call = tools::call("free", Site::caller);
+        // SAFETY: the program starts no more work on memory that it frees.
+        succeeds("freeing page-locked memory", || unsafe {
+            free(devices::gpu(PAGE_LOCKER)?, address(memory), MemoryKind::Host)
+        })
+    }
+
+    fn GOMP_OFFLOAD_is_accessible_ptr(ordinal: c_int, start: *const c_void, len: u64) -> c_int {
+        or_report("omp_target_is_accessible", 0, || {
+            let Some(span) = Span::new(address(start), len) else { return Ok(0) };
+            Ok(devices::gpu(ordinal)?.executor().is_accessible(span)?.into())
+        })
+    }
+
+    /// Like an upload, the fill has completed when this returns.
+    fn GOMP_OFFLOAD_memset(ordinal: c_int, memory: *mut c_void, value: c_int, len: u64) -> bool {
+        let _call = tools::call("omp_target_memset", Site::caller);
+        succeeds("omp_target_memset", || {
+            let (gpu, (to, _)) = (devices::attached(ordinal)?, addresses(memory, memory, len)?);
+            gpu.main.submit_with(|submitter| {
+                // SAFETY: the program vouches for what it fills, and the fill is waited for.
+                Ok(unsafe { gpu.executor().queue_fill(&mut submitter.lease, to, &[value as u8], len) }?)
+            })?;
+            Ok(gpu.main.wait()?)
+        })
+    }
+
     fn GOMP_OFFLOAD_host2dev(ordinal: c_int, to: *mut c_void, from: *const c_void, len: u64) -> bool {
         // SAFETY: the program vouches for what it copies.
         unsafe { copy(ordinal, Direction::ToDevice, to, from, len) }
@@ -278,6 +331,11 @@ entry_points! {
     fn GOMP_OFFLOAD_openacc_async_dev2host(_ordinal: c_int, to: *mut c_void, from: *const c_void, len: u64, queue: &AsyncQueue) -> bool {
         // SAFETY: the program vouches for both ranges, until the copy has completed.
         unsafe { queue_copy(queue, Direction::ToHost, to, from, len) }
+    }
+
+    fn GOMP_OFFLOAD_openacc_async_dev2dev(_ordinal: c_int, to: *mut c_void, from: *const c_void, len: u64, queue: &AsyncQueue) -> bool {
+        // SAFETY: the program vouches for both ranges, until the copy has completed.
+        unsafe { queue_copy(queue, Direction::OnDevice, to, from, len) }
     }
 
     fn GOMP_OFFLOAD_memcpy2d(

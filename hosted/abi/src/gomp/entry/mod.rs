@@ -17,6 +17,7 @@ macro_rules! entry_points {
 
 mod devices;
 mod images;
+mod interop;
 mod memory;
 mod openacc;
 mod openmp;

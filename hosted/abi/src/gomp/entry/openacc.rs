@@ -4,7 +4,7 @@ use crate::boundary::{Failure, Result, address, array};
 use crate::gomp::argument_blocks::Block;
 use crate::gomp::async_queue::AsyncQueue;
 use crate::gomp::kernel::{Kernel, Shape};
-use crate::gomp::libgomp::{self, Abi};
+use crate::gomp::libgomp;
 use crate::gomp::profiling::{self, Event, LAUNCH_END, LAUNCH_START, UPLOAD_END, UPLOAD_START};
 use crate::gomp::stream::Stream;
 use core::ffi::c_void;
@@ -26,8 +26,8 @@ struct Region<'a> {
     kernel: &'a Kernel,
     count: usize,
     on_host: *const u64,
-    /// With libgomp 12, a host array of device addresses. With 14, the device address of the
-    /// kernel's argument block.
+    /// The device address of the kernel's argument block if libgomp uploads that, and otherwise a
+    /// host array of device addresses.
     on_device: *const u64,
     /// The gangs, workers and vector length of the clauses, or 0.
     asked: &'a [u32; 3],
@@ -62,17 +62,18 @@ impl Region<'_> {
         Ok(([choice.map_or(most, |choice| choice.teams), workers, vector], choice))
     }
 
-    /// Returns the device address of the kernel's arguments. With libgomp 12 it first uploads them
-    /// on the stream, and also returns their block, which the caller must put back.
+    /// Returns the device address of the kernel's arguments. Unless libgomp has uploaded them, it
+    /// does so on the stream, and also returns their block, which the caller must put back.
     ///
     /// # Safety
     ///
     /// The lists have `count` entries.
     unsafe fn arguments(&self, stream: &Stream) -> Result<(u64, Option<Block>)> {
-        match libgomp::get().abi {
-            Abi::Gcc14 => return Ok((address(self.on_device), None)),
-            Abi::Gcc12 if self.count == 0 => return Ok((0, None)),
-            Abi::Gcc12 => {}
+        if libgomp::get().release.uploads_arguments {
+            return Ok((address(self.on_device), None));
+        }
+        if self.count == 0 {
+            return Ok((0, None));
         }
         // SAFETY: the caller's promise.
         let lists = unsafe {

@@ -2,7 +2,7 @@
 
 use crate::boundary::{Failure, Result, address};
 use crate::gomp::kernel::{Kernel, Shape};
-use crate::gomp::libgomp::{self, Abi};
+use crate::gomp::libgomp;
 use crate::gomp::stacks::STACK_BYTES;
 use core::ffi::{c_int, c_void};
 use outboard_core::internal::launch::unhinted;
@@ -54,10 +54,8 @@ unsafe fn clauses(mut words: *const isize) -> (isize, isize) {
 unsafe fn run(kernel: &Kernel, variables: u64, (teams, threads): (isize, isize)) -> Result<()> {
     check_fork().map_err(Failure::new)?;
     let info = kernel.gpu.device.info();
-    let shared_bytes = match libgomp::get().abi {
-        Abi::Gcc12 => 0,
-        Abi::Gcc14 => settings().low_latency_pool,
-    };
+    let has_pool = libgomp::get().release.has_low_latency_pool;
+    let shared_bytes = if has_pool { settings().low_latency_pool } else { 0 };
     let count = |asked: isize| asked.clamp(0, u32::MAX as isize) as u32;
     let request = (count(teams), count(threads));
     let occupancy = |warps| kernel.occupancy(warps, shared_bytes);
