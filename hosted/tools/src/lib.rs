@@ -27,6 +27,7 @@
 //! | Who asked | [`current`] and [`site()`]. A [`Site`] is one word, and finds its line when printed. |
 //! | Names | `names::kernel` for a launch, `names::variable` for a label |
 //! | Memory before and after a kernel | On `Submitting` or `Submitted`, `Executor::settle` the queue, then copy. |
+//! | Time on the device | [`Stamps`] around the work, and an [`Anchor`] to place it on the clock of [`now`] |
 //! | The device | Its executor. Observers are not notified of what a tool does inside its own methods. |
 //! | Results | `delivery::deliver` to the command, and an [`AtomicFile`] at [`own_path`] |
 //! | The terminal | [`Paint`] and [`Progress`] |
@@ -51,6 +52,7 @@ mod output;
 pub mod profile;
 pub mod record;
 mod site;
+mod stamps;
 mod symbols;
 mod terminal;
 mod tool;
@@ -61,6 +63,7 @@ pub use monitor::{call, hand_out, install, is_on, resume};
 pub use names::{Variable, clang_fields, part_label, read_label};
 pub use output::{AtomicFile, destination, own_path, rank};
 pub use site::Site;
+pub use stamps::{Anchor, Stamps, now};
 pub use symbols::{Source, demangle, region};
 pub use terminal::{Paint, Progress, Tint, counted, duration, size};
 pub use tool::Call;

@@ -147,7 +147,7 @@ impl Profile {
             }
             None => true,
         };
-        thread.open = Some(timer.open(row, thread.id, kind, payload, timed));
+        *thread.open = Some(timer.open(row, thread.id, kind, payload, timed));
     }
 
     fn submitted(
@@ -163,7 +163,7 @@ impl Profile {
             (self.timer(thread, device, queue), operation.row, operation.began);
         if failed {
             waste::forget_downloads();
-            return timer.abandon(operation);
+            return;
         }
         let kernel = match work {
             Work::Kernel(launch) => Some(names::kernel(device, &launch.kernel)),

@@ -29,6 +29,7 @@ mod waste;
 pub use text::render;
 pub use trace_file::{TRACE_HEAD, TRACE_TAIL};
 
+use crate::stamps::now;
 use crate::tool::{Call, Ending, Tool};
 use memory::Memory;
 use outboard_core::driver::Direction;
@@ -45,13 +46,6 @@ use waste::Waste;
 
 /// The name of the calls in which a front end finds devices and loads images.
 pub const START_UP: &str = "start-up";
-
-/// Nanoseconds, by a clock that all processes of the machine share.
-#[inline]
-pub(super) fn now() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 /// A copy that the executor has announced, and not yet submitted to a queue.
 #[derive(Clone, Copy)]

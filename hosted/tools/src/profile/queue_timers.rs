@@ -10,9 +10,9 @@ use super::now;
 use super::rows::{Kind, Row, Run};
 use super::trace::{Payload, Slice, Trace, What};
 use crate::names::KernelName;
+use crate::stamps::{Anchor, Stamps};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use outboard_core::driver::{Event, Queue};
-use outboard_core::internal::prelude::*;
+use outboard_core::driver::Queue;
 use outboard_engine::Device;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -38,8 +38,7 @@ pub(super) struct Operation {
     /// Its index among the row's kernels.
     kernel: u32,
     payload: Payload,
-    /// The events that were recorded before and after it.
-    events: [Option<Event>; 2],
+    stamps: Stamps,
     /// How long the host took to record the first event.
     cost: u64,
 }
@@ -83,22 +82,6 @@ impl QueueTimer {
         self.pending.load(Relaxed)
     }
 
-    /// An event behind the queue's work. Only the holder of its lease may call this.
-    fn record_event(&self) -> Option<Event> {
-        // SAFETY: the thread that is notifying us holds the queue's lease.
-        unsafe { self.device.executor().stamp(self.queue) }
-    }
-
-    /// The time between two of our events, the later of which has passed or is about to.
-    fn between(&self, start: Event, end: Event) -> Option<u64> {
-        // SAFETY: both are lent to us and have been recorded in this order.
-        unsafe { self.device.executor().time_between(start, end) }
-    }
-
-    fn measure(&self, operation: &Operation) -> Option<u64> {
-        self.between(operation.events[0]?, operation.events[1]?)
-    }
-
     /// Starts timing an operation that is about to be queued.
     #[inline]
     pub(super) fn open(
@@ -110,18 +93,13 @@ impl QueueTimer {
         timed: bool,
     ) -> Operation {
         let asked = now();
-        let event = (timed && self.pending() < MOST_PENDING).then(|| self.record_event()).flatten();
-        let began = if event.is_some() { now() } else { asked };
-        Operation {
-            row,
-            began,
-            thread,
-            kind,
-            kernel: 0,
-            payload,
-            events: [event, None],
-            cost: began - asked,
-        }
+        let stamps = match timed && self.pending() < MOST_PENDING {
+            // SAFETY: the thread that is notifying us holds the queue's lease.
+            true => unsafe { Stamps::begin(self.device, self.queue) },
+            false => Stamps::none(self.device, self.queue),
+        };
+        let began = if stamps.has_begun() { now() } else { asked };
+        Operation { row, began, thread, kind, kernel: 0, payload, stamps, cost: began - asked }
     }
 
     /// Keeps a queued operation until it completes. Returns the host's time that went into timing
@@ -133,8 +111,9 @@ impl QueueTimer {
         kernel: Option<Option<Arc<KernelName>>>,
         trace: Option<&Trace>,
     ) -> u64 {
-        let asked = operation.events[0].map(|_| now());
-        operation.events[1] = asked.and_then(|_| self.record_event());
+        let asked = operation.stamps.has_begun().then(now);
+        // SAFETY: the thread that is notifying us holds the queue's lease.
+        unsafe { operation.stamps.end() };
         operation.kernel = kernel.map_or(0, |name| operation.row.totals().kernel(name));
         let (cost, pending) = (operation.cost, self.pending());
         if pending >= MOST_PENDING {
@@ -150,16 +129,6 @@ impl QueueTimer {
             self.collect_finished(trace);
         }
         cost + asked.map_or(0, |asked| now() - asked)
-    }
-
-    /// Forgets an operation, and returns its events to the pool.
-    #[inline]
-    pub(super) fn abandon(&self, operation: Operation) {
-        operation
-            .events
-            .into_iter()
-            .flatten()
-            .for_each(|event| self.device.executor().give_event(true, event));
     }
 
     /// The trace's slice for an operation. It begins at `start`, or where the previous slice ended
@@ -191,27 +160,24 @@ impl QueueTimer {
     }
 
     /// Counts the first `count` operations, which have completed, each by its own events or by an
-    /// estimate. `anchor` is an event after them with its time on the host's clock, which places
-    /// them in the trace.
+    /// estimate. `anchor` places them in the trace.
     fn count_each(
         &self,
         state: &mut State,
         count: usize,
         failed: bool,
-        anchor: Option<(Event, u64)>,
+        anchor: Option<Anchor>,
         mut show: Show<'_>,
     ) {
         for _ in 0..count {
             let Some(operation) = state.operations.pop_front() else { break };
-            let measured = (!failed).then(|| self.measure(&operation)).flatten();
+            let measured = (!failed).then(|| operation.stamps.length()).flatten();
             let mut totals = operation.row.totals();
             let time = measured.unwrap_or_else(|| totals.guess(operation.kind, operation.kernel));
             totals.add(operation.kind, operation.kernel, time, measured.is_some());
             drop(totals);
             if let Some(show) = &mut show {
-                let start = anchor.and_then(|(event, at)| {
-                    at.checked_sub(self.between(operation.events[0]?, event)?)
-                });
+                let start = anchor.as_ref().and_then(|anchor| anchor.start_of(&operation.stamps));
                 show(self.slice(
                     state,
                     &operation,
@@ -220,7 +186,6 @@ impl QueueTimer {
                     measured.is_none(),
                 ));
             }
-            self.abandon(operation);
         }
     }
 
@@ -234,7 +199,7 @@ impl QueueTimer {
         let mut run = Run { span, ..Run::default() };
         let mut measured = Vec::new();
         for operation in state.operations.iter().filter(|_| has_kernel) {
-            let Some(time) = self.measure(operation) else { break };
+            let Some(time) = operation.stamps.length() else { break };
             run.work[operation.kind as usize] += time;
             measured.push(time);
         }
@@ -258,7 +223,6 @@ impl QueueTimer {
             if let Some(show) = &mut show {
                 show(self.slice(state, &operation, operation.began, time, has_kernel && !is_timed));
             }
-            self.abandon(operation);
         }
         busy
     }
@@ -283,18 +247,17 @@ impl QueueTimer {
             })
         };
         let (all, own) = (state.operations.len(), state.operations.iter().filter(is_own).count());
-        let has_events = state.operations.iter().any(|operation| operation.events[0].is_some());
+        let has_events = state.operations.iter().any(|operation| operation.stamps.has_begun());
         let is_slow = has_events || show.is_some();
         let busy = if own == all && !failed {
             Some(self.count_run(state, end, show))
         } else {
             let busy = state.operations.iter().find(is_own).map(|first| end - first.began);
             // The wait may have come long after the work, so its place in time is read off the device.
-            let anchor =
-                (show.is_some() && has_events && !failed).then(|| self.record_event()).flatten();
-            let at = anchor.and_then(|event| self.between(event, event)).map(|_| now());
-            self.count_each(state, all, failed, anchor.zip(at), show);
-            anchor.into_iter().for_each(|event| self.device.executor().give_event(true, event));
+            let anchor = (show.is_some() && has_events && !failed)
+                // SAFETY: the thread that is notifying us holds the queue's lease.
+                .then(|| unsafe { Anchor::set(self.device, self.queue) });
+            self.count_each(state, all, failed, anchor.flatten(), show);
             busy
         };
         self.pending.store(0, Relaxed);
@@ -304,11 +267,9 @@ impl QueueTimer {
     /// Counts the operations that the device has finished, without waiting for the others.
     pub(super) fn collect_finished(&self, trace: Option<&Trace>) {
         let state = &mut *self.state.lock();
-        // SAFETY: the event is lent to us.
-        let has_passed = |event| unsafe { self.device.executor().has_reached(event) };
         let mut finished = 0;
         for (index, operation) in state.operations.iter().enumerate() {
-            match operation.events[1].map(has_passed) {
+            match operation.stamps.has_passed() {
                 Some(true) => finished = index + 1,
                 Some(false) => break,
                 None => {}

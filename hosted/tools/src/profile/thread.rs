@@ -5,6 +5,7 @@ use super::queue_timers::{Operation, QueueTimer};
 use super::rows::{Kind, Row};
 use super::trace::Slice;
 use core::cell::RefCell;
+use core::mem::ManuallyDrop;
 
 /// The call that a thread is serving.
 pub(super) struct ActiveCall {
@@ -55,7 +56,7 @@ pub(super) struct Thread {
     pub(super) call: Option<ActiveCall>,
     /// How many `Submitting` steps await their `Submitted`, and the operation of the outermost.
     pub(super) depth: u32,
-    pub(super) open: Option<Operation>,
+    pub(super) open: ManuallyDrop<Option<Operation>>,
     pub(super) timer: Option<&'static QueueTimer>,
     /// The rows of its last few calls, the newest first.
     pub(super) recent: [Option<&'static Row>; 4],
@@ -65,7 +66,7 @@ pub(super) struct Thread {
 
 thread_local! {
     static THREAD: RefCell<Thread> = const {
-        RefCell::new(Thread { id: 0, call: None, depth: 0, open: None, timer: None, recent: [None; _], unnamed: None })
+        RefCell::new(Thread { id: 0, call: None, depth: 0, open: ManuallyDrop::new(None), timer: None, recent: [None; _], unnamed: None })
     };
 }
 

@@ -2,11 +2,11 @@
 
 use super::super::{libomp, target};
 use super::link::{ACTIVE, Client, Data, Finalize, initialize, is_active, link};
-use super::{lifetimes, observe_if_active};
+use super::{lifetimes, observe_if_active, trace};
 use crate::boundary::guard;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, Ordering};
-use outboard_process::exit;
+use outboard_process::{calls, exit, state, threads};
 use parking_lot::Mutex;
 
 /// Those of the libraries that have connected to us in turn.
@@ -14,10 +14,24 @@ static FINALIZERS: Mutex<Vec<Finalize>> = Mutex::new(Vec::new());
 
 /// The tool must hear of the devices' end before its own, which comes with libomp's destructor.
 fn exiting() {
-    if outboard_process::state::check_fork().is_ok() {
+    if state::check_fork().is_ok() {
         guard("exit", lifetimes::close_all);
     }
     ACTIVE.store(false, Ordering::Release);
+}
+
+/// libomp would finish the outstanding `nowait` constructs only after the trace has ended.
+fn exit_began() {
+    if trace::is_in_use()
+        && is_active()
+        && !state::is_forked()
+        && !calls::is_inside()
+        && threads::is_main()
+        && !libomp::in_parallel()
+    {
+        libomp::wait_for_tasks();
+    }
+    exiting();
 }
 
 unsafe extern "C" fn finalize(_data: *mut Data) {
@@ -41,7 +55,7 @@ pub(in crate::omp) fn connect() {
     }
     if is_active() {
         target::known().into_iter().for_each(observe_if_active);
-        static BEFORE_LIBOMP_ENDS: exit::Point = exit::Point::new(exiting);
+        static BEFORE_LIBOMP_ENDS: exit::Point = exit::Point::new(exit_began);
         BEFORE_LIBOMP_ENDS.renew();
     }
 }

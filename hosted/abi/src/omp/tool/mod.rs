@@ -1,27 +1,31 @@
 //! OMPT's device and target callbacks, made from what the executor tells its observer.
 //!
-//! A tool that has the EMI form of a callback gets that, and else the plain form.
+//! A tool that has the EMI form of a callback gets that, and else the plain form. While it
+//! traces a device, each callback has a record with the same ids.
 
 mod connection;
 mod lifetimes;
 mod link;
+mod trace;
 
 pub(super) use connection::connect;
 
 use super::arguments::Phase;
 use super::target::{self, Target};
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::ffi::c_int;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use link::{Data, is_active};
 use outboard_core::Span;
-use outboard_core::driver::Direction;
+use outboard_core::driver::{Direction, Launch};
 use outboard_core::internal::prelude::*;
 use outboard_core::observe::{Happening, Observer};
+use outboard_engine::observers::is_housekeeping;
 use outboard_process::files;
 use parking_lot::Mutex;
 use std::rc::Rc;
+use trace::{Batch, DataOperation, Subject};
 
 const BEGIN: c_int = 1;
 const END: c_int = 2;
@@ -55,6 +59,12 @@ fn new_id() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
+/// Constructs are numbered without gaps, because TAU keeps them in a ring by their ids.
+fn new_construct_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
 /// `codeptr_ra`.
 fn caller() -> u64 {
     files::caller().unwrap_or(0)
@@ -71,6 +81,8 @@ struct Construct {
     target_task: *mut Data,
     /// The tool's own.
     data: Cell<Data>,
+    /// Its trace records, if it is traced. It is never borrowed while the tool runs.
+    batch: RefCell<Option<Batch>>,
 }
 
 thread_local! {
@@ -104,18 +116,46 @@ impl Construct {
         if link::target_emi().is_some() { self.data.get() } else { self.id }
     }
 
-    fn submitted(&self) {
+    /// What its records carry, which is whatever the tool's callbacks know it by.
+    fn id_in_records(&self) -> u64 {
+        Some(self.data.get()).filter(|&own| own != 0).unwrap_or_else(|| self.id())
+    }
+
+    fn subject(&self, endpoint: c_int) -> Subject {
+        // SAFETY: it is null or libomp's, for a task that lasts as long as the construct.
+        let task = unsafe { self.task.as_ref() }.copied().unwrap_or(0);
+        Subject::Construct { kind: self.kind as c_int, endpoint, task, caller: self.caller }
+    }
+
+    fn submitted(&self, target: &Target, launch: &Launch<'_>) {
+        let mut id = new_id();
         // SAFETY: the arguments are as OpenMP describes them.
         unsafe {
             if let Some(callback) = link::submit_emi() {
-                let mut id = new_id();
                 callback(BEGIN, self.data.as_ptr(), &mut id, self.teams);
                 callback(END, self.data.as_ptr(), &mut id, self.teams);
             } else if let Some(callback) = link::submit() {
-                callback(self.id(), new_id(), self.teams);
+                callback(self.id(), id, self.teams);
             }
         }
+        with_batch(target, |batch| {
+            // On a device without a grid the kernel makes its own teams, and we never learn how many.
+            let has_grid = target.device.info().max_grid != [1; 3];
+            let granted = launch.grid.into_iter().fold(has_grid.into(), u32::saturating_mul);
+            batch.add(self.id_in_records(), Subject::Kernel { id, requested: self.teams, granted });
+        });
     }
+}
+
+/// Runs `work` on the records of this thread's construct, if that is traced. Returns `None` if the
+/// thread is in no construct on the device.
+fn with_batch(target: &Target, work: impl FnOnce(&mut Batch)) -> Option<()> {
+    with_current(|construct| {
+        let construct = construct.filter(|it| it.device == target.number as c_int)?;
+        // A construct that began before the trace, or in a pause, is left out whole.
+        construct.batch.borrow_mut().as_mut().map(work);
+        Some(())
+    })
 }
 
 fn with_current<T>(work: impl FnOnce(Option<&Construct>) -> T) -> T {
@@ -138,7 +178,8 @@ impl Scope {
             || link::data_op().is_some()
             || link::data_op_emi().is_some()
             || link::submit().is_some()
-            || link::submit_emi().is_some();
+            || link::submit_emi().is_some()
+            || trace::is_running(target);
         // A thread that libomp has not met has no task yet.
         super::libomp::thread().filter(|_| listens)?;
         // SAFETY: libomp knows this thread.
@@ -148,13 +189,18 @@ impl Scope {
             kind,
             device,
             teams,
-            id: new_id(),
+            id: new_construct_id(),
             caller: caller(),
             task,
             target_task,
             data,
+            batch: RefCell::new(None),
         });
         construct.tell(BEGIN);
+        if let Some(mut batch) = Batch::begin(target, matches!(kind, Kind::Region)) {
+            batch.add(construct.id_in_records(), construct.subject(BEGIN));
+            construct.batch.replace(Some(batch));
+        }
         Some(Self { outer: CURRENT.replace(Rc::as_ptr(&construct)), construct })
     }
 }
@@ -163,7 +209,17 @@ impl Drop for Scope {
     #[cold]
     fn drop(&mut self) {
         CURRENT.set(self.outer);
-        self.construct.tell(END);
+        let construct = &self.construct;
+        let batch = construct.batch.take().map(|mut batch| {
+            batch.read_times();
+            batch.add(construct.id_in_records(), construct.subject(END));
+            batch
+        });
+        construct.tell(END);
+        // The records come after the callback, since a tool may free its data on seeing the last.
+        if let Some(batch) = batch {
+            batch.deliver();
+        }
     }
 }
 
@@ -191,9 +247,10 @@ fn on(target: &Target, address: u64) -> Place {
 }
 
 /// Operations are queued and merged, so both ends are told at once, when one is issued.
-fn operation(operation: Operation, from: Place, to: Place, len: u64) {
+fn operation(target: &Target, operation: Operation, from: Place, to: Place, len: u64) {
     let (emi, plain) = (link::data_op_emi(), link::data_op());
-    if outboard_engine::observers::is_housekeeping() || emi.is_none() && plain.is_none() {
+    let is_traced = trace::is_in_use();
+    if is_housekeeping() || emi.is_none() && plain.is_none() && !is_traced {
         return;
     }
     with_current(|construct| {
@@ -224,18 +281,39 @@ fn operation(operation: Operation, from: Place, to: Place, len: u64) {
                 );
             }
         }
+        if is_traced {
+            let direction = match operation {
+                Operation::ToDevice => Some(Direction::ToDevice),
+                Operation::FromDevice if to.1 == target.number as c_int => {
+                    Some(Direction::OnDevice)
+                }
+                Operation::FromDevice => Some(Direction::ToHost),
+                _ => None,
+            };
+            let subject =
+                Subject::Data(DataOperation::new(id, kind, from, to, len, caller), direction);
+            let owner = construct.map_or(outside, Construct::id_in_records);
+            with_batch(target, |batch| batch.add(owner, subject))
+                .unwrap_or_else(|| trace::loose::add(target, owner, subject));
+        }
     });
 }
 
 pub(super) fn associated(target: &Target, host: Span, device: u64) {
     if is_active() {
-        operation(Operation::Associate, on_host(host.start()), on(target, device), host.len());
+        operation(
+            target,
+            Operation::Associate,
+            on_host(host.start()),
+            on(target, device),
+            host.len(),
+        );
     }
 }
 
 pub(super) fn disassociated(target: &Target, host: u64) {
     if is_active() {
-        operation(Operation::Disassociate, on_host(host), on(target, 0), 0);
+        operation(target, Operation::Disassociate, on_host(host), on(target, 0), 0);
     }
 }
 
@@ -258,7 +336,7 @@ pub(super) fn observe_if_active(target: &'static Target) {
     }
 }
 
-fn observe(target: &Target, happening: &Happening<'_>) {
+fn observe(target: &'static Target, happening: &Happening<'_>) {
     if !is_active() {
         return;
     }
@@ -269,28 +347,33 @@ fn observe(target: &Target, happening: &Happening<'_>) {
         Happening::Loaded { program, image } => lifetimes::load(target.number, program, image),
         Happening::Unloaded { program } => lifetimes::unload(target.number, |it| it == program),
         Happening::Allocated { span, .. } => {
-            operation(Operation::Allocate, on_host(0), on(target, span.start()), span.len())
+            operation(target, Operation::Allocate, on_host(0), on(target, span.start()), span.len())
         }
-        Happening::Mapped { host, device, .. } => {
-            operation(Operation::Allocate, on_host(host.start()), on(target, device), host.len())
-        }
+        Happening::Mapped { host, device, .. } => operation(
+            target,
+            Operation::Allocate,
+            on_host(host.start()),
+            on(target, device),
+            host.len(),
+        ),
         Happening::Freed { span, .. } => {
-            operation(Operation::Delete, on(target, span.start()), NOWHERE, 0)
+            operation(target, Operation::Delete, on(target, span.start()), NOWHERE, 0)
         }
         Happening::Unmapped { device, .. } => {
-            operation(Operation::Delete, on(target, device), NOWHERE, 0)
+            operation(target, Operation::Delete, on(target, device), NOWHERE, 0)
         }
         Happening::Copied { direction, to, from, len, .. } => match direction {
             Direction::ToDevice => {
-                operation(Operation::ToDevice, on_host(from), on(target, to), len)
+                operation(target, Operation::ToDevice, on_host(from), on(target, to), len)
             }
             Direction::ToHost => {
-                operation(Operation::FromDevice, on(target, from), on_host(to), len)
+                operation(target, Operation::FromDevice, on(target, from), on_host(to), len)
             }
             Direction::OnDevice => {
                 let source =
                     target::known().into_iter().find(|peer| peer.executor().locate(from).is_some());
                 operation(
+                    target,
                     Operation::FromDevice,
                     on(source.unwrap_or(target), from),
                     on(target, to),
@@ -298,8 +381,13 @@ fn observe(target: &Target, happening: &Happening<'_>) {
                 );
             }
         },
-        Happening::Launched(_) => {
-            with_current(|construct| construct.into_iter().for_each(Construct::submitted))
+        Happening::Launched(launch) => with_current(|construct| {
+            construct.into_iter().for_each(|it| it.submitted(target, launch))
+        }),
+        Happening::Step(_) | Happening::Completed { .. } if trace::is_in_use() => {
+            with_batch(target, |batch| batch.follow(happening))
+                .unwrap_or_else(|| trace::loose::follow(target, happening));
+            trace::loose::notice(target, happening);
         }
         _ => {}
     }
