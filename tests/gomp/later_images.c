@@ -41,8 +41,9 @@ static void kernel(void *unused) {
 
 static const char CODE[] = ".entry kernel .entry on_host$nohost\n"
                            ".visible .global .align 8 .u64 __gomp_rev_offload_var[1];\n"
-                           ".visible .global .align 8 .u64 __gomp_indirect_addr_map[1];\n"
-                           ".visible .global .align 4 .u32 __gomp_additional_icvs[4];\n";
+                           ".visible .global .align 8 .u64 __gomp_indirect_addr_map[1];\n";
+/* libgomp cannot load a second image that has this, even after it has unloaded the first. */
+#define SETTINGS ".visible .global .align 4 .u32 __gomp_additional_icvs[4];\n"
 #define FUNCTIONS ".visible .global .align 8 .u64 $offload_func_table[2] = {0,0x1234};\n"
 #define TABLES FUNCTIONS ".visible .global .align 8 .u64 $offload_ind_func_table[1] = {0x5678};\n"
 
@@ -66,14 +67,14 @@ static void unregister_image(void) { GOMP_offload_unregister_ver(VERSION, host_t
 static void load_on(int device) { omp_target_free(omp_target_alloc(8, device), device); }
 
 static void a_kernel_runs_regions_on_the_host(void) {
-  register_image(VERSION, REVERSE_OFFLOAD, TABLES);
+  register_image(VERSION, REVERSE_OFFLOAD, TABLES SETTINGS);
   frame = memset(omp_target_alloc(sizeof *frame, 0), 0, sizeof *frame);
   GOMP_target_ext(0, kernel, 0, NULL, NULL, NULL, 0, NULL, (void *[]){NULL});
   CHECK(host_calls == 5 && frame->value == 62 && mock.shared_bytes == (LIBGOMP >= 14 ? 100 : 0), "%d calls made %d", host_calls, frame->value);
 }
 
 static void an_image_gets_its_settings(void) {
-  register_image(VERSION, 0, TABLES), load_on(1);
+  register_image(VERSION, 0, TABLES SETTINGS), load_on(1);
   MUST(*(int *)mock_variable("__gomp_additional_icvs") == 1);
 }
 

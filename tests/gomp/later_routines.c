@@ -2,7 +2,8 @@
 #include "cases.h"
 #include <openacc.h>
 
-#define ROUTINE(type, name) ((type(*)())dlsym(RTLD_DEFAULT, #name))
+/* A search of the whole program would find those that Outboard has for clang. */
+#define ROUTINE(type, name) ((type(*)())dlsym(dlopen("libgomp.so.1", RTLD_LAZY), #name))
 enum { N = 1000 };
 
 static void devices_have_their_uuids(void) {
@@ -111,9 +112,10 @@ static void is_pooled_and_reached(omp_allocator_handle_t allocator, enum mock_me
   int *memory = omp_alloc(N * sizeof(int), allocator), *other;
   MUST(mock_kind_of(memory) == kind && REACHES(0, memory, N * sizeof(int)) && REACHES(1, memory, N * sizeof(int)));
   MUST(!REACHES(0, memory, MOCK_MEMORY));
+  omp_free(omp_alloc(64, allocator), allocator);
   long allocations = mock.allocations;
   for (int round = 0; round < 20; round++) omp_free(omp_alloc(64, allocator), allocator);
-  MUST(mock.allocations == allocations);
+  CHECK(mock.allocations == allocations, "%ld more allocations", mock.allocations - allocations);
 
   /* The program's own work may still be using what it frees. */
   void *stream;
