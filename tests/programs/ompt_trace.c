@@ -17,6 +17,9 @@
 // run: TOOL=hpctoolkit first stop
 // own
 // says: all records arrived
+// run: TOOL=hpctoolkit outlasting
+// own
+// says: all records arrived
 // run: TOOL=silent unannounced
 // own
 // says: all records arrived
@@ -417,6 +420,17 @@ static void stop(void) {
   pthread_join(other, NULL);
 }
 
+/* A thread that is in a construct at exit gets to finish it. */
+static void outlasting(void) {
+  static int steps;
+  steps = steps_for(0.02);
+  int before = submits;
+  pthread_t other;
+  MUST(!pthread_create(&other, NULL, one_region, &steps) && !pthread_detach(other));
+  while (submits == before) usleep(100);
+  kernels_at_exit = 1;
+}
+
 static void hard_pause(void) {
   region(0);
   MUST(omp_pause_resource(omp_pause_hard, 0) == 0 && !is_open);
@@ -490,7 +504,8 @@ int main(int argc, char **argv) {
   static const struct { const char *name; void (*run)(void); } parts[] = {
       {"records", records}, {"times", times}, {"control", control}, {"first", first},
       {"threads", threads}, {"stop", stop}, {"pause", hard_pause}, {"buffers", buffers},
-      {"native", native}, {"refusal", refusal}, {"unannounced", unannounced}, {"exit", unfinished}};
+      {"native", native}, {"refusal", refusal}, {"unannounced", unannounced}, {"exit", unfinished},
+      {"outlasting", outlasting}};
   watchdog();
   for (int i = 1; i < argc; i++) {
     int part = 0;

@@ -70,9 +70,22 @@ struct Entry {
 /// Work that went to a queue in one piece.
 struct Submission {
     stamps: Stamps,
+    /// By the host's clock, it ran no earlier than this.
     began: u64,
+    /// How long it took and when it was known to be over, once it is.
+    outcome: Option<(u64, u64)>,
     /// The indices of the entries that it carries out.
     entries: Vec<usize>,
+}
+
+impl Submission {
+    /// Call it as soon as the work is over. If the work was waited for before its second event was
+    /// recorded, a driver that batches its queues would otherwise reach that event much later.
+    fn settle(&mut self) {
+        if self.outcome.is_none() {
+            self.outcome = self.stamps.length().map(|len| (len, now()));
+        }
+    }
 }
 
 pub(in crate::omp::tool) struct Batch {
@@ -174,7 +187,7 @@ impl Batch {
             let began = now();
             // SAFETY: the thread that is notifying us holds the queue's lease.
             let stamps = unsafe { Stamps::begin(self.trace().target.device, queue) };
-            self.submissions.push(Submission { stamps, began, entries });
+            self.submissions.push(Submission { stamps, began, outcome: None, entries });
             self.is_timing = true;
         }
     }
@@ -199,6 +212,10 @@ impl Batch {
                     unsafe { last.stamps.end() };
                 }
             }
+            Happening::Completed { queue, .. } if self.depth == 0 => {
+                let on_it = self.submissions.iter_mut().filter(|it| it.stamps.queue() == queue);
+                on_it.for_each(Submission::settle);
+            }
             Happening::Step(Step::Delivered) => {
                 let entries = self.take_announced(Load::Copies(Direction::ToHost));
                 if let Some(ahead) = self.submissions.iter_mut().rfind(|it| it.entries.is_empty()) {
@@ -212,6 +229,10 @@ impl Batch {
     /// Whether all the work that was announced has gone to a queue.
     pub(super) fn is_submitted(&self) -> bool {
         self.depth == 0 && self.announced.is_empty()
+    }
+
+    pub(super) fn thread(&self) -> u64 {
+        self.collector.thread
     }
 
     pub(super) fn is_timed(&self) -> bool {
@@ -235,20 +256,23 @@ impl Batch {
         if submissions.is_empty() {
             return;
         }
+        submissions.iter_mut().for_each(Submission::settle);
         let device = self.trace().target.device;
         // SAFETY: the queue is leased to us.
         let set =
             || device.executor().with_queue(|it| Ok(unsafe { Anchor::set(device, it.queue()) }));
         let Ok(Some(anchor)) = unobserved(set) else { return };
-        let (latest, mut previous) = (now(), None);
-        for Submission { stamps, began, entries } in submissions {
-            let Some((len, start)) = stamps.length().zip(anchor.start_of(&stamps)) else {
-                continue;
-            };
+        let place = |it: Submission| Some((anchor.start_of(&it.stamps)?, it.outcome?, it));
+        let placed: Vec<_> = submissions.into_iter().filter_map(place).collect();
+        // The anchor makes all of them late by the same amount, which is at least this.
+        let lateness =
+            placed.iter().map(|(start, (len, over), _)| (start + len).saturating_sub(*over));
+        let (lateness, mut previous) = (lateness.max().unwrap_or(0), None);
+        for (start, (len, over), Submission { stamps, began, entries, .. }) in placed {
             // Drivers round their times, which must not make the work of one queue overlap.
             let free = previous.filter(|&(queue, _)| queue == stamps.queue()).map_or(0, |it| it.1);
-            let start = start.max(began).max(free).min(latest);
-            let len = len.min(latest - start);
+            let start = start.saturating_sub(lateness).max(began).max(free).min(over);
+            let len = len.min(over - start);
             previous = Some((stamps.queue(), start + len));
             // Copies that were merged share their time by their sizes.
             let whole: u128 = entries.iter().map(|&it| self.entries[it].subject.weight()).sum();

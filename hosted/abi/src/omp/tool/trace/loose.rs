@@ -5,7 +5,7 @@
 
 use super::batch::{Batch, Subject};
 use super::buffers;
-use super::state::Trace;
+use super::state::{Trace, this_thread};
 use crate::omp::target::Target;
 use core::cell::Cell;
 use core::mem::ManuallyDrop;
@@ -73,9 +73,11 @@ pub(in crate::omp::tool) fn follow(target: &Target, happening: &Happening<'_>) {
 /// Delivers the copies that a happening shows to be over, whichever thread submitted them.
 pub(in crate::omp::tool) fn notice(target: &Target, happening: &Happening<'_>) {
     match *happening {
-        Happening::Completed { queue, failure } => {
-            collect(target, |batch| batch.uses(queue) && (failure.is_some() || batch.is_over()))
-        }
+        // Another thread's wait may have begun before the copy was submitted.
+        Happening::Completed { queue, failure } => collect(target, |batch| {
+            batch.uses(queue)
+                && (failure.is_some() || batch.thread() == this_thread() || batch.is_over())
+        }),
         // The events must go back before the device closes.
         Happening::Step(Step::Closing) => collect(target, |_| true),
         _ => {}
