@@ -370,6 +370,8 @@ static struct variable *define(struct module *module, const char *name) {
     if (sscanf(line, ".global .align %*d .%*c%d %199[^[; ]%n", &bits, found, &used) != 2) continue;
     if (strcmp(found, name) || !strncmp(line - 8, ".extern ", 8)) continue;
     sscanf(rest = line + used, "[%d]", &count);
+    /* mkoffload's tables give no length, and name functions. Those are read as 0. */
+    for (char *at = rest; !strncmp(rest, "[]", 2) && *at != ';'; at++) count += *at == ',';
     struct variable *variable = malloc(sizeof *variable);
     *variable = (struct variable){module->variables, strdup(name), NULL, count * bits / 8};
     allocate(&variable->memory, variable->len, 0);

@@ -1,5 +1,6 @@
 ! A Fortran kernel hands arrays to the host and takes them back.
 ! needs: -12
+! flags: -foffload-options=nvptx-none=-march=sm_53
 program omp_fortran_reverse
   use omp_lib
   implicit none

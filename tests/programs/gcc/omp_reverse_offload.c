@@ -1,6 +1,7 @@
 /* A kernel runs regions on the host while its caller waits: with data each way, from many teams, and
-   from the kernels of several threads at once. */
+   from the kernels of several threads at once. GCC 13 cannot build it for its default, sm_30. */
 // needs: -12
+// flags: -foffload-options=nvptx-none=-march=sm_53
 // run:
 // says: the host was given 42
 // run: crowd
