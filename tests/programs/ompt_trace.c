@@ -267,20 +267,8 @@ static void region(int steps) {
   }
   MUST(x == 2);
 }
-/* How many steps take at least this long. */
-static int steps_for(double seconds) {
-  region(0);
-  for (int steps = 1 << 16;; steps *= 2) {
-    double shortest = 1e9;
-    for (int i = 0; i < 2; i++) {
-      double began = omp_get_wtime();
-      region(steps);
-      double took = omp_get_wtime() - began;
-      shortest = took < shortest ? took : shortest;
-    }
-    if (shortest > seconds) return flush(), count = 0, steps;
-  }
-}
+/* Each step needs the one before, so no device takes less than a quarter of a nanosecond for it. */
+enum { LONG = 1 << 22 };
 
 static void records(void) {
   int a[100] = {0}, b[300] = {0};
@@ -316,13 +304,13 @@ static void records(void) {
 }
 
 static void times(void) {
-  int steps = steps_for(0.02);
+  region(0), expect(REGION);
   double before = omp_get_wtime();
-  region(steps);
+  region(LONG);
   double after = omp_get_wtime();
   expect(REGION);
   /* The launch returned at once, so only the device can have told this length. */
-  CHECK(length(3) > 5000000, "the kernel took %lu ns of %f s", length(3), after - before);
+  CHECK(length(3) > LONG / 4, "the kernel took %lu ns of %f s", length(3), after - before);
   MUST(translate_time(handle, kept[0].time) > before - 1e-4 && translate_time(handle, kept[6].time) < after + 1e-4);
   /* HPCToolkit takes the times for nanoseconds of the host's real time. */
   MUST(kept[3].time * 1e-9 > before - 1e-4 && end_of(&kept[3]) * 1e-9 < after + 1e-4);
@@ -408,12 +396,12 @@ static void threads(void) {
   count = 0;
 }
 
-static void *one_region(void *steps) { return region(*(int *)steps), NULL; }
+static void *one_region(void *unused) { return region(LONG), NULL; }
 /* A stop waits for a construct that another thread has begun. */
 static void stop(void) {
-  int steps = steps_for(0.02), before = submits;
+  int before = submits;
   pthread_t other;
-  MUST(!pthread_create(&other, NULL, one_region, &steps));
+  MUST(!pthread_create(&other, NULL, one_region, NULL));
   while (submits == before) usleep(100);
   MUST(stop_trace(handle) && !owed && !lent);
   arrived(REGION);
@@ -422,11 +410,10 @@ static void stop(void) {
 
 /* A thread that is in a construct at exit gets to finish it. */
 static void outlasting(void) {
-  static int steps;
-  steps = steps_for(0.02);
+  region(0), expect(REGION);
   int before = submits;
   pthread_t other;
-  MUST(!pthread_create(&other, NULL, one_region, &steps) && !pthread_detach(other));
+  MUST(!pthread_create(&other, NULL, one_region, NULL) && !pthread_detach(other));
   while (submits == before) usleep(100);
   kernels_at_exit = 1;
 }
@@ -488,12 +475,12 @@ static void unannounced(void) { region(0), expect(REGION); }
 /* Nothing waits for these regions, and nothing flushes. */
 static void unfinished(void) {
   static int cells[20];
-  int steps = steps_for(0.002);
+  region(0), expect(REGION);
   for (int i = 0; i < COUNT(cells); i++) {
 #pragma omp target nowait map(from : cells[i : 1])
     {
       volatile unsigned y = 0;
-      for (int j = 0; j < steps; j++) y = y + 1;
+      for (int j = 0; j < LONG / 16; j++) y = y + 1;
       cells[i] = y;
     }
   }
