@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Find devices, or add a vendor | [`discovery`], [`backends`] |
 //! | Allocate, map, copy and launch | [`Device::executor`], and [`place`] for copies between devices |
+//! | Have several devices work together | [`contexts`] |
 //! | Share a queue between threads | [`stream`] |
 //! | Turn an image into a loaded program | [`loader`] |
 //! | Read a setting, or tell the user something | [`settings`](mod@settings), [`report`] |
@@ -14,6 +15,7 @@
 //! and may change in any release.
 
 pub mod backends;
+pub mod contexts;
 mod copy_threads;
 mod device;
 pub mod discovery;

@@ -4,8 +4,9 @@ use crate::device::Device;
 use crate::entry::check_thread;
 use crate::error::{Error, ErrorKind, Result};
 use bytemuck::Pod;
+use core::fmt;
 use outboard_core::Span;
-use std::sync::Arc;
+use outboard_engine::contexts;
 
 /// One or more devices that work together: their queues can copy to and from each other's buffers,
 /// and host memory is pinned for all of them at once. They may be of different drivers.
@@ -21,24 +22,22 @@ use std::sync::Arc;
 /// assert_eq!(right.download(&there)?, [1, 2, 3]);
 /// # outboard::Result::Ok(())
 /// ```
-#[derive(Clone, Debug)]
-pub struct Context(Arc<[Device]>);
+#[derive(Clone)]
+pub struct Context(contexts::Context);
 
 /// Unpins when dropped, also in a panic.
 struct Pins<'a> {
-    devices: &'a [Device],
+    /// `None` if nothing is pinned.
+    context: Option<&'a contexts::Context>,
     address: u64,
 }
 
 impl Pins<'_> {
-    /// Unpins in reverse order, since a later device may rely on an earlier one's lock of the
-    /// pages.
     fn release(&mut self) -> Result<()> {
-        let devices = core::mem::take(&mut self.devices);
+        let context = self.context.take();
         check_thread()?;
         // SAFETY: a copy that borrowed the slice has completed, since that borrow is over.
-        let unpin = |device: &Device| unsafe { device.0.executor().unpin(self.address) };
-        Ok(devices.iter().rev().map(unpin).fold(Ok(()), outboard_core::Result::and)?)
+        Ok(context.map_or(Ok(()), |context| unsafe { context.unpin(self.address) })?)
     }
 }
 
@@ -51,22 +50,18 @@ impl Drop for Pins<'_> {
 impl Context {
     /// Opens the devices. One that is named twice counts once.
     pub fn new(devices: &[Device]) -> Result<Self> {
-        let mut members = Vec::new();
-        for &device in devices {
-            device.open()?;
-            if !members.contains(&device) {
-                members.push(device);
-            }
+        if devices.is_empty() {
+            return Err(Error::invalid("a context needs a device"));
         }
-        match members.is_empty() {
-            true => Err(Error::invalid("a context needs a device")),
-            false => Ok(Self(members.into())),
-        }
+        check_thread()?;
+        Ok(Self(contexts::Context::open(devices.iter().map(|device| device.0))?))
     }
 
     /// Its devices, in the order given.
     pub fn devices(&self) -> &[Device] {
-        &self.0
+        let devices = self.0.devices();
+        // SAFETY: a `Device` is a transparent wrapper of the engine's reference.
+        unsafe { core::slice::from_raw_parts(devices.as_ptr().cast(), devices.len()) }
     }
 
     /// Page-locks a slice while `work` runs. Copies of it then go at the link's full speed and, in
@@ -97,15 +92,13 @@ impl Context {
     ) -> Result<R> {
         check_thread()?;
         let address = slice.as_mut_ptr().expose_provenance() as u64;
-        let mut pins = Pins { devices: &[], address };
+        let mut pins = Pins { context: None, address };
         if let Some(span) =
             Span::new(address, size_of_val(slice) as u64).filter(|it| !it.is_empty())
         {
-            for (index, device) in self.0.iter().enumerate() {
-                // SAFETY: the slice is borrowed until `pins`, which nobody can forget, has unpinned it.
-                unsafe { device.0.executor().pin(span) }?;
-                pins.devices = &self.0[..=index];
-            }
+            // SAFETY: the slice is borrowed until `pins`, which nobody can forget, has unpinned it.
+            unsafe { self.0.pin(span) }?;
+            pins.context = Some(&self.0);
         }
         let worked = work(slice);
         let released = pins.release();
@@ -113,12 +106,18 @@ impl Context {
     }
 
     pub(crate) fn check_member(&self, device: Device) -> Result<()> {
-        match self.0.contains(&device) {
+        match self.0.contains(device.0) {
             true => Ok(()),
             false => Err(Error::new(
                 ErrorKind::WrongDevice,
-                format_args!("{device:?} is not in the context of {:?}", self.0),
+                format_args!("{device:?} is not in the context of {:?}", self.devices()),
             )),
         }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Context").field(&self.devices()).finish()
     }
 }

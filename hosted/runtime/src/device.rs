@@ -33,6 +33,7 @@ fn start() -> Result<()> {
 /// }
 /// ```
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Device(pub(crate) &'static outboard_engine::Device);
 
 /// How one of a device's heaps keeps memory. Get it from [`Device::heap_settings`].
