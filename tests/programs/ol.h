@@ -2,52 +2,36 @@
    They run with OUTBOARD_DRIVERS=cuda,cpu, so that CPU devices are listed beside a GPU too. */
 #ifndef OL_H
 #define OL_H
-#include <stdbool.h>
-
-#include <offload/OffloadAPI.h>
+#include "ol_results.h"
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 
-#define CHECK_NO_REGIONS
-#include "check.h"
-
-#define KERNEL OL_SYMBOL_KIND_KERNEL
-#define VARIABLE OL_SYMBOL_KIND_GLOBAL_VARIABLE
-
-#define OK(call)                                                               \
-  do {                                                                         \
-    ol_result_t result_ = (call);                                              \
-    CHECK(!result_, "%s: error %d: %s", #call, result_->Code, result_->Details); \
-  } while (0)
-/* The call fails with this code, and its details hold this text. */
-#define FAILS(code, text, call)                                                \
-  do {                                                                         \
-    ol_result_t result_ = (call);                                              \
-    CHECK(result_, "%s succeeded", #call);                                     \
-    CHECK(result_->Code == OL_ERRC_##code && strstr(result_->Details, text),   \
-          "%s: error %d: %s", #call, result_->Code, result_->Details);         \
-  } while (0)
-#define INFO(what, type, subject, property)                                    \
-  ({                                                                           \
-    type value_;                                                               \
-    OK(olGet##what##Info(subject, property, sizeof value_, &value_));          \
-    value_;                                                                    \
-  })
-
-typedef struct { char *bytes; size_t len; } Image;
-
-/* The kernels lie beside the program, as NAME.image and as bitcode in NAME.bc. */
-static inline Image read_image(const char *suffix) {
-  char path[4200] = "";
-  MUST(readlink("/proc/self/exe", path, 4096) > 0);
-  FILE *file = fopen(strcat(path, suffix), "rb");
-  CHECK(file, "cannot open %s", path);
-  Image image = {malloc(1 << 20), 0};
-  image.len = fread(image.bytes, 1, 1 << 20, file);
-  fclose(file);
-  return image;
-}
+/* The cases are written in 22's signatures, which these turn into 23's. A kernel's whole structure
+   becomes one argument, which suits only the CPU device. */
+#ifdef OL_INIT_ARGS_INIT
+#define START() (olInit)(NULL)
+#define CREATE_EVENT(queue, event) (olCreateEvent)(queue, OL_EVENT_FLAGS_NONE, event)
+#define LISTED(arguments, size) NULL, (size) != 0, (size_t)(arguments) ? (void *[]){(void *)(arguments)} : NULL, \
+  (size) || (size_t)(arguments) ? (size_t[]){size} : NULL
+#define LAUNCH(queue, on, kernel, arguments, size, shape) (olLaunchKernel)(queue, on, kernel, shape, LISTED(arguments, size))
+#ifndef OL_OWN_SIGNATURES
+#define olInit() START()
+#define olCreateEvent(...) CREATE_EVENT(__VA_ARGS__)
+#define olLaunchKernel(...) LAUNCH(__VA_ARGS__)
+#define olMemUnregister(on, memory) olMemUnregister(on, memory, OL_MEMORY_REGISTER_FLAG_UNLOCK_MEMORY)
+#define olInitWithCodeLoc(...) olInitWithCodeLoc(NULL, __VA_ARGS__)
+#define olCreateEventWithCodeLoc(queue, ...) olCreateEventWithCodeLoc(queue, OL_EVENT_FLAGS_NONE, __VA_ARGS__)
+#define olLaunchKernelWithCodeLoc(queue, on, kernel, arguments, size, shape, ...) \
+  olLaunchKernelWithCodeLoc(queue, on, kernel, shape, LISTED(arguments, size), __VA_ARGS__)
+#define olMemUnregisterWithCodeLoc(on, memory, ...) \
+  olMemUnregisterWithCodeLoc(on, memory, OL_MEMORY_REGISTER_FLAG_UNLOCK_MEMORY, __VA_ARGS__)
+#endif
+#else
+#define START olInit
+#define CREATE_EVENT olCreateEvent
+#define LAUNCH olLaunchKernel
+#endif
 
 /* `devices` are those that can run the kernels, and `device` is the first of them. */
 static ol_device_handle_t host, devices[16], device;
@@ -67,7 +51,7 @@ static inline void find_devices(void) {
   Image kernels = read_image(".image");
   watchdog();
   device_count = listed_count = 0;
-  OK(olInit());
+  OK(START());
   OK(olIterateDevices(note_device, &kernels));
   free(kernels.bytes);
   device = devices[0];
@@ -112,7 +96,7 @@ static inline ol_queue_handle_t queue_on(ol_device_handle_t on) {
 
 static inline ol_event_handle_t event_on(ol_queue_handle_t queue) {
   ol_event_handle_t event;
-  OK(olCreateEvent(queue, &event));
+  OK(CREATE_EVENT(queue, &event));
   return event;
 }
 
@@ -124,7 +108,7 @@ static const ol_kernel_launch_size_args_t many_threads = {1, {7, 1, 1}, {96, 1, 
 typedef struct { void *to; const void *from; size_t count, factor; } Scale;
 
 static inline void scale(ol_queue_handle_t queue, ol_device_handle_t on, ol_symbol_handle_t kernel, Scale arguments) {
-  OK(olLaunchKernel(queue, on, kernel, &arguments, sizeof arguments, WIDE));
+  OK(LAUNCH(queue, on, kernel, &arguments, sizeof arguments, WIDE));
 }
 
 static inline bool holds_there(ol_device_handle_t on, const void *memory, size_t len, unsigned seed) {

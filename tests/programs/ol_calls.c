@@ -89,6 +89,7 @@ static void properties(ol_device_handle_t subject) {
   SEES((INFO(Platform, ol_platform_backend_t, platform, OL_PLATFORM_INFO_BACKEND) == OL_PLATFORM_BACKEND_HOST) == is_host);
   for (int property = 0; property < OL_DEVICE_INFO_LAST; property++) {
     if (property == OL_DEVICE_INFO_PLATFORM) continue;
+    memset(bytes, 0, sizeof bytes);
     OK(CALL(olGetDeviceInfoSize, subject, property, &size));
     OK(CALL(olGetDeviceInfo, subject, property, size, bytes));
     bool differs = is_host ? property == OL_DEVICE_INFO_VENDOR || property == OL_DEVICE_INFO_DRIVER_VERSION ||

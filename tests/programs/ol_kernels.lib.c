@@ -24,6 +24,9 @@ __attribute__((destructor)) static void last(void) {
 
 KERNEL void count(void) { counts[0]++; }
 
+typedef struct { int x, y, z; } Triple;
+typedef struct { double x, y; } Pair;
+
 #ifndef __NVPTX__
 void scale(const struct { unsigned *to, *from; size_t count, factor; } *it) {
   for (size_t i = 0; i < it->count; i++) it->to[i] = it->from[i] * it->factor;
@@ -32,12 +35,18 @@ void scale(const struct { unsigned *to, *from; size_t count, factor; } *it) {
 void mixed(const struct { char a; short b; float c; double d, *sum; int e; } *it) {
   *it->sum = it->a + it->b + it->c + it->d + it->e;
 }
+
+void wide(const struct { char a; Triple b; Pair c; double *sum; } *it) {
+  *it->sum = it->a + it->b.x + it->b.y + it->b.z + it->c.x + it->c.y;
+}
 #else
 KERNEL void scale(unsigned *to, const unsigned *from, size_t count, size_t factor) {
   for (size_t i = FIRST; i < count; i += STRIDE) to[i] = from[i] * factor;
 }
 
 KERNEL void mixed(char a, short b, float c, double d, double *sum, int e) { *sum = a + b + c + d + e; }
+
+KERNEL void wide(char a, Triple b, Pair c, double *sum) { *sum = a + b.x + b.y + b.z + c.x + c.y; }
 
 KERNEL void shape(unsigned *sides) {
   for (int axis = 0; axis < 3; axis++)

@@ -38,7 +38,7 @@ pub(super) fn run(
 }
 
 #[inline]
-fn may_call() -> Result<()> {
+pub(super) fn may_call() -> Result<()> {
     if in_callback() {
         refuse!(Unsupported, "a function from olLaunchHostFunction must not call liboffload");
     }

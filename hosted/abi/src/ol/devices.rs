@@ -77,9 +77,13 @@ pub(super) fn all() -> impl Iterator<Item = &'static Device> {
     LISTED.iter().filter_map(|listed| listed.device)
 }
 
-/// The handles of all devices, the host's included.
-pub(super) fn handles() -> impl Iterator<Item = Handle> {
-    LISTED.iter().map(|listed| listed.handle)
+/// The handles of the devices of these back ends, or of all if there are none. The host's is always
+/// among them, since copies need it.
+pub(super) fn handles(backends: &[u32]) -> Vec<Handle> {
+    let is_wanted = |it: &&DeviceOrHost| {
+        backends.is_empty() || it.device.is_none() || backends.contains(&it.platform.backend)
+    };
+    LISTED.iter().filter(is_wanted).map(|listed| listed.handle).collect()
 }
 
 pub(super) fn handle_of(device: &Device) -> Handle {

@@ -9,8 +9,9 @@ use std::sync::{Arc, Weak};
 
 pub(super) struct Event {
     pub(super) device: &'static Device,
-    /// `None` if the queue had no work left.
+    /// `None` if the queue had no work left, and the event is not timed.
     pub(super) mark: Option<Mark>,
+    pub(super) is_timed: bool,
     pub(super) queue_handle: Handle,
     queue: Weak<Queue>,
     /// The index of the queue's last submission before the event.
@@ -19,11 +20,16 @@ pub(super) struct Event {
 
 impl Event {
     /// Records an event behind the work that the queue has now.
-    pub(super) fn record(queue: &Arc<Queue>, queue_handle: Handle) -> Result<Self> {
+    pub(super) fn record(queue: &Arc<Queue>, queue_handle: Handle, is_timed: bool) -> Result<Self> {
         let (device, index) = (queue.device, queue.stream().submitted());
-        let mark =
-            (!queue.stream().progress().has_passed(index)).then(|| queue.mark()).transpose()?;
-        Ok(Self { device, mark, queue_handle, queue: Arc::downgrade(queue), index })
+        let mark = if is_timed {
+            // It is started as work is, so that its time is taken now even on an idle queue.
+            let marked = queue.submit(|lease| device.executor().mark(lease, true));
+            Some(marked.map_err(|error| queue.with_last_kernel(error))?)
+        } else {
+            (!queue.stream().progress().has_passed(index)).then(|| queue.mark()).transpose()?
+        };
+        Ok(Self { device, mark, is_timed, queue_handle, queue: Arc::downgrade(queue), index })
     }
 
     /// Returns whether the event has completed, by `has_passed`, which polls or waits. If it has,

@@ -1,4 +1,4 @@
-//! The header's structures and numbers.
+//! The header's structures and numbers, as the newest release has them.
 
 use super::error::{Code, Result};
 use core::ffi::{c_char, c_void};
@@ -29,6 +29,21 @@ pub(crate) struct LaunchSize {
     pub(super) shared_bytes: usize,
 }
 
+/// `ol_init_args_t`. A later release may add members, which its `size` then counts.
+#[repr(C)]
+pub(crate) struct InitArguments {
+    pub(super) size: usize,
+    pub(super) platform_count: u32,
+    pub(super) platforms: *const u32,
+}
+
+/// `ol_kernel_launch_prop_t`.
+#[repr(C)]
+pub(crate) struct LaunchProperty {
+    pub(super) kind: u32,
+    pub(super) data: *const c_void,
+}
+
 /// An output parameter, which may be null.
 #[repr(transparent)]
 pub(crate) struct Out<'a, T>(Option<&'a mut MaybeUninit<T>>);
@@ -36,6 +51,18 @@ pub(crate) struct Out<'a, T>(Option<&'a mut MaybeUninit<T>>);
 impl<'a, T> Out<'a, T> {
     pub(super) fn required(self, name: &str) -> Result<&'a mut MaybeUninit<T>> {
         required(self.0, name)
+    }
+
+    pub(super) fn optional(self) -> Option<&'a mut MaybeUninit<T>> {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// The address is 0, or that of a `T` which may be written for `'a`.
+    pub(super) unsafe fn at(address: u64) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { crate::boundary::pointer::<MaybeUninit<T>>(address).as_mut() })
     }
 }
 
@@ -67,7 +94,7 @@ macro_rules! numbers {
 }
 
 numbers! {
-    backend { UNKNOWN = 0, CUDA = 1, LEVEL_ZERO = 3, HOST = 4, }
+    backend { UNKNOWN = 0, CUDA = 1, AMDGPU = 2, LEVEL_ZERO = 3, HOST = 4, }
     device_type { GPU = 2, CPU = 3, HOST = 4, }
     platform { NAME = 0, VENDOR_NAME = 1, VERSION = 2, BACKEND = 3, }
     device {
@@ -78,11 +105,16 @@ numbers! {
         ADDRESS_BITS = 15, MAX_MEM_ALLOC_SIZE = 16, GLOBAL_MEM_SIZE = 17, WORK_GROUP_LOCAL_MEM_SIZE = 18,
         SINGLE_FP_CONFIG = 19, DOUBLE_FP_CONFIG = 20, HALF_FP_CONFIG = 21,
         NATIVE_VECTOR_WIDTH_CHAR = 22, NATIVE_VECTOR_WIDTH_DOUBLE = 27, NATIVE_VECTOR_WIDTH_HALF = 28,
+        SINGLE_FP_SUPPORT = 29, DOUBLE_FP_SUPPORT = 30, HALF_FP_SUPPORT = 31, COOPERATIVE_LAUNCH_SUPPORT = 32,
     }
     memory { DEVICE = 0, BASE = 1, SIZE = 2, TYPE = 3, }
     memory_type { HOST = 0, DEVICE = 1, MANAGED = 2, }
     queue { DEVICE = 0, EMPTY = 1, }
     event { QUEUE = 0, IS_COMPLETE = 1, }
+    event_flags { ENABLE_PROFILING = 1, }
+    migration { TO_DEVICE = 1, TO_HOST = 2, }
+    launch_property { NONE = 0, IS_COOPERATIVE = 1, }
+    context { NUM_DEVICES = 0, DEVICES = 1, PLATFORM = 2, }
     symbol { KIND = 0, ADDRESS = 1, SIZE = 2, }
     symbol_kind { KERNEL = 0, GLOBAL_VARIABLE = 1, }
 }

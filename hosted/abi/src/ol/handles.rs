@@ -38,6 +38,11 @@ impl Handle {
         Self(NEXT.fetch_add(STEP, Relaxed))
     }
 
+    /// Whether it has the form of a handle, which no pointer has.
+    pub(super) fn is_tagged(self) -> bool {
+        self.0 >> 48 == TAG >> 48
+    }
+
     pub(super) fn optional(self) -> Option<Self> {
         (self.0 != 0).then_some(self)
     }

@@ -1,6 +1,5 @@
 //! Everything that lives from the first `olInit` to the last `olShutDown`.
 
-use super::devices;
 use super::error::{Code, Result, refuse};
 use super::event::Event;
 use super::handles::Table;
@@ -8,11 +7,17 @@ use super::live_queues::LiveQueues;
 use super::program::{Program, Symbol};
 use super::queue::Queue;
 use super::registrations::Registrations;
-use crate::unserved::check_liboffload;
+use super::releases::Release;
+use super::{caller, devices};
+use outboard_engine::contexts::Context;
 use outboard_process::state::note_use;
 use parking_lot::{Mutex, RecursiveRwLock};
 
 pub(super) struct Session {
+    pub(super) release: &'static Release,
+    /// The back ends whose devices are listed. If it is empty, all are.
+    pub(super) platforms: Vec<u32>,
+    pub(super) contexts: Table<Context>,
     pub(super) queues: Table<Queue>,
     pub(super) events: Table<Event>,
     pub(super) programs: Table<Program>,
@@ -35,23 +40,29 @@ const NOT_STARTED: &str = "liboffload is not initialised: call olInit first";
 pub(super) fn with<T>(call: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
     match &*SESSION.read() {
         Some(session) => call(session),
-        None => {
-            check_liboffload();
-            refuse!(Uninitialized, "{NOT_STARTED}")
-        }
+        None => not_started(),
     }
 }
 
-/// Loads the drivers, and opens no device.
-pub(super) fn init() -> Result<()> {
-    check_liboffload();
+/// The error of a call outside a session. A program that is not served ends here instead.
+#[cold]
+pub(super) fn not_started<T>() -> Result<T> {
+    caller::release();
+    refuse!(Uninitialized, "{NOT_STARTED}")
+}
+
+/// Loads the drivers, and opens no device. Only the call that starts a session chooses its platforms.
+pub(super) fn init(release: &'static Release, platforms: &[u32]) -> Result<()> {
     let mut users = USERS.lock();
     if *users == 0 {
         note_use();
         devices::all().for_each(|device| device.hold());
-        // The header has no error code for a bad program handle, and gives no value to the code for
-        // a bad symbol handle.
+        // The header has no error code for a bad program or context handle, and gives no value to the
+        // code for a bad symbol handle.
         *SESSION.write() = Some(Session {
+            release,
+            platforms: platforms.to_vec(),
+            contexts: Table::new("context", Code::InvalidArgument),
             queues: Table::new("queue", Code::InvalidQueue),
             events: Table::new("event", Code::InvalidEvent),
             programs: Table::new("program", Code::InvalidArgument),

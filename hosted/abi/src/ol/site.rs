@@ -14,6 +14,8 @@ use std::borrow::Cow;
 pub(super) struct Site<'a>(Option<&'a CodeLocation>);
 
 impl<'a> Site<'a> {
+    pub(super) const UNKNOWN: Self = Self(None);
+
     /// # Safety
     ///
     /// Its texts are null or C strings.

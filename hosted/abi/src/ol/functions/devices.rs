@@ -1,17 +1,61 @@
-//! `olIterateDevices`.
+//! Starting the library, listing its devices, and what is asked of a whole platform.
 
-use crate::ol::error::Result;
-use crate::ol::ffi::{DeviceVisitor, required};
+use crate::boundary::array;
+use crate::ol::error::{Result, refuse};
+use crate::ol::ffi::{DeviceVisitor, InitArguments, non_null, required};
+use crate::ol::handles::Handle;
+use crate::ol::releases::Release;
+use crate::ol::session::Session;
 use crate::ol::{devices, session};
 use core::ffi::c_void;
+
+/// # Safety
+///
+/// `arguments` is null or as long as its first member says, and its array is as long as it says.
+pub(in crate::ol) unsafe fn init(
+    release: &'static Release,
+    arguments: *const InitArguments,
+) -> Result<()> {
+    if arguments.is_null() {
+        return session::init(release, &[]);
+    }
+    // SAFETY: the caller's promise. The other members are read only if the size covers them.
+    let platforms = unsafe {
+        let size = (*arguments).size;
+        if size < size_of::<InitArguments>() {
+            refuse!(InvalidSize, "InitArgs has a Size of {size}, which is less than its members");
+        }
+        let InitArguments { platform_count, platforms, .. } = *arguments;
+        if platform_count != 0 {
+            non_null(platforms, "Platforms")?;
+        }
+        array(platforms, platform_count as usize)
+    };
+    session::init(release, platforms)
+}
 
 /// # Safety
 ///
 /// `visit` is sound to call with `data`.
 pub(in crate::ol) unsafe fn iterate(visit: Option<DeviceVisitor>, data: *mut c_void) -> Result<()> {
     // The session's lock is released before the callback runs, because it may call `olShutDown`.
-    let visit = session::with(|_| required(visit, "Callback"))?;
+    let (visit, handles) = session::with(|session| {
+        Ok((required(visit, "Callback")?, devices::handles(&session.platforms)))
+    })?;
     // SAFETY: the caller's promise.
-    devices::handles().all(|handle| unsafe { visit(handle, data) });
+    handles.into_iter().all(|handle| unsafe { visit(handle, data) });
     Ok(())
+}
+
+pub(in crate::ol) fn register_rpc_callback(
+    _: &Session,
+    platform: Handle,
+    callback: *const c_void,
+) -> Result<()> {
+    devices::platform(platform)?;
+    non_null(callback, "Callback")?;
+    refuse!(
+        Unsupported,
+        "the callback takes an object of LLVM's own RPC server, which Outboard does not use"
+    )
 }

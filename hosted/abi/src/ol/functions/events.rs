@@ -1,9 +1,9 @@
-//! Creating, destroying and waiting for events.
+//! Creating, destroying, timing and waiting for events.
 
 use crate::boundary::array;
-use crate::ol::error::Result;
+use crate::ol::error::{Result, refuse};
 use crate::ol::event::Event;
-use crate::ol::ffi::{Out, non_null};
+use crate::ol::ffi::{Out, event_flags, non_null};
 use crate::ol::handles::Handle;
 use crate::ol::session::Session;
 use outboard_engine::place::follow;
@@ -12,10 +12,50 @@ use std::sync::Arc;
 pub(in crate::ol) fn create(
     session: &Session,
     queue_handle: Handle,
+    flags: u32,
     out: Out<'_, Handle>,
 ) -> Result<()> {
     let (queue, out) = (session.queues.get(queue_handle)?, out.required("Event")?);
-    out.write(session.events.add(Arc::new(Event::record(&queue, queue_handle)?)));
+    if flags & !event_flags::ENABLE_PROFILING != 0 {
+        refuse!(InvalidEnumeration, "an event has no flags {flags:#x}");
+    }
+    out.write(session.events.add(Arc::new(Event::record(&queue, queue_handle, flags != 0)?)));
+    Ok(())
+}
+
+/// Gives a queue work, and then records an event behind it if the program has a place for one.
+pub(in crate::ol) fn after(
+    session: &Session,
+    queue_handle: Handle,
+    out: Out<'_, Handle>,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let Some(out) = out.optional() else { return work() };
+    let Some(queue) = session.queues.get_optional(queue_handle)? else {
+        refuse!(InvalidArgument, "EventOut is given, and the queue is null")
+    };
+    work()?;
+    out.write(session.events.add(Arc::new(Event::record(&queue, queue_handle, false)?)));
+    Ok(())
+}
+
+/// Waits for both events, and gives the milliseconds between them.
+pub(in crate::ol) fn elapsed(
+    session: &Session,
+    start: Handle,
+    end: Handle,
+    out: Out<'_, f32>,
+) -> Result<()> {
+    let (start, end) = (session.events.get(start)?, session.events.get(end)?);
+    let out = out.required("ElapsedTime")?;
+    let (Some(from), Some(to), true) = (&start.mark, &end.mark, start.is_timed && end.is_timed)
+    else {
+        refuse!(InvalidArgument, "both events must be created with OL_EVENT_FLAGS_ENABLE_PROFILING")
+    };
+    if !core::ptr::eq(start.device, end.device) {
+        refuse!(InvalidDevice, "the events are on {} and {}", start.device.uid(), end.device.uid());
+    }
+    out.write((start.device.executor().elapsed(from, to)? as f64 / 1e6) as f32);
     Ok(())
 }
 

@@ -4,6 +4,7 @@
 use crate::ol::error::{Code, Result, refuse};
 use crate::ol::ffi::{Out, non_null};
 use crate::ol::handles::Handle;
+use crate::ol::releases::Release;
 use crate::ol::session::Session;
 use core::ffi::c_void;
 
@@ -11,7 +12,8 @@ use core::ffi::c_void;
 pub(in crate::ol) trait Subject: Sized {
     fn find(session: &Session, handle: Handle) -> Result<Self>;
 
-    fn property(&self, property: u32) -> Result<Value>;
+    /// `property` and the value are in the release's own numbers.
+    fn property(&self, release: &Release, property: u32) -> Result<Value>;
 }
 
 /// A property's bytes.
@@ -32,6 +34,7 @@ values! {
     u32: |number| number.to_ne_bytes();
     u64: |number| number.to_ne_bytes();
     Handle: |handle| handle.0.to_ne_bytes();
+    &[Handle]: |handles| handles.iter().flat_map(|it| it.0.to_ne_bytes()).collect::<Vec<_>>();
     [u32; 3]: |sides| sides.map(u32::to_ne_bytes).concat();
     &str: |text| [text.as_bytes(), &[0]].concat();
 }
@@ -55,7 +58,7 @@ pub(in crate::ol) unsafe fn value<S: Subject>(
     }
     let subject = S::find(session, subject)?;
     non_null(out, "PropValue")?;
-    let Value(bytes) = subject.property(property)?;
+    let Value(bytes) = subject.property(session.release, property)?;
     if room < bytes.len() {
         refuse!(InvalidSize, "the property has {} bytes, and PropSize is {room}", bytes.len());
     }
@@ -71,6 +74,6 @@ pub(in crate::ol) fn size<S: Subject>(
     out: Out<'_, usize>,
 ) -> Result<()> {
     let subject = S::find(session, subject)?;
-    out.required("PropSizeRet")?.write(subject.property(property)?.0.len());
+    out.required("PropSizeRet")?.write(subject.property(session.release, property)?.0.len());
     Ok(())
 }

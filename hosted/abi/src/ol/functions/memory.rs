@@ -25,14 +25,29 @@ pub(super) fn locate(address: u64) -> Option<(&'static Device, Option<Found>)> {
 
 #[inline]
 pub(in crate::ol) fn allocate(
-    _: &Session,
+    session: &Session,
     device: Handle,
     kind: u32,
     size: usize,
     out: Out<'_, u64>,
 ) -> Result<()> {
+    allocate_aligned(session, device, kind, size, 1, out)
+}
+
+#[inline(always)]
+pub(in crate::ol) fn allocate_aligned(
+    _: &Session,
+    device: Handle,
+    kind: u32,
+    size: usize,
+    align: usize,
+    out: Out<'_, u64>,
+) -> Result<()> {
     if size == 0 {
         refuse!(InvalidSize, "Size is 0");
+    }
+    if !align.is_power_of_two() {
+        refuse!(InvalidArgument, "an Alignment of {align} is not a power of two");
     }
     let (executor, out) = (devices::real(device)?.executor(), out.required("AllocationOut")?);
     let pool = match kind {
@@ -41,7 +56,8 @@ pub(in crate::ol) fn allocate(
         memory_type::MANAGED => Pool::Shared,
         _ => refuse!(InvalidEnumeration, "there is no type {kind} of allocation"),
     };
-    out.write(executor.allocate(&Request::new(pool, size as u64))?.address());
+    let request = Request::new(pool, size as u64);
+    out.write(executor.allocate(&request.aligned(request.align.max(align as u64)))?.address());
     executor.attach_thread();
     Ok(())
 }
@@ -83,7 +99,7 @@ pub(in crate::ol) unsafe fn register(
     device: Handle,
     host: *const c_void,
     size: usize,
-    _reserved_flags: u32,
+    _flags: u32,
     out: Out<'_, u64>,
 ) -> Result<()> {
     if size == 0 {

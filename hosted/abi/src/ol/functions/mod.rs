@@ -2,10 +2,12 @@
 //!
 //! Most take the session and then the C arguments, check those, and act on the objects.
 
+pub(super) mod contexts;
 pub(super) mod devices;
 pub(super) mod events;
 pub(super) mod info;
 pub(super) mod launch;
+pub(super) mod listed_arguments;
 pub(super) mod memory;
 pub(super) mod programs;
 pub(super) mod properties;

@@ -10,6 +10,7 @@ use crate::ol::ffi::{self, device_type, memory_type, non_null, symbol_kind};
 use crate::ol::handles::Handle;
 use crate::ol::program::{Definition, Symbol};
 use crate::ol::queue::Queue;
+use crate::ol::releases::Release;
 use crate::ol::session::Session;
 use core::ffi::c_void;
 use outboard_core::driver::{DeviceInfo, MemoryKind, Nameplate};
@@ -25,12 +26,12 @@ impl Subject for &'static Platform {
         devices::platform(handle)
     }
 
-    fn property(&self, property: u32) -> Result<Value> {
+    fn property(&self, release: &Release, property: u32) -> Result<Value> {
         Ok(match property {
             ffi::platform::NAME => self.name.as_str().into(),
             ffi::platform::VENDOR_NAME => self.vendor.into(),
             ffi::platform::VERSION => ffi::VERSION.into(),
-            ffi::platform::BACKEND => self.backend.into(),
+            ffi::platform::BACKEND => release.backend(self.backend).into(),
             _ => return no_such("a platform", property),
         })
     }
@@ -41,7 +42,7 @@ impl Subject for DeviceOrHost {
         devices::or_host(handle)
     }
 
-    fn property(&self, property: u32) -> Result<Value> {
+    fn property(&self, release: &Release, property: u32) -> Result<Value> {
         use ffi::device::*;
         let Self { platform, device, .. } = *self;
         let info = device.map_or(&DeviceInfo::MINIMAL, Device::info);
@@ -51,7 +52,10 @@ impl Subject for DeviceOrHost {
             processor.map_or_else(Nameplate::default, |it| it.executor().nameplate())
         };
         let is_gpu = platform.device_type == device_type::GPU;
-        Ok(match property {
+        let Some(ours) = release.device_property(property) else {
+            return no_such("a device", property);
+        };
+        Ok(match ours {
             TYPE => platform.device_type.into(),
             PLATFORM => platform.handle.into(),
             NAME | PRODUCT_NAME => device.map_or("Virtual Host Device", Device::name).into(),
@@ -77,6 +81,8 @@ impl Subject for DeviceOrHost {
             SINGLE_FP_CONFIG | DOUBLE_FP_CONFIG => IEEE_754.into(),
             NATIVE_VECTOR_WIDTH_CHAR..=NATIVE_VECTOR_WIDTH_DOUBLE => 1u32.into(),
             HALF_FP_CONFIG | NATIVE_VECTOR_WIDTH_HALF => 0u32.into(),
+            SINGLE_FP_SUPPORT | DOUBLE_FP_SUPPORT => true.into(),
+            HALF_FP_SUPPORT | COOPERATIVE_LAUNCH_SUPPORT => false.into(),
             _ => return no_such("a device", property),
         })
     }
@@ -90,7 +96,7 @@ impl Subject for Pointer {
         non_null(pointer::<c_void>(address.0), "Ptr").map(Self)
     }
 
-    fn property(&self, property: u32) -> Result<Value> {
+    fn property(&self, _: &Release, property: u32) -> Result<Value> {
         let Some((device, Some(found @ Found { owner: Owner::User, .. }))) = locate(self.0) else {
             refuse!(NotFound, "{:#x} is not in an allocation of the program's", self.0)
         };
@@ -113,8 +119,9 @@ impl Subject for Arc<Queue> {
         session.queues.get(handle)
     }
 
-    fn property(&self, property: u32) -> Result<Value> {
+    fn property(&self, release: &Release, property: u32) -> Result<Value> {
         match property {
+            _ if property >= release.queue_properties => no_such("a queue", property),
             ffi::queue::DEVICE => Ok(devices::handle_of(self.device).into()),
             ffi::queue::EMPTY => {
                 self.poll().map(Value::from).map_err(|error| self.with_last_kernel(error))
@@ -129,8 +136,9 @@ impl Subject for Arc<Event> {
         session.events.get(handle)
     }
 
-    fn property(&self, property: u32) -> Result<Value> {
+    fn property(&self, release: &Release, property: u32) -> Result<Value> {
         match property {
+            _ if property >= release.event_properties => no_such("an event", property),
             ffi::event::QUEUE => Ok(self.queue_handle.into()),
             ffi::event::IS_COMPLETE => {
                 self.check(|mark| self.device.executor().poll_mark(mark)).map(Value::from)
@@ -145,7 +153,7 @@ impl Subject for Arc<Symbol> {
         session.symbols.get(handle)
     }
 
-    fn property(&self, property: u32) -> Result<Value> {
+    fn property(&self, _: &Release, property: u32) -> Result<Value> {
         use ffi::symbol::{ADDRESS, KIND, SIZE};
         Ok(match (property, &self.definition) {
             (KIND, Definition::Kernel(_)) => symbol_kind::KERNEL.into(),

@@ -32,6 +32,16 @@ pub(in crate::ol) fn sync(session: &Session, queue: Handle) -> Result<()> {
     session.live_queues.flush_deferred_frees()
 }
 
+/// Starts the queue's work, and tells whether it has completed.
+pub(in crate::ol) fn query(session: &Session, queue: Handle, out: Out<'_, bool>) -> Result<()> {
+    let queue = session.queues.get(queue)?;
+    let is_done = queue.poll().map_err(|error| queue.with_last_kernel(error))?;
+    if let Some(out) = out.optional() {
+        out.write(is_done);
+    }
+    Ok(())
+}
+
 /// # Safety
 ///
 /// `function` is sound to call with `data`, on any thread.

@@ -1,15 +1,15 @@
-//! Copies and fills. With a queue they are asynchronous, and with none they complete before the
+//! Copies, fills and prefetches. With a queue they are asynchronous, and with none they complete before the
 //! call returns.
 
 use super::memory::locate;
 use crate::boundary::array;
 use crate::ol::devices;
 use crate::ol::error::{Result, refuse};
-use crate::ol::ffi::non_null;
+use crate::ol::ffi::{migration, non_null};
 use crate::ol::handles::Handle;
 use crate::ol::session::Session;
 use core::ffi::c_void;
-use outboard_core::driver::MemoryKind;
+use outboard_core::driver::{Direction, MemoryKind};
 use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
 use outboard_engine::Device;
@@ -111,4 +111,37 @@ pub(in crate::ol) unsafe fn fill(
         Some(queue) => queue.submit(fill).map_err(|error| queue.with_last_kernel(error)),
         None => Ok(executor.with_queue(fill)?),
     }
+}
+
+/// A hint: memory that is not managed memory of the queue's device stays where it is.
+///
+/// # Safety
+///
+/// Each array is null, or has `count` elements.
+pub(in crate::ol) unsafe fn prefetch(
+    session: &Session,
+    queue: Handle,
+    count: usize,
+    starts: *const u64,
+    sizes: *const u64,
+    flags: u32,
+) -> Result<()> {
+    if count != 0 {
+        non_null(starts, "Mems")?;
+        non_null(sizes, "Sizes")?;
+    }
+    if flags & !(migration::TO_DEVICE | migration::TO_HOST) != 0 {
+        refuse!(InvalidEnumeration, "a prefetch has no flags {flags:#x}");
+    }
+    let queue = session.queues.get(queue)?;
+    let direction =
+        if flags & migration::TO_HOST != 0 { Direction::ToHost } else { Direction::ToDevice };
+    // SAFETY: the caller's promise.
+    let mut ranges = unsafe { array(starts, count).iter().zip(array(sizes, count)) };
+    let executor = queue.device.executor();
+    queue
+        .submit(|lease| {
+            ranges.try_for_each(|(&start, &len)| executor.prefetch(lease, direction, start, len))
+        })
+        .map_err(|error| queue.with_last_kernel(error))
 }
