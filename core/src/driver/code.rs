@@ -65,6 +65,14 @@ pub enum Arguments<'a> {
     Words(&'a [u64]),
     /// The parameters laid out as the members of a C structure.
     Packed(&'a [u8]),
+    /// Parameters of any size, for a caller that does not know how they are aligned. A driver need
+    /// not take them.
+    Spread {
+        /// The parameters in order, each from the start of a word.
+        words: &'a [u64],
+        /// The offset of each among the words, in bytes.
+        starts: &'a [u32],
+    },
 }
 
 impl<'a> Arguments<'a> {
@@ -72,7 +80,7 @@ impl<'a> Arguments<'a> {
     pub fn bytes(self) -> &'a [u8] {
         match self {
             // SAFETY: these are the words' own bytes, and words have no padding.
-            Self::Words(words) => unsafe {
+            Self::Words(words) | Self::Spread { words, .. } => unsafe {
                 core::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words))
             },
             Self::Packed(bytes) => bytes,

@@ -3,7 +3,7 @@
 use crate::boundary::{guard, take_leave};
 use core::fmt;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use outboard_engine::llvm_releases::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease, major_of};
+use outboard_engine::llvm_releases::{LIBOMPTARGET, LlvmRelease, major_of};
 use outboard_engine::report::printable;
 use outboard_engine::settings::Offload;
 use outboard_engine::{gcc_releases, say, settings};
@@ -12,7 +12,7 @@ use outboard_process::files::{Mapped, find_mapped};
 
 /// Ends the program with a status and not a crash, as the loader does for a library that is missing.
 /// Its exit handlers do not run, since they would make more of the calls that we have refused.
-fn refuse(message: fmt::Arguments<'_>) -> ! {
+pub(crate) fn refuse(message: fmt::Arguments<'_>) -> ! {
     take_leave(message);
     // SAFETY: it has no preconditions.
     unsafe { libc::_exit(1) }
@@ -87,25 +87,6 @@ pub(crate) fn refuse_kernel_arguments(version: u32) {
     ));
 }
 
-/// Refuses a process that has loaded a liboffload of another release. The calls that we lack would
-/// go to that library with our handles, and some of the others have different parameters.
-#[cold]
-pub(crate) fn check_liboffload() {
-    let other = find_mapped(|file| {
-        let suffix = file.soname()?.strip_prefix(LIBOFFLOAD)?;
-        let is_served =
-            LlvmRelease::ALL.iter().any(|it| it.suffix == suffix && it.liboffload_is_served);
-        (!is_served).then(|| (path(file), suffix.to_owned()))
-    });
-    if let Some((path, suffix)) = other {
-        let served =
-            LlvmRelease::describe(|release| release.liboffload_is_served).unwrap_or_default();
-        refuse(format_args!(
-            "the program uses liboffload {suffix} ({path}). Outboard serves liboffload {served}; build it with that, or run it without Outboard"
-        ));
-    }
-}
-
 /// Whether this is a libgomp that was configured with no offload target.
 fn loads_no_plugin(file: &Mapped<'_>) -> bool {
     // Packages rename their copies, to names such as `libgomp-a34b3233.so.1`.
@@ -162,7 +143,7 @@ fn look() {
 }
 
 /// A loaded file's path, for a message.
-fn path(file: &Mapped<'_>) -> String {
+pub(crate) fn path(file: &Mapped<'_>) -> String {
     match file.name().to_string_lossy() {
         name if name.is_empty() => "the program".into(),
         name => printable(&name).into(),

@@ -122,9 +122,9 @@ const LLVM_20: LlvmRelease = LlvmRelease {
     rpc: Rpc { is_behind_pointer: false, ..LLVM_19.rpc },
     ..LLVM_19
 };
-const LLVM_21: LlvmRelease = LlvmRelease { major: 21, suffix: "21.1", ..LLVM_20 };
-const LLVM_22: LlvmRelease =
-    LlvmRelease { major: 22, suffix: "22.1", liboffload_is_served: true, ..LLVM_21 };
+const LLVM_21: LlvmRelease =
+    LlvmRelease { major: 21, suffix: "21.1", liboffload_is_served: true, ..LLVM_20 };
+const LLVM_22: LlvmRelease = LlvmRelease { major: 22, suffix: "22.1", ..LLVM_21 };
 const LLVM_23: LlvmRelease = LlvmRelease {
     major: 23,
     suffix: "23.1",
@@ -135,7 +135,6 @@ const LLVM_23: LlvmRelease = LlvmRelease {
     has_strided_byte_offsets: true,
     rpc: Rpc { has_doorbell: true, most_ports: 16384, ..LLVM_22.rpc },
     replay_is_served: false,
-    liboffload_is_served: false,
     ..LLVM_22
 };
 
@@ -187,8 +186,7 @@ impl LlvmRelease {
     /// The names of LLVM's libraries that lead to Outboard in the command's folder of links.
     ///
     /// Every libomptarget is among them, so that a program which is not served is told so and does
-    /// not quietly get its own runtime. Another liboffload is not: a program that opened that name
-    /// with `dlopen` would leave no sign of which release's signatures it calls us with.
+    /// not quietly get its own runtime. Another liboffload is not, and so runs on its own library.
     pub fn library_names() -> impl Iterator<Item = String> {
         let openmp = Self::ALL.map(|release| (LIBOMPTARGET, release.suffix));
         let served = Self::ALL.into_iter().filter(|release| release.liboffload_is_served);

@@ -5,7 +5,7 @@
 
 use super::own_names;
 use super::releases::{self, Release, UNDER_OUR_NAME};
-use crate::unserved::{path, refuse, releases as describe};
+use crate::unserved::{path, refuse};
 use outboard_engine::llvm_releases::{LIBOFFLOAD, LlvmRelease};
 use outboard_process::files::{Mapped, find_mapped};
 use std::ffi::CString;
@@ -57,7 +57,7 @@ impl Sign {
     fn release(&self) -> &'static Release {
         let Self { suffix, source } = self;
         releases::ALL.iter().find(|it| suffix_of(it) == suffix).unwrap_or_else(|| {
-            let served = describe(|release| release.liboffload_is_served).unwrap_or_default();
+            let served = LlvmRelease::describe(|release| release.liboffload_is_served).unwrap_or_default();
             refuse(format_args!(
                 "the program uses liboffload {suffix} ({source}). Outboard serves liboffload {served}; build it with one of those, or run it without Outboard"
             ))

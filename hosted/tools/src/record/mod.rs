@@ -181,6 +181,9 @@ impl Recorder for Record {
             Ok(layout) => layout,
             Err(why) => return self.fail(&name.readable, why),
         };
+        if matches!(launch.arguments, Arguments::Spread { .. }) {
+            return self.fail(&name.readable, "it is given an argument of more than 8 bytes");
+        }
         let subject = Subject {
             platform: device.facts().name.to_owned(),
             architecture: device.architecture().to_owned(),

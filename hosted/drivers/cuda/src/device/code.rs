@@ -180,6 +180,11 @@ impl Gpu {
                     words.iter().map(|word| core::ptr::from_ref(word).cast()).collect();
                 start(parameters.as_ptr(), null())
             }
+            Arguments::Spread { words, starts } => {
+                let at = |&offset: &u32| words.as_ptr().wrapping_byte_add(offset as usize).cast();
+                let parameters: SmallVec<[*const c_void; 128]> = starts.iter().map(at).collect();
+                start(parameters.as_ptr(), null())
+            }
             Arguments::Packed(_) if kernel.parameters == Some(0) => start(null(), null()),
             Arguments::Packed([]) if kernel.parameters.is_none() => start(null(), null()),
             Arguments::Packed(bytes) => {
