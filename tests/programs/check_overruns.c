@@ -1,4 +1,6 @@
 /* `outboard check` finds the stray writes of kernels. With `ok` each case runs without its mistake. */
+// needs: -18
+/* libomp 18 fails an assertion of its own on `nowait` regions inside a parallel one. */
 // flags: -g
 // check: ok
 // never: outboard:

@@ -1,4 +1,5 @@
 /* LIBOMPTARGET_INFO shows what it is asked to, by variable name, and changes no result. */
+// needs: -18
 // flags: -gline-tables-only
 // run: LIBOMPTARGET_INFO=-1
 // says: target at .*info_output.c:\d+:\d+\n.*tofrom\(values\[0:4\]\), 16 bytes

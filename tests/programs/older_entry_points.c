@@ -1,4 +1,5 @@
 /* The entry points of older compilers map and update as today's do. */
+// needs: -18
 #include "check.h"
 typedef void Data(int64_t device, int count, void **bases, void **begins, int64_t *sizes, int64_t *kinds);
 Data __tgt_target_data_begin, __tgt_target_data_update_nowait, __tgt_target_data_end;

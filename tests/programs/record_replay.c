@@ -2,6 +2,7 @@
    again in another process and leaves the same bytes. With `llvm`, LLVM's own tool does the replaying.
    With `late`, the program turns recording on itself, after it has mapped a part of the data. With
    `moved`, the recorded addresses are taken, and the attached section must start at element 0. */
+// needs: -23
 // run: own
 // says: __tgt_target_kernel_replay: __tgt_activate_record_replay has not set device 0 to replay
 // says: replay matches

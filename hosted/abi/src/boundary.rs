@@ -28,6 +28,19 @@ macro_rules! export {
     };
 }
 
+/// Programs are linked to libomp's routines of these names, which look for ours only in libraries
+/// that come after libomp. A preloaded library comes before it, so we offer libomp's version too.
+macro_rules! also_as_libomp {
+    ($($name:literal)*) => {$(
+        #[cfg(not(test))]
+        core::arch::global_asm!(
+            concat!(".globl outboard_", $name),
+            concat!(".set outboard_", $name, ", ", $name),
+            concat!(".symver outboard_", $name, ", ", $name, "@VERSION, remove"),
+        );
+    )*};
+}
+
 /// Keeps a panic, and the cancellation of this thread, from unwinding into C.
 #[inline]
 pub(crate) fn guard<T>(name: &str, body: impl FnOnce() -> T) -> T {

@@ -138,7 +138,7 @@ in_session! {
 
     olCalculateOptimalOccupancy olCalculateOptimalOccupancyWithCodeLoc (device: Handle, kernel: Handle, shared_bytes: usize, out: Out<'_, usize>) = launch::best_group_size;
     olGetKernelMaxCooperativeGroupCount olGetKernelMaxCooperativeGroupCountWithCodeLoc (device: Handle, kernel: Handle, shape: Option<&LaunchSize>, out: Out<'_, u32>) = launch::most_cooperative_groups;
-    olPlatformRegisterRPCCallback olPlatformRegisterRPCCallbackWithCodeLoc (platform: Handle, callback: *const c_void) = devices::register_rpc_callback;
+    olPlatformRegisterRPCCallback olPlatformRegisterRPCCallbackWithCodeLoc (platform: Handle, callback: Option<outboard_engine::loader::RpcCallback>) = devices::register_rpc_callback;
 }
 
 by_release! {

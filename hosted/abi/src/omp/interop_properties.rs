@@ -163,19 +163,6 @@ export! {
     }
 }
 
-/// Programs are linked to libomp's routines of these names, which look for ours only in libraries
-/// that come after libomp. A preloaded library comes before it, so we offer libomp's version too.
-macro_rules! also_as_libomp {
-    ($($name:literal)*) => {$(
-        #[cfg(not(test))]
-        core::arch::global_asm!(
-            concat!(".globl outboard_", $name),
-            concat!(".set outboard_", $name, ", ", $name),
-            concat!(".symver outboard_", $name, ", ", $name, "@VERSION, remove"),
-        );
-    )*};
-}
-
 also_as_libomp! {
     "omp_get_num_interop_properties" "omp_get_interop_int" "omp_get_interop_ptr" "omp_get_interop_str"
     "omp_get_interop_name" "omp_get_interop_type_desc" "omp_get_interop_rc_desc"

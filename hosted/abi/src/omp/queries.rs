@@ -123,3 +123,5 @@ export! {
         })
     }
 }
+
+also_as_libomp! { "omp_get_uid_from_device" "omp_get_device_from_uid" }

@@ -8,6 +8,7 @@ use crate::ol::releases::Release;
 use crate::ol::session::Session;
 use crate::ol::{devices, session};
 use core::ffi::c_void;
+use outboard_engine::loader::{self, RpcCallback};
 
 /// # Safety
 ///
@@ -50,12 +51,13 @@ pub(in crate::ol) unsafe fn iterate(visit: Option<DeviceVisitor>, data: *mut c_v
 pub(in crate::ol) fn register_rpc_callback(
     _: &Session,
     platform: Handle,
-    callback: *const c_void,
+    callback: Option<RpcCallback>,
 ) -> Result<()> {
     devices::platform(platform)?;
-    non_null(callback, "Callback")?;
-    refuse!(
-        Unsupported,
-        "the callback takes an object of LLVM's own RPC server, which Outboard does not use"
-    )
+    let Some(callback) = callback else {
+        return non_null(core::ptr::null::<()>(), "Callback").map(drop);
+    };
+    // SAFETY: the program vouches for its callback. Kernels of the other platforms reach it too.
+    unsafe { loader::register_rpc_callback(callback) };
+    Ok(())
 }
