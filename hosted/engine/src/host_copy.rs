@@ -6,6 +6,7 @@ use outboard_core::driver::Direction;
 const LARGE: u64 = 8 << 20;
 /// Streaming stores make one core faster, but more cores than this fill the link better without them.
 const FEW_THREADS: usize = 4;
+const LINE: usize = 64;
 
 /// Copies one chunk of a copy of `total` bytes.
 ///
@@ -34,15 +35,15 @@ pub(crate) unsafe fn copy_chunk(
 
 /// Gives memory that was never touched its pages in one call, instead of a fault for each.
 fn populate(start: *mut u8, len: usize) {
-    // A larger page size makes `mincore` refuse, and the faults happen as usual.
-    const PAGE: usize = 4096;
-    let skipped = start.addr().wrapping_neg() % PAGE;
+    let page = rustix::param::page_size();
+    let skipped = start.addr().wrapping_neg() % page;
     let (first, len) =
-        (start.wrapping_add(skipped).cast(), len.saturating_sub(skipped) / PAGE * PAGE);
+        (start.wrapping_add(skipped).cast(), len.saturating_sub(skipped) / page * page);
     let mut resident = 1;
     // SAFETY: both calls only consult and fill page tables, for pages that are about to be written.
+    // One byte is in one page, so `mincore` writes one answer.
     unsafe {
-        if len != 0 && libc::mincore(first, PAGE, &mut resident) == 0 && resident & 1 == 0 {
+        if len != 0 && libc::mincore(first, 1, &mut resident) == 0 && resident & 1 == 0 {
             let _ = rustix::mm::madvise(first, len, rustix::mm::Advice::LinuxPopulateWrite);
         }
     }
@@ -50,8 +51,6 @@ fn populate(start: *mut u8, len: usize) {
 
 /// Copies with stores that bypass the cache, so that the destination is not read first.
 unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
-    use core::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-    const LINE: usize = 64;
     /// A core fetches several distant runs of lines faster than one.
     const LANES: usize = 4;
     let head = (to.addr().wrapping_neg() % LINE).min(len);
@@ -64,14 +63,58 @@ unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
         for first in (head..head + lane).step_by(LINE) {
             for index in 0..LANES {
                 let line = first + index * lane;
-                let (to, from) = (to.add(line).cast::<__m128i>(), from.add(line).cast::<__m128i>());
-                for part in 0..4 {
-                    _mm_stream_si128(to.add(part), _mm_loadu_si128(from.add(part)));
-                }
+                streaming::copy_line(to.add(line), from.add(line));
             }
         }
-        _mm_sfence();
+        streaming::fence();
         to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod streaming {
+    pub(super) use core::arch::x86_64::_mm_sfence as fence;
+    use core::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
+
+    #[inline]
+    pub(super) unsafe fn copy_line(to: *mut u8, from: *const u8) {
+        let (to, from) = (to.cast::<__m128i>(), from.cast::<__m128i>());
+        for part in 0..4 {
+            // SAFETY: the caller gives a line to read and an aligned one to write, and then fences.
+            unsafe { _mm_stream_si128(to.add(part), _mm_loadu_si128(from.add(part))) };
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod streaming {
+    use core::arch::asm;
+
+    #[inline]
+    pub(super) unsafe fn copy_line(to: *mut u8, from: *const u8) {
+        // SAFETY: the caller gives a line to read and one to write.
+        unsafe {
+            asm!(
+                "ldp {a:q}, {b:q}, [{from}]",
+                "ldp {c:q}, {d:q}, [{from}, #32]",
+                "stnp {a:q}, {b:q}, [{to}]",
+                "stnp {c:q}, {d:q}, [{to}, #32]",
+                to = in(reg) to,
+                from = in(reg) from,
+                a = out(vreg) _,
+                b = out(vreg) _,
+                c = out(vreg) _,
+                d = out(vreg) _,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+
+    /// Orders the stores for devices too, which are in the outer shareable domain.
+    #[inline]
+    pub(super) unsafe fn fence() {
+        // SAFETY: a barrier changes no data.
+        unsafe { asm!("dmb oshst", options(nostack, preserves_flags)) };
     }
 }
 

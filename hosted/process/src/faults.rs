@@ -85,16 +85,15 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
     unsafe {
         let by_instruction = (*info).si_code > 0;
         if by_instruction || signal == libc::SIGABRT && (*info).si_pid() == libc::getpid() {
-            let registers = &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
             let names_memory = matches!(signal, libc::SIGSEGV | libc::SIGBUS)
                 && (*info).si_code != libc::SI_KERNEL;
             let address = names_memory.then(|| (*info).si_addr().addr() as u64);
             let mut fault = Fault { cause: FAULTS[index].1, address, code: [0; _] };
-            fault.code[0] = registers[libc::REG_RIP as usize] as usize;
+            fault.code[0] = program_counter(&(*context.cast::<libc::ucontext_t>()).uc_mcontext);
             signals::keeping_errno(|| fault.examine(is_fatal));
         }
         if is_fatal {
-            // An instruction faults again, so that a core dump shows it. A trap does not.
+            // An instruction faults again, so that a core dump shows it. A trap on x86-64 does not.
             signals::restore(signal, earlier);
             if !by_instruction || signal == libc::SIGTRAP {
                 libc::raise(signal);
@@ -104,6 +103,13 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
         } else {
             core::mem::transmute::<usize, extern "C" fn(c_int)>(earlier.sa_sigaction)(signal);
         }
+    }
+}
+
+fn program_counter(registers: &libc::mcontext_t) -> usize {
+    cfg_select! {
+        target_arch = "x86_64" => registers.gregs[libc::REG_RIP as usize] as usize,
+        target_arch = "aarch64" => registers.pc as usize,
     }
 }
 
@@ -148,13 +154,17 @@ impl Fault {
         let Some(stack) = allocator::fresh_pages(COPY_STACK) else { return };
         let mut given = (self, std::process::id());
         // SAFETY: with no flags this is a fork that runs no fork handlers, on the stack that it is
-        // given. Its end sends no SIGCHLD, and only a wait with `__WCLONE` sees it, so the program
-        // does not notice it.
+        // given. Its end sends no SIGCHLD, and a usual wait does not see it, so the program does not
+        // notice it.
         unsafe {
             let top = stack.add(COPY_STACK).cast();
-            let copy =
-                signals::blocked_during(|| libc::clone(report, top, 0, (&raw mut given).cast()));
-            let reap = |flags| libc::waitpid(copy, core::ptr::null_mut(), libc::__WCLONE | flags);
+            let mut fork = |signal| libc::clone(report, top, signal, (&raw mut given).cast());
+            // qemu-user makes only children that do send the signal.
+            let copy = signals::blocked_during(|| match fork(0) {
+                -1 if *libc::__errno_location() == libc::EINVAL => fork(libc::SIGCHLD),
+                copy => copy,
+            });
+            let reap = |flags| libc::waitpid(copy, core::ptr::null_mut(), libc::__WALL | flags);
             let has_ended = |_| {
                 threads::sleep(STEP);
                 reap(libc::WNOHANG) != 0

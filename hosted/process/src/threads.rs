@@ -10,6 +10,7 @@ use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use rustix::process::{Resource, getrlimit};
 use rustix::time::Timespec;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -86,7 +87,7 @@ pub fn main_has_ended() -> bool {
 /// Whether only our own threads are left.
 pub fn program_has_ended() -> bool {
     // The folder has two links of its own, and one for each thread, the ended first one included.
-    let threads = || rustix::fs::stat("/proc/self/task").map_or(0, |folder| folder.st_nlink);
+    let threads = || std::fs::metadata("/proc/self/task").map_or(0, |folder| folder.nlink());
     main_has_ended() && threads() <= LIVE.get().load(SeqCst) + 3
 }
 

@@ -2,11 +2,13 @@
 
 use crate::api::{Api, NOT_PERMITTED, out};
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr};
 use cudarc::driver::sys::{CUcontext, CUctx_st, CUstreamCaptureMode};
 use outboard_core::driver::DriverResult;
 
-/// The core orders `open` and `close` with every other call, so relaxed accesses are enough.
+/// The core orders `open` and `close` with every other call but `attach_thread`, which may find the
+/// handle as soon as it is stored.
 pub(crate) struct Context {
     pub(crate) api: &'static Api,
     pub(crate) device: c_int,
@@ -21,7 +23,7 @@ impl Context {
     }
 
     pub(crate) fn handle(&self) -> CUcontext {
-        self.handle.load(Relaxed)
+        self.handle.load(Acquire)
     }
 
     /// Adopts this thread's current context if it is on our device, and otherwise the primary
@@ -42,7 +44,7 @@ impl Context {
         if ours && current != primary {
             self.close()?;
         }
-        self.handle.store(if ours { current } else { primary }, Relaxed);
+        self.handle.store(if ours { current } else { primary }, Release);
         Ok(())
     }
 
