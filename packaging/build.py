@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Builds Outboard, and makes a tarball and a Debian package of it. Prints their paths.
 
-Needs binutils, tar and dpkg-deb. Without dpkg-deb it makes only the tarball.
+They run on glibc 2.28 or later. Needs binutils, tar, micromamba and dpkg-deb, and qemu-user for
+another architecture than this machine's. Without dpkg-deb it makes only the tarball.
 """
 
 import argparse
@@ -17,6 +18,9 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+
+import toolchain
+from toolchain import Toolchain
 
 ROOT = Path(__file__).resolve().parent.parent
 SUMMARY = "GPU offload runtime for unchanged OpenMP and OpenACC programs"
@@ -37,9 +41,10 @@ def put(path: Path, text: str) -> None:
     path.write_text(text)
 
 
-def linked_crates(crates: list[Crate]) -> list[Crate]:
+def linked_crates(crates: list[Crate], target: str) -> list[Crate]:
     """Other people's crates that are part of the command or the library."""
-    tree = output("cargo", "tree", "--locked", "--edges=normal,no-proc-macro", "--prefix=none")
+    options = ["--edges=normal,no-proc-macro", "--prefix=none", f"--target={target}"]
+    tree = output("cargo", "tree", "--locked", *options)
     linked = set(re.findall(r"^(\S+) v(\S+)", tree, re.MULTILINE))
     return [each for each in crates if each["source"] and (each["name"], each["version"]) in linked]
 
@@ -59,25 +64,25 @@ def notices(crates: list[Crate]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def stage(prefix: Path, built: Path, version: str, licences: str) -> None:
+def stage(prefix: Path, tools: Toolchain, built: Path, version: str, licences: str) -> None:
     command, pages = prefix / "bin/outboard", prefix / "share/man/man1"
     # A folder that the loader does not search, so that only programs that ask for Outboard get it.
     library = prefix / "lib/outboard/liboutboard.so"
     for binary, mode in ((command, 0o755), (library, 0o644)):
         binary.parent.mkdir(parents=True)
-        output("strip", "-o", binary, built / binary.name)
+        output(tools.strip, "-o", binary, built / binary.name)
         binary.chmod(mode)
     # Asked for its folder, the command makes the links that are missing there.
-    if not library.parent.samefile(output(command, "lib-dir").rstrip("\n")):
+    if not library.parent.samefile(output(*tools.launcher, command, "lib-dir").rstrip("\n")):
         sys.exit(f"{built / command.name} does not use the packaged library")
 
     pages.mkdir(parents=True)
-    output(command, "man-pages", pages)
+    output(*tools.launcher, command, "man-pages", pages)
     for page in list(pages.iterdir()):
         page.with_suffix(".1.gz").write_bytes(gzip.compress(page.read_bytes(), mtime=0))
         page.unlink()
     for shell, path in COMPLETIONS.items():
-        put(prefix / path, output(command, "completions", shell))
+        put(prefix / path, output(*tools.launcher, command, "completions", shell))
 
     template = (ROOT / "packaging/outboard.pc").read_text()
     filled = template.replace("@VERSION@", version).replace("@DESCRIPTION@", SUMMARY)
@@ -105,15 +110,16 @@ def make_deb(prefix: Path, path: Path, version: str, architecture: str, maintain
     usr = prefix.rename(root / "usr")
     (usr / "share/zsh/site-functions").rename(usr / "share/zsh/vendor-completions")
     files = sorted(file for file in usr.rglob("*") if file.is_file() and not file.is_symlink())
-    needs = output("readelf", "-V", usr / "bin/outboard", usr / "lib/outboard/liboutboard.so")
-    glibc = max(int(minor) for minor in re.findall(r"Name: GLIBC_2\.(\d+)", needs))
+    binaries = [usr / "bin/outboard", usr / "lib/outboard/liboutboard.so"]
+    needs = " ".join(version for each in binaries for version in toolchain.versions_needed(each))
+    glibc = max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", needs))
     control = f"""\
 Package: outboard
 Version: {version}
 Architecture: {architecture}
 Maintainer: {maintainer}
 Installed-Size: {sum(file.stat().st_size // 1024 + 1 for file in files)}
-Depends: libc6 (>= 2.{glibc}), libgcc-s1
+Depends: libc6 (>= 2.{glibc}), libgcc-s1 | libgcc1
 Section: devel
 Priority: optional
 Description: {SUMMARY}
@@ -133,28 +139,45 @@ def main() -> None:
     )
     parser.add_argument("--out", type=Path, help="where they go, if not in target/dist")
     parser.add_argument("--maintainer", default="The Outboard project", help="of the .deb")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--architecture", choices=toolchain.CONDA, help="if not this machine's")
+    which.add_argument(
+        "--system-glibc", action="store_true", help="link with this system's glibc, and need it"
+    )
+    parser.add_argument("--debug", action="store_true", help="package a debug build")
     options = parser.parse_args()
+    architecture = options.architecture or platform.machine()
+    if architecture not in toolchain.CONDA:
+        sys.exit(f"error: Outboard runs on {' and '.join(toolchain.CONDA)}, not on {architecture}")
 
-    output("cargo", "build", "--release", "--locked")
-    host = output("rustc", "--print", "host-tuple").strip()
-    query = ["cargo", "metadata", "--locked", "--format-version=1", f"--filter-platform={host}"]
+    triple = f"{architecture}-unknown-linux-gnu"
+    query = ["cargo", "metadata", "--locked", "--format-version=1", f"--filter-platform={triple}"]
     workspace = json.loads(output(*query))
     crates, target = workspace["packages"], Path(workspace["target_directory"])
     version = next(crate["version"] for crate in crates if crate["name"] == "outboard-cli")
     out = (options.out or target / "dist").resolve()
     out.mkdir(parents=True, exist_ok=True)
 
+    store = Path(os.environ.get("OUTBOARD_TOOLCHAINS") or target / "toolchains").resolve()
+    tools = Toolchain() if options.system_glibc else toolchain.portable(architecture, store)
+    build = ["cargo", "build", "--locked", *tools.cargo_flags]
+    build += [] if options.debug else ["--release"]
+    subprocess.run(build, cwd=ROOT, env=os.environ | tools.environment, check=True)
+    built = target / (tools.target or "") / ("debug" if options.debug else "release")
+    if not options.system_glibc:
+        toolchain.check([built / "outboard", built / "liboutboard.so"])
+
     os.umask(0o022)
     # Beside the results, so that each appears whole, by a rename.
     with tempfile.TemporaryDirectory(dir=out) as work:
-        prefix = Path(work, f"outboard-{version}-{platform.machine()}-linux")
-        stage(prefix, target / "release", version, notices(linked_crates(crates)))
+        prefix = Path(work, f"outboard-{version}-{architecture}-linux")
+        stage(prefix, tools, built, version, notices(linked_crates(crates, triple)))
         made = [Path(f"{prefix}.tar.gz")]
         make_tarball(prefix, made[0])
         if shutil.which("dpkg-deb"):
-            architecture = output("dpkg", "--print-architecture").strip()
-            made.append(Path(work, f"outboard_{version}_{architecture}.deb"))
-            make_deb(prefix, made[1], version, architecture, options.maintainer)
+            debian = toolchain.DEBIAN[architecture]
+            made.append(Path(work, f"outboard_{version}_{debian}.deb"))
+            make_deb(prefix, made[1], version, debian, options.maintainer)
         else:
             print("skipped: the .deb, because dpkg-deb is not installed", file=sys.stderr)
         for path in made:
