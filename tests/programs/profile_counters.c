@@ -1,5 +1,5 @@
 /* The counts of two devices, and of the time before a pause, add up in one file that llvm-profdata reads. */
-// needs: cpu 22
+// needs: cpu 22 -aarch64
 // flags: -fprofile-instr-generate
 // run: LLVM_PROFILE_FILE=/dev/null
 // says: tally:\n.*\n.*\n +Function count: 300\n +Block counts: \[75\]

@@ -32,7 +32,9 @@ impl Code {
         let found = files::at(address as u64).filter(|file| !file.is_ours())?;
         // The program may change its folder before the file is read.
         let file = match found.is_executable() {
-            true => std::fs::read_link("/proc/thread-self/exe"),
+            // The first is gone once the first thread has ended. Under qemu-user the second is qemu.
+            true => std::fs::read_link("/proc/self/exe")
+                .or_else(|_| std::fs::read_link("/proc/thread-self/exe")),
             false => std::path::absolute(found.path()),
         };
         let file = file.ok()?;

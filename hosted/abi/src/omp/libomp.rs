@@ -4,13 +4,16 @@ use crate::boundary::{array, guard};
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::ptr::{null, null_mut};
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicPtr,
+    Ordering::{Acquire, Release},
+};
 use outboard_process::{files, state};
 
 /// Looks a function up until it is found. The name ends in a zero byte.
 /// No lock is held, because `dlsym` takes the loader's.
 fn find(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
-    if cache.load(Relaxed).is_null() {
+    if cache.load(Acquire).is_null() {
         // SAFETY: plain look-ups. The second finds a libomp that was not loaded globally.
         let found = unsafe {
             match libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast()) {
@@ -24,9 +27,9 @@ fn find(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
                 }
             }
         };
-        cache.store(found, Relaxed);
+        cache.store(found, Release);
     }
-    cache.load(Relaxed)
+    cache.load(Acquire)
 }
 
 /// Each function returns `None` if there is no libomp.
@@ -98,7 +101,7 @@ imports! {
 fn is_dismissed() -> bool {
     #[cold]
     fn is_outside_its_team() -> bool {
-        let libomp = files::at(found::omp_get_thread_num.load(Relaxed).addr() as u64);
+        let libomp = files::at(found::omp_get_thread_num.load(Acquire).addr() as u64);
         // SAFETY: this much of a thread's state lasts.
         let is_worker = unsafe { omp_get_thread_num() }.is_some_and(|number| number != 0);
         let Some(libomp) = libomp.filter(|_| is_worker) else { return false };

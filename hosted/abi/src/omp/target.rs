@@ -80,10 +80,10 @@ impl Target {
             } else {
                 loader_lock::hold_during(open)
             }?;
-            target.is_open.store(true, Ordering::Relaxed);
+            target.is_open.store(true, Ordering::Release);
             Ok(())
         }
-        if self.is_open.load(Ordering::Relaxed) { Ok(()) } else { open_now(self) }
+        if self.is_open.load(Ordering::Acquire) { Ok(()) } else { open_now(self) }
     }
 
     /// The kernel that the host knows by this address.

@@ -16,7 +16,10 @@ use crate::observers::Observers;
 use crate::settings::settings;
 use core::any::TypeId;
 use core::ops::DerefMut;
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicBool, AtomicU32,
+    Ordering::{Acquire, Release},
+};
 use outboard_backend::{Backend, Discovered, Facts};
 use outboard_core::driver::{DeviceInfo, Driver};
 use outboard_core::executor::{Ledger, Tuning};
@@ -155,7 +158,7 @@ impl Device {
     /// Fails in a forked child that cannot go on with this device.
     #[inline]
     pub fn check_fork(&self) -> Result<(), &'static str> {
-        let is_ours = self.generation.load(Relaxed) == state::generation();
+        let is_ours = self.generation.load(Acquire) == state::generation();
         if is_ours { Ok(()) } else { self.inherit() }
     }
 
@@ -165,7 +168,7 @@ impl Device {
     fn inherit(&self) -> Result<(), &'static str> {
         static DECIDING: PerProcess<std::sync::Mutex<()>> = PerProcess::new();
         let _deciding = DECIDING.get().lock();
-        if self.generation.load(Relaxed) == state::generation() {
+        if self.generation.load(Acquire) == state::generation() {
             return Ok(());
         }
         if !self.facts.runs_on_host {
@@ -181,7 +184,7 @@ impl Device {
         }
         // The tools do not follow a child, so nothing would take freed memory out of quarantine.
         self.ledger().heap.guard_with(0);
-        self.generation.store(state::generation(), Relaxed);
+        self.generation.store(state::generation(), Release);
         Ok(())
     }
 

@@ -23,10 +23,10 @@ pub(super) fn read_host(span: Span, bytes: &mut Vec<u8>) -> bool {
     let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
     let iov_base = core::ptr::with_exposed_provenance_mut(span.start() as usize);
     let remote = libc::iovec { iov_base, ..local };
+    // glibc has no `gettid` before 2.30.
+    let thread = rustix::thread::gettid().as_raw_pid();
     // SAFETY: it writes only to `bytes`, and fails where the source cannot be read.
-    unsafe {
-        libc::process_vm_readv(libc::gettid(), &local, 1, &remote, 1, 0) == bytes.len() as isize
-    }
+    unsafe { libc::process_vm_readv(thread, &local, 1, &remote, 1, 0) == bytes.len() as isize }
 }
 
 /// How a mapping is cut into chunks.
