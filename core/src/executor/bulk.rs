@@ -39,7 +39,7 @@ impl<H: Shell> Executor<'_, H> {
         }
         let threads = Chunks::threads_for(direction, len, self.shell.threads());
         let room = self.stage(lease, direction)?.room;
-        if room == 0 || !self.staging_pays() {
+        if room == 0 || !self.staging_pays(len) {
             // SAFETY: the rest of the caller's copy.
             return unsafe { self.copy_straight(lease, direction, to + done, from + done, len) };
         }
@@ -104,11 +104,12 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// Whether staging a large copy ourselves beats the driver's own staging. With one thread it
-    /// does not.
-    pub(super) fn staging_pays(&self) -> bool {
+    /// Whether staging a large copy of `len` bytes ourselves is allowed, and beats the driver's own
+    /// staging. With one thread it does not.
+    pub(super) fn staging_pays(&self, len: u64) -> bool {
         let info = self.info();
         self.shell.threads() >= 2
+            && len <= self.shell.tuning().largest_staged
             && !info.has(Capabilities::FAST_PAGEABLE_COPY)
             && info.has(Capabilities::EVENTS)
     }

@@ -82,7 +82,13 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Allocates shared memory with a hint, in a block of its own so that no neighbour is affected.
     pub fn allocate_advised(&self, size: u64, advice: Advice) -> Result<Allocation> {
-        let allocation = self.allocate(&Request::new(Pool::Shared, size).in_own_block())?;
+        self.allocate_advised_as(&Request::new(Pool::Shared, size), advice)
+    }
+
+    /// The same for a request to the shared pool, which may have an alignment of its own.
+    #[doc(hidden)]
+    pub fn allocate_advised_as(&self, request: &Request, advice: Advice) -> Result<Allocation> {
+        let (allocation, size) = (self.allocate(&request.in_own_block())?, request.size);
         // SAFETY: the memory was just allocated.
         let advised =
             self.checked(unsafe { self.driver().advise(allocation.address(), size, advice) });

@@ -178,6 +178,9 @@ pub struct Tuning {
     /// The most staging buffers. A queue that gets none makes one driver call for each piece of a
     /// copy.
     pub staging_buffers: u32,
+    /// A larger copy that does not fit a staging buffer goes straight to the driver, and not through
+    /// the buffers in chunks.
+    pub largest_staged: u64,
     /// Queues to make when the device opens.
     pub initial_queues: u32,
     /// Events to make when the device opens.
@@ -204,6 +207,7 @@ impl Tuning {
     pub const DEFAULT: Self = Self {
         staging_bytes: 2 << 20,
         staging_buffers: 48,
+        largest_staged: u64::MAX,
         initial_queues: 0,
         initial_events: 0,
         stack_bytes: None,

@@ -178,7 +178,7 @@ impl<H: Shell> Executor<'_, H> {
         }
         let tuning = self.shell.tuning();
         let cap = u64::from(tuning.staging_buffers) * u64::from(tuning.staging_bytes);
-        let pays = len <= LARGEST_STAGED || self.staging_pays();
+        let pays = len <= LARGEST_STAGED || self.staging_pays(len);
         if len > size / 4 || size > cap || !pays || !self.info().has(Capabilities::HOST_MEMORY) {
             return Ok(false);
         }

@@ -67,7 +67,7 @@ impl<H: Shell> Executor<'_, H> {
         }
         let straight = match runs {
             _ if direction == Direction::OnDevice => true,
-            0 => len <= super::staging::LARGEST_STAGED || !self.staging_pays(),
+            0 => len <= super::staging::LARGEST_STAGED || !self.staging_pays(len),
             _ => runs == 1 && is_pinned,
         };
         // SAFETY: the caller's promise. The waits keep the staged copy, which runs on several

@@ -90,7 +90,8 @@ impl<H: Shell> Executor<'_, H> {
             && locked.is_none()
             && !info.has(Capabilities::FAST_PAGEABLE_COPY);
         let room = if stages { self.stage(lease, direction)?.room } else { 0 };
-        let shares = room != 0 && shape.weight() > LARGEST_STAGED && self.staging_pays();
+        let shares =
+            room != 0 && shape.weight() > LARGEST_STAGED && self.staging_pays(shape.volume());
         if straddles || shares && shape.row_len() > room {
             return shape.rows(|to_offset, from_offset| {
                 let (to, from) = (to + to_offset, from + from_offset);

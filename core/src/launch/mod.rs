@@ -47,6 +47,24 @@ pub struct LaunchRequest {
     pub threads: u32,
     /// The iterations of the outer loop.
     pub trips: u64,
+    /// How they are spread, where the program leaves that open.
+    pub spread: Spread,
+}
+
+/// The user's say in how a loop is spread over teams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spread {
+    /// The teams of a short loop shrink to no fewer threads than this. The default is a warp.
+    pub least_threads: Option<u32>,
+    /// Whether a long loop gets only enough teams to fill the device, which then take turns at its
+    /// iterations. If not, it gets a thread or a team for each iteration.
+    pub reuses_teams: bool,
+}
+
+impl Default for Spread {
+    fn default() -> Self {
+        Self { least_threads: None, reuses_teams: true }
+    }
 }
 
 const DEFAULT_THREADS: u32 = 128;
@@ -84,19 +102,21 @@ pub fn shape(device: &DeviceInfo, kernel: &Traits, request: &LaunchRequest) -> (
     }
 
     let to_cover = |threads: u32| request.trips.div_ceil(u64::from(threads).max(1)).max(1);
+    let most_teams = if request.spread.reuses_teams { plenty } else { u64::MAX };
     let teams = match kernel.mode {
         _ if request.teams != 0 => u64::from(request.teams),
         Mode::NoLoop => to_cover(threads),
         _ if request.trips == 0 => plenty,
-        Mode::Generic | Mode::TeamLoop => request.trips.min(plenty),
+        Mode::Generic | Mode::TeamLoop => request.trips.min(most_teams),
         Mode::ThreadLoop => {
             if request.threads == 0 && slots == 0 {
                 // A short loop is spread over more compute units in smaller teams.
                 let share = request.trips.div_ceil(plenty.max(1)).min(threads.into()) as u32;
+                let least = request.spread.least_threads.unwrap_or(warp);
                 threads =
-                    share.checked_next_power_of_two().unwrap_or(threads).max(warp).min(threads);
+                    share.checked_next_power_of_two().unwrap_or(threads).max(least).min(threads);
             }
-            to_cover(threads).min(plenty)
+            to_cover(threads).min(most_teams)
         }
     };
     (teams.min(device.max_grid[0].into()).max(1) as u32, threads)
@@ -152,9 +172,10 @@ mod tests {
             mode in prop::sample::select(&[Mode::Generic, Mode::TeamLoop, Mode::ThreadLoop, Mode::NoLoop][..]),
             (min_threads, max_threads, reduction_slots) in (0..2000u32, 1..2000u32, 0..3u32),
             (teams, threads, trip_bits) in (0..3u32, 0..3u32, 0..30u32),
+            (least_threads, reuses_teams) in (prop::option::of(0..2000u32), any::<bool>()),
         ) {
             let kernel = Traits { mode, min_threads, max_threads, reduction_slots: reduction_slots * 100 };
-            let request = LaunchRequest { teams: teams * 77, threads: threads * 700, trips: (1 << trip_bits) - 1 };
+            let request = LaunchRequest { teams: teams * 77, threads: threads * 700, trips: (1 << trip_bits) - 1, spread: Spread { least_threads, reuses_teams } };
             let (teams, threads) = shape(&GPU, &kernel, &request);
             prop_assert!(teams >= 1 && (1..=max_threads.min(1024)).contains(&threads));
             prop_assert!(request.teams == 0 || teams == request.teams);
@@ -174,6 +195,23 @@ mod tests {
         assert_eq!(for_trips(&LOOP, 1 << 20), (3168, 128));
         assert_eq!(for_trips(&reducing, 1 << 20), (1848, 128));
         assert_eq!(for_trips(&reducing, 1 << 30), (3168, 128));
+    }
+
+    #[test]
+    fn the_user_has_a_say_in_the_spread() {
+        let spread = |kernel, trips, least_threads, reuses_teams| {
+            let spread = Spread { least_threads, reuses_teams };
+            shape(&GPU, kernel, &LaunchRequest { trips, spread, ..LaunchRequest::default() })
+        };
+        let short = [1, 8, 64, 500].map(|least| spread(&LOOP, 128, Some(least), true));
+        assert_eq!(short, [(128, 1), (16, 8), (2, 64), (1, 128)]);
+        assert_eq!(spread(&LOOP, 1 << 20, Some(8), true), (3168, 128));
+
+        let by_teams = Traits { mode: Mode::TeamLoop, ..LOOP };
+        assert_eq!(spread(&LOOP, 1 << 20, None, false), (8192, 128));
+        assert_eq!(spread(&by_teams, 1 << 20, None, false), (1 << 20, 128));
+        assert_eq!(spread(&LOOP, 1 << 50, None, false), (i32::MAX as u32, 128));
+        assert_eq!(spread(&LOOP, 0, None, false), (3168, 128));
     }
 
     #[test]

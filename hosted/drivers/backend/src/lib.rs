@@ -111,8 +111,8 @@ pub enum Format {
     Opaque,
 }
 
-/// The settings that decide which devices are found.
-#[derive(Clone, Copy, Debug)]
+/// The settings that decide which devices are found, and what their drivers do.
+#[derive(Clone, Debug)]
 pub struct Options {
     /// How many CPU devices to make.
     pub cpu_devices: u32,
@@ -120,11 +120,18 @@ pub struct Options {
     pub cpu_memory: Option<u64>,
     /// They claim that staging speeds up large copies, as it does on a GPU, so that it can be tested.
     pub cpu_staging: bool,
+    /// More options for the compiler of Level Zero's driver.
+    pub level_zero_build: String,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { cpu_devices: 4, cpu_memory: None, cpu_staging: false }
+        Self {
+            cpu_devices: 4,
+            cpu_memory: None,
+            cpu_staging: false,
+            level_zero_build: String::new(),
+        }
     }
 }
 

@@ -65,8 +65,8 @@ impl Backend for LevelZero {
         }
     }
 
-    fn discover(&self, _: &Options) -> Result<Vec<Discovered>, String> {
-        discover()
+    fn discover(&self, options: &Options) -> Result<Vec<Discovered>, String> {
+        discover_with(options)
     }
 }
 
@@ -74,10 +74,14 @@ impl Backend for LevelZero {
 ///
 /// This opens the loader, and makes no context: that waits for a device's `open`.
 pub fn discover() -> Result<Vec<Discovered>, String> {
+    discover_with(&Options::default())
+}
+
+fn discover_with(options: &Options) -> Result<Vec<Discovered>, String> {
     let loader = loader::get()?;
     let (mut found, mut reasons) = (Vec::new(), Vec::new());
     for driver in loader.drivers()? {
-        match platform::Platform::probe(&loader.api, driver) {
+        match platform::Platform::probe(&loader.api, driver, &options.level_zero_build) {
             Ok((platform, gpus)) => {
                 let platform = Arc::new(platform);
                 found.extend(gpus.into_iter().map(|gpu| device::discovered(&platform, gpu)));

@@ -59,7 +59,8 @@ impl Program {
     fn build(&mut self, alternative: &Alternative, log: &mut dyn fmt::Write) -> DriverResult<()> {
         let session = &*self.session;
         let large = if session.properties.info.memory > 1 << 32 { LARGE_BUFFERS } else { "" };
-        let options = format!("{OPTIONS} {large} {}\0", alternative.options);
+        let users = &session.platform.build_options;
+        let options = format!("{OPTIONS} {large} {users} {}\0", alternative.options);
         let mut imports = false;
         for part in &alternative.parts {
             let description = tagged!(ze_module_desc_t, ZE_STRUCTURE_TYPE_MODULE_DESC,

@@ -24,6 +24,8 @@ pub(crate) struct Platform {
     pub extensions: Extensions,
     /// Host memory is visible to every device, so it is held to the least of their limits.
     pub largest_host_allocation: u64,
+    /// What the user adds to the options of every build.
+    pub build_options: String,
     /// Each context with its reference count. Only the last is handed out, since the earlier ones
     /// were lost.
     contexts: Mutex<Vec<(ze_context_handle_t, usize)>>,
@@ -39,6 +41,7 @@ impl Platform {
     pub(crate) fn probe(
         api: &'static Api,
         handle: ze_driver_handle_t,
+        build_options: &str,
     ) -> Result<(Self, Vec<Properties>), String> {
         let probe = || {
             if !has_in_order_lists(api, handle)? {
@@ -56,8 +59,9 @@ impl Platform {
                 return Ok(Err("has no GPU that runs kernels"));
             };
             let contexts = Mutex::default();
+            let (largest_host_allocation, build_options) = (least, build_options.to_owned());
             let platform =
-                Self { api, handle, extensions, largest_host_allocation: least, contexts };
+                Self { api, handle, extensions, largest_host_allocation, build_options, contexts };
             DriverResult::Ok(Ok((platform, gpus)))
         };
         let probed = probe().map_err(|error| format!("the Level Zero driver fails ({error})"))?;

@@ -80,16 +80,13 @@ impl Device {
 
     fn new(backend: &'static dyn Backend, found: Discovered) -> Self {
         let settings = settings();
+        let tuning = settings.tuning_for(backend.facts());
         let mut ledger = Ledger::new();
         ledger.configure_for(found.driver.info());
-        ledger.heap.share_device(found.driver.info().memory, settings.tuning.cache_keep);
+        ledger.heap.share_device(found.driver.info().memory, tuning.cache_keep);
         for pool in Pool::ALL {
             let mut chosen = ledger.heap.settings(pool);
-            chosen.largest_pooled = settings.largest_pooled.unwrap_or(chosen.largest_pooled);
-            chosen.block_capacity = settings.block_capacity.unwrap_or(chosen.block_capacity);
-            // The setting is the device pool's cap, and only lowers the smaller caps of the others.
-            let most = if pool == Pool::Device { u64::MAX } else { chosen.cache_cap };
-            chosen.cache_cap = settings.cache_cap.map_or(chosen.cache_cap, |cap| cap.min(most));
+            settings.configure(backend.facts(), pool, &mut chosen);
             ledger.heap.configure(pool, chosen);
         }
         Self {
@@ -99,7 +96,7 @@ impl Device {
             generation: state::generation().into(),
             launches: RecentLaunches::default(),
             found,
-            tuning: settings.tuning,
+            tuning,
             observers: Observers::default(),
             placement: Placement::new(settings.record_to.is_some()),
             server: OnceLock::new(),

@@ -24,6 +24,10 @@ pub(super) const SWITCH: Kind<bool> = Kind(switch, "on or off");
 pub(super) const MASK: Kind<u32> = Kind(mask, "a bit mask, such as 16, 0x30 or -1");
 pub(super) const OFFLOAD: Kind<Offload> = Kind(offload, "default, mandatory or disabled");
 pub(super) const OPTIMISATION: Kind<u8> = Kind(optimisation, "-O0 to -O4");
+pub(super) const JIT_LEVEL: Kind<u8> = Kind(jit_level, "0, 1, 2 or 3");
+pub(super) const DEVICE: Kind<usize> = Kind(|text| text.parse().ok(), "a device's number");
+pub(super) const MICROSECONDS: Kind<u64> =
+    Kind(nanoseconds, "a whole number of microseconds, or a time such as 500us or 2ms");
 pub(super) const PINNING: Kind<PinMapped> = Kind(pin_mapped, "on, off or mandatory");
 pub(super) const PROFILING: Kind<Profiling> = Kind(profiling, "on, off or time");
 pub(super) const BACKENDS: Kind<Vec<&'static str>> =
@@ -37,7 +41,7 @@ pub(super) fn switch(text: &str) -> Option<bool> {
     }
 }
 
-fn or_zero(text: &str) -> &str {
+pub(super) fn or_zero(text: &str) -> &str {
     if switch(text) == Some(false) { "0" } else { text }
 }
 
@@ -49,17 +53,46 @@ fn mask(text: &str) -> Option<u32> {
     }
 }
 
-fn size(text: &str) -> Option<u64> {
+fn number_and_unit(text: &str) -> Option<(u64, &str)> {
     let (digits, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = match unit.trim_start() {
-        "" | "b" => 0,
+    Some((digits.parse().ok()?, unit.trim_start()))
+}
+
+fn size(text: &str) -> Option<u64> {
+    size_in(text, 0)
+}
+
+/// A size in bytes, where a plain number counts units of `1 << usual` bytes.
+pub(super) fn size_in(text: &str, usual: u32) -> Option<u64> {
+    let (number, unit) = number_and_unit(text)?;
+    let shift = match unit {
+        "" => usual,
+        "b" => 0,
         "k" | "kb" | "kib" => 10,
         "m" | "mb" | "mib" => 20,
         "g" | "gb" | "gib" => 30,
         _ => return None,
     };
-    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
+    number.checked_mul(1 << shift)
+}
+
+/// A plain number counts microseconds.
+fn nanoseconds(text: &str) -> Option<u64> {
+    let (number, unit) = number_and_unit(or_zero(text))?;
+    number.checked_mul(match unit {
+        "ns" => 1,
+        "" | "us" | "\u{b5}s" | "\u{3bc}s" => 1_000,
+        "ms" => 1_000_000,
+        "s" => 1_000_000_000,
+        _ => return None,
+    })
+}
+
+/// LLVM's manual likens it to the compiler's option, so people write that too.
+fn jit_level(text: &str) -> Option<u8> {
+    let digit = text.strip_prefix("-o").or(text.strip_prefix('o')).unwrap_or(text);
+    digit.parse().ok().filter(|&level| level <= 3)
 }
 
 fn offload(text: &str) -> Option<Offload> {

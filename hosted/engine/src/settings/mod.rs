@@ -1,14 +1,22 @@
 //! Settings from the environment. `docs/settings.md` lists them.
 
+mod jit;
 mod kinds;
+mod level_zero;
+mod meaningless;
 mod reader;
 mod spelling;
+
+pub(crate) use jit::Jit;
 
 use crate::report::say;
 use core::cell::RefCell;
 use kinds::*;
-use outboard_backend::Options;
+use level_zero::LevelZero;
+use outboard_backend::{Backend, Facts, Options};
 use outboard_core::executor::Tuning;
+use outboard_core::heap::{Pool, PoolSettings};
+use outboard_core::internal::launch::Spread;
 use reader::Reader;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -45,6 +53,8 @@ pub struct Settings {
     pub num_teams: Option<u32>,
     /// `OMP_TEAMS_THREAD_LIMIT`.
     pub teams_thread_limit: Option<u32>,
+    /// `LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT` and `_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT`.
+    pub spread: Spread,
     /// `LIBOMPTARGET_INFO`.
     pub info: u32,
     /// `LIBOMPTARGET_DEVICE_RTL_DEBUG`.
@@ -63,12 +73,18 @@ pub struct Settings {
     pub uses_jit_cache: bool,
     /// `LIBOMPTARGET_RECORD`.
     pub record: bool,
-    /// `LIBOMPTARGET_RR_SAVE_OUTPUT`.
+    /// `LIBOMPTARGET_RECORD_DEVICE`.
+    pub recorded_device: Option<usize>,
+    /// `LIBOMPTARGET_RECORD_DIR`.
+    pub recorded_files: Option<PathBuf>,
+    /// `LIBOMPTARGET_RECORD_OUTPUT`, or its older name `LIBOMPTARGET_RR_SAVE_OUTPUT`.
     pub save_output: bool,
     /// `OUTBOARD_PROFILE`.
     pub profile: Profiling,
     /// `LIBOMPTARGET_PROFILE`.
     pub trace: Option<PathBuf>,
+    /// `LIBOMPTARGET_PROFILE_GRANULARITY`, in nanoseconds.
+    pub shortest_slice: u64,
     /// `OUTBOARD_TRACE_SLICES`.
     pub trace_slices: u32,
     /// `OUTBOARD_CHECK`.
@@ -99,11 +115,14 @@ pub struct Settings {
     pub trace_calls: bool,
     pub(crate) backends: Option<Vec<&'static str>>,
     pub(crate) discovery: Options,
-    pub(crate) largest_pooled: Option<u64>,
-    pub(crate) block_capacity: Option<u64>,
-    pub(crate) cache_cap: Option<u64>,
     pub(crate) copy_threads: Option<u32>,
-    pub(crate) tuning: Tuning,
+    pub(crate) jit: Jit,
+    largest_pooled: Option<u64>,
+    block_capacity: Option<u64>,
+    cache_cap: Option<u64>,
+    staging_cap: Option<u64>,
+    tuning: Tuning,
+    level_zero: LevelZero,
 }
 
 /// The settings of this process. The first call warns of each bad value and each misspelt name.
@@ -174,6 +193,7 @@ impl Settings {
                 .unwrap_or(Options::default().cpu_devices),
             cpu_memory: reader.get("OUTBOARD_CPU_MEMORY", SIZE),
             cpu_staging: reader.get("OUTBOARD_CPU_STAGING", SWITCH).unwrap_or(false),
+            level_zero_build: reader.options("LIBOMPTARGET_LEVEL_ZERO_COMPILATION_OPTIONS"),
         };
 
         let mut tuning = Tuning::DEFAULT;
@@ -186,15 +206,22 @@ impl Settings {
         tuning.synchronous = reader.get("OUTBOARD_SYNCHRONOUS", SWITCH).unwrap_or(false);
         tuning.spare_captures = reader.get("OUTBOARD_SPARE_CAPTURES", SWITCH).unwrap_or(true);
         tuning.cache_keep = reader.get("OUTBOARD_CACHE_KEEP", RESERVE);
-        if let Some(bytes) = reader.get("OUTBOARD_STAGING_CAP", SIZE) {
-            tuning.staging_buffers =
-                (bytes / u64::from(tuning.staging_bytes)).try_into().unwrap_or(u32::MAX);
-        }
+
+        let spread = Spread {
+            least_threads: reader.get("LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT", POSITIVE),
+            reuses_teams: reader
+                .get("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT", SWITCH)
+                .unwrap_or(true),
+        };
+        // `off` only allows maps not to be atomic, and ours are at no cost.
+        reader.get("LIBOMPTARGET_MAP_FORCE_ATOMIC", SWITCH);
+        meaningless::warn(&mut reader);
 
         let settings = Self {
             offload: reader.get("OMP_TARGET_OFFLOAD", OFFLOAD).unwrap_or(Offload::Default),
             num_teams: reader.get("OMP_NUM_TEAMS", POSITIVE),
             teams_thread_limit: reader.get("OMP_TEAMS_THREAD_LIMIT", POSITIVE),
+            spread,
             info: reader.get("LIBOMPTARGET_INFO", MASK).unwrap_or(0),
             device_debug: reader.get("LIBOMPTARGET_DEVICE_RTL_DEBUG", MASK).unwrap_or(0),
             shared_bytes: reader.get("LIBOMPTARGET_SHARED_MEMORY_SIZE", SMALL_SIZE).unwrap_or(0),
@@ -206,16 +233,28 @@ impl Settings {
             jit_cache: reader.path_or_switch("OUTBOARD_JIT_CACHE"),
             uses_jit_cache: reader.as_switch("OUTBOARD_JIT_CACHE").unwrap_or(true),
             record: reader.get("LIBOMPTARGET_RECORD", SWITCH).unwrap_or(false) && !is_privileged(),
-            save_output: reader.get("LIBOMPTARGET_RR_SAVE_OUTPUT", SWITCH).unwrap_or(false),
+            recorded_device: reader.get("LIBOMPTARGET_RECORD_DEVICE", DEVICE),
+            recorded_files: reader.path("LIBOMPTARGET_RECORD_DIR", "a folder"),
+            save_output: reader
+                .get("LIBOMPTARGET_RECORD_OUTPUT", SWITCH)
+                .or(reader.get("LIBOMPTARGET_RR_SAVE_OUTPUT", SWITCH))
+                .unwrap_or(false),
             profile: reader.get("OUTBOARD_PROFILE", PROFILING).unwrap_or(Profiling::Off),
             trace: reader.path("LIBOMPTARGET_PROFILE", "a file"),
+            shortest_slice: reader
+                .get("LIBOMPTARGET_PROFILE_GRANULARITY", MICROSECONDS)
+                .unwrap_or(0),
             trace_slices: reader.get("OUTBOARD_TRACE_SLICES", POSITIVE).unwrap_or(250_000),
             check: reader.get("OUTBOARD_CHECK", SWITCH).unwrap_or(false),
             quarantine: reader.get("OUTBOARD_QUARANTINE", RESERVE),
             allocation_traces: reader
                 .get("OFFLOAD_TRACK_ALLOCATION_TRACES", SWITCH)
                 .unwrap_or(false),
-            launch_traces: reader.get("OFFLOAD_TRACK_NUM_KERNEL_LAUNCH_TRACES", FEW).unwrap_or(0),
+            // LLVM's manual has both names.
+            launch_traces: reader
+                .get("OFFLOAD_TRACK_NUM_KERNEL_LAUNCH_TRACES", FEW)
+                .or(reader.get("OFFLOAD_TRACK_KERNEL_LAUNCH_TRACES", FEW))
+                .unwrap_or(0),
             reports: reader.path("OUTBOARD_REPORTS", "a folder"),
             command_folder: reader.path("OUTBOARD_COMMAND_FOLDER", "a folder"),
             ptx_optimisation: reader.get("GOMP_NVPTX_JIT", OPTIMISATION),
@@ -232,10 +271,38 @@ impl Settings {
             block_capacity: reader.get("OUTBOARD_BLOCK_SIZE", SIZE),
             cache_cap: reader.get("OUTBOARD_CACHE_CAP", SIZE),
             copy_threads: reader.get("OUTBOARD_COPY_THREADS", THREADS),
+            staging_cap: reader.get("OUTBOARD_STAGING_CAP", SIZE),
+            jit: Jit::read(&mut reader),
+            level_zero: LevelZero::read(&mut reader),
             discovery,
             tuning,
         };
         (settings, reader.warnings)
+    }
+
+    fn level_zero_for(&self, vendor: &Facts) -> Option<&LevelZero> {
+        (vendor.name == outboard_level_zero::LevelZero.facts().name).then_some(&self.level_zero)
+    }
+
+    /// How the executor of this vendor's devices goes about its work.
+    pub(crate) fn tuning_for(&self, vendor: &Facts) -> Tuning {
+        let mut tuning = self.tuning;
+        let usual_cap = u64::from(tuning.staging_buffers) * u64::from(tuning.staging_bytes);
+        self.level_zero_for(vendor).inspect(|own| own.tune(&mut tuning));
+        let buffers =
+            self.staging_cap.unwrap_or(usual_cap).checked_div(tuning.staging_bytes.into());
+        tuning.staging_buffers = buffers.unwrap_or(0).try_into().unwrap_or(u32::MAX);
+        tuning
+    }
+
+    /// Changes a pool's defaults. A setting for all devices overrules one for this vendor's.
+    pub(crate) fn configure(&self, vendor: &Facts, pool: Pool, chosen: &mut PoolSettings) {
+        self.level_zero_for(vendor).inspect(|own| own.configure(pool, chosen));
+        chosen.largest_pooled = self.largest_pooled.unwrap_or(chosen.largest_pooled);
+        chosen.block_capacity = self.block_capacity.unwrap_or(chosen.block_capacity);
+        // The setting is the device pool's cap, and only lowers the smaller caps of the others.
+        let most = if pool == Pool::Device { u64::MAX } else { chosen.cache_cap };
+        chosen.cache_cap = self.cache_cap.map_or(chosen.cache_cap, |cap| cap.min(most));
     }
 }
 
@@ -375,13 +442,110 @@ mod tests {
             ("OUTBOARD_SYNC", "OUTBOARD_SYNCHRONOUS"),
             ("OUTBOARD_CACHECAP", "OUTBOARD_CACHE_CAP"),
             ("OUTBOARD_INFO", "LIBOMPTARGET_INFO"),
+            ("LIBOMPTARGET_STACKSIZE", "LIBOMPTARGET_STACK_SIZE"),
+            ("LIBOMP_TARGET_INFO", "LIBOMPTARGET_INFO"),
+            ("LIBOMPTARGET_LEVEL0_MEMORY_POOL", "LIBOMPTARGET_LEVEL_ZERO_MEMORY_POOL"),
         ] {
             let warning = spelling::warning(given, &known).unwrap();
             assert!(warning.contains(given) && warning.ends_with(meant), "{warning}");
         }
-        for other in ["OUTBOARD_CHECK", "OUTBOARD_ROOT", "OUTBOARD_TEST_SEED", "KEYBOARD_LAYOUT"] {
+        let foreign = spelling::warning("LIBOMPTARGET_PLUGIN_PROFILE", &known);
+        assert!(foreign.unwrap().ends_with("there is no such setting"));
+        for other in [
+            "LIBOMP_USE_HIDDEN_HELPER_TASK",
+            "OUTBOARD_CHECK",
+            "OUTBOARD_ROOT",
+            "OUTBOARD_TEST_SEED",
+            "KEYBOARD_LAYOUT",
+        ] {
             assert_eq!(spelling::warning(other, &known), None);
         }
+    }
+
+    const POOL: &str = "LIBOMPTARGET_LEVEL_ZERO_MEMORY_POOL";
+    const STAGING: &str = "LIBOMPTARGET_LEVEL_ZERO_STAGING_BUFFER_SIZE";
+    const MODE: &str = "LIBOMPTARGET_LEVEL_ZERO_COMMAND_MODE";
+
+    #[test]
+    fn llvms_settings_are_read_as_people_type_them() {
+        for (name, clean, typed) in [
+            ("LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT", "8", &["'8'", "+8", "08"][..]),
+            ("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT", "0", &["FALSE", "off"]),
+            ("LIBOMPTARGET_JIT_OPT_LEVEL", "1", &["O1", "-O1"]),
+            ("LIBOMPTARGET_PROFILE_GRANULARITY", "2000", &["2000us", "2000 µs", "2MS"]),
+            (STAGING, "2048", &["2048K", "2048 KB", "2MiB"]),
+            (STAGING, "0", &["off"]),
+            (MODE, "sync", &["SYNC", "Synchronous"]),
+            (POOL, "0", &["Off"]),
+            (POOL, "host,0", &["HOST, off"]),
+            (POOL, "device,8,4,1024", &["Device, 8, 4, 1024,", "device,8MB,,1G"]),
+            (POOL, "all,1,4,256", &["all", "all,,,"]),
+            ("LIBOMPTARGET_LEVEL_ZERO_COMPILATION_OPTIONS", "-g -DA", &["\" -g\n\t-DA\""]),
+        ] {
+            assert_ne!(understood(name, clean), understood(name, ""), "{name}");
+            for typed in typed {
+                assert_eq!(understood(name, typed), understood(name, clean), "{name}={typed}");
+            }
+        }
+        for mode in ["async", "async_ordered", "Async-Ordered", "inorder"] {
+            assert_eq!(understood(MODE, mode), understood(MODE, ""));
+        }
+        for (name, other) in [
+            ("LIBOMPTARGET_RECORD_OUTPUT", "LIBOMPTARGET_RR_SAVE_OUTPUT"),
+            ("OFFLOAD_TRACK_NUM_KERNEL_LAUNCH_TRACES", "OFFLOAD_TRACK_KERNEL_LAUNCH_TRACES"),
+        ] {
+            assert_eq!(understood(name, "1"), understood(other, "1"));
+            assert_ne!(understood(name, "1"), understood(name, ""));
+        }
+    }
+
+    #[test]
+    fn what_is_not_done_as_asked_is_named() {
+        for (name, value, words) in [
+            (POOL, "16", "should be 0, or all"),
+            (POOL, "gpu,1", "should be 0, or all"),
+            (POOL, "device,1,0", "should be 0, or all"),
+            (POOL, "device,-1", "should be 0, or all"),
+            (POOL, "device,1,4,256,7", "should be 0, or all"),
+            (POOL, "all,2,host,0", "only `all` counts"),
+            (STAGING, "65536", "counts KiB, not bytes"),
+            (MODE, "on", "should be sync"),
+            ("LIBOMPTARGET_JIT_OPT_LEVEL", "-1", "should be 0, 1, 2 or 3"),
+            ("LIBOMPTARGET_MAP_FORCE_ATOMIC", "maybe", "should be on or off"),
+            ("LIBOMPTARGET_DEBUG", "1", "LIBOMPTARGET_INFO"),
+            ("LIBOMPTARGET_AMDGPU_TEAMS_PER_CU", "4", "AMD's GPUs are not served"),
+        ] {
+            let (_, warnings) = read(&[(name, value)]);
+            assert!(
+                matches!(&warnings[..], [one] if one.starts_with(name) && one.contains(words)),
+                "{name}={value}: {warnings:?}"
+            );
+        }
+        assert_eq!(understood("LIBOMPTARGET_DEBUG", "0"), understood("LIBOMPTARGET_DEBUG", ""));
+    }
+
+    #[test]
+    fn level_zeros_settings_are_for_its_devices_and_yield_to_general_ones() {
+        let (intel, other) = (outboard_level_zero::LevelZero.facts(), &Facts::PLAIN);
+        let pool = |settings: &Settings, vendor, pool| {
+            let mut it = PoolSettings::DEFAULT;
+            settings.configure(vendor, pool, &mut it);
+            [it.largest_pooled, it.block_capacity, it.cache_cap].map(|bytes| bytes >> 20)
+        };
+        let own = [(POOL, "device,128,64,16384,shared,,2"), (STAGING, "16M"), (MODE, "sync")];
+        let (settings, usual) = (read(&own).0, [u64::MAX >> 20, 2, 256]);
+        assert_eq!(
+            [Pool::Device, Pool::Shared, Pool::Host].map(|it| pool(&settings, intel, it)),
+            [[128, 64, 16384], [1, 2, 256], usual]
+        );
+        assert_eq!(pool(&settings, other, Pool::Device), usual);
+        assert_eq!(settings.tuning_for(other), Tuning::DEFAULT);
+        assert_eq!(settings.tuning_for(intel).staging_buffers, 3);
+
+        let general = [("OUTBOARD_CACHE_CAP", "1G"), ("OUTBOARD_STAGING_CAP", "64M")];
+        let settings = read(&[&own[..], &general].concat()).0;
+        assert_eq!(pool(&settings, intel, Pool::Device), [128, 64, 1024]);
+        assert_eq!([intel, other].map(|it| settings.tuning_for(it).staging_buffers), [2, 32]);
     }
 
     #[test]

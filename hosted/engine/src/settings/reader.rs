@@ -69,6 +69,19 @@ impl<'a> Reader<'a> {
         value
     }
 
+    /// A compiler's options, in their own letter case and with one space between words. They can
+    /// name files, so a privileged program has none.
+    pub(super) fn options(&mut self, name: &str) -> String {
+        let given = self.short_text(name).filter(|_| !is_privileged()).unwrap_or_default();
+        let Some(text) = given.to_str() else {
+            self.warnings.push(format!("{name}={given:?} is ignored: it should be UTF-8 text"));
+            return String::new();
+        };
+        let words = text.split(is_blank).filter(|word| !word.is_empty());
+        let options = words.collect::<Vec<_>>().join(" ");
+        if self.as_switch(name) == Some(false) { String::new() } else { options }
+    }
+
     /// The position of a switch, if the value is one. A file named `off` is written `./off`.
     pub(super) fn as_switch(&self, name: &str) -> Option<bool> {
         switch(self.text(name)?.to_ascii_lowercase().to_str()?)

@@ -3,10 +3,12 @@
 use strsim::osa_distance;
 
 const PREFIX: &str = "OUTBOARD_";
+/// Whatever starts so is meant for the library that we stand in for.
+const LLVM_PREFIX: &str = "LIBOMPTARGET_";
 
 /// After the prefix: what module files set for any package, and what our own tests read.
 fn is_for_others(rest: &str) -> bool {
-    ["ROOT", "HOME", "DIR", "PREFIX", "VERSION", "GPU_CC", "GPU_GCC"].contains(&rest)
+    ["ROOT", "HOME", "DIR", "PREFIX", "VERSION", "GPU_CC", "GPU_GCC", "TOOLCHAINS"].contains(&rest)
         || rest.starts_with("TEST_")
 }
 
@@ -31,12 +33,20 @@ pub(super) fn warning(variable: &str, known: &[String]) -> Option<String> {
     let given: String = variable.trim().to_uppercase().chars().take(LONGEST).collect();
     let nearest = if given.starts_with(PREFIX) {
         known.iter().min_by_key(|name| unlikeness(&given, name))
+    } else if given.starts_with(LLVM_PREFIX) {
+        // Other vendors' builds of that library have many more settings, and those are no slips.
+        let nearest = known.iter().min_by_key(|name| osa_distance(&given, name));
+        match nearest.filter(|name| osa_distance(&given, name) <= 5) {
+            None => return Some(format!("{variable:?} is ignored: there is no such setting")),
+            close => close,
+        }
     } else {
         // The slip may be in the prefix itself, as in `OUTBORD_CHECK`.
-        let start: String = given.chars().take(PREFIX.len()).collect();
-        let is_close = |name: &&String| name.starts_with(PREFIX) && osa_distance(&given, name) <= 2;
-        let candidates = if osa_distance(&start, PREFIX) <= 3 { known } else { &[] };
-        candidates.iter().filter(is_close).min_by_key(|name| osa_distance(&given, name))
+        let prefix = [PREFIX, LLVM_PREFIX].into_iter().find(|prefix| {
+            osa_distance(&given.chars().take(prefix.len()).collect::<String>(), prefix) <= 3
+        })?;
+        let is_close = |name: &&String| name.starts_with(prefix) && osa_distance(&given, name) <= 2;
+        known.iter().filter(is_close).min_by_key(|name| osa_distance(&given, name))
     }?;
     Some(format!("{variable:?} is ignored: there is no such setting, and the nearest is {nearest}"))
 }
