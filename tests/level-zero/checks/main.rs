@@ -25,6 +25,7 @@ mod kernels;
 mod memory;
 mod product;
 mod queues;
+mod settings;
 mod strictness;
 
 use std::env;
@@ -111,6 +112,7 @@ fn main() -> ExitCode {
         foreign::checks,
         heap::checks,
         product::checks,
+        settings::checks,
         strictness::checks,
     ];
     let mut checks = subjects.into_iter().flat_map(|list| list());

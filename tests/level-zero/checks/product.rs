@@ -16,7 +16,7 @@ checks!(
 );
 
 /// Whether it succeeded, and all that it printed. That is passed on, for the loader's leak report.
-fn outboard(arguments: &[&str]) -> (bool, String) {
+pub fn outboard(arguments: &[&str]) -> (bool, String) {
     let command = env::var_os("OUTBOARD_TEST_ZE_COMMAND").unwrap();
     let output = Command::new(command).args(arguments).output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

@@ -1,5 +1,8 @@
 //! The routines that allocate, pin and associate memory.
 
+mod spaces;
+mod zeroed;
+
 use super::devices;
 use crate::boundary::{Result, address, or_report, pointer};
 use core::ffi::{c_int, c_void};
@@ -18,13 +21,18 @@ pub(super) fn span(start: *const c_void, len: usize) -> Result<Span> {
 }
 
 #[inline]
-fn allocate(routine: &'static str, pool: Pool, size: usize, device: c_int) -> *mut c_void {
+fn allocate(
+    routine: &'static str,
+    request: impl FnOnce(u64) -> Request,
+    size: usize,
+    device: c_int,
+) -> *mut c_void {
     let _call = tools::call(routine, Site::caller);
     or_report(routine, null_mut(), || match devices::by_number(device.into())? {
         _ if size == 0 => Ok(null_mut()),
         Some(target) => {
             target.open()?;
-            let allocation = target.executor().allocate(&Request::new(pool, size as u64))?;
+            let allocation = target.executor().allocate(&request(size as u64))?;
             target.executor().attach_thread();
             Ok(pointer(allocation.address()))
         }
@@ -58,10 +66,15 @@ unsafe fn free(routine: &'static str, pool: Pool, memory: *mut c_void, device: c
 }
 
 macro_rules! allocators {
-    ($($allocate:ident, $free:ident: $pool:ident,)*) => {
+    ($($allocate:ident, $free:ident: $pool:ident $(then $amend:path)?,)*) => {
         export! {@quick $(
             fn $allocate(size: usize, device: c_int) -> *mut c_void {
-                allocate(stringify!($allocate), Pool::$pool, size, device)
+                let request = |size| {
+                    let request = Request::new(Pool::$pool, size);
+                    $(let request = $amend(request);)?
+                    request
+                };
+                allocate(stringify!($allocate), request, size, device)
             }
 
             fn $free(memory: *mut c_void, device: c_int) {
@@ -74,7 +87,7 @@ macro_rules! allocators {
 
 allocators! {
     omp_target_alloc, omp_target_free: Device,
-    llvm_omp_target_alloc_device, llvm_omp_target_free_device: Device,
+    llvm_omp_target_alloc_device, llvm_omp_target_free_device: Device then zeroed::if_wanted,
     llvm_omp_target_alloc_host, llvm_omp_target_free_host: Host,
     llvm_omp_target_alloc_shared, llvm_omp_target_free_shared: Shared,
 }
