@@ -164,6 +164,7 @@ impl Kernel {
                 teams: given(asked.teams[0]),
                 threads: given(asked.threads[0]),
                 trips: asked.trips,
+                spread: settings.spread,
             };
             let (teams, threads) = launch::shape(info, &traits, &request);
             let most = settings

@@ -86,6 +86,8 @@ imports! {
     fn omp_in_parallel() -> c_int;
     fn omp_get_thread_num() -> c_int;
     fn __kmpc_global_thread_num(location: *const c_void) -> c_int;
+    fn __kmpc_aligned_alloc(thread: c_int, align: usize, size: usize, allocator: usize) -> *mut c_void;
+    fn __kmpc_calloc(thread: c_int, count: usize, size: usize, allocator: usize) -> *mut c_void;
     fn __kmpc_omp_has_task_team(thread: c_int) -> bool;
     fn __kmpc_omp_get_target_async_handle_ptr(thread: c_int) -> *mut *mut c_void;
     fn __kmpc_omp_target_task_alloc(location: *const c_void, thread: c_int, flags: c_int, size: usize, shared_size: usize, body: TaskBody, device: i64) -> *mut Task;

@@ -90,6 +90,9 @@ impl Trace {
     }
 
     pub(super) fn add(&self, slice: Slice) {
+        if slice.len < outboard_engine::settings().shortest_slice {
+            return;
+        }
         let mut kept = self.kept.lock();
         kept.seen += 1;
         if kept.first.len() < self.room - self.room / 5 {

@@ -40,16 +40,18 @@ pub(super) fn start_recording(target: &'static Target, save_output: bool) -> Res
 }
 
 pub(super) fn start_if_wanted(target: &'static Target) {
-    if settings().record {
+    if settings().record && settings().recorded_device.is_none_or(|it| it == target.number) {
         or_report("LIBOMPTARGET_RECORD", (), || start_recording(target, settings().save_output));
     }
 }
 
 pub(super) fn save(kernel: &Kernel, ending: &str, bytes: &[u8]) -> Result<()> {
-    let path = format!("{}.{ending}", kernel.name.to_string_lossy());
-    let saved = AtomicFile::create(path.as_ref()).and_then(|mut file| {
+    let folder = settings().recorded_files.clone().unwrap_or_default();
+    let path = folder.join(format!("{}.{ending}", kernel.name.to_string_lossy()));
+    let saved = std::fs::create_dir_all(folder).and_then(|()| {
+        let mut file = AtomicFile::create(&path)?;
         file.write_all(bytes)?;
         file.commit()
     });
-    saved.map_err(|error| Failure::new(format_args!("cannot write {path}: {error}")))
+    saved.map_err(|error| Failure::new(format_args!("cannot write {}: {error}", path.display())))
 }

@@ -2,6 +2,7 @@
 
 use crate::failure::{Failure, Result};
 use crate::raw::{address, array};
+use crate::report::say;
 use crate::settings::settings;
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use core::ptr::null_mut;
@@ -9,7 +10,7 @@ use libloading::Library;
 use outboard_process::files;
 use parking_lot::Mutex;
 use std::ffi::CString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 type Handle = *mut c_void;
 
@@ -46,6 +47,8 @@ interface! {
     fn LLVMGetBufferSize(Handle) -> usize;
     fn LLVMDisposeMemoryBuffer(Handle);
     fn LLVMParseBitcodeInContext2(Handle, Handle, *mut Handle) -> c_int;
+    fn LLVMParseIRInContext(Handle, Handle, *mut Handle, *mut *mut c_char) -> c_int;
+    fn LLVMPrintModuleToString(Handle) -> *mut c_char;
     fn LLVMGetTarget(Handle) -> *const c_char;
     fn LLVMGetFirstFunction(Handle) -> Handle;
     fn LLVMGetNextFunction(Handle) -> Handle;
@@ -63,7 +66,6 @@ interface! {
 }
 
 const SEVERITY_ERROR: c_int = 0;
-const AGGRESSIVE: c_int = 3;
 const POSITION_INDEPENDENT: c_int = 2;
 const DEFAULT_CODE_MODEL: c_int = 0;
 const ASSEMBLY: c_int = 0;
@@ -193,8 +195,24 @@ impl Session {
         values
     }
 
+    /// Writes the module as text, if a file is named. The program runs even if that fails.
+    fn print_to(&self, path: Option<&Path>) {
+        let Some(path) = path else { return };
+        // SAFETY: the module is alive, and the text is a C string that is disposed of after its use.
+        let written = unsafe {
+            let text = (self.llvm.LLVMPrintModuleToString)(self.module);
+            let written = std::fs::write(path, CStr::from_ptr(text).to_bytes());
+            (self.llvm.LLVMDisposeMessage)(text);
+            written
+        };
+        if let Err(error) = written {
+            say(format_args!("warning: cannot write LLVM IR to {}: {error}", path.display()));
+        }
+    }
+
     fn emit(&self, processor: &str, features: &str, kind: c_int) -> Result<Vec<u8>> {
-        let llvm = self.llvm;
+        let (llvm, jit) = (self.llvm, &settings().jit);
+        let passes = CString::new(format!("default<O{}>", jit.opt_level)).map_err(Failure::new)?;
         let (processor, features) = (
             CString::new(processor).map_err(Failure::new)?,
             CString::new(features).map_err(Failure::new)?,
@@ -211,16 +229,20 @@ impl Session {
                 triple,
                 processor.as_ptr(),
                 features.as_ptr(),
-                AGGRESSIVE,
+                jit.opt_level.into(),
                 POSITION_INDEPENDENT,
                 DEFAULT_CODE_MODEL,
             );
             self.check(!machine.is_null(), "set up a target for")?;
             let options = (llvm.LLVMCreatePassBuilderOptions)();
-            let error =
-                (llvm.LLVMRunPasses)(self.module, c"default<O3>".as_ptr(), machine, options);
+            self.print_to(jit.pre_opt_ir_module.as_deref());
+            let error = match jit.skip_opt {
+                true => null_mut(),
+                false => (llvm.LLVMRunPasses)(self.module, passes.as_ptr(), machine, options),
+            };
             (llvm.LLVMDisposePassBuilderOptions)(options);
             if error.is_null() {
+                self.print_to(jit.post_opt_ir_module.as_deref());
                 (llvm.LLVMTargetMachineEmitToMemoryBuffer)(
                     machine,
                     self.module,
@@ -287,8 +309,16 @@ fn compile(
             c"image".as_ptr(),
         );
         let mut module = null_mut();
-        let parsed = (llvm.LLVMParseBitcodeInContext2)((*place).context, buffer, &mut module) == 0;
-        (llvm.LLVMDisposeMemoryBuffer)(buffer);
+        let (context, mut message) = ((*place).context, null_mut());
+        let parsed = if settings().jit.replacement_module.is_some() {
+            // This call also reads text, and takes the buffer for its own.
+            (llvm.LLVMParseIRInContext)(context, buffer, &mut module, &mut message) == 0
+        } else {
+            let parsed = (llvm.LLVMParseBitcodeInContext2)(context, buffer, &mut module) == 0;
+            (llvm.LLVMDisposeMemoryBuffer)(buffer);
+            parsed
+        };
+        (*place).note(message, llvm.LLVMDisposeMessage);
         (*place).module = module;
         (*place).check(parsed, "read")?;
         finish(&*place)

@@ -7,17 +7,22 @@ use crate::device::Device;
 use crate::failure::{Failure, Result};
 use crate::image::Image;
 use crate::report::indented;
-use crate::settings::is_privileged;
+use crate::settings::{Jit, is_privileged, settings};
 use core::ffi::CStr;
 use outboard_backend::Format;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 /// What the device's driver can load in place of a bitcode image; `None` for any other image.
 pub(crate) fn compile(image: &Image<'_>, device: &Device) -> Result<Option<Vec<u8>>> {
     if image.format != Format::Bitcode {
         return Ok(None);
+    }
+    if settings().jit != Jit::DEFAULT {
+        // These settings are for experiments, which the cache must neither answer nor keep.
+        return compile_afresh(image, device).map(Some);
     }
     let is_linked = device.facts().runs_on_host;
     // Linking binds it to symbol versions of this C library, which the other machines that share
@@ -35,13 +40,32 @@ pub(crate) fn compile(image: &Image<'_>, device: &Device) -> Result<Option<Vec<u
     if let Some(cached) = entry.as_ref().and_then(cache::Entry::read) {
         return Ok(Some(cached));
     }
-    let compiled = if is_linked {
-        link(&llvm::to_object(image.bytes)?)?
-    } else {
-        llvm::to_ptx(image.bytes, device.architecture())?
-    };
+    let compiled = compile_afresh(image, device)?;
     entry.inspect(|entry| entry.write(&compiled));
     Ok(Some(compiled))
+}
+
+fn compile_afresh(image: &Image<'_>, device: &Device) -> Result<Vec<u8>> {
+    let (jit, is_linked) = (&settings().jit, device.facts().runs_on_host);
+    let read = |setting: &str, path: &Path| {
+        std::fs::read(path).map_err(|error| {
+            Failure::new(format_args!("cannot read {setting}, {}: {error}", path.display()))
+        })
+    };
+    let object = if let Some(path) = &jit.replacement_object {
+        read("LIBOMPTARGET_JIT_REPLACEMENT_OBJECT", path)?
+    } else {
+        let replacement = jit.replacement_module.as_deref();
+        let replacement = replacement.map(|path| read("LIBOMPTARGET_JIT_REPLACEMENT_MODULE", path));
+        let replacement = replacement.transpose()?;
+        let module = replacement.as_deref().unwrap_or(image.bytes);
+        if is_linked {
+            llvm::to_object(module)
+        } else {
+            llvm::to_ptx(module, device.architecture())
+        }?
+    };
+    if is_linked { link(&object) } else { Ok(object) }
 }
 
 /// Makes a shared object, whose undefined symbols are found in the program when it is loaded.
