@@ -158,7 +158,7 @@ def main() -> None:
     out = (options.out or target / "dist").resolve()
     out.mkdir(parents=True, exist_ok=True)
 
-    store = Path(os.environ.get("OUTBOARD_TOOLCHAINS") or target / "toolchains").resolve()
+    store = Path(os.environ.get("TOOLCHAINS_DIR") or target / "toolchains").resolve()
     tools = Toolchain() if options.system_glibc else toolchain.portable(architecture, store)
     build = ["cargo", "build", "--locked", *tools.cargo_flags]
     build += [] if options.debug else ["--release"]

@@ -24,7 +24,8 @@ pub(super) fn library_added() {
     CURRENT.store(core::ptr::null_mut(), Ordering::Release);
     known.targets.iter().for_each(|target| target.is_stale.store(true, Ordering::Release));
     drop(known);
-    for target in loading::usable().filter(|it| it.newest_library.load(Ordering::Acquire) != 0) {
+    let in_use = loading::usable().filter(|it| it.newest_library.load(Ordering::Acquire) != 0);
+    for target in in_use.filter(|it| it.device.facts().works_inside_loader) {
         // The image is told how many devices there are. After a failure, the next construct reports it.
         all();
         let _ = loading::load_missing(target);

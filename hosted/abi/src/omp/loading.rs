@@ -25,11 +25,19 @@ struct Loaded {
 }
 
 /// Reentrant, because loading runs constructors and tools that may call us.
-static LOADED: ReentrantMutex<PROGRAMS, RefCell<Loaded>> =
-    ReentrantMutex::new(RefCell::new(Loaded { programs: Vec::new(), busy: Vec::new() }));
+type Lock = ReentrantMutex<PROGRAMS, RefCell<Loaded>>;
+const EMPTY: Loaded = Loaded { programs: Vec::new(), busy: Vec::new() };
 
-fn with_loaded<T>(work: impl FnOnce(&RefCell<Loaded>) -> T) -> T {
-    calls::with_deep_stack(|| loader_lock::hold_during(|| work(&LOADED.lock())))
+/// For the devices whose drivers work inside the dynamic loader's lock, which then comes first.
+static INSIDE_LOADER: Lock = Lock::new(RefCell::new(EMPTY));
+/// For the others. It is apart, so that waiting for it never keeps their drivers from that lock.
+static OUTSIDE_LOADER: Lock = Lock::new(RefCell::new(EMPTY));
+
+fn with_loaded<T>(target: &Target, work: impl FnOnce(&RefCell<Loaded>) -> T) -> T {
+    calls::with_deep_stack(|| match target.device.facts().works_inside_loader {
+        true => loader_lock::hold_during(|| work(&INSIDE_LOADER.lock())),
+        false => work(&OUTSIDE_LOADER.lock()),
+    })
 }
 
 fn next_library(target: &Target) -> Option<Arc<Library>> {
@@ -61,7 +69,7 @@ pub(super) fn load_missing(target: &'static Target) -> Result<bool> {
     }
     let _call = tools::resume(tools::profile::START_UP, Site::unknown);
     target.open()?;
-    with_loaded(|loaded| {
+    with_loaded(target, |loaded| {
         if loaded.borrow().busy.contains(&target.number) {
             return Ok(false);
         }
@@ -112,7 +120,7 @@ pub(super) fn finish() {
 
 /// Runs the destructors of the programs that `which` picks, newest first, and perhaps unloads them.
 fn end_programs(target: &'static Target, which: impl Fn(&Program) -> bool, unloading: bool) {
-    with_loaded(|loaded| {
+    with_loaded(target, |loaded| {
         let goes = |(number, program): &mut (_, _)| *number == target.number && which(program);
         let gone: Vec<_> = loaded.borrow_mut().programs.extract_if(.., goes).collect();
         for (number, program) in gone.into_iter().rev() {

@@ -51,6 +51,9 @@ pub struct Facts {
     /// Kernels are functions in this process, which the dynamic loader loads. Only such a device can
     /// be used after a fork.
     pub runs_on_host: bool,
+    /// Images can be loaded and run by a thread that holds the dynamic loader's lock, as a library's
+    /// constructor does. That is not so if the driver waits for threads of its own that need the lock.
+    pub works_inside_loader: bool,
     /// Its devices can be asked whether they reach each other's memory.
     pub has_peers: bool,
     /// A queue of one of its devices can wait for an event of another.
@@ -70,6 +73,7 @@ impl Facts {
         machine: None,
         interop: None,
         runs_on_host: false,
+        works_inside_loader: false,
         has_peers: false,
         shares_events: false,
         can_replay: false,

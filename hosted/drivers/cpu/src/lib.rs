@@ -34,6 +34,7 @@ impl Backend for Cpu {
             vendor: "Outboard",
             machine: Some(machine::HOST),
             runs_on_host: true,
+            works_inside_loader: true,
             has_peers: true,
             shares_events: true,
             can_replay: true,

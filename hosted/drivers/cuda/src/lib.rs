@@ -46,6 +46,7 @@ impl Backend for Cuda {
             has_peers: true,
             shares_events: true,
             can_replay: true,
+            works_inside_loader: true,
             ..Facts::PLAIN
         }
     }

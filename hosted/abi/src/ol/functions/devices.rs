@@ -54,9 +54,7 @@ pub(in crate::ol) fn register_rpc_callback(
     callback: Option<RpcCallback>,
 ) -> Result<()> {
     devices::platform(platform)?;
-    let Some(callback) = callback else {
-        return non_null(core::ptr::null::<()>(), "Callback").map(drop);
-    };
+    let callback = required(callback, "Callback")?;
     // SAFETY: the program vouches for its callback. Kernels of the other platforms reach it too.
     unsafe { loader::register_rpc_callback(callback) };
     Ok(())
