@@ -152,7 +152,7 @@ int main(void) {
   events(queue);
   memory(queue);
   ol_platform_handle_t platform = INFO(Device, ol_platform_handle_t, device, OL_DEVICE_INFO_PLATFORM);
-  MUST(!olPlatformRegisterRPCCallback(platform, answer));
+  OK(olPlatformRegisterRPCCallback(platform, answer));
   OK(olShutDown());
   return 0;
 }

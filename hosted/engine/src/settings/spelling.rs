@@ -8,7 +8,7 @@ const LLVM_PREFIX: &str = "LIBOMPTARGET_";
 
 /// After the prefix: what module files set for any package, and what our own tests read.
 fn is_for_others(rest: &str) -> bool {
-    ["ROOT", "HOME", "DIR", "PREFIX", "VERSION", "GPU_CC", "GPU_GCC", "TOOLCHAINS"].contains(&rest)
+    ["ROOT", "HOME", "DIR", "PREFIX", "VERSION", "GPU_CC", "GPU_GCC"].contains(&rest)
         || rest.starts_with("TEST_")
 }
 
