@@ -38,6 +38,10 @@ use crate::heap::{Allocation, Heap, Pool, Request};
 use crate::lists::{Arena, Full, Id, List, ManyArena, Storage};
 use crate::queues::Ticket;
 
+/// Fences serve other libraries and other front ends, which firmware does not have. Without `alloc`
+/// their code is left out, and a driver that announces foreign work is refused.
+pub(crate) const HAS_FENCES: bool = cfg!(feature = "alloc");
+
 /// The most frees in a batch. One fence shared by this many frees costs each of them little.
 const BATCH: u64 = 256;
 /// Frees up to this size do not count towards [`BATCH`]. LLVM's runtime pools such memory and frees
@@ -248,6 +252,9 @@ impl<S: Storage> Deferred<S> {
     /// Frees live memory once a fence that begins after this call has passed.
     #[inline]
     pub fn after_fence(&mut self, heap: &mut Heap<S>, freed: Freed) -> Result<(), Full> {
+        if !HAS_FENCES {
+            return Err(Full);
+        }
         let Freed { allocation, pool, size } = freed;
         self.fenced.push::<S>(&mut self.entries, allocation, self.next_fence)?;
         let held = heap.held_by_retired(pool);
@@ -293,7 +300,7 @@ impl<S: Storage> Deferred<S> {
     /// Whether the batch is full, so that the thread that freed last must take a fence.
     #[inline]
     pub fn wants_fence(&self) -> bool {
-        self.batch.is_full
+        HAS_FENCES && self.batch.is_full
     }
 
     /// Whether the caller must also wait for that fence, because the heap may not hold the batch.
@@ -303,7 +310,11 @@ impl<S: Storage> Deferred<S> {
 
     /// Whether anything waits for a fence.
     pub fn awaits_fence(&self) -> bool {
-        self.entries.get(self.fenced.newest).is_some_and(|it| it.until >= self.first_unpassed)
+        HAS_FENCES
+            && self
+                .entries
+                .get(self.fenced.newest)
+                .is_some_and(|it| it.until >= self.first_unpassed)
     }
 
     /// Whether pinned host or shared memory, which any device can reach, waits for a fence.
@@ -330,7 +341,7 @@ impl<S: Storage> Deferred<S> {
     /// Gives the heap every ripe entry.
     #[inline(never)]
     pub fn reclaim_ripe(&mut self, heap: &mut Heap<S>) {
-        if core::mem::take(&mut self.has_ripe) {
+        if HAS_FENCES && core::mem::take(&mut self.has_ripe) {
             self.fenced.reclaim(&mut self.entries, heap, self.first_unpassed - 1);
         }
     }
@@ -339,7 +350,7 @@ impl<S: Storage> Deferred<S> {
     /// all ripe entries back, so that it does not grow while they lie unused.
     #[inline]
     pub fn recycle(&mut self, heap: &mut Heap<S>, request: &Request) -> Option<Allocation> {
-        if !self.has_ripe {
+        if !HAS_FENCES || !self.has_ripe {
             return None;
         }
         let oldest = self.entries.get(self.fenced.oldest);

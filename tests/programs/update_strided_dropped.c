@@ -7,7 +7,7 @@
 // run: step
 // own
 // fails
-// says: dropped the step of line\[1:3:two\]: write the step as a constant
+// says: dropped the step of line\[1:3:two\]: .*write the step as a constant
 // run: subscript
 // own
 // fails

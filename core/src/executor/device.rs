@@ -1,6 +1,7 @@
 //! Opening a device and shutting it down.
 
 use super::{Executor, Hooks, Ledger, Shell};
+use crate::deferred::HAS_FENCES;
 use crate::driver::{Capabilities, DriverResult, Limit, Nameplate, Native};
 use crate::observe::Happening;
 use crate::states::{DeviceState, DeviceStep};
@@ -103,13 +104,18 @@ impl<'a, H: Shell> Executor<'a, H> {
         let (driver, tuning) = (self.driver(), self.shell.tuning());
         let page_sizes = || (self.info().page_size, self.info().shared_page_size);
         let estimates = page_sizes();
+        if !HAS_FENCES && self.info().has(Capabilities::FOREIGN_WORK) {
+            return Err(Error::Unsupported("FOREIGN_WORK without the `alloc` feature"));
+        }
         driver.open()?;
         if page_sizes() != estimates {
             let info = self.info();
             self.with(|ledger| ledger.take_page_sizes(info));
         }
-        let policy = self.deferral_policy();
-        self.with(|ledger| ledger.deferred.configure(policy));
+        if HAS_FENCES {
+            let policy = self.deferral_policy();
+            self.with(|ledger| ledger.deferred.configure(policy));
+        }
         for (limit, bytes) in [(Limit::Stack, tuning.stack_bytes), (Limit::Heap, tuning.heap_bytes)]
         {
             if let Some(Err(error)) = bytes.map(|bytes| driver.set_limit(limit, bytes)) {
@@ -148,7 +154,7 @@ impl<'a, H: Shell> Executor<'a, H> {
         }
         ledger.table.clear();
         ledger.deferred.clear();
-        if let Some((_, event)) = ledger.fence.take() {
+        if HAS_FENCES && let Some((_, event)) = ledger.fence.take() {
             ledger.events[0].give_back(event);
         }
         ledger.staging_buffers = 0;

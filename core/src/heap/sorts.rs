@@ -46,7 +46,8 @@ impl PoolState {
             return Sort::SHARED;
         }
         let doublings = (size.wrapping_sub(1) | 1023).ilog2() as u8 - 8;
-        Sort((doublings / 2).min(BANDS - 1))
+        let band = doublings / 2;
+        Sort(if band < BANDS { band } else { BANDS - 1 })
     }
 
     /// The sort of block for a large allocation, and how many bytes of the block `size` bytes take.

@@ -7,6 +7,7 @@ use heapless::Vec;
 use outboard_core::driver::{Arguments, Direction, Failure, Launch, MemoryKind};
 use outboard_core::executor::{Executor, Shell};
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
 use outboard_core::lifecycle::DeviceState;
 use outboard_core::mapping::{Item, MapFlags, Plan};
 use outboard_core::{Error, Result, Span};

@@ -47,6 +47,7 @@ fn next_library(target: &Target) -> Option<Arc<Library>> {
 /// Readies a stale device for a construct.
 #[cold]
 pub(super) fn refresh(target: &'static Target) -> Result<()> {
+    let _inside = calls::enter();
     while load_missing(target)? {
         // A library registers its exit handler only after itself. Coming before that handler, we
         // can tell an exit from a `dlclose`.

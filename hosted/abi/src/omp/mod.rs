@@ -1,4 +1,4 @@
-//! The interface of LLVM's libomptarget, as clang 19 to 22 and flang call it.
+//! The interface of LLVM's libomptarget, as clang 18 to 23 and flang call it.
 //!
 //! From the bottom up:
 //!

@@ -31,6 +31,12 @@ fn translate(
     Ok(look_up(&target.executor(), host))
 }
 
+export! {@quick
+    fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int {
+        or_report("omp_target_is_present", 0, || Ok(translate(host, device, Executor::translate)?.is_some().into()))
+    }
+}
+
 export! {
     fn omp_get_num_devices() -> c_int {
         host_number()
@@ -66,10 +72,6 @@ export! {
     /// The most memory that a team can have to itself. OpenMP has one access group, so that is ignored.
     fn omp_get_gprivate_limit(device: c_int, _access: c_int) -> usize {
         or_report("omp_get_gprivate_limit", 0, || Ok(devices::by_number(device.into())?.map_or(0, |target| target.device.info().max_shared_bytes as usize)))
-    }
-
-    fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int {
-        or_report("omp_target_is_present", 0, || Ok(translate(host, device, Executor::translate)?.is_some().into()))
     }
 
     fn omp_get_mapped_ptr(host: *const c_void, device: c_int) -> *mut c_void {

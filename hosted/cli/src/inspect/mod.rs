@@ -9,6 +9,7 @@ use outboard_engine::llvm_releases::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease, majo
 use outboard_engine::report::printable;
 use outboard_engine::{Image, ImageError, backends, discovery, gcc_releases, loader};
 use serde::Serialize;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -93,18 +94,23 @@ impl Report {
         }
         let libraries = files::libraries(&program)?;
         report.add(&program, &binary, &libraries);
-        for (name, path) in &libraries {
-            // Ours takes the place of these, so they need not be there.
+        let mut wanted: Vec<String> = binary.needed().into_iter().map(String::from).collect();
+        let mut seen = BTreeSet::new();
+        while let Some(name) = wanted.pop() {
+            // Ours takes the place of these, so neither they nor their own libraries need be there.
             let is_replaced = name.starts_with(LIBOMPTARGET) || name.starts_with(LIBOFFLOAD);
-            match path {
-                _ if is_replaced => {}
-                None => {
-                    report.why_not.push(format!("the loader does not find {}", printable(name)))
+            let listed = libraries.iter().find(|it| it.0 == name).filter(|_| !is_replaced);
+            match listed.filter(|_| seen.insert(name.clone())) {
+                None => {}
+                Some((_, None)) => {
+                    report.why_not.push(format!("the loader does not find {}", printable(&name)))
                 }
-                Some(path) => {
-                    let mapped =
-                        files::map(path).with_context(|| format!("cannot read {}", shown(path)))?;
-                    Binary::parse(&mapped).iter().for_each(|it| report.add(path, it, &libraries));
+                Some((_, Some(path))) => {
+                    let cannot = || format!("cannot read {}", shown(path));
+                    let bytes = files::map(path).with_context(cannot)?;
+                    let library = Binary::parse(&bytes).with_context(cannot)?;
+                    report.add(path, &library, &libraries);
+                    wanted.extend(library.needed().into_iter().map(String::from));
                 }
             }
         }

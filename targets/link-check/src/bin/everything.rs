@@ -2,13 +2,14 @@
 #![no_std]
 #![no_main]
 
-use outboard_core::internal::launch::{tuner::Tuner, unhinted};
-use outboard_core::driver::{DeviceInfo};
+use outboard_core::Result;
+use outboard_core::driver::DeviceInfo;
 use outboard_core::executor::{Ledger, Region};
 use outboard_core::heap::{Heap, Pool};
+use outboard_core::internal::Operations;
+use outboard_core::internal::launch::{self, tuner::Tuner, unhinted};
 use outboard_core::mapping::{Plan, Table};
-use outboard_core::transfer::{Strided};
-use outboard_core::{Result, launch};
+use outboard_core::transfer::Strided;
 use outboard_link_check::{Opaque, Records};
 
 unsafe fn begin_region(executor: Opaque, plan: &mut Plan<Records>, shared: bool) -> Result<Region> {
@@ -36,7 +37,6 @@ outboard_link_check::keep![
     Opaque::free,
     Opaque::free_after,
     Opaque::free_allocation,
-    Opaque::scratch,
     Opaque::trim,
     Opaque::pin,
     Opaque::unpin,
@@ -58,8 +58,6 @@ outboard_link_check::keep![
     Opaque::queue_transfer,
     Opaque::queue_fill,
     Opaque::queue_upload,
-    Opaque::download_behind,
-    Opaque::reuse,
     Opaque::call_host,
     Opaque::occupancy,
     Opaque::copy,
@@ -75,14 +73,6 @@ outboard_link_check::keep![
     Opaque::run_region,
     Opaque::end_region,
     Opaque::abandon_region,
-    Opaque::default_queue,
-    Opaque::create_ordered_queue,
-    Opaque::destroy_ordered_queue,
-    Opaque::attach_thread,
-    Opaque::copy_in_order,
-    Opaque::post,
-    Opaque::release_ring,
-    Opaque::link,
     Opaque::load,
     Opaque::unload,
     Opaque::kernel,
@@ -91,6 +81,19 @@ outboard_link_check::keep![
     Opaque::open,
     Opaque::shut_down,
     Opaque::reach_peer,
+    <Opaque as Operations>::transfer,
+    <Opaque as Operations>::free_exposed,
+    <Opaque as Operations>::free_fenced,
+    <Opaque as Operations>::relieve,
+    <Opaque as Operations>::finish_device,
+    <Opaque as Operations>::scratch,
+    <Opaque as Operations>::reuse,
+    <Opaque as Operations>::default_queue,
+    <Opaque as Operations>::create_ordered_queue,
+    <Opaque as Operations>::destroy_ordered_queue,
+    <Opaque as Operations>::attach_thread,
+    <Opaque as Operations>::release_ring,
+    <Opaque as Operations>::link,
     Plan::<Records>::push,
     Plan::<Records>::attach,
     Table::<Records>::associate,

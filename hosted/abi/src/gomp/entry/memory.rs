@@ -26,6 +26,7 @@ const PAGE_LOCKER: c_int = 0;
 
 /// The inner result is the heap's, so that a caller can tell a lack of memory from other failures.
 #[inline]
+#[inline(always)]
 fn allocate(gpu: &Gpu, pool: Pool, size: u64) -> Result<outboard_core::Result<u64>> {
     gpu.queues.run_tasks()?;
     gpu.fence_if_due()?;
@@ -52,7 +53,7 @@ fn allocate_if_room(gpu: &Gpu, pool: Pool, size: u64) -> Result<u64> {
 /// # Safety
 ///
 /// Nothing uses the memory but work that the device has been given.
-#[inline]
+#[inline(always)]
 unsafe fn free(gpu: &Gpu, memory: u64, kind: MemoryKind) -> Result<()> {
     // libgomp frees memory that queues are still using, and counts on `cuMemFree` to wait for them.
     // SAFETY: the caller's promise. A fence on a GPU waits for every stream.
