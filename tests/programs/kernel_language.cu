@@ -1,5 +1,5 @@
 /* CUDA-style launches: three dimensions, arguments of mixed sizes, shared memory, a stream, a refused shape. */
-// needs: gpu 22
+// needs: gpu 22+
 // flags: --driver-mode=g++ -foffload-via-llvm
 // says: llvmLaunchKernel: kernel .*count
 #include <dlfcn.h>

@@ -2,16 +2,17 @@
 //!
 //! What is held is the fall in the card's free memory, so nothing else may use the card meanwhile.
 
-use crate::adversaries::{ADVERSARIES};
+use crate::adversaries::ADVERSARIES;
 use crate::card::{GIB, MIB, Memory};
-use libloading::{Library};
-use outboard_engine::{Device, Executor};
-use outboard_core::driver::{MemoryKind};
+use libloading::Library;
+use outboard_core::driver::MemoryKind;
 use outboard_core::heap::{Pool, Request};
+use outboard_core::internal::prelude::*;
+use outboard_engine::{Device, Executor};
 use std::ffi::{c_int, c_void};
-use std::process::{Command};
-use std::ptr::{null_mut};
-use std::time::{Duration};
+use std::process::Command;
+use std::ptr::null_mut;
+use std::time::Duration;
 
 /// The most that the adversaries need, with what the driver's turn has left live.
 const NEEDED: u64 = 40 * GIB;
@@ -96,7 +97,8 @@ impl Memory for Ours<'_> {
 }
 
 fn open_card() -> Result<&'static Device, String> {
-    let device = outboard_engine::discovery::devices_of("cuda")?.first().ok_or("there is no NVIDIA card")?;
+    let device =
+        outboard_engine::discovery::devices_of("cuda")?.first().ok_or("there is no NVIDIA card")?;
     match device.executor().free_memory().map_err(|error| error.to_string())? {
         Some(NEEDED..) => Ok(device),
         _ => Err(format!("the card has less than {} GiB free", NEEDED / GIB)),

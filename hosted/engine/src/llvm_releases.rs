@@ -1,9 +1,6 @@
 //! What tells LLVM's releases apart, and which of them are served. Their libraries have the same
 //! symbols at the same symbol version, so the loader lets a program of any release call us.
 
-use crate::image::Image;
-use memchr::memmem;
-
 /// One major release.
 #[derive(Clone, Copy, Debug)]
 pub struct LlvmRelease {
@@ -166,21 +163,6 @@ impl LlvmRelease {
             [only] => only.to_string(),
             [first, .., last] => format!("{first} to {last}"),
         })
-    }
-
-    /// The release that built an image. A cubin does not name its compiler, so for one this is the
-    /// newest release that has kernel environments of its size.
-    pub fn of_image(image: &Image<'_>) -> Option<&'static Self> {
-        const NOTE: &[u8] = b"clang version ";
-        let noted = memmem::find_iter(image.bytes, NOTE).filter_map(|at| {
-            major_of(image.bytes[at + NOTE.len()..].get(..3)?.utf8_chunks().next()?.valid())
-        });
-        match (noted.max(), image.variables(KERNEL_ENVIRONMENT).first()) {
-            (Some(major), _) => Self::find(|it| it.major == major),
-            (None, found) => {
-                Self::find(|it| Some(it.kernel_environment_bytes) == found.map(|it| it.1.len()))
-            }
-        }
     }
 
     /// The names of LLVM's libraries that lead to Outboard in the command's folder of links.

@@ -47,6 +47,14 @@ pub fn at(address: u64) -> Option<File> {
     find_mapped(|file| file.holds(address).then(|| file.describe())?)
 }
 
+/// What the loader knows LLVM's or Intel's host OpenMP runtime by, if one is loaded. Packages rename
+/// their copies, to names such as `libomp-a34b3233.so.5`.
+pub fn libomp() -> Option<CString> {
+    let is_libomp =
+        |name: &str| ["libomp.", "libomp-", "libiomp5"].iter().any(|it| name.starts_with(it));
+    find_mapped(|file| file.soname().is_some_and(is_libomp).then(|| file.name().into()))
+}
+
 fn own() -> Option<&'static File> {
     static OWN: OnceLock<Option<File>> = OnceLock::new();
     OWN.get_or_init(|| at(at as *const () as u64)).as_ref()

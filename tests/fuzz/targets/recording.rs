@@ -3,8 +3,8 @@
 #![no_main]
 
 use outboard_tools::record::{PIECE, Recording};
-use std::sync::{LazyLock};
-use tempfile::{NamedTempFile};
+use std::sync::LazyLock;
+use tempfile::NamedTempFile;
 
 /// Follows the frames as `docs/recording.md` lays them out.
 fn reseal(file: &mut [u8]) -> Option<()> {

@@ -2,10 +2,10 @@
 
 #![no_main]
 
-use outboard_engine::settings::{Settings};
-use std::cell::{RefCell};
-use std::ffi::{OsStr};
-use std::os::unix::ffi::{OsStrExt};
+use outboard_engine::settings::Settings;
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let names = RefCell::new(Vec::new());

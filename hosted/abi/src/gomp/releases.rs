@@ -7,6 +7,7 @@ use core::ffi::{CStr, c_uint};
 use object::Endianness;
 use object::elf::FileHeader64;
 use object::read::elf::FileHeader;
+use outboard_engine::gcc_releases::SERVED;
 
 /// How `GOMP_PLUGIN_target_rev` copies the data of a reverse-offload region.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +84,8 @@ const GCC_16: Release = Release { number: 16, first_with: c"omp_target_memset", 
 const RELEASES: [Release; 5] = [GCC_12, GCC_13, GCC_14, GCC_15, GCC_16];
 pub(super) const OLDEST: u32 = RELEASES[0].number;
 pub(super) const NEWEST: u32 = RELEASES[RELEASES.len() - 1].number;
+const _: () =
+    assert!(OLDEST == *SERVED.start() && NEWEST == *SERVED.end(), "`outboard info` would disagree");
 
 /// The last symbol version of each family in the newest release. Each release so far has added a
 /// symbol version, so a later one is the sign of a later release.

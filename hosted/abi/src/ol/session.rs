@@ -10,6 +10,7 @@ use super::registrations::Registrations;
 use super::releases::Release;
 use super::{caller, devices};
 use outboard_engine::contexts::Context;
+use outboard_engine::loader::{RpcCallback, unregister_rpc_callback};
 use outboard_process::state::note_use;
 use parking_lot::{Mutex, RecursiveRwLock};
 
@@ -24,6 +25,8 @@ pub(super) struct Session {
     pub(super) symbols: Table<Symbol>,
     pub(super) registrations: Registrations,
     pub(super) live_queues: LiveQueues,
+    /// They end with the session, since the library that holds them may be unloaded then.
+    pub(super) rpc_callbacks: parking_lot::Mutex<Vec<RpcCallback>>,
 }
 
 /// How many calls of `olInit` have had no `olShutDown`. Locked while the session starts or ends.
@@ -69,6 +72,7 @@ pub(super) fn init(release: &'static Release, platforms: &[u32]) -> Result<()> {
             symbols: Table::new("symbol", Code::InvalidArgument),
             registrations: Registrations::default(),
             live_queues: LiveQueues::default(),
+            rpc_callbacks: parking_lot::Mutex::default(),
         });
     }
     *users += 1;
@@ -91,6 +95,7 @@ impl Session {
             outcome = outcome.and(program.unload());
         }
         self.registrations.release_all();
+        self.rpc_callbacks.lock().drain(..).for_each(unregister_rpc_callback);
         // The queues and events go back to their devices here.
         drop(self);
         for device in devices::all() {

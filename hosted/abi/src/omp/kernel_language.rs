@@ -53,10 +53,22 @@ impl Parameters {
     unsafe fn bytes(&self, kernel: &Kernel) -> Result<&[u8]> {
         // SAFETY: the caller's promise, and the kernel's release tells the form.
         unsafe {
-            if !kernel.release.is_some_and(|it| it.passes_argument_pointers) {
-                return Ok(array(self.whole.bytes, self.whole.len));
+            let found = kernel.on_device()?;
+            // Where the release does not show, a count can be told from a size that is larger.
+            let by_size = || {
+                let count = found
+                    .parameters
+                    .filter(|&count| count == 0 || count < found.parameter_bytes)?;
+                Some(self.each.count == count)
+            };
+            match kernel.release.map(|it| it.passes_argument_pointers).or_else(by_size) {
+                Some(true) => {}
+                Some(false) => return Ok(array(self.whole.bytes, self.whole.len)),
+                None => fail!(
+                    "{kernel}: its compiler is not known, and releases pass parameters differently: link the program with the compiler's own libomptarget"
+                ),
             }
-            match (self.each.count, kernel.on_device()?.parameter_bytes) {
+            match (self.each.count, found.parameter_bytes) {
                 (0, _) => Ok(&[]),
                 (_, 0) => {
                     fail!("{kernel}: the driver is too old to tell the size of its parameters")

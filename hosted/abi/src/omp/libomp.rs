@@ -11,22 +11,21 @@ use core::sync::atomic::{
 use outboard_process::{files, state};
 
 /// Looks a function up until it is found. The name ends in a zero byte.
+/// It also finds a libomp that was not loaded globally, such as a Python extension's.
 /// No lock is held, because `dlsym` takes the loader's.
 fn find(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
     if cache.load(Acquire).is_null() {
-        // SAFETY: plain look-ups. The second finds a libomp that was not loaded globally.
-        let found = unsafe {
-            match libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast()) {
-                found if !found.is_null() => found,
-                _ => {
-                    match libc::dlopen(c"libomp.so.5".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
-                    {
-                        library if library.is_null() => null_mut(),
-                        library => libc::dlsym(library, name.as_ptr().cast()),
-                    }
-                }
-            }
-        };
+        // SAFETY: a plain look-up.
+        let mut found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast()) };
+        if found.is_null()
+            && let Some(path) = files::libomp()
+        {
+            // SAFETY: this loads nothing. The handle is kept, so that the function stays.
+            found = unsafe {
+                let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+                if library.is_null() { library } else { libc::dlsym(library, name.as_ptr().cast()) }
+            };
+        }
         cache.store(found, Release);
     }
     cache.load(Acquire)

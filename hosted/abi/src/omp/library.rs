@@ -119,7 +119,7 @@ impl Library {
                 // It was linked with Outboard itself.
                 library.release = match is_short {
                     true => LlvmRelease::find(|it| it.has_short_entries),
-                    false => library.images.iter().flatten().find_map(LlvmRelease::of_image),
+                    false => library.images.iter().flatten().find_map(Image::built_by),
                 };
             }
             library.images.iter_mut().flatten().for_each(|image| image.release = library.release);

@@ -8,7 +8,6 @@ use outboard_core::driver::{Arguments, Direction, DriverError, Failure, Kernel, 
 use outboard_core::heap::{Pool, Request};
 use outboard_core::internal::prelude::*;
 use outboard_core::lifecycle::ProgramId;
-use outboard_engine::llvm_releases::LlvmRelease;
 use outboard_engine::report::printable;
 use outboard_engine::{Claim, Device, Image, backends, discovery};
 use outboard_tools::record::{
@@ -130,7 +129,7 @@ unsafe fn load(device: &Device, recording: &Recording) -> Result<(ProgramId, Ker
     let kernel = device.executor().kernel(program, &subject.symbol)?;
     let mut kernel =
         kernel.with_context(|| format!("its image has no kernel {:?}", subject.symbol))?;
-    let release = Image::read(&recording.image).ok().and_then(|it| LlvmRelease::of_image(&it));
+    let release = Image::read(&recording.image).ok().and_then(|it| it.built_by());
     kernel.takes_pointers = subject.symbol.to_bytes().starts_with(b"__omp_offloading_")
         && release.is_some_and(|it| it.passes_argument_pointers);
     Ok((program, kernel))

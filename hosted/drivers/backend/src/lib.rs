@@ -1,4 +1,4 @@
-//! What the engine needs to know of a vendor, beside the [`Driver`](outboard_core::driver::Driver)
+//! What the engine needs to know of a vendor, beside the [`Driver`]
 //! that runs each of its devices.
 //!
 //! To add a vendor, write a crate with a `Driver` and a [`Backend`], and list the back end in the

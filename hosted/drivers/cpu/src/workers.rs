@@ -116,7 +116,5 @@ impl Pool {
 /// A thread that has run an OpenMP kernel is known to libomp. When such a thread ends, libomp dismisses
 /// the helper threads that run `nowait` regions, for good. The end of `main` does that anyway.
 fn may_end() -> bool {
-    let is_libomp = |name: &str| name.starts_with("libomp.") || name.starts_with("libiomp5.");
-    threads::main_has_ended()
-        || files::find_mapped(|it| it.soname().is_some_and(is_libomp).then_some(())).is_none()
+    threads::main_has_ended() || files::libomp().is_none()
 }

@@ -3,7 +3,7 @@
 mod bitcode;
 
 use crate::device::Device;
-use crate::llvm_releases::LlvmRelease;
+use crate::llvm_releases::{KERNEL_ENVIRONMENT, LlvmRelease, major_of};
 use core::fmt;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf};
@@ -109,6 +109,21 @@ impl<'a> Image<'a> {
             section = section.get(len..).unwrap_or_default();
         }
         images
+    }
+
+    /// The release that built it, by its own bytes. A cubin does not name its compiler, so for
+    /// one this is the newest release that has kernel environments of its size.
+    pub fn built_by(&self) -> Option<&'static LlvmRelease> {
+        const NOTE: &[u8] = b"clang version ";
+        let noted = memchr::memmem::find_iter(self.bytes, NOTE).filter_map(|at| {
+            major_of(self.bytes[at + NOTE.len()..].get(..3)?.utf8_chunks().next()?.valid())
+        });
+        match (noted.max(), self.variables(KERNEL_ENVIRONMENT).first()) {
+            (Some(major), _) => LlvmRelease::find(|it| it.major == major),
+            (None, found) => LlvmRelease::find(|it| {
+                Some(it.kernel_environment_bytes) == found.map(|it| it.1.len())
+            }),
+        }
     }
 
     /// How well it suits the device, higher being better, or `None` if it cannot run there.

@@ -16,7 +16,7 @@ mod structors;
 
 pub use jit::check_compiler;
 pub use module::Module;
-pub use rpc::callbacks::{RpcCallback, register_rpc_callback};
+pub use rpc::callbacks::{RpcCallback, register_rpc_callback, unregister_rpc_callback};
 
 use crate::device::Device;
 use crate::failure::{Failure, Result};

@@ -25,7 +25,6 @@ const HOST: c_int = -1;
 const PAGE_LOCKER: c_int = 0;
 
 /// The inner result is the heap's, so that a caller can tell a lack of memory from other failures.
-#[inline]
 #[inline(always)]
 fn allocate(gpu: &Gpu, pool: Pool, size: u64) -> Result<outboard_core::Result<u64>> {
     gpu.queues.run_tasks()?;

@@ -49,7 +49,7 @@ pub(in crate::ol) unsafe fn iterate(visit: Option<DeviceVisitor>, data: *mut c_v
 }
 
 pub(in crate::ol) fn register_rpc_callback(
-    _: &Session,
+    session: &Session,
     platform: Handle,
     callback: Option<RpcCallback>,
 ) -> Result<()> {
@@ -57,5 +57,6 @@ pub(in crate::ol) fn register_rpc_callback(
     let callback = required(callback, "Callback")?;
     // SAFETY: the program vouches for its callback. Kernels of the other platforms reach it too.
     unsafe { loader::register_rpc_callback(callback) };
+    session.rpc_callbacks.lock().push(callback);
     Ok(())
 }

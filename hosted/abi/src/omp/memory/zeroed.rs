@@ -41,7 +41,10 @@ unsafe fn zeros(routine: &str, align: usize, count: usize, size: usize, by: usiz
             return Ok(libomp::__kmpc_calloc(thread, count, size, by).unwrap_or_default());
         };
         WANTED.set(Some(align as u64));
-        let memory = libomp::__kmpc_aligned_alloc(thread, align, len, by).unwrap_or_default();
+        let memory = libomp::__kmpc_aligned_alloc(thread, align, len, by);
+        // A libomp from before that function has no `omp_aligned_calloc` either.
+        let memory =
+            memory.or_else(|| libomp::__kmpc_calloc(thread, count, size, by)).unwrap_or_default();
         if WANTED.take().is_some() && !memory.is_null() {
             memory.write_bytes(0, len);
         }

@@ -72,8 +72,14 @@ unsafe fn descriptor_of(
         // SAFETY: the list is in the caller's stack frame, and only integers a little past it are read.
         false => unsafe { list.add(index).read_volatile() },
     };
-    let Some(in_bytes) = library::fact_at(arguments.origin(), |it| it.has_strided_byte_offsets)
-    else {
+    // Where the release does not show, the list's last entry does, unless the elements are single bytes.
+    let by_form = || {
+        let is_new = Descriptor::in_bytes(size, entry).is_some();
+        let is_old = Descriptor::candidates(size, entry).next().is_some();
+        (!is_new || !is_old).then_some(is_new)
+    };
+    let known = library::fact_at(arguments.origin(), |it| it.has_strided_byte_offsets);
+    let Some(in_bytes) = known.or_else(by_form) else {
         fail!(
             "the compiler of a strided section is not known, and its releases describe one differently: link the program with the compiler's own libomptarget"
         );

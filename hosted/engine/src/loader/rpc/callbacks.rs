@@ -33,12 +33,17 @@ static CALLBACKS: RwLock<Vec<RpcCallback>> = RwLock::new(Vec::new());
 ///
 /// # Safety
 ///
-/// It is sound to call with any port, on any thread, for as long as the process lasts.
+/// It is sound to call with any port, on any thread, until it is unregistered.
 pub unsafe fn register_rpc_callback(callback: RpcCallback) {
     let mut callbacks = CALLBACKS.write();
     if !callbacks.iter().any(|&known| core::ptr::fn_addr_eq(known, callback)) {
         callbacks.push(callback);
     }
+}
+
+/// Takes a callback off the list.
+pub fn unregister_rpc_callback(callback: RpcCallback) {
+    CALLBACKS.write().retain(|&known| !core::ptr::fn_addr_eq(known, callback));
 }
 
 /// Returns whether a callback has answered the call.
