@@ -1,8 +1,9 @@
 //! The core's heap and executor over this driver, with each of their driver calls failing in turn.
 
+use outboard_core::driver::Capabilities;
 use outboard_core::executor::Shell;
 use outboard_core::heap::Pool;
-use outboard_faults::{Program, Rig, SCENARIOS};
+use outboard_faults::{Program, Rig, SCENARIOS, Scenario};
 
 use crate::control;
 use crate::gpu::{DISCRETE, INTEGRATED, device};
@@ -15,9 +16,14 @@ checks!(
     pools_are_tuned_to_the_gpu_once_it_is_open,
 );
 
+/// All but those that need a fence behind other libraries' work, which Level Zero lacks.
+fn scenarios() -> impl Iterator<Item = &'static Scenario> {
+    SCENARIOS.iter().filter(|scenario| !scenario.needs.contains(Capabilities::FENCE))
+}
+
 fn each_call_may_fail(index: usize, program: Option<Program<'_>>) {
     let driver = device(index);
-    for scenario in &SCENARIOS {
+    for scenario in scenarios() {
         assert!(scenario.fail_each_call(&*driver, program) > 0, "{} was skipped", scenario.name);
         assert_eq!(control::live_objects(), 0, "after {}", scenario.name);
         control::calls("");
@@ -35,7 +41,7 @@ fn each_call_may_fail_on_the_integrated_gpu() {
 
 fn calls_may_fail_at_random() {
     let driver = device(DISCRETE);
-    for scenario in &SCENARIOS {
+    for scenario in scenarios() {
         let faults = (0..4).map(|seed| scenario.fail_randomly(&*driver, seed, 4 << seed, 10));
         assert!(faults.sum::<u64>() > 0, "{} was skipped", scenario.name);
     }
