@@ -23,7 +23,8 @@ pub struct Program<'a> {
 pub struct Scenario {
     /// What it is called.
     pub name: &'static str,
-    pub(crate) needs: Capabilities,
+    /// It is skipped on a device that lacks any of these.
+    pub needs: Capabilities,
     pub(crate) tune: fn(&mut Tuning),
     pub(crate) run: fn(&Rig<'_>, Option<Program<'_>>) -> Result<()>,
 }
