@@ -116,7 +116,22 @@ class Form:
         last = self.dimensions[self.named - 1]
         has_late_rows = self.storage == "variable" and self.named != len(self.dimensions)
         is_late_and_short = "count" in last.late and last.count <= 4
-        return self.needs_text() or self.has_outer_step() or has_late_rows or is_late_and_short
+        is_in_doubt = has_late_rows or is_late_and_short or self.has_a_shorter_reading()
+        return self.needs_text() or self.has_outer_step() or is_in_doubt
+
+    def has_a_shorter_reading(self) -> bool:
+        """Whether an inner `[0 : 1]` looks like the element that ends the list, and the bytes of the
+        dimension above it equal the list's length. A member's late length hides which is meant."""
+        sections = self.sections()
+        if self.storage != "member" or not any("count" in it.late for it in sections):
+            return False
+        first = self.named - len(sections)
+        for at, (outer, inner) in enumerate(itertools.pairwise(sections), first + 1):
+            row = math.prod(it.size for it in self.dimensions[at + 1 :]) * ELEMENTS[self.element]
+            looks_last = (inner.first, inner.count) == (0, 1)
+            if looks_last and outer.count * inner.step * row == len(sections) + 1:
+                return True
+        return False
 
     def clause(self) -> str:
         name = {"member": "s.a", "pointer": "p"}.get(self.storage, "a")
