@@ -1,10 +1,10 @@
 /* The settings for short and long loops decide their teams and threads, and the results stay right. The
    arguments are the threads of a short loop, and whether a long one has a thread for each iteration. */
 // needs: gpu
-// run: 32 0
+// run: 128 0
 // run: LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT=8 8 0
 // run: LIBOMPTARGET_MIN_THREADS_FOR_LOW_TRIP_COUNT=64 64 0
-// run: LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT=False 32 1
+// run: LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT=False 128 1
 #include "check.h"
 
 static int teams, threads;

@@ -49,6 +49,16 @@ int main(int argc, char **argv) {
     for (long i = 1; i <= n; i++) sum += i, most = i > most ? i : most;
     CHECK(sum == n * (n + 1) / 2 && most == n, "n = %ld", n);
   }
+
+  /* With too many teams, the step beyond the last iteration would overflow the loop's counter. */
+  int marks = 0, nearly_all = (0x7fffffff - 500000) * ONE;
+#pragma omp target teams distribute parallel for map(tofrom : marks)
+  for (int i = 0; i < nearly_all; i++)
+    if (i % 65536 == 0) {
+#pragma omp atomic
+      marks++;
+    }
+  CHECK(marks == (nearly_all - 1) / 65536 + 1, "%d", marks);
   use_shared(100), use_shared(100000);
   return 0;
 }

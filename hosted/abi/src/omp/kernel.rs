@@ -3,7 +3,7 @@
 use super::ffi::KernelArguments;
 use crate::boundary::{Failure, Result};
 use core::fmt;
-use core::sync::atomic::AtomicBool;
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use outboard_core::driver::{self, Arguments, Launch};
 use outboard_core::internal::launch::{self, LaunchRequest, Mode, Traits};
 use outboard_engine::llvm_releases::{KERNEL_ENVIRONMENT, LaunchEnvironment, LlvmRelease};
@@ -63,6 +63,8 @@ pub(super) struct Kernel {
     from_image: Option<Environment>,
     /// Found on first launch, so that the driver loads only the kernels that run.
     found: OnceLock<(driver::Kernel, Option<Environment>)>,
+    /// The latest answer of [`Kernel::occupancy`] in the low 16 bits, under what it was asked.
+    occupancy: AtomicU64,
 }
 
 impl fmt::Display for Kernel {
@@ -89,6 +91,7 @@ impl Kernel {
             from_image: environment.and_then(Environment::decode),
             has_run: AtomicBool::new(false),
             found: OnceLock::new(),
+            occupancy: AtomicU64::new(0),
         }
     }
 
@@ -132,6 +135,29 @@ impl Kernel {
         self.module.read(global, bytes).map(|()| (kernel, Environment::decode(bytes)))
     }
 
+    /// How many teams fit on one compute unit. A kernel's launches nearly always ask the same, so
+    /// one answer is kept.
+    #[inline]
+    fn occupancy(
+        &self,
+        kernel: &driver::Kernel,
+        threads: u32,
+        shared_bytes: u32,
+    ) -> outboard_core::Result<u32> {
+        // A team has fewer than 65,536 threads and at least one, so no key is 0 or like another.
+        let key = u64::from(shared_bytes) << 16 | u64::from(threads);
+        let known = self.occupancy.load(Relaxed);
+        if known >> 16 == key {
+            return Ok((known as u16).into());
+        }
+        let executor = self.module.device.executor();
+        // SAFETY: the kernel is of our module, which is loaded for as long as this record lives.
+        let teams = unsafe { executor.occupancy(kernel, threads, shared_bytes) }?;
+        let teams = u16::try_from(teams).unwrap_or(u16::MAX);
+        self.occupancy.store(key << 16 | u64::from(teams), Relaxed);
+        Ok(teams.into())
+    }
+
     /// The launch for what the construct asks, still without its arguments.
     #[inline]
     pub(super) fn shape(&self, asked: &KernelArguments) -> Result<Launch<'static>> {
@@ -158,7 +184,7 @@ impl Kernel {
                 mode,
                 min_threads: environment.min_threads,
                 max_threads,
-                reduction_slots: environment.reduction_slots,
+                reduces: environment.reduction_bytes != 0,
             };
             let request = LaunchRequest {
                 teams: given(asked.teams[0]),
@@ -166,7 +192,8 @@ impl Kernel {
                 trips: asked.trips,
                 spread: settings.spread,
             };
-            let (teams, threads) = launch::shape(info, &traits, &request);
+            let occupancy = |threads| self.occupancy(&kernel, threads, shared_bytes);
+            let (teams, threads) = launch::shape(info, &traits, &request, occupancy)?;
             let most = settings
                 .num_teams
                 .filter(|_| request.teams == 0 && mode != Mode::NoLoop)

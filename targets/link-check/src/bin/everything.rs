@@ -21,6 +21,15 @@ fn peaks(heap: &Heap<Records>, pool: Pool) -> Option<(Option<u32>, u64)> {
     heap.buckets(pool).map(|(size, bucket)| (size, bucket.peak)).max()
 }
 
+fn loop_shape(
+    device: &DeviceInfo,
+    kernel: &launch::Traits,
+    request: &launch::LaunchRequest,
+    blocks: u32,
+) -> Result<(u32, u32)> {
+    launch::shape(device, kernel, request, |_| Ok(blocks))
+}
+
 fn open_shapes(device: &DeviceInfo, most: u32, wish: [u32; 3], blocks: u32) -> Result<[u32; 3]> {
     let (teams, warps) = unhinted::teams(device, most, (wish[0], wish[1]), |_| Ok(blocks))?;
     unhinted::gangs(device, most, [teams, warps, wish[2]], |_| Ok(blocks))
@@ -102,7 +111,7 @@ outboard_link_check::keep![
     Table::<Records>::mapping_from,
     Strided::of_box,
     Strided::repeat,
-    launch::shape,
+    loop_shape,
     open_shapes,
     Tuner::choose,
     Tuner::report,
