@@ -51,12 +51,12 @@ int main(int argc, char **argv) {
   }
 
   /* With too many teams, the step beyond the last iteration would overflow the loop's counter. */
-  int marks = 0, nearly_all = (0x7fffffff - 500000) * ONE;
+  int marks = 0, nearly_all = 0x7fffffff - 500000;
 #pragma omp target teams distribute parallel for map(tofrom : marks)
   for (int i = 0; i < nearly_all; i++)
     if (i % 65536 == 0) {
 #pragma omp atomic
-      marks++;
+      marks += ONE;
     }
   CHECK(marks == (nearly_all - 1) / 65536 + 1, "%d", marks);
   use_shared(100), use_shared(100000);

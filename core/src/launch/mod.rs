@@ -156,7 +156,9 @@ fn reused_teams(
     let teams = if !kernel.reduces {
         // Each team takes time to start, but shorter teams leave less of the device idle at the
         // end. The sum of the two costs is least at a square root of the loop's length.
-        let teams = in_waves(chunks.saturating_mul(capacity(device)).isqrt().min(MOST_TEAMS));
+        // It takes a second wave for a unit that finishes early to find more work.
+        let balanced = chunks.saturating_mul(capacity(device)).isqrt().max(2 * wave);
+        let teams = in_waves(balanced.min(MOST_TEAMS));
         if nears_overflow(chunks, teams, chunk_size) { plenty } else { teams }
     } else if kernel.mode == Mode::ThreadLoop && chunks < 2 * plenty && wave != 0 {
         // The last team adds up the sums of all teams, and before clang 23 one thread does that
@@ -272,7 +274,7 @@ mod tests {
         let for_bits = |kernel, resident| {
             [7, 14, 18, 20, 22, 24, 26].map(|bits| teams(kernel, resident, 1 << bits))
         };
-        assert_eq!(for_bits(&LOOP, 16), [1, 128, 2048, 2112, 6336, 14784, 14784]);
+        assert_eq!(for_bits(&LOOP, 16), [1, 128, 2048, 4224, 6336, 14784, 14784]);
         assert_eq!(for_bits(&LOOP, 10), [1, 128, 2048, 3960, 7920, 15840, 15840]);
         let by_teams = Traits { mode: Mode::TeamLoop, ..LOOP };
         assert_eq!([500, 1 << 15].map(|trips| teams(&by_teams, 16, trips)), [500, 6336]);
@@ -315,7 +317,7 @@ mod tests {
         };
         let short = [1, 8, 64, 500].map(|least| spread(&LOOP, 128, Some(least), true));
         assert_eq!(short, [(128, 1), (16, 8), (2, 64), (1, 128)]);
-        assert_eq!(spread(&LOOP, 1 << 20, Some(8), true), (2112, 128));
+        assert_eq!(spread(&LOOP, 1 << 20, Some(8), true), (4224, 128));
 
         let by_teams = Traits { mode: Mode::TeamLoop, ..LOOP };
         assert_eq!(spread(&LOOP, 1 << 20, None, false), (8192, 128));
