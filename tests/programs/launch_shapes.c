@@ -1,5 +1,6 @@
 /* Generic, SPMD and bare kernels get the teams and threads that clauses and settings allow, reductions
-   are right for every shape, and dynamic shared memory is given up to the limit and refused beyond. */
+   are right for every shape, a loop may nearly fill its counter, and dynamic shared memory is given up
+   to the limit and refused beyond. */
 // needs: gpu 22+
 // flags: -fopenmp-extensions
 // run:
