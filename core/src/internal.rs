@@ -9,15 +9,15 @@
 #![allow(missing_docs, clippy::missing_safety_doc, reason = "see the definitions")]
 
 pub use crate::executor::deferred::WatchedQueues;
-pub use crate::executor::hooks::Hooks;
+pub use crate::executor::hooks::{Help, Hooks};
 pub use crate::executor::ordered::UploadRing;
 pub use crate::executor::transfer::Order;
-#[cfg(feature = "alloc")]
-pub use crate::heap::guards::Guarded;
 pub use crate::lists::List;
 pub use crate::queues::{Events, Queues, Ticket};
 pub use crate::states::{DeviceStep, Programs};
 pub use crate::steps::{Attempt, Clue, Step, Work};
+#[cfg(feature = "alloc")]
+pub use crate::{executor::unwaited::Passed, heap::guards::Guarded, mapping::unwaited::Unwaited};
 
 pub mod launch {
     pub use crate::launch::*;
@@ -33,7 +33,9 @@ pub mod prelude {
         PlanInternals as _, StridedInternals as _, TableInternals as _,
     };
     #[cfg(feature = "alloc")]
-    pub use super::{GuardedHeap as _, HostedOperations as _};
+    pub use super::{
+        GuardedHeap as _, HostedOperations as _, HostedPlan as _, UnwaitedOperations as _,
+    };
 }
 
 use crate::driver::*;
@@ -46,6 +48,8 @@ use crate::queues::Lease;
 use crate::states::*;
 use crate::transfer::Strided;
 use crate::{Result, Span};
+#[cfg(feature = "alloc")]
+use alloc::boxed::Box;
 use core::ffi::CStr;
 use core::fmt;
 
@@ -133,6 +137,29 @@ methods! {
         // executor/sharing.rs
         fn needs_idle_trim(self: &Self) -> bool;
         fn trim_idle(self: &Self) -> Result<()>;
+    }
+}
+
+#[cfg(feature = "alloc")]
+methods! {
+    UnwaitedOperations[H: Shell][H: Shell] for Executor<'_, H> {
+        // executor/unwaited.rs
+        fn finish_unwaited(self: &Self, unwaited: Box<Unwaited>) -> Result<()>;
+        fn pass_on(self: &Self, region: Region, plan: &mut Plan<H::Storage>) -> (Passed, Box<Unwaited>);
+        [unsafe] fn end_passed(self: &Self, passed: Passed, plan: &mut Plan<H::Storage>) -> Result<()>;
+        [unsafe] fn write_word(self: &Self, lease: &mut Lease, address: u64, value: u32) -> Result<()>;
+        [unsafe] fn gives_foreign_pointer(self: &Self, plan: &Plan<H::Storage>, literals: &mut dyn Iterator<Item = u64>) -> bool;
+    }
+}
+
+#[cfg(feature = "alloc")]
+methods! {
+    HostedPlan[S: Storage][] for Plan<S> {
+        // mapping/unwaited.rs
+        fn follow(self: &mut Self, earlier: Box<Unwaited>);
+        fn take_unwaited(self: &mut Self) -> Option<Box<Unwaited>>;
+        fn can_pass_on(self: &Self) -> bool;
+        fn has_unmapped(self: &Self) -> bool;
     }
 }
 

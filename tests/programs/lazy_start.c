@@ -1,6 +1,6 @@
-/* No driver is loaded before the first use, only the device in use gets the image, and the copy
+/* Without the early start no driver is loaded before the first use, only the device in use gets the image, and the copy
    threads go to sleep when there is nothing to copy. */
-// run: OUTBOARD_CPU_STAGING=on OUTBOARD_COPY_THREADS=4
+// run: OUTBOARD_EARLY_START=off OUTBOARD_CPU_STAGING=on OUTBOARD_COPY_THREADS=4
 #include "check.h"
 #include <dirent.h>
 enum { N = 8 << 20 };

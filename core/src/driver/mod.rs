@@ -354,6 +354,14 @@ pub unsafe trait Driver: Send + Sync {
         unsupported("create_ordered_queue")
     }
 
+    /// Queues a write of one aligned word of [`MemoryKind::Host`] memory. The host can see it before
+    /// the queue's later work starts, even if that work then fails.
+    #[doc(hidden)]
+    unsafe fn write_word(&self, queue: Queue, address: u64, value: u32) -> DriverResult<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.fill(queue, address, &value.to_ne_bytes(), 4) }
+    }
+
     /// Makes this the thread's current device for other libraries, as `cudaSetDevice` does, if the
     /// vendor has that notion. It may be called at any time, and does nothing while the device is
     /// closed.

@@ -1,27 +1,18 @@
 //! Large copies between host and device.
 //!
-//! Pinned memory is copied directly. Pageable memory is split into chunks, and several threads each
-//! carry chunks through a pinned staging buffer on a queue of their own.
+//! Pinned memory is copied directly. Pageable memory is staged by [the pipeline](super::pipeline)
+//! where that is faster than leaving it to the driver.
 
-use super::{Executor, Shell, pointer};
+#[cfg(target_has_atomic = "ptr")]
+use super::Hooks;
+use super::{Executor, Shell, ends};
 use crate::Result;
-use crate::driver::{Capabilities, Direction, Event};
+use crate::driver::{Capabilities, Direction};
 use crate::queues::Lease;
-use crate::transfer::Chunks;
-
-/// One large copy of pageable memory.
-struct Bulk {
-    direction: Direction,
-    host: u64,
-    device: u64,
-    len: u64,
-    chunks: Chunks,
-}
 
 impl<H: Shell> Executor<'_, H> {
-    /// Copies behind the queue's work. The copy has completed or is queued when this returns. A
-    /// staged copy runs on other queues, so an upload must not depend on work that is still on this
-    /// one.
+    /// Copies behind the queue's work. The copy has completed or is queued when this returns. The
+    /// queue's staging buffer must be unused.
     pub(super) unsafe fn copy_large(
         &self,
         lease: &mut Lease,
@@ -37,24 +28,19 @@ impl<H: Shell> Executor<'_, H> {
         if len == 0 {
             return Ok(());
         }
-        let threads = Chunks::threads_for(direction, len, self.shell.threads());
-        let room = self.stage(lease, direction)?.room;
-        if room == 0 || !self.staging_pays(len) {
+        // One thread stages a download twice as fast as the driver does, but an upload no faster.
+        #[cfg(target_has_atomic = "ptr")]
+        if self.staging_pays(len)
+            && (direction == Direction::ToHost || self.shell.hooks().expects_helpers(len))
+            && self.stage(lease, direction)?.room != 0
+        {
+            let bulk = super::pipeline::Bulk { direction, host, device, len };
             // SAFETY: the rest of the caller's copy.
-            return unsafe { self.copy_straight(lease, direction, to + done, from + done, len) };
+            return unsafe { self.copy_through_ring(lease, bulk) };
         }
-        if direction == Direction::ToHost {
-            self.drain(lease)?;
-        }
-        let bulk = Bulk { direction, host, device, len, chunks: Chunks::new(len, room, threads) };
-        self.shell.fan_out(threads.min(bulk.chunks.count()), &|| {
-            if !bulk.chunks.any_left() {
-                return Ok(());
-            }
-            // SAFETY: chunks are disjoint parts of the caller's copy, each waited for by its
-            // thread.
-            self.with_queue(|lease| unsafe { self.pump(lease, &bulk) })
-        })
+        let (to, from) = ends(direction, host, device);
+        // SAFETY: the rest of the caller's copy.
+        unsafe { self.copy_straight(lease, direction, to, from, len) }
     }
 
     /// Queues the leading part of a copy that lies in pinned memory, and returns its length. Each
@@ -113,62 +99,4 @@ impl<H: Shell> Executor<'_, H> {
             && !info.has(Capabilities::FAST_PAGEABLE_COPY)
             && info.has(Capabilities::EVENTS)
     }
-
-    /// Copies chunks until none is left. It is double-buffered: the host works on one half of the
-    /// staging buffer while the device works on the other.
-    unsafe fn pump(&self, lease: &mut Lease, bulk: &Bulk) -> Result<()> {
-        let &Bulk { direction, host, device, len: total, .. } = bulk;
-        let halves = self.stage(lease, direction).map(|first| [first, first.second_half()])?;
-        let shuttle = |to: u64, from: u64, len: u64| {
-            // SAFETY: one side is a chunk of the caller's memory, the other a half that no queued
-            // work uses.
-            unsafe {
-                self.shell.copy_host(direction, pointer(to), pointer(from), len as usize, total)
-            }
-        };
-        // For each half: the chunk in flight through it, and the event behind that.
-        let mut flying: [Option<(u64, u64, Option<Event>)>; 2] = [None; 2];
-        let land =
-            |lease: &mut Lease, half: bool, (offset, len, event): (u64, u64, Option<Event>)| {
-                match event {
-                    // SAFETY: the event is in the queue's resources.
-                    Some(event) => self.checked(unsafe { self.driver().wait_event(event) })?,
-                    None => self.drain(lease)?,
-                }
-                if direction == Direction::ToHost {
-                    shuttle(host + offset, halves[usize::from(half)].address, len);
-                }
-                Ok::<_, crate::Error>(())
-            };
-        let mut half = false;
-        loop {
-            if let Some(chunk) = flying[usize::from(half)].take() {
-                land(lease, half, chunk)?;
-            }
-            let Some((offset, len)) = bulk.chunks.claim() else { break };
-            let stage = &halves[usize::from(half)];
-            if stage.room == 0 {
-                let (to, from) = ends(direction, host + offset, device + offset);
-                // SAFETY: a chunk of the caller's copy.
-                unsafe { self.copy_unstaged(lease, direction, to, from, len) }?;
-                continue;
-            }
-            if direction == Direction::ToDevice {
-                shuttle(stage.address, host + offset, len);
-            }
-            let (to, from) = ends(direction, stage.address, device + offset);
-            // SAFETY: a chunk of the caller's device memory, and a half that stays with the queue.
-            unsafe { self.copy_straight(lease, direction, to, from, len) }?;
-            // The last chunk needs no event, since waiting for the queue does the same.
-            let event = if bulk.chunks.any_left() { Some(self.record(lease, half)?) } else { None };
-            flying[usize::from(half)] = Some((offset, len, event));
-            half = !half;
-        }
-        flying[usize::from(!half)].map_or(Ok(()), |chunk| land(lease, !half, chunk))
-    }
-}
-
-/// The destination and the source of a copy between the host and the device.
-pub(super) fn ends(direction: Direction, host: u64, device: u64) -> (u64, u64) {
-    if direction == Direction::ToHost { (host, device) } else { (device, host) }
 }

@@ -3,8 +3,7 @@
 //! Each is planned in the mapping table under the lock. Its copies and kernel are then submitted
 //! without the lock. Once they have completed, it is retired under the lock again.
 
-use super::bulk::ends;
-use super::{Executor, Hooks, Ledger, PinMapped, Shell};
+use super::{Executor, Hooks, Ledger, PinMapped, Shell, ends};
 use crate::driver::{Capabilities, Direction, Launch};
 use crate::mapping::{Item, MapFlags, Outcome, Plan, Release, Stop, Table};
 use crate::observe::{Happening, Observer};
@@ -22,10 +21,10 @@ const ROWS_AT_ONCE: usize = 4096;
 /// [`Executor::abandon_region`].
 #[must_use = "a region that is not ended keeps its queue and mappings for ever"]
 pub struct Region {
-    lease: Lease,
-    entered: Ticket,
+    pub(super) lease: Lease,
+    pub(super) entered: Ticket,
     /// The predicted downloads are queued behind the kernel.
-    fetched: bool,
+    pub(super) fetched: bool,
 }
 
 impl Region {
@@ -52,10 +51,32 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
+    /// The queue of the work that the plan follows, or else an idle one.
+    #[inline]
+    fn lease_for(&self, _plan: &mut Plan<H::Storage>) -> Result<Lease> {
+        #[cfg(feature = "alloc")]
+        if let Some(lease) = _plan.unwaited.as_mut().and_then(|it| it.lease.take()) {
+            return Ok(lease);
+        }
+        self.lease()
+    }
+
+    /// Queues the plan's uploads.
+    #[inline]
+    unsafe fn upload_for(&self, lease: &mut Lease, plan: &mut Plan<H::Storage>) -> Result<()> {
+        #[cfg(feature = "alloc")]
+        if plan.unwaited.is_some() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.upload_behind(lease, plan) };
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.upload(lease, &plan.uploads) }
+    }
+
     /// Ends a construct and its lease. `close` runs under the lock once no work is in flight.
     /// `exposes` says that the program can have learnt the address of the construct's memory.
     #[inline]
-    fn conclude(
+    pub(super) fn conclude(
         &self,
         mut lease: Lease,
         plan: &mut Plan<H::Storage>,
@@ -68,15 +89,30 @@ impl<H: Shell> Executor<'_, H> {
             bool,
         ),
     ) -> Result<()> {
+        #[cfg(feature = "alloc")]
+        let defers = plan.can_defer() && lease.busy && outcome.is_ok();
+        #[cfg(not(feature = "alloc"))]
+        let defers = false;
         self.unwatch(&mut lease);
-        let mut outcome = outcome.and(self.drain(&mut lease));
+        let mut outcome = if defers { outcome } else { outcome.and(self.drain(&mut lease)) };
         if let Some(observer) = self.shell.observer().filter(|_| outcome.is_ok()) {
             outcome = self.notify_dropping(observer, plan, exposes);
         }
         let is_due = self.with(|ledger| {
             let Ledger { table, heap, deferred, .. } = ledger;
             let mut release = Release { heap, deferred, exposes, is_due: false };
+            #[cfg(feature = "alloc")]
+            if plan.unwaited.is_some() {
+                table.account_for_unwaited(plan, &mut release, defers);
+            }
             close(table, plan, &mut release, outcome.is_ok());
+            #[cfg(feature = "alloc")]
+            if let Some(unwaited) = plan.unwaited.as_mut().filter(|_| defers) {
+                // Every later construct runs behind this one, so for them its uploads have arrived.
+                ledger.queues.advance(lease.last_ticket());
+                unwaited.lease = Some(lease);
+                return release.is_due;
+            }
             release.is_due | ledger.end_lease(lease)
         });
         if let Err(error @ (Error::Extends { item, .. } | Error::NotPresent { item, .. })) = outcome
@@ -194,7 +230,7 @@ impl<H: Shell> Executor<'_, H> {
     /// returns whether any construct on this device has ever had to wait for another.
     #[inline]
     unsafe fn begin(&self, plan: &mut Plan<H::Storage>, region: bool) -> Result<(Region, bool)> {
-        let mut lease = self.lease()?;
+        let mut lease = self.lease_for(plan)?;
         let entered = lease.ticket();
         let mut reserved = false;
         // SAFETY: the caller's promise.
@@ -252,7 +288,7 @@ impl<H: Shell> Executor<'_, H> {
             }
         }
         // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
-        unsafe { self.upload(lease, &plan.uploads) }.map(|()| contended)
+        unsafe { self.upload_for(lease, plan) }.map(|()| contended)
     }
 
     unsafe fn pin_fresh(&self, plan: &Plan<H::Storage>) -> Result<()> {
@@ -291,7 +327,7 @@ impl<H: Shell> Executor<'_, H> {
     ///
     /// As for [`Executor::enter`].
     pub unsafe fn exit(&self, plan: &mut Plan<H::Storage>) -> Result<()> {
-        let mut lease = self.lease()?;
+        let mut lease = self.lease_for(plan)?;
         let ticket = lease.ticket();
         let outcome = self
             .planned(|ledger| ledger.table.exit(plan, ticket, &ledger.queues, false))
@@ -310,7 +346,7 @@ impl<H: Shell> Executor<'_, H> {
     ///
     /// As for [`Executor::enter`].
     pub unsafe fn update(&self, plan: &mut Plan<H::Storage>) -> Result<()> {
-        let mut lease = self.lease()?;
+        let mut lease = self.lease_for(plan)?;
         let ticket = lease.ticket();
         let outcome = self
             .planned(|ledger| ledger.table.update(plan, ticket, &ledger.queues))
@@ -320,7 +356,7 @@ impl<H: Shell> Executor<'_, H> {
                     if item.has(MapFlags::TO) { Direction::ToDevice } else { Direction::ToHost }
                 });
                 // SAFETY: the caller vouches for the host memory, and the plan holds the device's.
-                unsafe { self.upload(&mut lease, &plan.uploads) }?;
+                unsafe { self.upload_for(&mut lease, plan) }?;
                 // SAFETY: as above.
                 unsafe { self.download(&mut lease, &plan.downloads) }
             });
@@ -444,7 +480,11 @@ impl<H: Shell> Executor<'_, H> {
     #[inline]
     pub fn end_region(&self, mut region: Region, plan: &mut Plan<H::Storage>) -> Result<()> {
         let ticket = region.lease.ticket();
-        let planned = self.drain(&mut region.lease).and_then(|()| {
+        #[cfg(feature = "alloc")]
+        let waited = if plan.can_defer() { Ok(()) } else { self.drain(&mut region.lease) };
+        #[cfg(not(feature = "alloc"))]
+        let waited = self.drain(&mut region.lease);
+        let planned = waited.and_then(|()| {
             self.planned(|ledger| {
                 ledger.queues.advance(region.entered);
                 ledger.table.exit(plan, ticket, &ledger.queues, true)
@@ -499,7 +539,7 @@ fn notify_bypassed(observer: &dyn Observer, item: &Item) {
 }
 
 #[inline]
-fn retire<S: crate::lists::Storage>(
+pub(super) fn retire<S: crate::lists::Storage>(
     table: &mut Table<S>,
     plan: &mut Plan<S>,
     release: &mut Release<'_, S>,

@@ -66,6 +66,10 @@ impl<'a, H: Shell> Executor<'a, H> {
         if tuning.initial_events != 0 && self.info().has(Capabilities::EVENTS) {
             self.make_events(false, tuning.initial_events)?;
         }
+        #[cfg(target_has_atomic = "ptr")]
+        if tuning.stages_from_start && self.staging_pays(0) {
+            self.prepare_ring()?;
+        }
         Ok(())
     }
 

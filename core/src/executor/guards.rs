@@ -1,7 +1,7 @@
 //! Guarded allocations for the checker, and its access to guard bytes and quarantined memory, which
 //! ordinary copies refuse.
 
-use super::bulk::ends;
+use super::ends;
 use super::{Executor, Shell, pointer};
 use crate::driver::Direction;
 use crate::heap::guards::Guarded;

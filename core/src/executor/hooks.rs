@@ -3,12 +3,26 @@
 use super::Shell;
 use crate::driver::{DriverResult, MemoryKind};
 use crate::steps::Clue;
+use crate::{Error, Result};
+use core::cell::Cell;
+
+/// What came of a helper's offer to copy one piece.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Help {
+    /// It has copied one.
+    Given,
+    /// None is ready yet.
+    Later,
+    /// None is left.
+    Over,
+}
 
 /// The defaults, which `()` has, are right for a shell with one device and no tools.
 ///
 /// # Safety
 ///
-/// Blocks are allocated and freed as the driver's own methods would.
+/// Blocks are allocated and freed as the driver's own methods would. `with_helpers` returns only
+/// after every call of `help` has returned.
 pub unsafe trait Hooks<H: Shell + ?Sized> {
     /// Gets a block for the heap from the driver. A shell may choose its address.
     fn allocate_block(&self, shell: &H, kind: MemoryKind, size: u64) -> DriverResult<u64> {
@@ -45,6 +59,51 @@ pub unsafe trait Hooks<H: Shell + ?Sized> {
     /// Calls `visit` for each other device whose work may use this one's device memory or, with
     /// `host_memory`, its pinned and shared memory.
     fn each_peer(&self, _host_memory: bool, _visit: &mut dyn FnMut(&H)) {}
+
+    /// Calls `lead` once, while up to `threads - 1` other threads call `help` until it is over.
+    /// Together they copy `bytes` bytes.
+    fn with_helpers(
+        &self,
+        shell: &H,
+        threads: usize,
+        _bytes: u64,
+        help: &(dyn Fn() -> Help + Sync),
+        lead: &mut (dyn FnMut() -> Result<()> + Send),
+    ) -> Result<()> {
+        struct UnderLock<T>(Cell<Option<T>>);
+        // SAFETY: the cell is touched only under the ledger's lock, and its value may change threads.
+        unsafe impl<T: Send> Sync for UnderLock<T> {}
+        // The threads of a fan-out all look alike, so the first to arrive leads.
+        let lead = &UnderLock(Cell::new(Some(lead)));
+        shell.fan_out(threads, &|| {
+            let (guard, whole) = (shell.ledger(), lead);
+            let taken = whole.0.take();
+            drop(guard);
+            if let Some(lead) = taken {
+                return lead();
+            }
+            loop {
+                match help() {
+                    Help::Given => {}
+                    Help::Later => shell.relax(u8::MAX.into()),
+                    Help::Over => return Ok::<_, Error>(()),
+                }
+            }
+        })
+    }
+
+    /// Whether any helper is likely to join a copy of `bytes` bytes that starts now.
+    fn expects_helpers(&self, _bytes: u64) -> bool {
+        true
+    }
+
+    /// Lets the shell get host memory ready that a large download is about to overwrite.
+    fn prepare_download(&self, _host: u64, _len: u64) {}
+
+    /// Backs off while `lead` waits for a helper. `attempt` counts the calls in one wait, from 0.
+    fn await_helpers(&self, shell: &H, attempt: u32) {
+        shell.relax(attempt);
+    }
 
     /// Asks the shell to call `Executor::trim_idle` at regular intervals, for as long as
     /// `Executor::needs_idle_trim` returns true.

@@ -294,6 +294,10 @@ impl<H: Shell> Executor<'_, H> {
         if let Some((allocation, _)) = lease.resources.scratch.filter(|&(_, len)| len >= size) {
             return Ok((allocation.address(), false));
         }
+        if lease.resources.scratch.is_some() {
+            // Earlier kernels on the queue may still be using it.
+            self.drain(lease)?;
+        }
         self.drop_scratch(lease)?;
         let allocation = self.allocate(&Request::new(Pool::Scratch, size).for_runtime())?;
         lease.resources.scratch = Some((allocation, size));

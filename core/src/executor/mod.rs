@@ -22,6 +22,8 @@ mod marks;
 mod memory;
 pub(crate) mod ordered;
 mod pinning;
+#[cfg(target_has_atomic = "ptr")]
+mod pipeline;
 mod pools;
 mod programs;
 mod queued;
@@ -32,6 +34,8 @@ mod sharing;
 mod staging;
 mod table;
 pub(crate) mod transfer;
+#[cfg(feature = "alloc")]
+pub(crate) mod unwaited;
 
 pub use constructs::Region;
 pub(crate) use hooks::Hooks;
@@ -181,6 +185,8 @@ pub struct Tuning {
     /// A larger copy that does not fit a staging buffer goes straight to the driver, and not through
     /// the buffers in chunks.
     pub largest_staged: u64,
+    /// Make the staging buffers for a large copy when the device opens, and not in the first such copy.
+    pub stages_from_start: bool,
     /// Queues to make when the device opens.
     pub initial_queues: u32,
     /// Events to make when the device opens.
@@ -208,6 +214,7 @@ impl Tuning {
         staging_bytes: 2 << 20,
         staging_buffers: 48,
         largest_staged: u64::MAX,
+        stages_from_start: false,
         initial_queues: 0,
         initial_events: 0,
         stack_bytes: None,
@@ -394,6 +401,11 @@ impl<'a, H: Shell> Executor<'a, H> {
             self.shell.hooks().note(Clue::Lost(error));
         }
     }
+}
+
+/// The destination and the source of a copy between the host and the device.
+fn ends(direction: Direction, host: u64, device: u64) -> (u64, u64) {
+    if direction == Direction::ToHost { (host, device) } else { (device, host) }
 }
 
 fn pointer(address: u64) -> *mut u8 {

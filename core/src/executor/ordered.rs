@@ -3,8 +3,9 @@
 //! On CUDA that is the legacy default stream, and an *ordered* queue is a blocking stream. Programs
 //! built with GCC rely on this order when they call cuBLAS and the like.
 
+use super::hooks::Help;
 use super::staging::LARGEST_STAGED;
-use super::{Executor, Shell, pointer};
+use super::{Executor, Hooks, Shell, pointer};
 use crate::Result;
 use crate::driver::{Capabilities, Direction, Queue};
 use crate::heap::{Allocation, Pool, Request};
@@ -159,12 +160,16 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(());
         }
         let chunks = Chunks::new(len, LARGEST_STAGED, 1);
-        self.shell.fan_out(self.shell.threads().min(chunks.count()), &|| {
-            while let Some((offset, part)) = chunks.claim() {
-                let (to, from) = (pointer(to + offset), pointer(from + offset));
-                // SAFETY: chunks are disjoint parts of the caller's copy.
-                unsafe { self.shell.copy_host(Direction::ToDevice, to, from, part as usize, len) };
-            }
+        let help = || {
+            let Some((offset, part)) = chunks.claim() else { return Help::Over };
+            let (to, from) = (pointer(to + offset), pointer(from + offset));
+            // SAFETY: chunks are disjoint parts of the caller's copy.
+            unsafe { self.shell.copy_host(Direction::ToDevice, to, from, part as usize, len) };
+            Help::Given
+        };
+        let threads = self.shell.threads().min(chunks.count());
+        self.shell.hooks().with_helpers(self.shell, threads, len, &help, &mut || {
+            while help() == Help::Given {}
             Ok(())
         })
     }

@@ -262,12 +262,15 @@ impl<H: Shell> Executor<'_, H> {
         self.with(|ledger| ledger.events[usize::from(timed)].give_back(event));
     }
 
+    /// One of the two events in the queue resources, which is taken from the pool on first use.
+    pub(super) fn own_event(&self, lease: &mut Lease, which: bool) -> Result<Event> {
+        let place = &mut lease.resources.events[usize::from(which)];
+        place.map_or_else(|| Ok(*place.insert(self.take_event(false)?)), Ok)
+    }
+
     /// Records one of the two events in the queue resources behind the queue's work so far.
     pub(super) fn record(&self, lease: &mut Lease, which: bool) -> Result<Event> {
-        let event = match lease.resources.events[usize::from(which)] {
-            Some(event) => event,
-            None => *lease.resources.events[usize::from(which)].insert(self.take_event(false)?),
-        };
+        let event = self.own_event(lease, which)?;
         // SAFETY: the queue is leased, and the event is in its resources.
         self.submit(lease, |queue| unsafe { self.driver().record(queue, event) })?;
         Ok(event)

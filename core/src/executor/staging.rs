@@ -37,6 +37,26 @@ impl Stage {
         Self { address: self.address + self.room, ..self }
     }
 
+    /// What is left of it after its first `used` bytes.
+    #[cfg(feature = "alloc")]
+    pub(super) fn after(self, used: u64) -> Self {
+        Self { address: self.address + used, room: self.room.saturating_sub(used), ..self }
+    }
+
+    /// At most how many bytes the moves take, in whole lines. It is `None` unless they can all be
+    /// packed at once.
+    #[cfg(feature = "alloc")]
+    pub(super) fn bytes_to_pack(&self, mut moves: &[Move]) -> Option<u64> {
+        let mut end = self.address;
+        let are_small = moves.iter().all(|one| one.len <= self.largest);
+        let packed = self.batch(&mut moves, |run, staged| {
+            end = staged + run.len;
+            Ok(())
+        });
+        (are_small && packed.is_ok() && moves.is_empty())
+            .then(|| (end - self.address).next_multiple_of(LINE))
+    }
+
     /// Whether one batch takes all of the moves.
     #[inline]
     fn holds(&self, mut moves: &[Move]) -> bool {
@@ -123,6 +143,18 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(());
         }
         let stage = self.stage(lease, Direction::ToDevice)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.upload_through(lease, stage, moves) }
+    }
+
+    /// The same through this part of the staging buffer.
+    #[inline]
+    pub(super) unsafe fn upload_through(
+        &self,
+        lease: &mut Lease,
+        stage: Stage,
+        moves: &[Move],
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
         self.observed(lease, Work::Copies(Direction::ToDevice), |lease| unsafe {
             self.carry_up(lease, stage, moves)

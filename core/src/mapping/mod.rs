@@ -20,11 +20,15 @@ mod exit;
 mod extents;
 mod place;
 mod plan;
+#[cfg(feature = "alloc")]
+pub(crate) mod unwaited;
 
 pub use plan::{Item, MapFlags, Plan, Pointer};
 
 pub(crate) use extents::Release;
 pub(crate) use plan::Outcome;
+#[cfg(feature = "alloc")]
+pub(crate) use unwaited::Unwaited;
 
 use crate::lists::{Arena, Full, Id, List, ManyArena, Storage};
 use crate::queues::{Queues, Ticket};

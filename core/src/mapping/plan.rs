@@ -205,6 +205,22 @@ pub(crate) struct Leaving {
     pub(crate) pinned: bool,
 }
 
+/// A queue with work that nobody has waited for, and what that work still needs.
+#[cfg(feature = "alloc")]
+#[derive(Default)]
+pub struct Unwaited {
+    pub(crate) lease: Option<crate::queues::Lease>,
+    /// Constructs end in the table without a wait where they can.
+    pub(crate) defers: bool,
+    /// The bytes at the start of the queue's staging buffer that uploads may still be reading.
+    pub(crate) staged: u64,
+    /// An upload may still be reading the program's memory.
+    pub(crate) borrows_host: bool,
+    /// References to the extents that the work uses, and how many bytes only these keep allocated.
+    pub(super) held: alloc::vec::Vec<Id>,
+    pub(super) bytes: u64,
+}
+
 /// One construct. Keep it and [`clear`](Plan::clear) it for the next, so that its memory is reused.
 pub struct Plan<S: Storage> {
     pub(crate) items: S::Few<Item>,
@@ -232,6 +248,9 @@ pub struct Plan<S: Storage> {
     pub(super) attaches: bool,
     /// Some item is [`MapFlags::DELETE`].
     pub(super) deletes: bool,
+    /// Earlier work that the construct runs behind.
+    #[cfg(feature = "alloc")]
+    pub(crate) unwaited: Option<alloc::boxed::Box<Unwaited>>,
 }
 
 impl<S: Storage> Default for Plan<S> {
@@ -265,6 +284,8 @@ impl<S: Storage> Plan<S> {
             committed: false,
             attaches: false,
             deletes: false,
+            #[cfg(feature = "alloc")]
+            unwaited: None,
         }
     }
 

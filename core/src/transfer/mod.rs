@@ -5,6 +5,8 @@
 //! copies as possible.
 
 mod chunks;
+#[cfg(target_has_atomic = "ptr")]
+pub(crate) mod pieces;
 mod runs;
 mod strided;
 

@@ -8,9 +8,11 @@ extern crate outboard_engine;
 
 #[macro_use]
 mod boundary;
+mod early_start;
 #[cfg(feature = "faults")]
 mod faults;
 mod gomp;
+mod loader_lock;
 mod ol;
 mod omp;
 mod unserved;

@@ -1,6 +1,10 @@
 //! Copies between the user's memory and a staging buffer.
 
+use crate::copy_threads;
+use crate::raw::pointer;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use outboard_core::driver::Direction;
+use rustix::mm::{Advice, madvise};
 
 /// A download of this size would only push everything else out of the caches.
 const LARGE: u64 = 8 << 20;
@@ -8,7 +12,7 @@ const LARGE: u64 = 8 << 20;
 const FEW_THREADS: usize = 4;
 const LINE: usize = 64;
 
-/// Copies one chunk of a copy of `total` bytes.
+/// Copies one piece of a copy of `total` bytes.
 ///
 /// # Safety
 ///
@@ -20,33 +24,57 @@ pub(crate) unsafe fn copy_chunk(
     len: usize,
     total: u64,
 ) {
-    let large_download = direction == Direction::ToHost && total >= LARGE;
-    // The device is slow to take an upload from the cores' caches.
-    let streaming = direction == Direction::ToDevice
-        || large_download && crate::copy_threads::size() <= FEW_THREADS;
-    if large_download {
-        populate(to, len);
-    }
+    // The device is slow to reach lines that are in the cores' caches. But keeping them out slows the
+    // thread down, so one that may be alone with a short copy does not try.
+    let spares_device = total >= LARGE || !copy_threads::is_leading();
+    let streams = match direction {
+        Direction::ToDevice => spares_device,
+        _ => total >= LARGE && copy_threads::size() <= FEW_THREADS,
+    };
     // SAFETY: the caller's promise.
     unsafe {
-        if streaming { stream(to, from, len) } else { to.copy_from_nonoverlapping(from, len) }
+        if streams {
+            stream(to, from, len)
+        } else {
+            to.copy_from_nonoverlapping(from, len)
+        }
+        if direction == Direction::ToHost && spares_device && copy_threads::size() > FEW_THREADS {
+            streaming::evict(from, len);
+        }
     }
 }
 
-/// Gives memory that was never touched its pages in one call, instead of a fault for each.
-fn populate(start: *mut u8, len: usize) {
-    let page = rustix::param::page_size();
-    let skipped = start.addr().wrapping_neg() % page;
-    let (first, len) =
-        (start.wrapping_add(skipped).cast(), len.saturating_sub(skipped) / page * page);
-    let mut resident = 1;
-    // SAFETY: both calls only consult and fill page tables, for pages that are about to be written.
-    // One byte is in one page, so `mincore` writes one answer.
-    unsafe {
-        if len != 0 && libc::mincore(first, 1, &mut resident) == 0 && resident & 1 == 0 {
-            let _ = rustix::mm::madvise(first, len, rustix::mm::Advice::LinuxPopulateWrite);
+/// Gives the destination of a large download its pages, if it has never been touched. That takes one
+/// call for each stretch instead of a fault for each page.
+pub(crate) fn populate(start: u64, len: u64) {
+    /// What one page table covers. Threads that fill the same table wait for each other.
+    const STRETCH: u64 = 2 << 20;
+    const SAMPLES: u64 = 4;
+    let page = rustix::param::page_size() as u64;
+    let (start, end) = (start.next_multiple_of(page), (start + len) / page * page);
+    let is_absent = |address: u64| {
+        let mut resident = 1;
+        // SAFETY: one byte is in one page, so `mincore` writes one answer.
+        unsafe {
+            libc::mincore(pointer(address / page * page), 1, &mut resident) == 0
+                && resident & 1 == 0
         }
+    };
+    let sample = |number| start + (end - start) / SAMPLES * number + (end - start) / (2 * SAMPLES);
+    if len < LARGE || !(0..SAMPLES).map(sample).any(is_absent) {
+        return;
     }
+    let next = AtomicU64::new(start / STRETCH * STRETCH);
+    let _ = copy_threads::fan_out(copy_threads::size(), &|| loop {
+        let stretch = next.fetch_add(STRETCH, Relaxed);
+        let (first, last) = (stretch.max(start), (stretch + STRETCH).min(end));
+        if first >= last {
+            return Ok(());
+        }
+        // SAFETY: this only fills page tables, for pages that are about to be written.
+        let _ =
+            unsafe { madvise(pointer(first), (last - first) as usize, Advice::LinuxPopulateWrite) };
+    });
 }
 
 /// Copies with stores that bypass the cache, so that the destination is not read first.
@@ -73,8 +101,29 @@ unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 mod streaming {
+    use core::arch::asm;
     pub(super) use core::arch::x86_64::_mm_sfence as fence;
-    use core::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
+    use core::arch::x86_64::{
+        __cpuid_count, __m128i, _mm_loadu_si128, _mm_stream_si128, CpuidResult,
+    };
+    use std::sync::LazyLock;
+
+    /// Takes lines that have been read out of this core's cache. A download into them is then twice as fast.
+    pub(super) unsafe fn evict(start: *const u8, len: usize) {
+        // Asking the processor leaves a virtual machine, which is slow.
+        static FEATURES: LazyLock<CpuidResult> = LazyLock::new(|| __cpuid_count(7, 0));
+        let (can_demote, can_flush) = (FEATURES.ecx & 1 << 25 != 0, FEATURES.ebx & 1 << 23 != 0);
+        for line in (0..len).step_by(super::LINE) {
+            // SAFETY: the caller gives memory that can be read, and neither instruction changes data.
+            unsafe {
+                if can_demote {
+                    asm!("cldemote [{}]", in(reg) start.add(line), options(nostack, preserves_flags));
+                } else if can_flush {
+                    asm!("clflushopt [{}]", in(reg) start.add(line), options(nostack, preserves_flags));
+                }
+            }
+        }
+    }
 
     #[inline]
     pub(super) unsafe fn copy_line(to: *mut u8, from: *const u8) {
@@ -89,6 +138,9 @@ mod streaming {
 #[cfg(target_arch = "aarch64")]
 mod streaming {
     use core::arch::asm;
+
+    /// Whether evicting pays here has not been measured.
+    pub(super) unsafe fn evict(_start: *const u8, _len: usize) {}
 
     #[inline]
     pub(super) unsafe fn copy_line(to: *mut u8, from: *const u8) {

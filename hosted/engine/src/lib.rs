@@ -38,7 +38,7 @@ pub mod stream;
 
 pub use copy_threads::{fan_out, size as copy_threads};
 pub use device::{
-    Claim, Device, Executor, Monitor, Plan, RecentLaunches, as_callback, fatal, in_callback,
+    Claim, Device, Executor, Monitor, Plan, RecentLaunches, Trail, as_callback, fatal, in_callback,
     take_leave,
 };
 pub use failure::{Failure, Result};

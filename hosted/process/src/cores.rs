@@ -11,7 +11,7 @@ static WIDENED: OnceLock<CpuSet> = OnceLock::new();
 // read when the library is loaded.
 crate::on_load!(ON_LOAD, at_start());
 
-fn at_start() -> Option<&'static CpuSet> {
+pub(crate) fn at_start() -> Option<&'static CpuSet> {
     WIDENED.get().or(AT_START.get_or_init(|| sched_getaffinity(None).ok()).as_ref())
 }
 

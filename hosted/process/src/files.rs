@@ -55,6 +55,11 @@ pub fn libomp() -> Option<CString> {
     find_mapped(|file| file.soname().is_some_and(is_libomp).then(|| file.name().into()))
 }
 
+/// A number that rises whenever a file is loaded.
+pub fn loads() -> u64 {
+    find_mapped(|file| Some(file.0.dlpi_adds)).unwrap_or(0)
+}
+
 fn own() -> Option<&'static File> {
     static OWN: OnceLock<Option<File>> = OnceLock::new();
     OWN.get_or_init(|| at(at as *const () as u64)).as_ref()
@@ -93,7 +98,7 @@ pub fn caller() -> Option<u64> {
 /// # Safety
 ///
 /// There are `len` elements at `address`, which stay as they are for `'a`.
-unsafe fn array<'a, T>(address: u64, len: usize) -> &'a [T] {
+pub(crate) unsafe fn array<'a, T>(address: u64, len: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
     unsafe {
         core::slice::from_raw_parts(core::ptr::with_exposed_provenance(address as usize), len)
@@ -139,7 +144,7 @@ impl Mapped<'_> {
     }
 
     /// The segments of one type, with the addresses that they are at.
-    fn segments(
+    pub(crate) fn segments(
         &self,
         kind: u32,
     ) -> impl DoubleEndedIterator<Item = (&libc::Elf64_Phdr, Range<u64>)> {
@@ -172,7 +177,7 @@ impl Mapped<'_> {
     }
 
     /// The values of one tag in its dynamic section.
-    fn dynamic(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
+    pub(crate) fn dynamic(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
         let entries = self.segments(libc::PT_DYNAMIC).flat_map(|(header, range)| {
             // SAFETY: the segment is mapped, and is pairs of a tag and a value.
             unsafe { array::<[u64; 2]>(range.start, header.p_memsz as usize / 16) }
@@ -181,13 +186,21 @@ impl Mapped<'_> {
         entries.filter(move |entry| entry[0] == tag.0 as u64).map(|entry| entry[1])
     }
 
-    /// The names of the symbols and libraries that it has and needs, each ended by a zero byte.
-    fn names(&self) -> Option<&[u8]> {
-        let (given, len) =
-            (self.dynamic(elf::DT_STRTAB).next()?, self.dynamic(elf::DT_STRSZ).next()?);
+    /// What the loader has added to the addresses in the file.
+    pub(crate) fn bias(&self) -> u64 {
+        self.0.dlpi_addr
+    }
+
+    /// The address of a table that its dynamic section names.
+    pub(crate) fn table(&self, tag: elf::DynamicTag) -> Option<u64> {
+        let given = self.dynamic(tag).next()?;
         // The loader has made the address absolute, unless the dynamic section is read-only.
-        let start =
-            [given, given.wrapping_add(self.0.dlpi_addr)].into_iter().find(|&at| self.holds(at))?;
+        [given, given.wrapping_add(self.bias())].into_iter().find(|&at| self.holds(at))
+    }
+
+    /// The names of the symbols and libraries that it has and needs, each ended by a zero byte.
+    pub(crate) fn names(&self) -> Option<&[u8]> {
+        let (start, len) = (self.table(elf::DT_STRTAB)?, self.dynamic(elf::DT_STRSZ).next()?);
         // SAFETY: the table lies in the file's own memory, and the loader itself reads it there.
         Some(unsafe { array(start, len as usize) })
     }

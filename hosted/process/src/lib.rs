@@ -7,10 +7,13 @@
 //! |---|---|
 //! | Know whether the process is running, exiting or a forked child | [`state`] |
 //! | Start a thread, or wait for one politely | [`threads`] |
+//! | Keep a helper thread quick on a busy host | [`scheduling`] |
 //! | Protect a call from cancellation and from a small stack | [`calls`] |
 //! | Run code at load or at exit | [`on_load!`], [`exit`] |
 //! | Report before a signal ends the process | [`faults`], [`last_report`] |
 //! | Ask about loaded files and the stack | [`files`] |
+//! | Know what the program is able to do | [`program`] |
+//! | See or replace the calls that one file makes | [`imports`] |
 //! | Give the dynamic loader an image that is in memory | [`MemoryFile`] |
 //!
 //! This crate is a part of `outboard`, which is the one to depend on. Its own interface is no promise,
@@ -23,9 +26,12 @@ pub mod exit;
 pub mod faults;
 pub mod files;
 pub mod forwarding;
+pub mod imports;
 pub mod last_report;
 mod memory_file;
 pub mod postponed_exit;
+pub mod program;
+pub mod scheduling;
 mod signals;
 pub mod state;
 pub mod thread_locals;

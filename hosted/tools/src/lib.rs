@@ -59,7 +59,7 @@ mod tool;
 
 pub use calls::{Scope, current, site};
 pub use delivery::{LOST, OUR_FAILURE, RESULT, UNFINISHED, process_of};
-pub use monitor::{call, hand_out, install, is_on, resume};
+pub use monitor::{are_wanted, call, hand_out, install, is_on, resume};
 pub use names::{Variable, clang_fields, part_label, read_label};
 pub use output::{AtomicFile, destination, own_path, rank};
 pub use site::Site;

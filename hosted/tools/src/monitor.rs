@@ -38,6 +38,11 @@ pub fn install() {
     }
 }
 
+/// Whether the settings turn any tool on. Unlike [`is_on`], this starts none.
+pub fn are_wanted() -> bool {
+    profile::is_wanted() || check::is_wanted() || outboard_engine::settings().record_to.is_some()
+}
+
 /// Whether any tool is on.
 #[inline]
 pub fn is_on() -> bool {

@@ -6,6 +6,7 @@ use crate::boundary::{Failure, Result, pointer};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::ops::{Deref, DerefMut};
+use outboard_core::internal::prelude::*;
 use outboard_core::mapping::{Item, MapFlags, Pointer};
 use outboard_core::{Error, Span};
 use outboard_engine::{Device, Plan, settings};
@@ -160,6 +161,10 @@ pub(super) struct Workspace {
     answers: Vec<(usize, Option<usize>)>,
     components: Vec<Argument>,
     pub(super) words: Vec<u64>,
+    /// While it is spare, the next spare one. A chain of regions uses several at once.
+    next: Option<Box<Workspace>>,
+    /// How many items it and those behind it have held.
+    items_kept: usize,
 }
 
 /// The workspace of a larger construct, such as a mapper's, is freed and not kept for the next.
@@ -169,22 +174,39 @@ thread_local! {
     static SPARE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
 }
 
-/// This thread's workspace, or a new one if that is in use or already destroyed.
+/// One of this thread's workspaces, or a new one if those are in use or already destroyed.
 pub(super) struct Borrowed(Option<Box<Workspace>>);
 
 impl Borrowed {
     #[inline]
     pub(super) fn take() -> Self {
-        Self(Some(SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()))
+        let pop = |spare: &Cell<Option<Box<Workspace>>>| {
+            let mut first = spare.take()?;
+            spare.set(first.next.take());
+            Some(first)
+        };
+        Self(Some(SPARE.try_with(pop).ok().flatten().unwrap_or_default()))
     }
 }
 
 impl Drop for Borrowed {
     #[inline]
     fn drop(&mut self) {
-        if self.plan.items().len() <= MOST_ITEMS_KEPT {
-            let _ = SPARE.try_with(|spare| spare.set(self.0.take()));
-        }
+        // The next construct must not follow what this one did.
+        self.plan.take_unwaited();
+        let _ = SPARE.try_with(|spare| {
+            let Some(mut own) = self.0.take() else { return };
+            let others = spare.take();
+            // Each counts for more than its items, which bounds the length of the list.
+            own.items_kept =
+                others.as_ref().map_or(0, |it| it.items_kept) + own.plan.items().len() + 256;
+            if own.items_kept <= MOST_ITEMS_KEPT {
+                own.next = others;
+                spare.set(Some(own));
+            } else {
+                spare.set(others);
+            }
+        });
     }
 }
 

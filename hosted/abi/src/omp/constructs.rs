@@ -3,7 +3,7 @@
 use super::arguments::{Arguments, Borrowed, Phase};
 use super::ffi::{ArgumentArrays, Ident, Mapper, map};
 use super::source::Location;
-use super::{devices, diagnostics, strided};
+use super::{deferred_waits, devices, diagnostics, strided};
 use crate::boundary::{Result, fatal};
 use outboard_core::internal::prelude::*;
 use outboard_tools as tools;
@@ -44,6 +44,12 @@ fn try_run(
     let mut workspace = Borrowed::take();
     workspace.decode(arguments, phase)?;
     let (executor, plan) = (target.executor(), &mut workspace.plan);
+    let has = |kind| arguments.iter().any(|argument| argument.is(kind));
+    if deferred_waits::is_on() && has(map::RETURNED) {
+        deferred_waits::hand_out();
+    }
+    let mut turn = deferred_waits::turn(target, || !has(map::STRIDED) && !has(map::RETURNED));
+    turn.iter_mut().for_each(|turn| turn.begin(plan));
     // SAFETY: the items are the program's own memory, as its map clauses name it.
     let done = unsafe {
         match phase {
@@ -52,7 +58,14 @@ fn try_run(
             Phase::Update => executor.update(plan),
         }
     };
-    done.map_err(|error| diagnostics::failed(target, workspace.explain(error)))?;
+    done.map_err(|error| {
+        deferred_waits::blame_earlier(target, None, &error);
+        diagnostics::failed(target, workspace.explain(error))
+    })?;
+    if let Some(turn) = turn {
+        // SAFETY: the program's memory is valid until the construct returns.
+        unsafe { turn.end(&mut workspace.plan, None) };
+    }
     if phase == Phase::Update || workspace.plan.used_device() {
         executor.attach_thread();
     }

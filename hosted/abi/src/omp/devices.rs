@@ -3,7 +3,7 @@
 use super::ffi::{self, DEVICE_MINUS_ONE};
 use super::library::{self, Library};
 use super::target::{KNOWN, Target, Targets};
-use super::{diagnostics, loading, record, tool};
+use super::{deferred_waits, diagnostics, loading, record, tool};
 use crate::boundary::{Failure, Result};
 use core::sync::atomic::{AtomicPtr, Ordering};
 use outboard_backend::Backend;
@@ -52,7 +52,7 @@ fn unfit(device: &Device) -> Option<&'static str> {
 }
 
 /// The back ends that a library has images for.
-fn backends_of(library: &Library) -> impl Iterator<Item = &'static dyn Backend> {
+pub(super) fn backends_of(library: &Library) -> impl Iterator<Item = &'static dyn Backend> {
     backends::all().iter().copied().filter(|backend| {
         library.images.iter().flatten().any(|image| image.machine == backend.facts().machine)
     })
@@ -65,6 +65,7 @@ fn discover() -> &'static Targets {
 
 fn number_devices() -> &'static Targets {
     tools::install();
+    deferred_waits::start();
     // It runs after the destructors of everything that is linked to us, any of which may hold a region.
     exit::at_end(exit::Stage::FrontEnds, loading::finish);
     let _call = tools::resume(tools::profile::START_UP, Site::unknown);
@@ -155,6 +156,17 @@ pub(super) fn loaded(number: i64) -> Result<Option<&'static Target>> {
         loading::refresh(target)?;
     }
     Ok(target)
+}
+
+/// Loads the images on a device that has been started early, if it will run them. After a failure,
+/// the first construct tries again and reports it.
+pub(super) fn load_early(device: &'static Device) {
+    let fits = |library: &std::sync::Arc<Library>| library.image_for(device).is_some();
+    // Otherwise numbering the devices would warn, although the program may never use one.
+    if library::all().iter().all(fits) && unfit(device).is_none() {
+        let target = all().iter().find(|target| core::ptr::eq(target.device, device));
+        let _ = target.map(|target| loading::load_missing(target));
+    }
 }
 
 /// The device that a construct runs on, or `None` for the host.

@@ -78,6 +78,7 @@ impl Interop {
         owner: Option<c_int>,
     ) -> Result<*const Self> {
         let Some(target) = devices::for_construct(device)? else { return Ok(core::ptr::null()) };
+        super::deferred_waits::stop();
         let preferred = preferences
             .iter()
             .map(|preference| preference.runtime)

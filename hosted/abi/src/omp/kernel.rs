@@ -113,6 +113,11 @@ impl Kernel {
         }
     }
 
+    /// Whether it has been looked up on the device, as its first launch does.
+    pub(super) fn is_known(&self) -> bool {
+        self.found.get().is_some()
+    }
+
     pub(super) fn on_device(&self) -> Result<driver::Kernel> {
         self.found().map(|&(kernel, _)| kernel)
     }

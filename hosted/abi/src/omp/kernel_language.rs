@@ -101,6 +101,7 @@ unsafe fn launch(
     let Some(target) = devices::for_construct(0)? else {
         fail!("there is no device to run the kernel")
     };
+    super::deferred_waits::stop();
     let (kernel, executor) = (target.kernel(host)?, target.executor());
     executor.attach_thread();
     if target.device.facts().interop != Some(outboard_backend::Interop::Cuda) {

@@ -64,25 +64,37 @@ macro_rules! imports {
 
 /// One dependence of a task.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Dependence {
     address: usize,
     len: usize,
     flags: u8,
 }
 
+impl Dependence {
+    /// Whether tasks that all have these dependences run one after another, in the order of their creation.
+    pub(super) fn order_tasks(list: &[Self]) -> bool {
+        const IN: u8 = 1;
+        const OUT: u8 = 2;
+        list.iter().all(|it| it.flags & !(IN | OUT) == 0 && it.address != usize::MAX)
+            && list.iter().any(|it| it.flags & OUT != 0 && it.address != 0)
+    }
+}
+
 /// The part of a task that compiled code sees.
 #[repr(C)]
 pub(super) struct Task {
     shared: *mut c_void,
-    rest: [usize; 4],
+    pub(super) body: TaskBody,
+    rest: [usize; 3],
 }
 
-type TaskBody = unsafe extern "C" fn(c_int, *mut Task) -> c_int;
+pub(super) type TaskBody = unsafe extern "C" fn(c_int, *mut Task) -> c_int;
 
 imports! {
     fn omp_get_default_device() -> c_int;
     fn omp_in_parallel() -> c_int;
+    fn omp_get_cancellation() -> c_int;
     fn omp_get_thread_num() -> c_int;
     fn __kmpc_global_thread_num(location: *const c_void) -> c_int;
     fn __kmpc_aligned_alloc(thread: c_int, align: usize, size: usize, allocator: usize) -> *mut c_void;
@@ -91,6 +103,7 @@ imports! {
     fn __kmpc_omp_get_target_async_handle_ptr(thread: c_int) -> *mut *mut c_void;
     fn __kmpc_omp_target_task_alloc(location: *const c_void, thread: c_int, flags: c_int, size: usize, shared_size: usize, body: TaskBody, device: i64) -> *mut Task;
     fn __kmpc_omp_task_with_deps(location: *const c_void, thread: c_int, task: *mut Task, count: c_int, list: *mut Dependence, more: c_int, more_list: *mut Dependence) -> c_int;
+    fn __kmpc_omp_task(location: *const c_void, thread: c_int, task: *mut Task) -> c_int;
     fn __kmpc_omp_taskwait(location: *const c_void, thread: c_int) -> c_int;
     fn __kmpc_omp_wait_deps(location: *const c_void, thread: c_int, count: c_int, list: *mut Dependence, more: c_int, more_list: *mut Dependence) -> ();
     fn ompt_libomp_connect(client: *const c_void) -> ();
@@ -137,6 +150,27 @@ pub(super) fn in_parallel() -> bool {
 pub(super) fn thread() -> Option<c_int> {
     // SAFETY: the location may be null.
     unsafe { __kmpc_global_thread_num(null()) }
+}
+
+/// A number that stands for the task which this thread of libomp's is running, as long as that task or
+/// any of its children lives.
+pub(super) fn current_task(thread: c_int) -> Option<usize> {
+    // SAFETY: the number is this thread's. The answer is an address inside the task's record.
+    unsafe { __kmpc_omp_get_target_async_handle_ptr(thread) }
+        .map(|it| it.addr())
+        .filter(|&it| it != 0)
+}
+
+/// Whether there is a libomp whose tasks we can tell apart, and which runs every one of them.
+pub(super) fn can_chain() -> bool {
+    let needed = [
+        &found::__kmpc_omp_get_target_async_handle_ptr,
+        &found::__kmpc_omp_target_task_alloc,
+        &found::__kmpc_omp_task_with_deps,
+    ];
+    // SAFETY: it has no preconditions.
+    needed.iter().all(|it| !it.load(Acquire).is_null())
+        && unsafe { omp_get_cancellation() } == Some(0)
 }
 
 /// Waits for the current task's children.

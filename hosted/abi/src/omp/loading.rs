@@ -3,8 +3,9 @@
 use super::library::{self, Library};
 use super::program::Program;
 use super::target::{self, KNOWN, Target};
-use super::{ffi, loader_lock};
+use super::{deferred_waits, ffi};
 use crate::boundary::{Failure, Result};
+use crate::loader_lock;
 use core::cell::RefCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use outboard_core::driver::Capabilities;
@@ -69,6 +70,8 @@ pub(super) fn load_missing(target: &'static Target) -> Result<bool> {
         return Ok(true);
     }
     let _call = tools::resume(tools::profile::START_UP, Site::unknown);
+    // The new images' constructors may use what earlier kernels have written.
+    deferred_waits::wait_for_loading();
     target.open()?;
     with_loaded(target, |loaded| {
         if loaded.borrow().busy.contains(&target.number) {
@@ -121,6 +124,7 @@ pub(super) fn finish() {
 
 /// Runs the destructors of the programs that `which` picks, newest first, and perhaps unloads them.
 fn end_programs(target: &'static Target, which: impl Fn(&Program) -> bool, unloading: bool) {
+    deferred_waits::wait_for_loading();
     with_loaded(target, |loaded| {
         let goes = |(number, program): &mut (_, _)| *number == target.number && which(program);
         let gone: Vec<_> = loaded.borrow_mut().programs.extract_if(.., goes).collect();

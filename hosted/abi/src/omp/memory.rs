@@ -3,7 +3,7 @@
 mod spaces;
 mod zeroed;
 
-use super::devices;
+use super::{deferred_waits, devices};
 use crate::boundary::{Result, address, or_report, pointer};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
@@ -32,7 +32,9 @@ fn allocate(
         _ if size == 0 => Ok(null_mut()),
         Some(target) => {
             target.open()?;
-            let allocation = target.executor().allocate(&request(size as u64))?;
+            let request = request(size as u64);
+            deferred_waits::before_allocating(request.pool);
+            let allocation = target.executor().allocate(&request)?;
             target.executor().attach_thread();
             Ok(pointer(allocation.address()))
         }
@@ -55,6 +57,7 @@ unsafe fn free(routine: &'static str, pool: Pool, memory: *mut c_void, device: c
     or_report(routine, (), || unsafe {
         match devices::by_number(device.into())? {
             Some(target) => {
+                deferred_waits::wait();
                 target.executor().free_exposed(address(memory), pool.kind())?;
                 target.executor().attach_thread();
             }
@@ -101,8 +104,11 @@ export! {
     fn llvm_omp_target_lock_mem(host: *mut c_void, len: usize, device: c_int) -> *mut c_void {
         or_report("llvm_omp_target_lock_mem", null_mut(), || match devices::by_number(device.into())? {
             _ if len == 0 || host.is_null() => Ok(null_mut()),
-            // SAFETY: the program keeps the memory until it unlocks it.
-            Some(target) => Ok(pointer(unsafe { target.executor().pin(span(host, len)?) }?)),
+            Some(target) => {
+                deferred_waits::stop();
+                // SAFETY: the program keeps the memory until it unlocks it.
+                Ok(pointer(unsafe { target.executor().pin(span(host, len)?) }?))
+            }
             None => Ok(host),
         })
     }
@@ -121,6 +127,7 @@ export! {
             if host.is_null() || memory.is_null() {
                 fail!("a pointer is null");
             }
+            deferred_waits::hand_out();
             let (host, start) = (span(host, len)?, span(memory, offset)?.end());
             target.executor().check_range(start, host.len())?;
             target.executor().associate(host, start, Origin::Association)?;

@@ -6,14 +6,17 @@
 //! |---|---|
 //! | `ffi`, `source`, `arguments`, `libomp` | What the compiler passes, and what we ask of the host's runtime |
 //! | `library`, `kernel`, `target` | Registered images, their kernels, and devices with OpenMP numbers |
-//! | `program`, `pgo`, `loading`, `loader_lock` | One image on one device, and keeping all of them loaded |
+//! | `program`, `pgo`, `loading` | One image on one device, and keeping all of them loaded |
 //! | `diagnostics`, `tool`, `record` | Those who observe a device: `LIBOMPTARGET_INFO`, OMPT, and LLVM's recorder |
 //! | `devices` | Finds and numbers the devices, and gives a construct the one that it names |
 //! | `running`, `nowait`, `strided` | The steps of a region, and of a strided update |
+//! | `deferred_waits`, `chains` | Constructs that run behind others without a wait in between |
 //! | The rest | The exported functions, by topic |
 
 mod arguments;
+mod chains;
 mod constructs;
+mod deferred_waits;
 mod devices;
 mod diagnostics;
 mod ffi;
@@ -25,7 +28,6 @@ mod launch_environment;
 mod legacy;
 mod libomp;
 mod library;
-mod loader_lock;
 mod loading;
 mod memory;
 mod nowait;

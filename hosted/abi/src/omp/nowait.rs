@@ -10,8 +10,21 @@ use std::time::{Duration, Instant};
 /// Parking costs a trip through libomp's queues, which is not worth it for a region this short.
 const PATIENCE: Duration = Duration::from_micros(60);
 
+/// What came of a look at a task's work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Look {
+    /// It still waits for the same work on the device.
+    Waiting,
+    /// It has got further, and now waits for other work.
+    Further,
+    Over,
+}
+
+/// Does what it can of a task's work without waiting.
+type Advance = Box<dyn FnMut() -> Look>;
+
 struct Parked {
-    running: Running,
+    advance: Advance,
     queries: u32,
 }
 
@@ -27,19 +40,44 @@ fn task_handle() -> Option<&'static mut *mut c_void> {
     }
 }
 
-pub(super) fn finish_soon(mut running: Running) {
-    let Some(handle) = task_handle() else { return running.finish() };
-    let start = Instant::now();
-    let mut attempt = 0;
-    while !running.is_done() {
-        if start.elapsed() > PATIENCE {
-            *handle = Box::into_raw(Box::new(Parked { running, queries: 0 })).cast();
-            return;
+/// Calls `advance` until the work is over, or has not got further for `patience`. Returns whether it is over.
+fn poll(patience: Duration, mut advance: impl FnMut() -> Look) -> bool {
+    let (mut since, mut attempt) = (Instant::now(), 0u32);
+    loop {
+        match advance() {
+            Look::Over => return true,
+            Look::Further => (since, attempt) = (Instant::now(), 0),
+            Look::Waiting if since.elapsed() > patience => return false,
+            Look::Waiting => {}
         }
         relax(attempt);
-        attempt += 1;
+        attempt = attempt.saturating_add(1);
     }
-    running.finish();
+}
+
+fn park(handle: &mut *mut c_void, advance: Advance) {
+    *handle = Box::into_raw(Box::new(Parked { advance, queries: 0 })).cast();
+}
+
+/// Finishes the current task's region, or parks it.
+pub(super) fn finish_region(mut running: Running) {
+    let look = |is_over| if is_over { Look::Over } else { Look::Waiting };
+    match task_handle() {
+        Some(handle) if !poll(PATIENCE, || look(running.is_done())) => {
+            let mut running = Some(running);
+            park(handle, Box::new(move || look(Running::finish_if_done(&mut running))));
+        }
+        _ => drop(running.finish()),
+    }
+}
+
+/// The same for any other work of the current task.
+pub(super) fn finish_work(mut advance: Advance) {
+    match task_handle() {
+        Some(handle) if !poll(PATIENCE, &mut advance) => park(handle, advance),
+        Some(_) => {}
+        None => _ = poll(Duration::MAX, advance),
+    }
 }
 
 export! {
@@ -47,13 +85,21 @@ export! {
         // SAFETY: libomp hands back the task's handle, on one thread at a time, and only we set it.
         unsafe {
             let Some(parked) = handle.as_ref().and_then(|handle| handle.cast::<Parked>().as_mut()) else { return };
-            if parked.running.is_done() {
-                let _call = parked.running.resume();
-                Box::from_raw(handle.replace(core::ptr::null_mut()).cast::<Parked>()).running.finish();
-            } else {
-                // libomp asks again at once, so the waiting has to be done here.
-                relax(parked.queries.min(300));
-                parked.queries = parked.queries.saturating_add(1);
+            let is_over = match (parked.advance)() {
+                Look::Over => true,
+                Look::Further => {
+                    parked.queries = 0;
+                    poll(PATIENCE, &mut parked.advance)
+                }
+                Look::Waiting => {
+                    // libomp asks again at once, so the waiting has to be done here.
+                    relax(parked.queries.min(300));
+                    parked.queries = parked.queries.saturating_add(1);
+                    false
+                }
+            };
+            if is_over {
+                drop(Box::from_raw(handle.replace(core::ptr::null_mut()).cast::<Parked>()));
             }
         }
     }

@@ -73,6 +73,9 @@ impl Program {
         module: Module,
         image: &Image<'_>,
     ) -> Result<Vec<(u64, Arc<Kernel>)>> {
+        if settings().defer_waits && target.device.backend().may_print(image.bytes) {
+            target.shows_results.store(true, core::sync::atomic::Ordering::Release);
+        }
         let library = Arc::clone(&self.library);
         let (kernels, variables): (Vec<&Entry>, Vec<_>) =
             library.entries.iter().partition(|entry| entry.size == 0);

@@ -1,7 +1,7 @@
 //! The routines that ask about devices and mappings, and the one that pauses devices.
 
 use super::memory::{FAILED, span};
-use super::{devices, diagnostics, libomp, loading};
+use super::{deferred_waits, devices, diagnostics, libomp, loading};
 use crate::boundary::{Result, address, or_report, pointer};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{null, null_mut};
@@ -77,6 +77,7 @@ export! {
     fn omp_get_mapped_ptr(host: *const c_void, device: c_int) -> *mut c_void {
         or_report("omp_get_mapped_ptr", null_mut(), || {
             let found = translate(host, device, Executor::address_in_kernels)?;
+            deferred_waits::hand_out();
             if tools::is_on() && let Some(target) = found.and(devices::by_number(device.into())?) {
                 tools::hand_out(target.device, address(host));
             }
@@ -97,6 +98,7 @@ export! {
         or_report("omp_pause_resource", FAILED, || {
             let targets = if device == ALL_DEVICES { Vec::from_iter(loading::usable()) } else { Vec::from_iter(devices::by_number(device.into())?) };
             libomp::wait_for_tasks();
+            deferred_waits::wait();
             for target in targets {
                 // SAFETY: OpenMP lets a program pause only outside every region, and drops its data.
                 if kind == HARD_PAUSE { unsafe { loading::reset(target) }? } else { target.executor().trim()? }

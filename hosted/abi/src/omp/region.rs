@@ -1,16 +1,24 @@
 //! The `target` construct: finds its device and kernel, and runs it now or in its task.
 
 use super::ffi::{self, Ident, KernelArguments};
-use super::running::{Running, blame};
+use super::kernel::Kernel;
+use super::running::{self, Behind, Running, blame};
 use super::source::Location;
-use super::{devices, nowait, tool};
+use super::{chains, deferred_waits, devices, nowait, tool};
 use crate::boundary::fatal;
 use core::ffi::c_int;
 use outboard_engine::llvm_releases::LlvmRelease;
+use outboard_engine::settings;
 use outboard_tools as tools;
 
 /// Tells the compiled code to run the region on the host.
 const RUN_ON_HOST: c_int = -1;
+
+/// A kernel's first launch is waited for, since it may be one that waits for another thread. Dynamic
+/// shared memory is described in a place that the queue's next such kernel would overwrite.
+fn may_defer(kernel: &Kernel, asked: &KernelArguments) -> bool {
+    kernel.is_known() && asked.shared_bytes == 0 && settings().shared_bytes == 0
+}
 
 /// Runs a region, or ends the program. Returns whether the host must run it instead.
 ///
@@ -32,14 +40,28 @@ pub(super) unsafe fn run(
     };
     let _call = tools::call("target", || location.site().unwrap_or_else(|| kernel.site()));
     let told = tool::region(target, asked.teams[0]);
-    // SAFETY: the caller's promise.
-    let running = unsafe { Running::start(target, &kernel, location, asked) }
-        .unwrap_or_else(|failure| blame(target, &kernel, location, failure));
-    // A tool hears of a region's start and end on one thread, so it is not parked then.
-    if asked.flags & ffi::KERNEL_NOWAIT != 0 && told.is_none() {
-        nowait::finish_soon(running)
+    let is_nowait = asked.flags & ffi::KERNEL_NOWAIT != 0;
+    let start = |behind| {
+        // SAFETY: the caller's promise.
+        unsafe { Running::start(target, &kernel, location, asked, behind) }
+            .unwrap_or_else(|failure| blame(target, &kernel, location, failure))
+    };
+    if let Some(mut turn) = deferred_waits::turn(target, || !is_nowait && may_defer(&kernel, asked))
+    {
+        let mut workspace = start(Behind::Deferred(&mut turn)).finish();
+        // SAFETY: the caller's promise, which lasts until the region returns.
+        unsafe { turn.end(&mut workspace.plan, Some(running::arguments_of(asked))) };
+    } else if !is_nowait || told.is_some() {
+        // A tool hears of a region's start and end on one thread, so it is not parked then.
+        start(Behind::Nothing).finish();
+    } else if let Some(place) = chains::place().filter(|_| target.device.observer().is_none()) {
+        *place = Some(start(Behind::Chain(place.take())));
+    } else if let Some(place) = chains::place() {
+        // Observers are to see each region end before the next begins.
+        place.take().map(Running::finish);
+        *place = Some(start(Behind::Nothing));
     } else {
-        running.finish()
+        nowait::finish_region(start(Behind::Nothing));
     }
     0
 }

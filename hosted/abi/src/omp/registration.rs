@@ -2,7 +2,8 @@
 
 use super::ffi::Descriptor;
 use super::library::{self, Library};
-use super::{devices, libomp, loading, tool};
+use super::{chains, devices, libomp, loading, tool};
+use crate::early_start;
 use outboard_engine::loader::{RpcCallback, register_rpc_callback};
 use outboard_process::{exit, state};
 
@@ -11,10 +12,19 @@ export! {
         // SAFETY: clang passes its descriptor, which lives until it is unregistered.
         let Some(library) = (unsafe { descriptor.as_ref().map(|descriptor| Library::read(descriptor)) }) else { return };
         forget(descriptor.addr(), |_| true);
+        let first_backend = devices::backends_of(&library).next().filter(|_| library.is_main);
         library::add(library);
         libomp::look_up_all();
         tool::connect();
         devices::library_added();
+        // A tool is to see the program's own calls, and the start where the program causes it.
+        if !tool::is_active() {
+            chains::library_added(descriptor.addr() as u64);
+            // The executable registers last, so the start does not compete with the loader.
+            if let Some(backend) = first_backend.filter(|_| early_start::is_wanted()) {
+                early_start::begin(backend, devices::load_early);
+            }
+        }
     }
 
     fn __tgt_unregister_lib(descriptor: *const Descriptor) {
@@ -37,6 +47,7 @@ export! {
 fn forget(descriptor: usize, may_go: impl Fn(&Library) -> bool) {
     if let Some(library) = library::remove(descriptor, may_go) {
         loading::unload(&library);
+        chains::library_removed(descriptor as u64);
         // The library's own handler is gone now, and this lets the C library use its place again.
         exit::watch();
     }

@@ -25,6 +25,7 @@ fn activate(
     let Some(target) = devices::by_number(device)? else {
         fail!("the host cannot record or replay")
     };
+    super::deferred_waits::stop();
     let earlier = MODES.lock().remove(&target.number);
     if let Some((Mode::Replay { borrowed: Some(memory), .. }, _)) = earlier {
         // SAFETY: a replay waits for its kernel.

@@ -1,6 +1,7 @@
 //! The steps of a region: map, launch, wait and unmap.
 
 use super::arguments::{Arguments, Borrowed, Phase};
+use super::deferred_waits::{self, Turn};
 use super::ffi::{self, KernelArguments};
 use super::kernel::Kernel;
 use super::source::Location;
@@ -11,8 +12,10 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use outboard_core::driver;
 use outboard_core::executor::Region;
 use outboard_core::heap::Allocation;
+use outboard_core::internal::Passed;
 use outboard_core::internal::prelude::*;
 use outboard_engine::llvm_releases::LaunchEnvironment;
+use outboard_engine::{Plan, Trail};
 use outboard_process::threads;
 use outboard_tools as tools;
 use std::sync::Arc;
@@ -26,7 +29,40 @@ pub(super) struct Running {
     workspace: Borrowed,
     /// Global memory in place of shared memory that did not fit.
     stand_in: Option<Allocation>,
+    /// Its queue holds nothing that the next kernel could overwrite too early.
+    can_be_followed: bool,
+    earlier: Option<Box<Earlier>>,
     _shown: diagnostics::Shown,
+}
+
+/// The regions of a chain whose kernels are queued in front of a running one.
+struct Earlier {
+    regions: Vec<(Passed, Borrowed)>,
+    trail: Trail,
+}
+
+/// The most regions of a chain that are queued between two waits. Each keeps its plan until then.
+const LONGEST_CHAIN: usize = 128;
+
+/// The work that a region runs behind, without a wait in between.
+pub(super) enum Behind<'a> {
+    Nothing,
+    Deferred(&'a mut Turn),
+    /// The region before it in its chain, if that has not been waited for.
+    Chain(Option<Running>),
+}
+
+/// The program's own arguments of a region.
+///
+/// # Safety
+///
+/// `asked` is as the compiler made it, and valid while they are used.
+#[inline]
+pub(super) unsafe fn arguments_of(asked: &KernelArguments) -> Arguments {
+    let is_last =
+        asked.release().is_some_and(|it| it.launch_environment == LaunchEnvironment::Last);
+    // SAFETY: the caller's promise.
+    unsafe { Arguments::new(i64::from(asked.count) - i64::from(is_last), asked.arrays) }
 }
 
 pub(super) fn blame(
@@ -35,6 +71,7 @@ pub(super) fn blame(
     location: Location,
     failure: Failure,
 ) -> ! {
+    deferred_waits::blame_earlier(target, Some(kernel), &failure);
     fatal(format_args!(
         "target region{} on device {}: {kernel}: {}",
         location.at(),
@@ -67,16 +104,33 @@ impl Running {
         kernel: &Arc<Kernel>,
         location: Location,
         asked: &KernelArguments,
+        behind: Behind<'_>,
     ) -> Result<Self> {
         let executor = target.executor();
         let place = asked.release().map_or(LaunchEnvironment::Absent, |it| it.launch_environment);
-        let count = i64::from(asked.count) - i64::from(place == LaunchEnvironment::Last);
         // SAFETY: the caller's promise.
-        let arguments = unsafe { Arguments::new(count, asked.arrays) };
+        let arguments = unsafe { arguments_of(asked) };
         let _shown = diagnostics::construct(target, "target", location, arguments);
         let mut shape = kernel.shape(asked)?;
         let mut workspace = Borrowed::take();
+        let (mut earlier, mut turn) = (None, None);
+        match behind {
+            Behind::Nothing => {}
+            Behind::Deferred(given) => turn = Some(given),
+            // A mapper reads the program's memory, which the earlier kernels may be writing.
+            Behind::Chain(Some(before))
+                if core::ptr::eq(before.target, target)
+                    && arguments.iter().all(|it| it.mapper.is_none()) =>
+            {
+                earlier = Some(before.pass_on(&mut workspace.plan)?);
+            }
+            Behind::Chain(before) => {
+                before.map(Self::finish);
+                workspace.plan.follow(Box::default());
+            }
+        }
         workspace.decode(arguments, Phase::Enter)?;
+        turn.iter_mut().for_each(|turn| turn.begin(&mut workspace.plan));
         let in_parallel = || asked.flags & ffi::KERNEL_NOWAIT != 0 || libomp::in_parallel();
         let concurrent = || in_parallel() || may_meet_plain_thread(kernel);
         // SAFETY: the items are the program's own memory, as its map clauses name it.
@@ -97,6 +151,10 @@ impl Running {
         }
         diagnostics::launching(target, kernel, &shape);
         let launch = shape.with_arguments(driver::Arguments::Words(&workspace.words));
+        let of_turn = turn.as_mut().map(|turn| turn.trail()).transpose()?;
+        if let Some(trail) = of_turn.or(earlier.as_mut().map(|it| &mut it.trail)) {
+            trail.note(region.lease(), &shape.kernel)?;
+        }
         // libomp cannot start teams inside a parallel region, so the queue's thread runs the kernel.
         let hands_over = target.device.facts().runs_on_host && in_parallel();
         if hands_over {
@@ -118,13 +176,45 @@ impl Running {
             region,
             workspace,
             stand_in,
+            can_be_followed: stand_in.is_none() && shape.shared_bytes == 0,
+            earlier,
             _shown,
         })
     }
 
-    /// Tells the tools that this thread takes the parked region up again.
-    pub(super) fn resume(&self) -> tools::Scope {
-        tools::resume("target", || self.location.site().unwrap_or_else(|| self.kernel.site()))
+    /// Whether the next region of its chain may take its queue over.
+    pub(super) fn can_pass_on(&self) -> bool {
+        self.can_be_followed
+            && self.workspace.plan.can_pass_on()
+            && self.earlier.as_ref().is_none_or(|it| it.regions.len() < LONGEST_CHAIN)
+    }
+
+    /// Makes the plan's region follow this one, which then ends with it.
+    fn pass_on(mut self, next: &mut Plan) -> Result<Box<Earlier>> {
+        let mut earlier = match self.earlier {
+            Some(earlier) => earlier,
+            None => {
+                let mut trail = Trail::new(self.target.device)?;
+                trail.note(self.region.lease(), &self.kernel.on_device()?)?;
+                Box::new(Earlier { regions: Vec::with_capacity(LONGEST_CHAIN), trail })
+            }
+        };
+        let (passed, work) = self.target.executor().pass_on(self.region, &mut self.workspace.plan);
+        earlier.regions.push((passed, self.workspace));
+        next.follow(work);
+        Ok(earlier)
+    }
+
+    /// Finishes a parked region if the device has, and returns whether none is left.
+    pub(super) fn finish_if_done(parked: &mut Option<Self>) -> bool {
+        if let Some(done) = parked.take_if(Self::is_done) {
+            // The tools hear that this thread has taken the region up again.
+            let _call = tools::resume("target", || {
+                done.location.site().unwrap_or_else(|| done.kernel.site())
+            });
+            done.finish();
+        }
+        parked.is_none()
     }
 
     /// Whether the device has finished.
@@ -135,15 +225,33 @@ impl Running {
             .unwrap_or_else(|error| blame(self.target, &self.kernel, self.location, error.into()))
     }
 
-    #[inline]
-    pub(super) fn finish(mut self) {
+    /// Waits for the queue, and ends the regions that were in front of this one.
+    #[cold]
+    fn finish_earlier(&mut self, Earlier { regions, trail }: Earlier) -> outboard_core::Result<()> {
         let executor = self.target.executor();
+        executor.drain(self.region.lease())?;
+        // SAFETY: the queue has just been waited for.
+        unsafe {
+            trail.end()?;
+            regions
+                .into_iter()
+                .try_for_each(|(passed, mut it)| executor.end_passed(passed, &mut it.plan))
+        }
+    }
+
+    /// Returns its workspace, whose plan has the work back if its wait was deferred.
+    #[inline]
+    pub(super) fn finish(mut self) -> Borrowed {
+        let executor = self.target.executor();
+        let before = self.earlier.take().map_or(Ok(()), |earlier| self.finish_earlier(*earlier));
         // SAFETY: only the kernel used it, and the region has ended.
         let free = |()| self.stand_in.map_or(Ok(()), |it| unsafe { executor.free_allocation(it) });
+        let plan = &mut self.workspace.plan;
         if let Err(error) =
-            executor.end_region(self.region, &mut self.workspace.plan).and_then(free)
+            before.and_then(|()| executor.end_region(self.region, plan)).and_then(free)
         {
             blame(self.target, &self.kernel, self.location, error.into());
         }
+        self.workspace
     }
 }

@@ -1,9 +1,11 @@
 //! A device with an OpenMP number, and the list of those that have been numbered so far.
 
 use super::kernel::Kernel;
-use super::{library, loader_lock};
+use super::library;
 use crate::boundary::Result;
+use crate::loader_lock;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use outboard_core::lifecycle::DeviceState;
 use outboard_engine::lock::{DEVICES, KERNELS, Mutex, RwLock};
 use outboard_engine::{Device, Executor};
 use outboard_process::calls;
@@ -21,6 +23,8 @@ pub(super) struct Target {
     pub(super) newest_library: AtomicU64,
     /// A library has registered since its last construct.
     pub(super) is_stale: AtomicBool,
+    /// An image on it may print, so the program can see that a kernel has run.
+    pub(super) shows_results: AtomicBool,
     /// By host address. It lasts until exit, when valgrind would call a hash table possibly lost.
     pub(super) kernels: RwLock<KERNELS, BTreeMap<u64, Arc<Kernel>>>,
 }
@@ -58,6 +62,7 @@ impl Target {
             is_open: AtomicBool::new(false),
             newest_library: AtomicU64::new(0),
             is_stale: AtomicBool::new(true),
+            shows_results: AtomicBool::new(false),
             kernels: RwLock::default(),
         }))
     }
@@ -84,6 +89,13 @@ impl Target {
             Ok(())
         }
         if self.is_open.load(Ordering::Acquire) { Ok(()) } else { open_now(self) }
+    }
+
+    /// If the device was lost while kernels were queued without waits, the one that it had reached.
+    pub(super) fn faulted_kernel(&self) -> Option<Arc<Kernel>> {
+        let is_lost = matches!(self.executor().state(), DeviceState::Lost(_));
+        let symbol = is_lost.then(|| self.device.launches().running())??;
+        self.kernels.read().values().find(|it| it.name.to_bytes() == symbol.as_bytes()).cloned()
     }
 
     /// The kernel that the host knows by this address.

@@ -1,8 +1,8 @@
 //! The routines that copy and fill, at once or as a task.
 
-use super::devices;
 use super::libomp::{self, Dependence};
 use super::memory::FAILED;
+use super::{chains, deferred_waits, devices};
 use crate::boundary::{Result, address, array, fatal, or_report, pointer};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
@@ -15,6 +15,7 @@ use outboard_core::transfer::Strided;
 use outboard_engine::place::Place;
 
 fn place(memory: *const c_void, device: c_int) -> Result<Place> {
+    deferred_waits::wait();
     Ok(Place {
         device: devices::by_number(device.into())?.map(|target| target.device),
         address: address(memory),
@@ -128,6 +129,8 @@ impl Transfer {
         if count < 0 || count > 0 && objects.is_null() {
             fail!("the list of {count} depend objects is missing");
         }
+        deferred_waits::stop();
+        chains::interrupt();
         let site = tools::is_on().then(Site::caller);
         // SAFETY: the caller's promise.
         unsafe {

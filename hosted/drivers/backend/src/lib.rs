@@ -29,6 +29,11 @@ pub trait Backend: Sync {
         false
     }
 
+    /// Whether the image's kernels may write to the program's output through the driver.
+    fn may_print(&self, _image: &[u8]) -> bool {
+        true
+    }
+
     /// Whether a kernel's fault may be what lost a device with this error.
     fn may_be_fault(&self, _error: &DriverError) -> bool {
         true

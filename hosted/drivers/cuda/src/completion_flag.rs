@@ -4,7 +4,7 @@
 //! on that word.
 
 use crate::api::{Api, out};
-use crate::contents::FAT_BINARY;
+use crate::contents::may_print;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use cudarc::driver::sys::{self, CUstream};
@@ -38,9 +38,9 @@ impl CompletionFlag {
     }
 
     /// Disables the flag if the image may call `printf`, whose output only the driver's wait
-    /// flushes. A fat binary's symbols cannot be seen, so it is assumed to print.
+    /// flushes.
     pub(crate) fn note_image(&self, image: &[u8]) {
-        if image.starts_with(FAT_BINARY) || memchr::memmem::find(image, b"vprintf").is_some() {
+        if may_print(image) {
             self.disable();
         }
     }

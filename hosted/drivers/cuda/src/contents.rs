@@ -39,6 +39,11 @@ impl Contents {
     }
 }
 
+/// Whether the image may call `printf`. A fat binary's symbols cannot be seen, so it may.
+pub(crate) fn may_print(image: &[u8]) -> bool {
+    image.starts_with(FAT_BINARY) || memchr::memmem::find(image, b"vprintf").is_some()
+}
+
 /// Whether the name is known to be none of these.
 pub(crate) fn lacks(names: &Option<Names>, name: &[u8]) -> bool {
     names.as_ref().is_some_and(|names| !names.contains(name))

@@ -63,6 +63,10 @@ impl Backend for Cuda {
         image.starts_with(contents::FAT_BINARY)
     }
 
+    fn may_print(&self, image: &[u8]) -> bool {
+        contents::may_print(image)
+    }
+
     fn may_be_fault(&self, error: &DriverError) -> bool {
         // With these, CUDA has shut down or the program has reset the device.
         ![api::DEINITIALIZED, api::CONTEXT_DESTROYED].contains(&error.code)

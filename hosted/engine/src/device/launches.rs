@@ -1,7 +1,7 @@
 //! The kernels that a device was last given, from which a fault is explained with no tool on.
 
 use core::ffi::CStr;
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use outboard_core::driver::Kernel;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -20,6 +20,13 @@ struct Ring {
 pub struct RecentLaunches {
     ring: Ring,
     symbols: Mutex<BTreeMap<u64, String>>,
+    /// The addresses of the words of its [trails](super::Trail).
+    pub(super) trails: Mutex<Vec<u64>>,
+}
+
+/// A kernel's handle as a word that is not 0. Handles are aligned addresses that lie close together.
+pub(super) fn tag(handle: u64) -> u32 {
+    ((handle >> 2) as u32).max(1)
 }
 
 impl RecentLaunches {
@@ -47,6 +54,21 @@ impl RecentLaunches {
         let symbol =
             |handle| symbols.get(&handle).cloned().unwrap_or_else(|| format!("{handle:#x}"));
         handles.filter(|&handle| handle != 0).map(symbol).collect()
+    }
+
+    /// The symbol of the kernel that the device had reached, if kernels were queued without waits on
+    /// one queue alone.
+    pub fn running(&self) -> Option<String> {
+        let trails = self.trails.lock();
+        // SAFETY: a trail's word stays allocated while it is on the list.
+        let read = |&word: &u64| unsafe { &*crate::raw::pointer::<AtomicU32>(word) }.load(Relaxed);
+        let mut tags = trails.iter().map(read).filter(|&tag| tag != 0);
+        let reached = tags.next().filter(|&first| tags.all(|other| other == first))?;
+        self.symbols
+            .lock()
+            .iter()
+            .find(|(handle, _)| tag(**handle) == reached)
+            .map(|(_, it)| it.clone())
     }
 
     /// The symbols of all kernels that have been looked up.

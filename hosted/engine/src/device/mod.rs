@@ -5,11 +5,13 @@ mod launches;
 mod monitor;
 mod placement;
 mod shell;
+mod trail;
 
 pub use callback::{as_callback, in_callback};
 pub use launches::RecentLaunches;
 pub use monitor::{Monitor, fatal, take_leave};
 pub use placement::Claim;
+pub use trail::Trail;
 
 use crate::lock::SpinLock;
 use crate::observers::Observers;

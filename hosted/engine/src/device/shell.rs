@@ -9,7 +9,7 @@ use outboard_core::Result;
 use outboard_core::driver::{Direction, Driver, DriverResult, MemoryKind};
 use outboard_core::executor::{Ledger, Shell, Tuning};
 use outboard_core::internal::prelude::*;
-use outboard_core::internal::{Clue, Hooks};
+use outboard_core::internal::{Clue, Help, Hooks};
 use outboard_core::observe::Observer;
 use outboard_core::storage::Growable;
 use outboard_process::{calls, threads};
@@ -150,6 +150,29 @@ unsafe impl Hooks<DeviceShell> for &DeviceShell {
             let others = usable().filter(|other| !core::ptr::eq(*other, &self.0));
             others.for_each(|other| visit(other.shell()));
         }
+    }
+
+    fn with_helpers(
+        &self,
+        _: &DeviceShell,
+        threads: usize,
+        bytes: u64,
+        help: &(dyn Fn() -> Help + Sync),
+        lead: &mut (dyn FnMut() -> Result<()> + Send),
+    ) -> Result<()> {
+        copy_threads::with_helpers(threads, bytes, help, lead)
+    }
+
+    fn expects_helpers(&self, bytes: u64) -> bool {
+        copy_threads::expects_helpers(bytes)
+    }
+
+    fn prepare_download(&self, host: u64, len: u64) {
+        host_copy::populate(host, len);
+    }
+
+    fn await_helpers(&self, _: &DeviceShell, attempt: u32) {
+        copy_threads::await_helpers(attempt);
     }
 
     fn start_idle_trim(&self) {

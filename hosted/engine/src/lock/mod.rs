@@ -27,6 +27,8 @@ macro_rules! ranks {
 ranks! {
     /// The programs on the OpenMP devices. It is held while images load and their constructors run.
     PROGRAMS,
+    /// The OpenMP constructs whose waits are deferred. The main thread holds it through a construct.
+    DEFERRED_WAITS,
     /// The right to give work to a stream. It may be held across a wait.
     STREAM,
     /// The list of OpenMP devices. No driver is called under it.

@@ -1,6 +1,6 @@
 //! The kinds of value that settings take.
 
-use super::{Offload, Profiling};
+use super::{EarlyStart, Offload, Profiling};
 use crate::backends;
 use outboard_core::executor::PinMapped;
 
@@ -29,6 +29,7 @@ pub(super) const DEVICE: Kind<usize> = Kind(|text| text.parse().ok(), "a device'
 pub(super) const MICROSECONDS: Kind<u64> =
     Kind(nanoseconds, "a whole number of microseconds, or a time such as 500us or 2ms");
 pub(super) const PINNING: Kind<PinMapped> = Kind(pin_mapped, "on, off or mandatory");
+pub(super) const EARLY: Kind<EarlyStart> = Kind(early_start, "on, off or auto");
 pub(super) const PROFILING: Kind<Profiling> = Kind(profiling, "on, off or time");
 pub(super) const BACKENDS: Kind<Vec<&'static str>> =
     Kind(backend_names, "all, none, or names from `outboard info`, separated by commas");
@@ -114,6 +115,13 @@ fn pin_mapped(text: &str) -> Option<PinMapped> {
     match (text, switch(text)) {
         ("mandatory", _) => Some(PinMapped::Always),
         (_, on) => on.map(|on| if on { PinMapped::IfPossible } else { PinMapped::Never }),
+    }
+}
+
+fn early_start(text: &str) -> Option<EarlyStart> {
+    match (text, switch(text)) {
+        ("auto" | "default", _) => Some(EarlyStart::IfSafe),
+        (_, on) => on.map(|on| if on { EarlyStart::On } else { EarlyStart::Off }),
     }
 }
 

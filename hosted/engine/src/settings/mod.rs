@@ -33,6 +33,17 @@ pub enum Offload {
     Disabled,
 }
 
+/// Whether the GPU is started in the background, before the program's first use of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EarlyStart {
+    /// No.
+    Off,
+    /// If the program cannot tell the difference.
+    IfSafe,
+    /// Yes.
+    On,
+}
+
 /// How much of a profile is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profiling {
@@ -65,6 +76,8 @@ pub struct Settings {
     pub always_attach: bool,
     /// `OUTBOARD_ZERO_COPY`; by default it depends on the device.
     pub zero_copy: Option<bool>,
+    /// `OUTBOARD_DEFER_WAITS`.
+    pub defer_waits: bool,
     /// `OUTBOARD_LLVM`.
     pub llvm: Option<PathBuf>,
     /// `OUTBOARD_JIT_CACHE`, if it names a folder.
@@ -117,6 +130,7 @@ pub struct Settings {
     pub(crate) discovery: Options,
     pub(crate) copy_threads: Option<u32>,
     pub(crate) jit: Jit,
+    early_start: EarlyStart,
     largest_pooled: Option<u64>,
     block_capacity: Option<u64>,
     cache_cap: Option<u64>,
@@ -142,6 +156,13 @@ pub fn settings() -> &'static Settings {
         settings
     })
 }
+
+/// `OUTBOARD_EARLY_START`, without fixing the other settings: the program may still set those.
+pub fn early_start() -> EarlyStart {
+    Settings::read(&|name| (name == EARLY_START).then(|| std::env::var_os(name))?).0.early_start
+}
+
+const EARLY_START: &str = "OUTBOARD_EARLY_START";
 
 /// The variable that has the checksums of the warnings that the command has given.
 const WARNED: &str = "OUTBOARD_COMMAND_WARNED";
@@ -229,6 +250,8 @@ impl Settings {
                 .get("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS", SWITCH)
                 .unwrap_or(false),
             zero_copy: reader.get("OUTBOARD_ZERO_COPY", SWITCH),
+            early_start: reader.get(EARLY_START, EARLY).unwrap_or(EarlyStart::IfSafe),
+            defer_waits: reader.get("OUTBOARD_DEFER_WAITS", SWITCH).unwrap_or(false),
             llvm: reader.path("OUTBOARD_LLVM", "a libLLVM"),
             jit_cache: reader.path_or_switch("OUTBOARD_JIT_CACHE"),
             uses_jit_cache: reader.as_switch("OUTBOARD_JIT_CACHE").unwrap_or(true),
@@ -287,6 +310,7 @@ impl Settings {
     /// How the executor of this vendor's devices goes about its work.
     pub(crate) fn tuning_for(&self, vendor: &Facts) -> Tuning {
         let mut tuning = self.tuning;
+        tuning.stages_from_start = !vendor.runs_on_host && !vendor.is_programs_own;
         let usual_cap = u64::from(tuning.staging_buffers) * u64::from(tuning.staging_bytes);
         self.level_zero_for(vendor).inspect(|own| own.tune(&mut tuning));
         let buffers =

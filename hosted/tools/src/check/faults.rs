@@ -53,11 +53,13 @@ pub(crate) fn report_loss(device: &Device, error: &DriverError) {
         return;
     }
     let _reporting = REPORTING.try_lock_for(PATIENCE);
-    let title =
-        format_args!("a fault on {}, after kernel {}", device.uid(), describe(&launched[0]));
+    let running = device.launches().running();
+    let kernel = describe(running.as_ref().unwrap_or(&launched[0]));
+    let title = format_args!("a fault on {}, after kernel {kernel}", device.uid());
     let mut finding = Finding::error("fault", title).note(error);
     finding = explain(device, finding.note(format_args!("noticed at {}", Site::caller())), None);
-    if launched.iter().any(|symbol| *symbol != launched[0]) && !device.tuning().synchronous {
+    let is_sure = running.is_some() || device.tuning().synchronous;
+    if !is_sure && launched.iter().any(|symbol| *symbol != launched[0]) {
         finding =
             finding.note("if several were queued, OUTBOARD_SYNCHRONOUS=on shows which one faults");
     }

@@ -177,9 +177,12 @@ pub fn report_two_readings(taken: u64, remedy: &str, other: impl FnOnce() -> Opt
 struct Checker;
 
 pub(super) fn start() -> Option<&'static dyn Tool> {
+    is_wanted().then_some(&Checker)
+}
+
+pub(super) fn is_wanted() -> bool {
     let settings = settings();
-    (settings.check || settings.allocation_traces || settings.launch_traces != 0)
-        .then_some(&Checker)
+    settings.check || settings.allocation_traces || settings.launch_traces != 0
 }
 
 impl Tool for Checker {

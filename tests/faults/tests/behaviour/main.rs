@@ -14,6 +14,7 @@ mod rows;
 mod sharing;
 mod threads;
 mod unmapping;
+mod unwaited;
 
 use outboard_core::Result;
 use outboard_core::driver::{Arguments, Launch, MemoryKind};

@@ -3,8 +3,8 @@
 
 use super::zeroed;
 use crate::boundary::{Result, address, array, fatal, or_report, pointer};
-use crate::omp::devices;
 use crate::omp::target::Target;
+use crate::omp::{deferred_waits, devices};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use outboard_core::driver::{Advice, Capabilities};
@@ -92,6 +92,7 @@ impl Allocator {
         let request = Request::new(pool, size);
         let request = zeroed::if_wanted(request.aligned(request.align.max(self.alignment as u64)));
         target.open()?;
+        deferred_waits::before_allocating(pool);
         // Only shared memory moves, so only that takes advice.
         let allocation = match advice.filter(|_| pool == Pool::Shared) {
             Some(advice) => target.executor().allocate_advised_as(&request, advice),
@@ -140,6 +141,7 @@ export! {
         // it has finished with.
         or_report("omp_free", (), || unsafe {
             let (target, pool, _) = (*allocator.cast::<Allocator>()).source()?;
+            deferred_waits::wait();
             target.executor().free_exposed(address(memory), pool.kind())?;
             target.executor().attach_thread();
             Ok(())

@@ -1,8 +1,8 @@
 //! Tells the tool when devices open and close, and when images are loaded and unloaded.
 
-use super::super::loader_lock;
 use super::super::target::Target;
 use super::{link, new_id, trace};
+use crate::loader_lock;
 use core::ffi::c_int;
 use core::ptr::{from_ref, null};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};

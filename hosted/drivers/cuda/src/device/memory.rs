@@ -83,7 +83,9 @@ impl Gpu {
         })
     }
 
-    pub(super) fn registered_range(&self, host: u64) -> Option<Locked> {
+    /// The start and size of the range that holds an address, and its device and host forms. All are
+    /// 0 if the driver does not know it.
+    pub(super) fn range_attributes(&self, address: u64) -> Option<[u64; 4]> {
         let asked = [
             CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
             CU_POINTER_ATTRIBUTE_RANGE_SIZE,
@@ -94,10 +96,14 @@ impl Gpu {
         let places = answers.each_mut().map(|answer| core::ptr::from_mut(answer).cast());
         self.context
             .enter(|api| unsafe {
-                api.cuPointerGetAttributes(4, asked.as_ptr(), places.as_ptr(), host)
+                api.cuPointerGetAttributes(4, asked.as_ptr(), places.as_ptr(), address)
             })
             .ok()?;
-        let [start, len, device, on_host] = answers;
+        Some(answers)
+    }
+
+    pub(super) fn registered_range(&self, host: u64) -> Option<Locked> {
+        let [start, len, device, on_host] = self.range_attributes(host)?;
         // The driver gives the range's start as either a host or a device address, so try both.
         let offset = [host, device]
             .into_iter()

@@ -19,8 +19,8 @@ use core::fmt;
 use core::ptr::with_exposed_provenance_mut;
 use cudarc::driver::sys;
 use outboard_core::driver::{
-    Advice, DeviceInfo, Direction, Driver, DriverResult, Event, Global, Kernel, Launch, Limit,
-    Locked, MemoryKind, Module, Nameplate, Native, Queue, Rect,
+    Advice, DeviceInfo, Direction, Driver, DriverResult, Event, Failure, Global, Kernel, Launch,
+    Limit, Locked, MemoryKind, Module, Nameplate, Native, Queue, Rect,
 };
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -124,6 +124,8 @@ unsafe impl Driver for Gpu {
     }
 
     fn allocation_at(&self, address: u64) -> Option<Global> {
+        // This question fails for an unknown address, which is slow, and which compute-sanitizer reports.
+        self.range_attributes(address).filter(|&[_, len, ..]| len != 0)?;
         let mut len = 0;
         let start = self.context.enter(|api| {
             out(|start| unsafe { api.cuMemGetAddressRange(start, &mut len, address) })
@@ -341,6 +343,19 @@ unsafe impl Driver for Gpu {
         self.context
             .enter(|api| out(|stream| unsafe { api.cuStreamCreate(stream, blocking) }))
             .map(|stream| Queue(handle(stream)))
+    }
+
+    unsafe fn write_word(&self, queue: Queue, address: u64, value: u32) -> DriverResult<()> {
+        // With flags of 0 a memory barrier precedes the write. Older drivers have it turned off.
+        match self
+            .context
+            .enter(|api| unsafe { api.cuStreamWriteValue32(raw(queue.0), address, value, 0) })
+        {
+            Err(error) if error.failure == Failure::Unsupported => unsafe {
+                self.set_memory(queue, address, &value.to_ne_bytes(), 4)
+            },
+            written => written,
+        }
     }
 
     fn attach_thread(&self) -> DriverResult<()> {
