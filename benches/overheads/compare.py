@@ -21,7 +21,12 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 FLOOR_GROUPS = "launch reduce update rect memset startup lookup threads nowait".split()
 PROGRAMS = ["solver", "walkers"]
-GROUPS = [*FLOOR_GROUPS, "data", "alloc", "pages", "small", "crowd", "long", *PROGRAMS]
+GROUPS = [*FLOOR_GROUPS, *"data alloc pages small crowd long chain deferred".split(), *PROGRAMS]
+# The groups of copies.c, with their arguments. They run only when they are named.
+COPIES = {"idle": ["idle"], "busy": ["busy"], "bound": ["busy"]}
+COPIES |= {f"first{size}": ["first", str(size)] for size in [4, 256, 2048, 16384, 262144]}
+# Groups that are another group under a setting. Their rows get their name in front.
+SETTINGS = {"deferred": ("OUTBOARD_DEFER_WAITS", "on"), "bound": ("OMP_PROC_BIND", "true")}
 CONTENDERS = ["outboard", "llvm", "tuned", "floor"]
 
 # For a row: the floor's rows that do the same work. The best match of each pattern is added up.
@@ -45,7 +50,7 @@ def build(compiler: str, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     commands = {
         name: [*shlex.split(compiler), "-O2", "-w", "-fopenmp", f"{name}.c", "-lm"]
-        for name in ["omp_overheads", *PROGRAMS]
+        for name in ["omp_overheads", "copies", *PROGRAMS]
     }
     commands["cuda_floor"] = ["cc", "-O2", "-pthread", "cuda_floor.c"]
     for name in ["spin_shim", "driver_clock"]:
@@ -58,7 +63,12 @@ def command_for(contender: str, group: str, options: argparse.Namespace) -> list
     out: Path = options.out
     if contender == "floor":
         return [str(out / "cuda_floor"), group] if group in FLOOR_GROUPS else None
-    program = [str(out / group)] if group in PROGRAMS else [str(out / "omp_overheads"), group]
+    if group in PROGRAMS:
+        program = [str(out / group)]
+    elif group in COPIES:
+        program = [str(out / "copies"), *COPIES[group]]
+    else:
+        program = [str(out / "omp_overheads"), "chain" if group == "deferred" else group]
     if contender == "outboard":
         return [str(options.outboard), "run", "--", *program]
     if contender == "tuned":
@@ -70,13 +80,16 @@ def command_for(contender: str, group: str, options: argparse.Namespace) -> list
 def measure(command: list[str], group: str) -> dict[str, float]:
     """Microseconds by row. A whole program is timed from its start to its exit."""
     environment = {**os.environ, "OMP_TARGET_OFFLOAD": "mandatory"}
+    if group in SETTINGS:
+        environment.update([SETTINGS[group]])
     start = time.perf_counter()
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=environment, check=True)
     if group in PROGRAMS:
         return {group: (time.perf_counter() - start) * 1e6}
     scale = {"us": 1, "ms": 1e3}
     rows = (line.split() for line in done.stdout.splitlines())
-    return {name: float(value) * scale[unit] for name, value, unit in rows if unit in scale}
+    prefix = f"{group}_" if group in SETTINGS else ""
+    return {prefix + row: float(time) * scale[unit] for row, time, unit in rows if unit in scale}
 
 
 def earlier_samples(kept: Path | None) -> Samples:
@@ -124,7 +137,8 @@ def table(figures: Figures, peers: list[str]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"of {' '.join(GROUPS)}; all by default")
+    choices = f"of {' '.join(GROUPS)}, which are the default, and {' '.join(COPIES)}"
+    parser.add_argument("groups", nargs="*", help=choices)
     parser.add_argument("--cc", help="build first, with this clang command and its offload flags")
     parser.add_argument("--out", type=Path, default=ROOT / "target/overheads")
     parser.add_argument("--outboard", type=Path, default=ROOT / "target/release/outboard")
@@ -134,7 +148,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="keep every sample here, with those it holds")
     options = parser.parse_args()
     options.out = options.out.resolve()
-    if unknown := set(options.groups) - set(GROUPS):
+    if unknown := set(options.groups) - {*GROUPS, *COPIES}:
         parser.error(f"unknown groups: {' '.join(sorted(unknown))}")
     if options.cc:
         build(options.cc, options.out)

@@ -563,7 +563,7 @@ mod tests {
             [[128, 64, 16384], [1, 2, 256], usual]
         );
         assert_eq!(pool(&settings, other, Pool::Device), usual);
-        assert_eq!(settings.tuning_for(other), Tuning::DEFAULT);
+        assert_eq!(settings.tuning_for(other), read(&[]).0.tuning_for(other));
         assert_eq!(settings.tuning_for(intel).staging_buffers, 3);
 
         let general = [("OUTBOARD_CACHE_CAP", "1G"), ("OUTBOARD_STAGING_CAP", "64M")];

@@ -3,7 +3,7 @@
 use crate::launch;
 use outboard_core::Result;
 use outboard_core::driver::{Arguments, Failure, Launch};
-use outboard_core::executor::Region;
+use outboard_core::executor::{Region, Shell};
 use outboard_core::internal::Unwaited;
 use outboard_core::internal::prelude::*;
 use outboard_core::mapping::{Item, MapFlags, Plan};
