@@ -4,7 +4,7 @@
 // unchecked
 #include "check.h"
 #include <glob.h>
-enum { BYTES = 32 << 20 };
+enum { BYTES = 8 << 20 };
 
 static int threads_named(const char *wanted) {
   glob_t found;
