@@ -37,6 +37,7 @@
 //!
 //! # Features
 //!
+//! `critical-section` adds the module `lock`, which has a lock for firmware.
 //! `alloc` adds growable storage. `log` or `defmt`, not both, turns logging on.
 #![no_std]
 #![deny(unsafe_code)]
@@ -58,6 +59,9 @@ pub mod heap;
 pub mod internal;
 mod launch;
 mod lists;
+#[cfg(feature = "critical-section")]
+#[allow(unsafe_code)]
+pub mod lock;
 pub mod mapping;
 pub mod observe;
 mod pins;

@@ -243,7 +243,9 @@ pub unsafe trait Shell: Sync {
     /// The device.
     fn driver(&self) -> &dyn Driver;
 
-    /// Takes the lock. It is held only for short stretches of bookkeeping.
+    /// Takes the lock. It is held only for short stretches of bookkeeping, and never across a wait
+    /// or a driver call. Where tasks have priorities, it must not be a plain spin lock: firmware
+    /// can use `lock::CriticalSectionMutex`, or its RTOS's mutex.
     fn ledger(&self) -> impl DerefMut<Target = Ledger<Self::Storage>>;
 
     /// How to go about the work.
@@ -252,7 +254,8 @@ pub unsafe trait Shell: Sync {
     }
 
     /// Backs off while waiting for another thread, as by yielding. `attempt` counts the calls in
-    /// one wait, from 0.
+    /// one wait, from 0. Where tasks have priorities, it must let those of lower priority run, as
+    /// by sleeping for a tick.
     fn relax(&self, attempt: u32) {
         let _ = attempt;
         core::hint::spin_loop();
