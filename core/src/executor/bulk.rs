@@ -47,7 +47,7 @@ impl<H: Shell> Executor<'_, H> {
             self.drain(lease)?;
         }
         let bulk = Bulk { direction, host, device, len, chunks: Chunks::new(len, room, threads) };
-        self.shell.fan_out(threads.min(bulk.chunks.count()), &|| {
+        self.fan_out(threads.min(bulk.chunks.count()), &|| {
             if !bulk.chunks.any_left() {
                 return Ok(());
             }

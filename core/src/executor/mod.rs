@@ -341,6 +341,13 @@ impl<'a, H: Shell> Executor<'a, H> {
         self.driver().info()
     }
 
+    /// Shares the chunks of a copy between threads. They claim chunks from an atomic counter, so a
+    /// processor without compare-and-swap uses only this thread.
+    #[inline]
+    fn fan_out(&self, threads: usize, work: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
+        if cfg!(target_has_atomic = "ptr") { self.shell.fan_out(threads, work) } else { work() }
+    }
+
     #[inline]
     fn notify<'h>(&self, happening: impl FnOnce() -> Happening<'h>) {
         if let Some(observer) = self.shell.observer() {

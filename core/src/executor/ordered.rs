@@ -159,7 +159,7 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(());
         }
         let chunks = Chunks::new(len, LARGEST_STAGED, 1);
-        self.shell.fan_out(self.shell.threads().min(chunks.count()), &|| {
+        self.fan_out(self.shell.threads().min(chunks.count()), &|| {
             while let Some((offset, part)) = chunks.claim() {
                 let (to, from) = (pointer(to + offset), pointer(from + offset));
                 // SAFETY: chunks are disjoint parts of the caller's copy.

@@ -125,7 +125,7 @@ impl<H: Shell> Executor<'_, H> {
         from: u64,
         slabs: &Slabs<'_>,
     ) -> Result<()> {
-        self.shell.fan_out(self.shell.threads().min(slabs.count()), &|| {
+        self.fan_out(self.shell.threads().min(slabs.count()), &|| {
             while let Some((slab, to_offset, from_offset)) = slabs.claim() {
                 let (to, from) = (to + to_offset, from + from_offset);
                 // SAFETY: slabs are disjoint parts of the caller's copy, and this one is waited

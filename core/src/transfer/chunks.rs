@@ -9,6 +9,19 @@ const SMALLEST: u64 = 128 << 10;
 /// About how many bytes a thread copies into a staging buffer in the time of one driver call.
 const STAGED_IN_A_CALL: u64 = 64 << 10;
 
+/// Returns the counter's value, and adds one to it.
+#[inline]
+fn take_number(next: &AtomicUsize) -> u64 {
+    #[cfg(target_has_atomic = "ptr")]
+    let number = next.fetch_add(1, Ordering::Relaxed);
+    // On a processor without compare-and-swap, `Executor::fan_out` keeps a copy on one thread.
+    #[cfg(not(target_has_atomic = "ptr"))]
+    let number = next.load(Ordering::Relaxed);
+    #[cfg(not(target_has_atomic = "ptr"))]
+    next.store(number.wrapping_add(1), Ordering::Relaxed);
+    number as u64
+}
+
 pub(crate) struct Chunks {
     len: u64,
     chunk: u64,
@@ -47,7 +60,7 @@ impl Chunks {
 
     /// Claims the next chunk, and returns its offset and length.
     pub(crate) fn claim(&self) -> Option<(u64, u64)> {
-        let offset = (self.next.fetch_add(1, Ordering::Relaxed) as u64).checked_mul(self.chunk)?;
+        let offset = take_number(&self.next).checked_mul(self.chunk)?;
         (offset < self.len).then(|| (offset, self.chunk.min(self.len - offset)))
     }
 }
@@ -73,7 +86,7 @@ impl<'a> Slabs<'a> {
 
     /// Claims the next slab, and returns it with its offsets in the destination and in the source.
     pub(crate) fn claim(&self) -> Option<(Strided, u64, u64)> {
-        self.shape.slab(self.cut, self.next.fetch_add(1, Ordering::Relaxed) as u64)
+        self.shape.slab(self.cut, take_number(&self.next))
     }
 }
 

@@ -6,9 +6,9 @@ use core::ops::DerefMut;
 use outboard_core::Result;
 use outboard_core::driver::Driver;
 use outboard_core::executor::{Executor, Ledger, Shell, Tuning};
+use outboard_core::lock::CriticalSectionMutex;
 use outboard_core::observe::Observer;
 use outboard_core::storage::Fixed;
-use spin::mutex::SpinMutex;
 
 /// The storage that sizes are given for.
 pub type Records = Fixed<256, 32>;
@@ -38,7 +38,7 @@ unsafe impl Shell for PlainDevice {
 
 /// See [`Opaque`].
 pub struct Device {
-    ledger: SpinMutex<Ledger<Records>>,
+    ledger: CriticalSectionMutex<Ledger<Records>>,
     driver: &'static dyn Driver,
     observer: Option<&'static dyn Observer>,
     tuning: Tuning,
@@ -81,6 +81,24 @@ unsafe impl Shell for Device {
 
     fn fan_out(&self, _: usize, work: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
         work()
+    }
+}
+
+/// A critical section of which the optimiser knows nothing, as if it were in the board's code.
+struct Section;
+
+critical_section::set_impl!(Section);
+
+// SAFETY: the programs that are linked with it have one thread, and no interrupt.
+unsafe impl critical_section::Impl for Section {
+    #[inline(never)]
+    unsafe fn acquire() {
+        core::hint::black_box(());
+    }
+
+    #[inline(never)]
+    unsafe fn release((): ()) {
+        core::hint::black_box(());
     }
 }
 
