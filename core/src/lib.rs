@@ -39,12 +39,13 @@
 //!
 //! `critical-section` adds the module `lock`, which has a lock for firmware.
 //! `alloc` adds growable storage. `log` or `defmt`, not both, turns logging on.
+//! `testing` adds the module of that name, with property tests to run on a driver. It needs `std`.
 #![no_std]
 #![deny(unsafe_code)]
 
-#[cfg(feature = "alloc")]
+#[cfg(any(test, feature = "alloc"))]
 extern crate alloc;
-#[cfg(test)]
+#[cfg(any(test, feature = "testing"))]
 extern crate std;
 
 mod deferred;
@@ -69,6 +70,11 @@ mod queues;
 mod ranges;
 mod states;
 mod steps;
+#[cfg(feature = "testing")]
+#[allow(unsafe_code)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 pub mod transfer;
 
 /// Leases. A lease is the exclusive right to submit work to a queue.
@@ -83,7 +89,7 @@ pub mod lifecycle {
 
 /// Where the core keeps its records: in place with fixed capacity, or on the global allocator.
 pub mod storage {
-    #[cfg(feature = "alloc")]
+    #[cfg(any(test, feature = "alloc"))]
     pub use crate::lists::Growable;
     pub use crate::lists::{Fixed, Full, Storage};
 }

@@ -63,16 +63,16 @@ impl<T, const N: usize> List<T> for heapless::Vec<T, N> {
 }
 
 /// Storage on the global allocator, limited only by memory.
-#[cfg(feature = "alloc")]
+#[cfg(any(test, feature = "alloc"))]
 pub struct Growable;
 
-#[cfg(feature = "alloc")]
+#[cfg(any(test, feature = "alloc"))]
 impl Storage for Growable {
     type Many<T> = alloc::vec::Vec<T>;
     type Few<T> = alloc::vec::Vec<T>;
 }
 
-#[cfg(feature = "alloc")]
+#[cfg(any(test, feature = "alloc"))]
 impl<T> List<T> for alloc::vec::Vec<T> {
     const EMPTY: Self = Self::new();
 

@@ -1,8 +1,8 @@
 //! Prints tables of the heap's speed beside its peers, and of its use of memory. See `./run`.
 
-#[path = "../../../core/tests/models/adversaries.rs"]
+#[path = "../../../core/tests/sharing/adversaries.rs"]
 mod adversaries;
-#[path = "../../../core/tests/models/card.rs"]
+#[path = "../../../core/tests/sharing/card.rs"]
 mod card;
 mod churn;
 mod device;

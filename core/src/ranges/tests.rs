@@ -1,69 +1,123 @@
+//! The state machine of the range map, beside a `BTreeMap`.
+
 use super::*;
 use crate::lists::{Fixed, Growable};
+use crate::testing::Runner;
+use core::cell::Cell;
 use proptest::prelude::*;
 use std::collections::BTreeMap;
 
-/// Inserts, or removes what is in the way, and compares every answer with a `BTreeMap`.
-/// Returns how many insertions found the storage full.
-fn agrees_with_model<S: Storage>(steps: &[(u64, u64, bool)]) -> usize {
-    let mut map = Layered::<u64, S>::new();
-    let mut model = BTreeMap::<u64, Span>::new();
-    let mut refused = 0;
-    for (step, &(start, len, removing)) in steps.iter().enumerate() {
-        assert!(step % 16 != 0 || map.check() == model.len());
-        let span = Span::new(start, len).unwrap();
-        let next = model.range(start + 1..).next().map(|(_, next)| *next);
-        let above = model.get(&(start + 1)).copied().filter(|s| s.holds(start)).or(next);
-        let first = model.values().copied().find(|other| !other.intersection(span).is_empty());
-        assert_eq!(map.first_in(span).map(|(_, item)| item.span), first);
-        assert_eq!(map.at_or_above(start).map(|(_, item)| item.span), above);
-        assert_eq!(map.at(start).map(|(_, item)| item.span), above.filter(|s| s.holds(start)));
-
-        if let (true, Some(victim)) = (removing, above) {
-            let id = map.at(victim.start).unwrap().0;
-            assert_eq!(map.remove(id).map(|item| item.value), Some(victim.start));
-            model.remove(&victim.end);
-            continue;
-        }
-        let inserted = match step % 3 == 0 && first.is_none() && len != 0 {
-            true => map.insert_vacant(span, start, true).map_err(|Full| Rejected::Full),
-            false => map.insert(span, start),
-        };
-        match (inserted, first) {
-            (Ok(_), None) => drop(model.insert(span.end, span)),
-            (Err(Rejected::Full), None) => refused += 1,
-            (Err(Rejected::Empty), _) => assert_eq!(len, 0),
-            (result, first) => assert_eq!(result, Err(Rejected::Overlaps(first.unwrap()))),
-        }
-        assert_eq!(map.len(), model.len());
-    }
-    for span in model.values() {
-        let id = map.at(span.end - 1).unwrap().0;
-        assert_eq!(map.remove(id).unwrap().span, *span);
-    }
-    assert!(map.at_or_above(0).is_none() && map.check() == 0);
-    refused
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    /// Inserts `count` ranges, each `stride` bytes after the one before.
+    Insert { start: u64, len: u64, stride: i64, count: i64, is_brief: bool },
+    /// Removes the first `count` ranges from this address on.
+    Remove { from: u64, count: usize },
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig::with_cases(48))]
-    #[test]
-    fn random_steps_agree_with_a_btree_map(
-        steps in prop::collection::vec((0..20_000u64, 0..12u64, prop::bool::weighted(0.3)), 0..4000),
-    ) {
-        prop_assert_eq!(agrees_with_model::<Growable>(&steps), 0);
-        agrees_with_model::<Fixed<400, 24>>(&steps);
+fn steps() -> BoxedStrategy<Step> {
+    let (address, count) = (|| 1000..2500u64, || prop_oneof![4 => 1..3i64, 1 => 1..60i64]);
+    prop_oneof![
+        3 => (address(), 0..6u64, -16..16i64, count(), prop::bool::weighted(0.2)).prop_map(
+            |(start, len, stride, count, is_brief)| Step::Insert { start, len, stride, count, is_brief }
+        ),
+        2 => (address(), count()).prop_map(|(from, count)| Step::Remove { from, count: count as usize }),
+    ]
+    .boxed()
+}
+
+struct Machine<S: Storage> {
+    map: Layered<u64, S>,
+    /// Each range and its id, by the range's end.
+    model: BTreeMap<u64, (Id, Span)>,
+    refused: usize,
+}
+
+impl<S: Storage> Machine<S> {
+    /// Compares the map's answers about `span`. Returns the first range at or above its start.
+    fn look_up(&self, span: Span) -> Option<(Id, Span)> {
+        let plain = |found: Option<(Id, &Ranged<u64>)>| found.map(|(id, it)| (id, it.span));
+        let above = self.model.range(span.start + 1..).next().map(|(_, &it)| it);
+        assert_eq!(plain(self.map.at_or_above(span.start)), above);
+        assert_eq!(plain(self.map.at(span.start)), above.filter(|it| it.1.start <= span.start));
+        let first = above.filter(|it| it.1.start < span.end && span.start < span.end);
+        assert_eq!(plain(self.map.first_in(span)), first);
+        above
+    }
+
+    fn insert(&mut self, span: Span, is_brief: bool) {
+        let in_the_way = self.look_up(span).map(|it| it.1).filter(|it| it.start < span.end);
+        let refusal = if span.start == span.end {
+            Some(Rejected::Empty)
+        } else {
+            in_the_way.map(Rejected::Overlaps)
+        };
+        let inserted = match is_brief && refusal.is_none() {
+            true => self.map.insert_vacant(span, span.start, true).map_err(|Full| Rejected::Full),
+            false => self.map.insert(span, span.start),
+        };
+        match (inserted, refusal) {
+            (Ok(id), None) => _ = self.model.insert(span.end, (id, span)),
+            (Err(Rejected::Full), None) => self.refused += 1,
+            _ => assert_eq!(inserted.err(), refusal),
+        }
+    }
+
+    fn apply(&mut self, step: Step) {
+        match step {
+            Step::Insert { start, len, stride, count, is_brief } => {
+                for start in (0..count).map(|n| start.saturating_add_signed(n * stride)) {
+                    self.insert(Span { start, end: start + len }, is_brief);
+                }
+            }
+            Step::Remove { from, count } => {
+                for _ in 0..count {
+                    let Some((id, span)) = self.look_up(Span { start: from, end: from + 9 }) else {
+                        break;
+                    };
+                    assert_eq!(
+                        self.map.remove(id).map(|it| (it.span, it.value)),
+                        Some((span, span.start))
+                    );
+                    self.model.remove(&span.end);
+                }
+            }
+        }
+        assert_eq!([self.map.len(), self.map.check()], [self.model.len(); 2]);
+    }
+
+    /// Returns how many insertions found the storage full.
+    fn run(steps: &[Step]) -> usize {
+        let mut machine = Self { map: Layered::new(), model: BTreeMap::new(), refused: 0 };
+        steps.iter().for_each(|&step| machine.apply(step));
+        machine.apply(Step::Remove { from: 0, count: usize::MAX });
+        machine.refused
     }
 }
 
 #[test]
+fn in_growable_storage() {
+    Runner::new(24, 200).check(Just(()).boxed(), steps(), &|(), steps| {
+        assert_eq!(Machine::<Growable>::run(steps), 0);
+    });
+}
+
+#[test]
+fn in_fixed_storage() {
+    let refused = Cell::new(0);
+    Runner::new(24, 100).check(Just(()).boxed(), steps(), &|(), steps| {
+        refused.update(|count| count + Machine::<Fixed<90, 6>>::run(steps));
+    });
+    assert!(refused.get() > 0, "the storage was never full");
+}
+
+#[test]
 fn rising_and_falling_runs_grow_and_shrink_a_tall_tree() {
-    let rising = (0..6000).map(|n| (100_000 + 2 * n, 2, false));
-    let falling = (0..6000).rev().map(|n| (3 * n, 1, false));
-    let draining = (0..9000).map(|n| (if n % 2 == 0 { 0 } else { 104_000 }, 1, true));
-    let steps: std::vec::Vec<_> = rising.chain(falling).chain(draining).collect();
-    assert_eq!(agrees_with_model::<Growable>(&steps), 0);
-    assert!(agrees_with_model::<Fixed<400, 24>>(&steps) > 0);
+    let run = |start, stride| Step::Insert { start, len: 2, stride, count: 2000, is_brief: false };
+    let mut steps = std::vec![run(100_000, 2), run(50_000, -3)];
+    steps.extend([0, 101_000].repeat(15).into_iter().map(|from| Step::Remove { from, count: 100 }));
+    assert_eq!(Machine::<Growable>::run(&steps), 0);
+    assert!(Machine::<Fixed<400, 24>>::run(&steps) > 0);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Random constructs through the executor, with every byte on both sides compared with a model.
 
 mod model;
-#[path = "../../../../core/tests/models/seeds.rs"]
 mod seeds;
 mod variables;
 

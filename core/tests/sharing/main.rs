@@ -1,12 +1,15 @@
 //! On a device that others use too, the heap's memory follows what is live.
 
+mod adversaries;
+mod card;
+
 use crate::adversaries::ADVERSARIES;
 use crate::card::{Card, GIB, KIB, MEMORY, MIB, Memory, PAGE, Packing, Pages};
 use outboard_core::executor::{Executor, Shell};
 use outboard_core::heap::{Pool, PoolStats, Request};
 use outboard_core::internal::prelude::*;
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use outboard_core::testing::Runner;
+use outboard_core::testing::proptest::prelude::*;
 use std::ops::Range;
 
 const KEEP: u64 = MEMORY / 256;
@@ -64,7 +67,7 @@ enum Step {
 
 const GROUPS: usize = 4;
 
-fn steps() -> impl Strategy<Value = Vec<Step>> {
+fn steps() -> BoxedStrategy<Step> {
     let size =
         |bits: Range<u32>| (bits, 0..256u64).prop_map(|(bits, more)| (256 + more) << bits >> 8);
     let allocate = |bits, times| {
@@ -72,30 +75,24 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
             .prop_map(|(sizes, times)| Step::Allocate { sizes, times })
     };
     let thin = (0..GROUPS, prop_oneof![Just(usize::MAX), 2..100usize]);
-    let step = prop_oneof![
+    prop_oneof![
         2 => allocate(4..22, 1..2000usize),
         3 => allocate(20..31, 1..6usize),
         3 => size(20..33).prop_map(Step::Temporary),
         3 => thin.prop_map(|(group, one_in)| Step::Thin { group, one_in }),
         1 => Just(Step::Idle),
-    ];
-    prop::collection::vec(step, 1..40)
+    ]
+    .boxed()
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 128 * crate::seeds::scale() as u32,
-        max_shrink_time: 30_000,
-        // The model packs small allocations in its own way, so a rare program may favour it by luck.
-        rng_seed: RngSeed::Fixed(crate::seeds::first()),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-    #[test]
-    fn whatever_the_calls_memory_follows_what_is_live(steps in steps()) {
+// The model packs small allocations in its own way, so with another seed a rare program may favour
+// it by luck.
+#[test]
+fn whatever_the_calls_memory_follows_what_is_live() {
+    Runner::new(128, 40).check(Just(()).boxed(), steps(), &|(), steps| {
         let (mut card, mut alone) = (Card::cuda(), Pages::new(Packing::BySize));
         let mut groups: [Vec<_>; GROUPS] = Default::default();
-        for step in steps.into_iter().chain([Step::Idle]) {
+        for step in steps.iter().cloned().chain([Step::Idle]) {
             match step {
                 Step::Allocate { sizes, times } => {
                     for &(size, group) in sizes.iter().cycle().take(sizes.len() * times) {
@@ -106,7 +103,8 @@ proptest! {
                 }
                 Step::Temporary(size) => (0..3).for_each(|_| use_together(&mut card, &[size])),
                 Step::Thin { group, one_in } => {
-                    for (index, made) in std::mem::take(&mut groups[group]).into_iter().enumerate() {
+                    for (index, made) in std::mem::take(&mut groups[group]).into_iter().enumerate()
+                    {
                         if (index + 1) % one_in == 0 {
                             groups[group].push(made);
                         } else {
@@ -115,14 +113,14 @@ proptest! {
                         }
                     }
                 }
-                Step::Idle => prop_assert!(card.held_when_idle() <= bound(alone.held)),
+                Step::Idle => assert!(card.held_when_idle() <= bound(alone.held)),
             }
             let PoolStats { cached, reserved, .. } = stats(&card);
             let unused = cached + card.ledger().heap.held_by_retired(Pool::Device);
             let limit = KEEP.max((MEMORY - (reserved - unused)) / 24);
-            prop_assert!(unused <= limit + limit / 8);
+            assert!(unused <= limit + limit / 8);
         }
-    }
+    });
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! The states of devices and programs beside tables of what is legal.
 
-use crate::seeds::for_seeds;
-use fastrand::Rng;
-use outboard_core::driver::{DriverError, Failure, Module};
-use outboard_core::internal::prelude::*;
-use outboard_core::internal::{DeviceStep, Programs};
-use outboard_core::lifecycle::{DeviceState, ProgramId};
-use outboard_core::storage::{Fixed, Growable, Storage};
+use super::no_setup;
+use crate::driver::{DriverError, Failure, Module};
+use crate::lists::{Fixed, Growable, Storage};
+use crate::states::{DeviceState, DeviceStep, ProgramId, Programs};
+use crate::testing::Runner;
+use proptest::prelude::*;
+use std::vec::Vec;
 
 #[test]
 fn a_device_takes_exactly_the_legal_steps_and_keeps_the_first_cause_of_its_loss() {
@@ -42,27 +42,37 @@ enum Known {
     Gone,
 }
 
-fn run<S: Storage>(mut random: Rng, steps: u64, capacity: usize) {
+/// The number picks one of the programs that were ever begun.
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Begin,
+    Loaded(usize),
+    Remove(usize),
+}
+
+fn run<S: Storage>(steps: &[Step], capacity: usize) {
     let mut programs = Programs::<S>::new();
     let mut known = Vec::<(ProgramId, Known)>::new();
     let module = |state| if let Known::Loaded(module) = state { Some(module) } else { None };
-    for step in 0..steps {
-        let at = random.usize(..=known.len());
-        match (random.u8(..5), known.get_mut(at)) {
-            (1 | 2, Some((id, state))) => {
-                assert_eq!(programs.loaded(*id, Module(step)), *state == Known::Loading);
+    for (&step, new) in steps.iter().zip((0..).map(Module)) {
+        let count = known.len();
+        match step {
+            Step::Loaded(at) if count != 0 => {
+                let (id, state) = &mut known[at % count];
+                assert_eq!(programs.loaded(*id, new), *state == Known::Loading);
                 if *state == Known::Loading {
-                    *state = Known::Loaded(Module(step));
+                    *state = Known::Loaded(new);
                 }
             }
-            (3 | 4, Some((id, state))) => {
-                assert_eq!(programs.remove(*id), module(std::mem::replace(state, Known::Gone)));
+            Step::Remove(at) if count != 0 => {
+                let (id, state) = &mut known[at % count];
+                assert_eq!(programs.remove(*id), module(core::mem::replace(state, Known::Gone)));
             }
             _ => {
                 let live = known.iter().filter(|(_, state)| *state != Known::Gone).count();
                 let begun = programs.begin();
                 assert_eq!(begun.is_ok(), live < capacity);
-                assert!(begun.is_err() || begun.unwrap().serial() == known.len() as u64 + 1);
+                assert!(begun.is_err() || begun.unwrap().serial() == count as u64 + 1);
                 known.extend(begun.map(|id| (id, Known::Loading)));
             }
         }
@@ -71,11 +81,12 @@ fn run<S: Storage>(mut random: Rng, steps: u64, capacity: usize) {
 }
 
 #[test]
-fn programs_in_growable_storage() {
-    for_seeds(50, 200, |random, steps| run::<Growable>(random, steps, usize::MAX));
-}
-
-#[test]
-fn programs_in_fixed_storage() {
-    for_seeds(50, 200, |random, steps| run::<Fixed<0, 3>>(random, steps, 3));
+fn a_program_is_visible_only_while_it_is_loaded_and_its_id_is_never_reused() {
+    let (loaded, remove) =
+        ((0..20usize).prop_map(Step::Loaded), (0..20usize).prop_map(Step::Remove));
+    let steps = prop_oneof![Just(Step::Begin), loaded, remove].boxed();
+    Runner::new(64, 60).check(no_setup(), steps, &|(), steps| {
+        run::<Growable>(steps, usize::MAX);
+        run::<Fixed<0, 3>>(steps, 3);
+    });
 }

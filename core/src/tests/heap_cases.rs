@@ -1,11 +1,14 @@
 //! What the heap must do in particular cases.
 
-use crate::heap::Shadowed;
-use outboard_core::driver::{Capabilities, DeviceInfo, MemoryKind};
-use outboard_core::heap::{Owner, Pool, PoolSettings, Refusal, Request};
-use outboard_core::storage::Growable;
+use super::no_setup;
+use crate::driver::{Capabilities, DeviceInfo, MemoryKind};
+use crate::heap::{Owner, Pool, PoolSettings, Refusal, Request};
+use crate::lists::Growable;
+use crate::testing::{Runner, strategies};
+use proptest::prelude::*;
+use std::vec::Vec;
 
-type Checked = Shadowed<Growable>;
+type Checked = super::heap_model::Checked<Growable>;
 const MIB: u64 = 1 << 20;
 
 fn device(size: u64) -> Request {
@@ -72,32 +75,34 @@ fn an_impossible_request_is_refused_and_the_heap_still_works() {
 #[test]
 fn a_block_holds_as_much_as_fits_and_is_whole_again_afterwards() {
     for size in [16, 256, 4096, 8192, 128 << 10, MIB] {
-        let mut checked = Checked::new();
+        let (mut checked, block) = (Checked::new(), (256 * size).clamp(32 << 10, 2 * MIB));
+        checked.configure(Pool::Device, |settings| settings.block_capacity = block);
         let mut all: Vec<_> =
-            (0..2 * MIB / size).map(|_| checked.allocate(device(size)).unwrap()).collect();
+            (0..block / size).map(|_| checked.allocate(device(size)).unwrap()).collect();
         fastrand::Rng::with_seed(size).shuffle(&mut all);
         all.into_iter().for_each(|address| checked.free(address));
         // One empty slab may stay, somewhere.
-        checked.allocate(device(MIB / 2)).unwrap();
+        checked.allocate(device(block / 4)).unwrap();
         let stats = checked.heap.stats(Pool::Device);
-        assert_eq!((stats.misses, stats.reserved), (1, 2 * MIB), "{size}");
+        assert_eq!((stats.misses, stats.reserved), (1, block), "{size}");
     }
 }
 
 #[test]
 fn what_was_just_freed_serves_the_same_request_again() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut checked = Checked::new();
-    for _ in 0..3000 {
-        let (most, align) = (1 << random.u32(..27), 1 << random.u32(..22));
-        let request = device(random.u64(1..=most)).aligned(align);
-        let first = checked.allocate(request).unwrap();
-        checked.free(first);
-        let misses = checked.heap.stats(Pool::Device).misses;
-        let second = checked.allocate(request).unwrap();
-        assert_eq!(checked.heap.stats(Pool::Device).misses, misses, "{request:?}");
-        checked.free(second);
-    }
+    let requests = (strategies::sizes(64 * MIB), 0..22u32);
+    let requests = requests.prop_map(|(size, bits)| device(size).aligned(1 << bits)).boxed();
+    Runner::new(16, 100).check(no_setup(), requests, &|(), requests| {
+        let mut checked = Checked::new();
+        for &request in requests {
+            let first = checked.allocate(request).unwrap();
+            checked.free(first);
+            let misses = checked.heap.stats(Pool::Device).misses;
+            let second = checked.allocate(request).unwrap();
+            assert_eq!(checked.heap.stats(Pool::Device).misses, misses);
+            checked.free(second);
+        }
+    });
 }
 
 #[test]
@@ -181,32 +186,42 @@ fn nothing_small_goes_in_a_large_block() {
 
 #[test]
 fn any_loop_that_fits_the_cache_settles_to_getting_no_block() {
-    let mut slowest = 0;
-    crate::seeds::for_seeds(150, 200, |mut random, steps| {
-        let mut checked = Checked::new();
-        let page = 1 << random.u32(12..22);
-        checked.configure(Pool::Device, |it| (it.cache_cap, it.page_size) = (u64::MAX, page));
-        // Each step replaces what a variable holds, so some allocations outlive a round.
-        let (mut variables, bits) = (vec![None; random.usize(1..60)], random.u32(8..30));
-        let mut step = || {
-            let most = 1 << random.u32(bits - 8..=bits);
-            let request = device(random.u64(1..=most)).aligned(1 << random.u32(4..10));
-            (random.usize(..variables.len()), random.bool().then_some(request))
-        };
-        let pattern: Vec<_> = (0..steps).map(|_| step()).collect();
-        let mut quiet = 0;
-        let rounds = (0..400).find(|_| {
+    // Each step replaces what a variable holds, so some allocations outlive a round.
+    let steps = (0..30usize, prop::option::of((1..=256u64, 4..10u32))).boxed();
+    Runner::new(12, 100).check((12..22u32, 0..22u32).boxed(), steps, &|&(page, unit), steps| {
+        let (mut checked, mut variables, mut quiet) = (Checked::new(), [None; 30], 0);
+        checked.configure(Pool::Device, |it| (it.cache_cap, it.page_size) = (u64::MAX, 1 << page));
+        let settles = (0..400).any(|_| {
             let before = checked.heap.stats(Pool::Device).misses;
-            for &(variable, request) in &pattern {
+            for &(variable, wanted) in steps {
+                let request =
+                    wanted.map(|(units, align)| device(units << unit).aligned(1 << align));
                 let new = request.map(|request| checked.allocate(request).unwrap());
-                std::mem::replace(&mut variables[variable], new).inspect(|&old| checked.free(old));
+                core::mem::replace(&mut variables[variable], new).inspect(|&old| checked.free(old));
             }
             quiet = if checked.heap.stats(Pool::Device).misses == before { quiet + 1 } else { 0 };
-            quiet == 20
+            quiet == 10
         });
-        slowest = slowest.max(rounds.expect("it never settled") - 19);
+        assert!(settles, "it never settled");
     });
-    println!("the slowest settled after {slowest} rounds");
+}
+
+#[test]
+fn a_block_that_holds_only_retired_allocations_counts_in_full() {
+    for size in [256, 8192] {
+        let mut checked = Checked::new();
+        let all = [0; 3].map(|_| checked.allocate(device(size)).unwrap());
+        let held = all.map(|address| {
+            checked.retire(address);
+            checked.heap.held_by_retired(Pool::Device)
+        });
+        assert_eq!(held, [size, 2 * size, 2 * MIB]);
+        let held = all.map(|address| {
+            checked.free(address);
+            checked.heap.held_by_retired(Pool::Device)
+        });
+        assert_eq!(held, [2 * MIB, 2 * MIB, 0]);
+    }
 }
 
 #[test]

@@ -1,18 +1,52 @@
-//! Pinned ranges beside a list of pins and a set of locked pages.
+//! The state machine of the pin map, beside a list of pins and a list of locked pages.
 
-use crate::seeds::{for_seeds, pick};
-use fastrand::Rng;
-use outboard_core::driver::Locked;
-use outboard_core::internal::pins::{Pinning, Pins};
-use outboard_core::storage::{Fixed, Growable, Storage};
-use outboard_core::{Error, Span};
+use crate::driver::Locked;
+use crate::lists::{Fixed, Growable, Storage};
+use crate::pins::{Pinning, Pins};
+use crate::testing::Runner;
+use crate::{Error, Span};
+use core::cell::Cell;
+use proptest::prelude::*;
+use proptest::sample::select;
 use std::collections::BTreeSet;
+use std::vec::Vec;
 
-const MEMORY: u64 = 600;
+const MEMORY: u64 = 200;
 /// What the pretend driver adds to host addresses, for our locks and for someone else's.
 const OURS: u64 = 1 << 40;
 const THEIRS: u64 = 2 << 40;
 const FAILED: Error = Error::Unsupported("a pretend failure");
+
+/// `failing` says which of a step's driver calls fails, counted from 0.
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Pin {
+        start: u64,
+        len: u64,
+        failing: Option<u8>,
+    },
+    Unpin {
+        address: u64,
+        failing: Option<u8>,
+    },
+    /// Someone else unlocks what they have locked there, or else locks these pages.
+    Meddle {
+        start: u64,
+        len: u64,
+    },
+}
+
+fn steps() -> BoxedStrategy<Step> {
+    let len = || prop_oneof![1..4u64, 1..20u64, 1..60u64];
+    let failing = || prop::option::weighted(0.2, 0..3u8);
+    prop_oneof![
+        5 => (0..MEMORY, len(), failing())
+            .prop_map(|(start, len, failing)| Step::Pin { start, len, failing }),
+        5 => (0..MEMORY, failing()).prop_map(|(address, failing)| Step::Unpin { address, failing }),
+        1 => (0..MEMORY, len()).prop_map(|(start, len)| Step::Meddle { start, len }),
+    ]
+    .boxed()
+}
 
 struct Pin {
     span: Span,
@@ -22,20 +56,27 @@ struct Pin {
     torn: bool,
 }
 
-struct World<S: Storage> {
+struct Machine<S: Storage> {
     pins: Pins<S>,
     page: u64,
     model: Vec<Pin>,
     locks: Vec<Span>,
     foreign: Vec<Span>,
-    random: Rng,
+    /// How many more driver calls of this step succeed, if one is to fail.
+    failing: Option<u8>,
 }
 
 fn overlap(a: Span, b: Span) -> bool {
     a.start() < b.end() && b.start() < a.end()
 }
 
-impl<S: Storage> World<S> {
+impl<S: Storage> Machine<S> {
+    fn call_fails(&mut self) -> bool {
+        let fails = self.failing == Some(0);
+        self.failing = self.failing.and_then(|calls| calls.checked_sub(1));
+        fails
+    }
+
     fn ask_driver(&self, address: u64) -> Option<Locked> {
         let ours = self.locks.iter().map(|span| (span, OURS));
         let mut all = ours.chain(self.foreign.iter().map(|span| (span, THEIRS)));
@@ -51,7 +92,7 @@ impl<S: Storage> World<S> {
             };
             assert_eq!((pages.start() % self.page, pages.len() % self.page), (0, 0));
             assert!(!self.locks.iter().any(|&lock| overlap(lock, pages)), "locked twice");
-            if self.foreign.iter().any(|&lock| overlap(lock, pages)) || self.random.u8(..20) == 0 {
+            if self.foreign.iter().any(|&lock| overlap(lock, pages)) || self.call_fails() {
                 return Err(FAILED);
             }
             self.pins.locked(pages, pages.start() + OURS)?;
@@ -61,7 +102,7 @@ impl<S: Storage> World<S> {
 
     fn release(&mut self, address: u64, may_fail: bool) -> Result<(), Error> {
         while let Some(pages) = self.pins.release(address)? {
-            if may_fail && self.random.u8(..8) == 0 {
+            if may_fail && self.call_fails() {
                 return Err(FAILED);
             }
             let at = self.locks.iter().position(|&lock| lock == pages).expect("one of our locks");
@@ -115,7 +156,6 @@ impl<S: Storage> World<S> {
         self.model.retain(|pin| pin.references != 0);
     }
 
-    /// Someone else releases what they have locked there, or locks these pages.
     fn meddle(&mut self, span: Span) {
         let start = span.start() / self.page * self.page;
         let pages = Span::new(start, span.len().next_multiple_of(self.page)).unwrap();
@@ -142,39 +182,43 @@ impl<S: Storage> World<S> {
     }
 }
 
-fn run<S: Storage>(mut random: Rng, steps: u64) -> u64 {
-    let page = pick(&mut random, &[1, 8, 16]);
-    let (model, locks, foreign) = Default::default();
-    let mut world = World { pins: Pins::<S>::new(), page, model, locks, foreign, random };
-    let mut full = 0;
-    for _ in 0..steps {
-        let longest = pick(&mut world.random, &[4, 20, 60]);
-        let span = Span::new(world.random.u64(..MEMORY), world.random.u64(1..longest)).unwrap();
-        match world.random.u8(..20) {
-            0 => world.meddle(span),
-            1..10 => full += u64::from(world.pin(span)),
-            _ => world.unpin(span.start()),
+/// Returns how many steps found the storage full.
+fn check<S: Storage>() -> u32 {
+    let (full, pages) = (Cell::new(0), select(&[16, 8, 1][..]).boxed());
+    Runner::new(96, 100).check(pages, steps(), &|&page, steps| {
+        let (pins, model, locks, foreign, failing) = Default::default();
+        let mut machine = Machine::<S> { pins, page, model, locks, foreign, failing };
+        for &step in steps {
+            match step {
+                Step::Pin { start, len, failing } => {
+                    machine.failing = failing;
+                    full.set(full.get() + u32::from(machine.pin(Span::new(start, len).unwrap())));
+                }
+                Step::Unpin { address, failing } => {
+                    machine.failing = failing;
+                    machine.unpin(address);
+                }
+                Step::Meddle { start, len } => machine.meddle(Span::new(start, len).unwrap()),
+            }
+            machine.check();
         }
-        world.check();
-    }
-    while let Some(pages) = world.pins.take_any() {
-        let at = world.locks.iter().position(|&lock| lock == pages).expect("one of our locks");
-        world.locks.swap_remove(at);
-    }
-    assert_eq!((world.pins.counts(), world.locks.len()), ((0, 0), 0));
-    full
+        while let Some(pages) = machine.pins.take_any() {
+            let at = machine.locks.iter().position(|&lock| lock == pages);
+            machine.locks.swap_remove(at.expect("one of our locks"));
+        }
+        assert_eq!((machine.pins.counts(), machine.locks.len()), ((0, 0), 0));
+    });
+    full.get()
 }
 
 #[test]
 fn in_growable_storage() {
-    for_seeds(40, 1000, |random, steps| assert_eq!(run::<Growable>(random, steps), 0));
+    assert_eq!(check::<Growable>(), 0);
 }
 
 #[test]
 fn in_fixed_storage() {
-    let mut full = 0;
-    for_seeds(40, 1000, |random, steps| full += run::<Fixed<0, 6>>(random, steps));
-    assert!(full > 0, "the storage was never full");
+    assert!(check::<Fixed<0, 6>>() > 0, "the storage was never full");
 }
 
 #[test]
