@@ -63,6 +63,9 @@ pub enum Error {
     Unsupported(&'static str),
     /// The device cannot be shut down while queues are leased.
     InUse,
+    /// The device did not answer in time. Its work has been aborted, and it is lost until it is
+    /// shut down or reset.
+    TimedOut,
 }
 
 impl From<DriverError> for Error {
@@ -141,6 +144,7 @@ impl fmt::Display for Error {
             Self::UnknownProgram => f.write_str("the program is not loaded"),
             Self::Unsupported(what) => write!(f, "this device does not support {what}"),
             Self::InUse => f.write_str("the device is still in use"),
+            Self::TimedOut => f.write_str("the device did not answer in time, and must be reset"),
         }
     }
 }

@@ -7,6 +7,7 @@
 use crate::driver::{DriverError, Event, Queue};
 use crate::heap::Allocation;
 use crate::lists::{Arena, FewArena, Full, Id, List, Storage};
+use crate::ranges::Span;
 
 const SEQUENCE_BITS: u32 = 48;
 
@@ -48,7 +49,7 @@ pub(crate) struct QueueResources {
 
 /// The exclusive right to submit work to a queue, until the lease is released.
 #[derive(Debug)]
-#[must_use = "a lease that is not released keeps its queue for ever"]
+#[must_use = "a lease that is not released keeps its queue until the device is reset"]
 pub struct Lease {
     queue: Queue,
     last: Ticket,
@@ -61,6 +62,8 @@ pub struct Lease {
     pub(crate) has_deferred: bool,
     /// Fences wait for this queue.
     pub(crate) is_watched: bool,
+    /// The host cache lines to invalidate once the queue's downloads have completed.
+    pub(crate) landing: Span,
 }
 
 impl Lease {
@@ -176,6 +179,7 @@ impl<S: Storage> Queues<S> {
             busy: false,
             starts_next: false,
             has_deferred: false,
+            landing: Span::NOWHERE,
             is_watched: false,
         })
     }
@@ -209,6 +213,15 @@ impl<S: Storage> Queues<S> {
         let slot = self.slots.remove(self.idle)?;
         self.idle = slot.next_idle;
         Some((slot.queue, slot.resources))
+    }
+
+    /// For a reset, once no queue is idle: takes a leased queue out of the pool, and says whether it
+    /// was adopted. Its lease must not be used again.
+    pub(crate) fn take_leased(&mut self) -> Option<(Queue, bool)> {
+        let (id, _) = self.slots.iter().next()?;
+        let slot = self.slots.remove(id)?;
+        self.leased -= 1;
+        Some((slot.queue, slot.adopted))
     }
 
     /// Calls `visit` with the resources of each idle queue.

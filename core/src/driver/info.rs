@@ -2,7 +2,7 @@
 
 #[cfg(doc)]
 use super::Driver;
-use super::MemoryKind;
+use super::{HostCache, MemoryKind};
 
 bitflags::bitflags! {
     /// What a device can do beyond the required methods.
@@ -35,6 +35,8 @@ bitflags::bitflags! {
         const FOREIGN_WORK = 1 << 11;
         /// [`Driver::fence`] works. It needs [`Capabilities::EVENTS`].
         const FENCE = 1 << 12;
+        /// [`Driver::abort`] works, so waits can time out.
+        const ABORT = 1 << 13;
     }
 }
 
@@ -57,6 +59,14 @@ pub struct DeviceInfo {
     pub lock_size: u64,
     /// The largest row pitch of a rectangle.
     pub max_pitch: u64,
+    /// Whether DMA sees the host's data cache. Firmware must set it, or the device does not open.
+    /// Under Linux, macOS and Windows it starts as [`HostCache::Coherent`].
+    pub host_cache: HostCache,
+    /// The most bytes of one copy, rectangle or fill. It is at least 4, and at least the alignment.
+    pub max_transfer: u64,
+    /// A power of two that must divide the addresses and the length of each copy, rectangle and
+    /// fill. It is at most `alignment`, and at most [`LARGEST_UNIT`](super::LARGEST_UNIT).
+    pub transfer_alignment: u64,
     /// Multiprocessors, subslices or cores.
     pub compute_units: u32,
     /// Threads that one compute unit keeps resident.
@@ -83,6 +93,9 @@ impl DeviceInfo {
         shared_page_size: 4096,
         lock_size: 4096,
         max_pitch: u64::MAX,
+        host_cache: HostCache::UNSAID,
+        max_transfer: u64::MAX,
+        transfer_alignment: 1,
         compute_units: 1,
         threads_per_unit: 1,
         warp_size: 1,

@@ -19,6 +19,13 @@
 //!   queue touches no host memory.
 //! - Addresses are 64 bits on every target. Host and shared memory have the same address on the
 //!   host and on the device.
+//! - No copy, rectangle or fill is larger than [`DeviceInfo::max_transfer`], and
+//!   [`DeviceInfo::transfer_alignment`] divides its addresses, pitches and length.
+//! - The driver says in [`DeviceInfo::host_cache`] whether DMA sees the host's data cache. If it
+//!   does not, the driver provides [`clean`](Driver::clean) and [`invalidate`](Driver::invalidate),
+//!   and the core calls them for the host side of each copy. Shared memory must then be uncached.
+//! - The core's timeouts cover `query` and `query_event`, which never block. Any other method that
+//!   waits for the device, as for room in a ring, bounds that wait itself.
 //!
 //! # Later releases
 //!
@@ -35,11 +42,13 @@
 //! `Advice` or `Limit` with `Ok`, and any other unknown variant with [`DriverError::unsupported`].
 
 mod code;
+mod dma;
 mod error;
 mod info;
 mod memory;
 
 pub use code::{Arguments, Global, Kernel, Launch, Limit, Module};
+pub use dma::{HostCache, LARGEST_UNIT};
 pub use error::{DriverError, DriverResult, Failure};
 pub use info::{Capabilities, DeviceInfo, Nameplate, Native};
 pub use memory::{Advice, Direction, Locked, MemoryKind, Pitched, Rect};
@@ -122,6 +131,23 @@ pub unsafe trait Driver: Send + Sync {
         }
         Ok(())
     }
+
+    /// Writes the dirty lines of the host's data cache in this range to memory, and returns when
+    /// they are there. The range is whole lines. Needed for [`HostCache::NonCoherent`].
+    unsafe fn clean(&self, host: u64, len: u64) -> DriverResult<()> {
+        unsupported("clean")
+    }
+
+    /// Drops the lines of the host's data cache in this range, so that the processor reads memory
+    /// again. The range is whole lines, none of them dirty. Needed for [`HostCache::NonCoherent`].
+    unsafe fn invalidate(&self, host: u64, len: u64) -> DriverResult<()> {
+        unsupported("invalidate")
+    }
+
+    /// Stops all work of all queues, even on a device that has hung. When it returns the device
+    /// touches no host memory, and its queues and events can be destroyed. It may be called again,
+    /// and by several threads at once. The device need not work again until it is closed and opened.
+    unsafe fn abort(&self) {}
 
     /// Like `free`, but called by the idle trim, at a moment that the program cannot foresee. It
     /// must not wait for other work or block other threads, since a kernel may be waiting for one

@@ -112,6 +112,8 @@ impl<H: Shell> Executor<'_, H> {
             && len <= self.shell.tuning().largest_staged
             && !info.has(Capabilities::FAST_PAGEABLE_COPY)
             && info.has(Capabilities::EVENTS)
+            // Otherwise the second half of each staging buffer is its queue's bounce buffer.
+            && !info.needs_bouncing()
     }
 
     /// Copies chunks until none is left. It is double-buffered: the host works on one half of the
@@ -132,7 +134,7 @@ impl<H: Shell> Executor<'_, H> {
             |lease: &mut Lease, half: bool, (offset, len, event): (u64, u64, Option<Event>)| {
                 match event {
                     // SAFETY: the event is in the queue's resources.
-                    Some(event) => self.checked(unsafe { self.driver().wait_event(event) })?,
+                    Some(event) => unsafe { self.wait_event(event, self.deadline()) }?,
                     None => self.drain(lease)?,
                 }
                 if direction == Direction::ToHost {

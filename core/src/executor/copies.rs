@@ -10,6 +10,20 @@ use crate::steps::Work;
 use crate::transfer::Move;
 use crate::{Error, Result};
 
+/// The start of a fill. It is aligned so that it lies in one page: its neighbours may have pinned
+/// that page, and a copy must not run out of a locked range.
+#[repr(align(64))]
+pub(super) struct Seed([u8; 64]);
+
+impl Seed {
+    /// Repeats a pattern of 1, 2 or 4 bytes.
+    pub(super) fn of(pattern: &[u8]) -> Self {
+        let byte =
+            |at: usize| pattern.get(at & pattern.len().wrapping_sub(1)).copied().unwrap_or(0);
+        Self(core::array::from_fn(byte))
+    }
+}
+
 impl<H: Shell> Executor<'_, H> {
     /// Lets [`Direction::OnDevice`] copies name the peer's memory, and returns whether they can.
     ///
@@ -75,7 +89,8 @@ impl<H: Shell> Executor<'_, H> {
         }
     }
 
-    /// Queues exactly one driver copy. If it starts in a locked range, it must end in it.
+    /// Queues one driver copy, unless that has to be [fitted](super::fitting) to the hardware. If it
+    /// starts in a locked range, it must end in it.
     #[inline]
     pub(super) unsafe fn copy_straight(
         &self,
@@ -85,8 +100,14 @@ impl<H: Shell> Executor<'_, H> {
         from: u64,
         len: u64,
     ) -> Result<()> {
+        let driver = self.driver();
         // SAFETY: the caller's promise.
-        self.submit(lease, |queue| unsafe { self.driver().copy(queue, direction, to, from, len) })
+        unsafe {
+            if !driver.info().takes(to | from | len, len) {
+                return self.copy_fitted(lease, direction, to, from, len);
+            }
+            self.submit(lease, |queue| driver.copy(queue, direction, to, from, len))
+        }
     }
 
     /// Queues a copy behind the queue's work.
@@ -140,33 +161,54 @@ impl<H: Shell> Executor<'_, H> {
         pattern: &[u8],
         len: u64,
     ) -> Result<()> {
-        let byte =
-            |at: usize| pattern.get(at & pattern.len().wrapping_sub(1)).copied().unwrap_or(0);
-        /// Aligned so that it lies in one page. Its neighbours may have pinned that page, and a
-        /// copy must not run out of a locked range.
-        #[repr(align(64))]
-        struct Line([u8; 64]);
-        let seed = &Line(core::array::from_fn(byte)).0;
-        let (driver, can_fill) = (self.driver(), self.info().has(Capabilities::FILL));
-        let give = |lease: &mut Lease| {
-            // If the driver cannot fill, upload a little and then double it on the device.
-            let (mut direction, mut from, mut done) =
-                (Direction::ToDevice, seed.as_ptr().expose_provenance() as u64, 0);
-            while done < len {
-                let part = if can_fill { len } else { done.max(seed.len() as u64).min(len - done) };
-                // SAFETY: within the caller's range; `seed` outlives the wait.
-                self.submit(lease, |queue| unsafe {
-                    match can_fill {
-                        true => driver.fill(queue, address, pattern, len),
-                        false => driver.copy(queue, direction, address + done, from, part),
-                    }
-                })?;
-                (direction, from, done) = (Direction::OnDevice, address, done + part);
+        let (seed, can_fill) = (Seed::of(pattern), self.info().has(Capabilities::FILL));
+        // SAFETY: the caller's promise, and the seed outlives the wait.
+        let give = |lease: &mut Lease| unsafe {
+            match can_fill {
+                true => self.fill_straight(lease, address, pattern, len),
+                false => self.fill_by_copies(lease, address, &seed, len),
             }
-            Ok(())
         };
         let work = Work::Fill(Span::between(address, address + len));
         self.with_queue(|lease| self.observed(lease, work, give))
+    }
+
+    /// Queues a fill that a driver with [`Capabilities::FILL`] can do.
+    #[inline]
+    pub(super) unsafe fn fill_straight(
+        &self,
+        lease: &mut Lease,
+        address: u64,
+        pattern: &[u8],
+        len: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !self.info().takes(address | len, len) {
+                return self.fill_fitted(lease, address, pattern, len);
+            }
+            self.submit(lease, |queue| self.driver().fill(queue, address, pattern, len))
+        }
+    }
+
+    /// Queues an upload of the seed, and copies that double it on the device. The seed stays
+    /// borrowed until they have completed.
+    pub(super) unsafe fn fill_by_copies(
+        &self,
+        lease: &mut Lease,
+        address: u64,
+        Seed(seed): &Seed,
+        len: u64,
+    ) -> Result<()> {
+        let (mut direction, mut from, mut done) =
+            (Direction::ToDevice, seed.as_ptr().expose_provenance() as u64, 0);
+        while done < len {
+            let part = done.max(seed.len() as u64).min(len - done);
+            // SAFETY: within the caller's range.
+            unsafe { self.copy_straight(lease, direction, address + done, from, part) }?;
+            (direction, from, done) = (Direction::OnDevice, address, done + part);
+        }
+        Ok(())
     }
 
     /// Queues a migration of the shared allocation that holds `address`, if there is one.

@@ -57,6 +57,8 @@ impl<H: Shell> Executor<'_, H> {
         address: u64,
         kind: MemoryKind,
     ) -> Result<()> {
+        // Another thread may complete this free, and must not find the memory's lines still stale.
+        self.land(lease)?;
         self.free_by(address, kind, |ledger, freed| ledger.defer(lease, freed.allocation)).map(drop)
     }
 

@@ -107,7 +107,13 @@ impl<'a, H: Shell> Executor<'a, H> {
         if !HAS_FENCES && self.info().has(Capabilities::FOREIGN_WORK) {
             return Err(Error::Unsupported("FOREIGN_WORK without the `alloc` feature"));
         }
+        if let Some(what) = self.info().dma_fault() {
+            return Err(Error::Unsupported(what));
+        }
+        self.check_timeouts()?;
         driver.open()?;
+        let unit = self.info().transfer_alignment;
+        self.with(|ledger| ledger.table.keep_apart(unit));
         if page_sizes() != estimates {
             let info = self.info();
             self.with(|ledger| ledger.take_page_sizes(info));
@@ -128,13 +134,32 @@ impl<'a, H: Shell> Executor<'a, H> {
     }
 
     /// Releases everything on the device and closes it; the next use opens it again. It releases
-    /// all that it can, and then reports the first failure.
+    /// all that it can, and then reports the first failure. While a queue is leased it fails with
+    /// [`Error::InUse`]: see [`Executor::reset`].
     ///
     /// # Safety
     ///
     /// No allocation, mapping, kernel or event of the device is used afterwards, and no other
     /// thread is in a call for it. Events that were taken have been given back.
     pub unsafe fn shut_down(&self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.close(false) }
+    }
+
+    /// Like [`Executor::shut_down`], but also takes back every lease, mark, region and event, such
+    /// as those that a cancelled task dropped. Their work is aborted if the driver can do that, and
+    /// otherwise waited for.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Executor::shut_down`]. What it takes back may be dropped, but is not used again, not
+    /// even to release it.
+    pub unsafe fn reset(&self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.close(true) }
+    }
+
+    unsafe fn close(&self, takes_back: bool) -> Result<()> {
         if let Some(observer) = self.shell.observer()
             && self.with(|it| matches!(it.state, DeviceState::Ready) && it.queues.counts().1 == 0)
         {
@@ -146,7 +171,8 @@ impl<'a, H: Shell> Executor<'a, H> {
             self.shell.relax(u16::MAX.into());
             ledger = self.shell.ledger();
         }
-        if ledger.queues.counts().1 != 0 {
+        let has_leases = ledger.queues.counts().1 != 0;
+        if has_leases && !takes_back {
             return Err(Error::InUse);
         }
         if !ledger.state.step(DeviceStep::Close) {
@@ -163,17 +189,30 @@ impl<'a, H: Shell> Executor<'a, H> {
         let driver = self.driver();
         let mut outcome = Ok(());
         let mut note = |result| keep_first_failure(&mut outcome, &result);
-        // SAFETY: each handle is taken out of the ledger before it is destroyed, and no queue is
-        // leased, so no work is in flight.
+        // SAFETY: each handle is taken out of the ledger before it is destroyed, and the queues
+        // go first, once they are idle, so no work uses the rest.
         unsafe {
-            while let Some(module) = self.with(|ledger| ledger.programs.take_any()) {
-                note(driver.unload(module));
+            let aborts = has_leases && self.info().has(Capabilities::ABORT);
+            if aborts {
+                driver.abort();
             }
             while let Some((queue, resources)) = self.with(|ledger| ledger.queues.take_idle()) {
                 for &event in resources.events.iter().flatten() {
                     self.give_event(false, event);
                 }
                 note(driver.destroy_queue(queue));
+            }
+            while let Some((queue, is_adopted)) = self.with(|ledger| ledger.queues.take_leased()) {
+                if !aborts {
+                    // Nobody is left who wants the outcome of this work.
+                    let _ = self.wait_queue(queue);
+                }
+                if !is_adopted {
+                    note(driver.destroy_queue(queue));
+                }
+            }
+            while let Some(module) = self.with(|ledger| ledger.programs.take_any()) {
+                note(driver.unload(module));
             }
             while let Some(event) =
                 self.with(|ledger| ledger.events.iter_mut().find_map(|pool| pool.take_idle()))
@@ -198,5 +237,22 @@ impl<'a, H: Shell> Executor<'a, H> {
     #[inline]
     pub(super) fn with<T>(&self, step: impl FnOnce(&mut Ledger<H::Storage>) -> T) -> T {
         step(&mut self.shell.ledger())
+    }
+
+    /// Runs `change` while no other thread runs one with the same flag. The flag leaves the
+    /// ledger's lock free during slow driver calls.
+    pub(super) fn one_at_a_time<T>(
+        &self,
+        flag: impl Fn(&mut Ledger<H::Storage>) -> &mut bool,
+        change: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let mut attempt = 0u32;
+        while self.with(|ledger| core::mem::replace(flag(ledger), true)) {
+            self.shell.relax(attempt);
+            attempt = attempt.saturating_add(1);
+        }
+        let changed = change();
+        self.with(|ledger| *flag(ledger) = false);
+        changed
     }
 }

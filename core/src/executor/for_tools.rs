@@ -4,7 +4,8 @@
 //! is left for the program to receive.
 
 use super::{Executor, Shell, pointer};
-use crate::driver::{Direction, DriverResult, Event, Queue};
+use crate::Error;
+use crate::driver::{Direction, DriverError, DriverResult, Event, Failure, Queue};
 use crate::queues::Lease;
 use crate::ranges::Span;
 
@@ -72,6 +73,14 @@ impl<H: Shell> Executor<'_, H> {
                 return Ok(());
             }
             let to = to.expose_provenance() as u64;
+            if !self.info().takes(to | from | len as u64, len as u64) {
+                let (way, len) = (Direction::ToHost, len as u64);
+                let copied = self.with_queue(|own| self.copy_fitted(own, way, to, from, len));
+                return copied.map_err(|error| match error {
+                    Error::Driver(cause) | Error::DeviceLost(cause) => cause,
+                    _ => DriverError::new(Failure::Other, "copy", "it could not be queued"),
+                });
+            }
             driver.copy(lease.queue(), Direction::ToHost, to, from, len as u64)?;
             driver.wait(lease.queue())
         }

@@ -1,6 +1,7 @@
 //! Marks: events recorded on a queue, which any thread can poll, wait for or time, and which other
 //! queues can wait for.
 
+use super::timeouts::Deadline;
 use super::{Executor, Shell};
 use crate::driver::{Event, Queue};
 use crate::observe::Happening;
@@ -11,7 +12,7 @@ use crate::{Error, Result};
 /// A pooled event, recorded behind a queue's work. It may outlive the lease. Like a lease, it is
 /// given only to the executor that made it, and not after a shutdown.
 #[derive(Debug)]
-#[must_use = "a mark that is not released keeps its event for ever"]
+#[must_use = "a mark that is not released keeps its event until the device is reset"]
 pub struct Mark {
     event: Event,
     queue: Queue,
@@ -29,6 +30,7 @@ impl Mark {
 impl<H: Shell> Executor<'_, H> {
     /// Marks the end of the work given to the queue so far.
     pub fn mark(&self, lease: &mut Lease, timed: bool) -> Result<Mark> {
+        self.land(lease)?;
         let event = self.take_event(timed)?;
         // SAFETY: the queue is leased, and the event is lent to us.
         self.submit(lease, |queue| unsafe { self.driver().record(queue, event) })
@@ -58,20 +60,27 @@ impl<H: Shell> Executor<'_, H> {
     pub fn poll_mark(&self, mark: &Mark) -> Result<bool> {
         self.shell.progress();
         // SAFETY: the mark holds the event.
-        let passed = self.checked(unsafe { self.driver().query_event(mark.event) })?;
+        let passed = self.checked(unsafe { self.driver().query_event(mark.event) });
+        let stopped = self.stop_if_lost();
+        let passed = passed.and_then(|passed| stopped.map(|()| passed))?;
         if passed { self.note_reached(mark).map(|()| true) } else { Ok(false) }
     }
 
     /// Waits until the work before the mark has completed.
     pub fn wait_mark(&self, mark: &Mark) -> Result<()> {
+        self.wait_mark_until(mark, self.deadline())
+    }
+
+    #[inline]
+    pub(super) fn wait_mark_until(&self, mark: &Mark, deadline: Option<Deadline>) -> Result<()> {
         self.notify(|| Happening::Step(Step::Waiting { queue: mark.queue }));
-        while self.shell.progress() {
+        while deadline.is_none() && self.shell.progress() {
             if self.poll_mark(mark)? {
                 return Ok(());
             }
         }
         // SAFETY: the mark holds the event.
-        self.checked(unsafe { self.driver().wait_event(mark.event) })?;
+        unsafe { self.wait_event(mark.event, deadline) }?;
         self.note_reached(mark)
     }
 
@@ -88,7 +97,8 @@ impl<H: Shell> Executor<'_, H> {
     /// The queue and the ticket are from one lease of this device, which lasts until this returns.
     pub(crate) unsafe fn wait_beside(&self, queue: Queue, ticket: Option<Ticket>) -> Result<()> {
         // Even a failed wait leaves the queue idle.
-        self.wait_watched(queue).and(ticket.map_or(Ok(()), |it| self.release_deferred(it)))
+        self.wait_watched(queue, self.deadline())
+            .and(ticket.map_or(Ok(()), |it| self.release_deferred(it)))
     }
 
     /// A passed mark is a completion point like a wait: it releases the frees deferred before it.

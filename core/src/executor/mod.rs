@@ -7,14 +7,17 @@
 //! The lock is never held across a driver call or while an observer is notified.
 
 mod bulk;
+mod caches;
 mod constructs;
 mod copies;
 pub(crate) mod deferred;
 mod device;
+mod fitting;
 #[cfg(feature = "alloc")]
 mod for_kernels;
 #[cfg(feature = "alloc")]
 mod for_tools;
+mod futures;
 #[cfg(feature = "alloc")]
 mod guards;
 pub(crate) mod hooks;
@@ -31,6 +34,7 @@ mod rows;
 mod sharing;
 mod staging;
 mod table;
+mod timeouts;
 pub(crate) mod transfer;
 
 pub use constructs::Region;
@@ -67,6 +71,8 @@ pub struct Ledger<S: Storage> {
     state: DeviceState,
     /// One thread is locking or unlocking pages.
     pinning: bool,
+    /// One thread is writing part of a unit of the device's transfer alignment.
+    patching: bool,
     /// Some construct has had to wait for another. From then on, regions record an event behind
     /// their uploads.
     contended: bool,
@@ -98,6 +104,7 @@ impl<S: Storage> Ledger<S> {
             programs: Programs::new(),
             state: DeviceState::Closed,
             pinning: false,
+            patching: false,
             contended: false,
             #[cfg(feature = "alloc")]
             is_trimming: false,
@@ -173,7 +180,8 @@ pub enum PinMapped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tuning {
-    /// The bytes of a queue's staging buffer, which is used in halves. 0 turns staging off.
+    /// The bytes of a queue's staging buffer, which is used in halves. 0 turns staging off. A
+    /// buffer is never larger than 1/16 of the device's memory.
     pub staging_bytes: u32,
     /// The most staging buffers. A queue that gets none makes one driver call for each piece of a
     /// copy.
@@ -196,6 +204,9 @@ pub struct Tuning {
     /// Never invalidate a CUDA graph that the program is capturing. With this off, a fence for
     /// deferred frees is quicker and does not block, but invalidates such captures.
     pub spare_captures: bool,
+    /// How long a wait may last before the device is given up: see [`Error::TimedOut`]. It needs
+    /// [`Shell::milliseconds`]. `None` means 10 seconds if there is that clock, and `u32::MAX` never.
+    pub timeout_ms: Option<u32>,
     /// The bytes of cached device memory that the idle trim leaves. `None` means 1/256 of the
     /// device's memory.
     #[cfg(feature = "alloc")]
@@ -215,6 +226,7 @@ impl Tuning {
         pin_mapped: PinMapped::Never,
         synchronous: false,
         spare_captures: true,
+        timeout_ms: None,
         #[cfg(feature = "alloc")]
         cache_keep: None,
     };
@@ -225,7 +237,7 @@ impl Tuning {
 ///
 /// # Safety
 ///
-/// Every call returns the same driver, tuning and ledger. Only one caller at a time gets the
+/// Every call returns the same driver, tuning and ledger, and there is always a clock or never. Only one caller at a time gets the
 /// ledger, and no other shell returns that ledger. `fan_out` returns only after every call of
 /// `work` has returned, and `copy_host` really copies the bytes.
 ///
@@ -234,7 +246,7 @@ impl Tuning {
 ///
 /// - changes the ledger only to configure it, and to associate device memory that stays valid;
 /// - passes a [`Lease`], [`Mark`], [`Region`] or taken event only to the executor that made it,
-///   gives an event back only once, and uses none of them after a shutdown;
+///   gives an event back only once, and uses none of them after a shutdown or a reset;
 /// - uses a region only with the plan that began it, unchanged.
 pub unsafe trait Shell: Sync {
     /// What the ledger is made of.
@@ -253,12 +265,28 @@ pub unsafe trait Shell: Sync {
         &Tuning::DEFAULT
     }
 
-    /// Backs off while waiting for another thread, as by yielding. `attempt` counts the calls in
-    /// one wait, from 0. Where tasks have priorities, it must let those of lower priority run, as
+    /// Backs off while waiting for another thread, as by yielding. With a clock, it is also called
+    /// between the polls of a wait for the device. `attempt` counts the calls in one wait, from 0. Where tasks have priorities, it must let those of lower priority run, as
     /// by sleeping for a tick.
     fn relax(&self, attempt: u32) {
         let _ = attempt;
         core::hint::spin_loop();
+    }
+
+    /// A clock that counts milliseconds and may wrap around. With one, every wait has a
+    /// [timeout](Tuning::timeout_ms), and polls the driver instead of calling [`Driver::wait`]. The
+    /// driver then needs [`Capabilities::ABORT`](crate::driver::Capabilities::ABORT).
+    #[inline]
+    fn milliseconds(&self) -> Option<u32> {
+        None
+    }
+
+    /// Has `waker` woken at the device's next interrupt, and at the latest after `within_ms`. Several
+    /// tasks may be waiting at once. Waking early is harmless, and the default wakes at once, so
+    /// that [`Executor::wait_async`] polls.
+    fn register_waker(&self, waker: &core::task::Waker, within_ms: Option<u32>) {
+        let _ = within_ms;
+        waker.wake_by_ref();
     }
 
     /// Serves calls from running kernels to the host (RPC), and returns whether any kernel may make

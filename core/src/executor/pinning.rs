@@ -18,13 +18,16 @@ impl<H: Shell> Executor<'_, H> {
             return Err(Error::Unsupported("pinning"));
         }
         self.open()?;
-        self.one_at_a_time(|| {
-            let locked = self.driver().locked(host.start());
-            self.with(|ledger| ledger.pins.acquire(host, locked))?;
-            // SAFETY: the caller's promise.
-            unsafe { self.lock_missing(host.start()) }
-                .inspect_err(|_| _ = self.release_pin(host.start()))
-        })
+        self.one_at_a_time(
+            |ledger| &mut ledger.pinning,
+            || {
+                let locked = self.driver().locked(host.start());
+                self.with(|ledger| ledger.pins.acquire(host, locked))?;
+                // SAFETY: the caller's promise.
+                unsafe { self.lock_missing(host.start()) }
+                    .inspect_err(|_| _ = self.release_pin(host.start()))
+            },
+        )
     }
 
     #[inline(never)]
@@ -52,7 +55,7 @@ impl<H: Shell> Executor<'_, H> {
     ///
     /// If it is the last, no queued work uses the range.
     pub unsafe fn unpin(&self, address: u64) -> Result<()> {
-        self.one_at_a_time(|| self.release_pin(address))
+        self.one_at_a_time(|ledger| &mut ledger.pinning, || self.release_pin(address))
     }
 
     fn release_pin(&self, address: u64) -> Result<()> {
@@ -62,19 +65,6 @@ impl<H: Shell> Executor<'_, H> {
             self.with(|ledger| ledger.pins.unlocked(address, pages));
         }
         Ok(())
-    }
-
-    /// Runs one change to the pins at a time. A flag serialises them, so the ledger's lock stays
-    /// free during the slow driver calls.
-    fn one_at_a_time<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut attempt = 0u32;
-        while self.with(|ledger| core::mem::replace(&mut ledger.pinning, true)) {
-            self.shell.relax(attempt);
-            attempt = attempt.saturating_add(1);
-        }
-        let changed = change();
-        self.with(|ledger| ledger.pinning = false);
-        changed
     }
 
     /// Whether kernels can use all of this host memory by its own address.

@@ -165,15 +165,13 @@ impl<H: Shell> Executor<'_, H> {
         pattern: &[u8],
         len: u64,
     ) -> Result<()> {
-        let driver = self.driver();
         let unit = pattern.len() as u64;
         if matches!(unit, 1 | 2 | 4)
             && address & (unit - 1) == 0
             && self.info().has(Capabilities::FILL)
         {
             // SAFETY: the caller's promise.
-            return self
-                .submit(lease, |queue| unsafe { driver.fill(queue, address, pattern, len) });
+            return unsafe { self.fill_straight(lease, address, pattern, len) };
         }
         // SAFETY: the caller's promise.
         let mut done = unsafe { self.seed(lease, address, pattern, len) }?;
@@ -232,7 +230,8 @@ impl<H: Shell> Executor<'_, H> {
         function: unsafe extern "C" fn(*mut c_void),
         argument: *mut c_void,
     ) -> Result<()> {
-        if !self.info().has(Capabilities::CALLBACKS) {
+        // Queued, the function could write memory whose lines a later upload has already cleaned.
+        if !self.info().has(Capabilities::CALLBACKS) || self.info().cache_line().is_some() {
             // SAFETY: the caller's promise.
             return self.wait(lease).map(|()| unsafe { function(argument) });
         }

@@ -1,5 +1,6 @@
 //! Leasing queues and events from their pools, and waiting for a queue's work.
 
+use super::timeouts::Deadline;
 use super::{Executor, Ledger, Shell};
 use crate::driver::{Capabilities, DriverResult, Event, Queue};
 use crate::lists::Storage;
@@ -117,15 +118,20 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Waits until the queue's work has completed, and returns how that went.
     pub fn wait(&self, lease: &mut Lease) -> Result<()> {
-        let waited = self.wait_watched(lease.queue());
+        self.wait_until(lease, self.deadline())
+    }
+
+    #[inline]
+    pub(super) fn wait_until(&self, lease: &mut Lease, deadline: Option<Deadline>) -> Result<()> {
+        let waited = self.wait_watched(lease.queue(), deadline);
         // Even a failed wait leaves the queue idle.
         waited.and(self.completed(lease))
     }
 
     #[inline]
-    pub(super) fn wait_watched(&self, queue: Queue) -> Result<()> {
+    pub(super) fn wait_watched(&self, queue: Queue, deadline: Option<Deadline>) -> Result<()> {
         self.notify(|| Happening::Step(Step::Waiting { queue }));
-        let waited = self.wait_queue(queue);
+        let waited = self.wait_queue_until(queue, deadline);
         self.notify(|| Happening::Completed { queue, failure: waited.as_ref().err() });
         waited
     }
@@ -144,6 +150,19 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     pub(super) fn wait_queue(&self, queue: Queue) -> Result<()> {
+        self.wait_queue_until(queue, self.deadline())
+    }
+
+    #[inline]
+    fn wait_queue_until(&self, queue: Queue, deadline: Option<Deadline>) -> Result<()> {
+        match deadline {
+            // SAFETY: as in `block_on_queue`.
+            Some(it) => self.poll_until(it, true, &|| unsafe { self.driver().query(queue) }),
+            None => self.block_on_queue(queue),
+        }
+    }
+
+    fn block_on_queue(&self, queue: Queue) -> Result<()> {
         let mut polled = Ok(false);
         while matches!(polled, Ok(false)) && self.shell.progress() {
             // SAFETY: pooled queues are destroyed only by a shutdown, which nobody runs beside us.
@@ -162,6 +181,7 @@ impl<H: Shell> Executor<'_, H> {
         self.shell.progress();
         // SAFETY: the queue is leased.
         let done = self.checked(unsafe { self.driver().query(lease.queue()) });
+        let done = self.stop_if_lost().map_or_else(|lost| done.and(Err(lost)), |()| done);
         self.notify(|| match done {
             Ok(false) => Happening::Step(Step::Pending { queue: lease.queue() }),
             _ => Happening::Completed { queue: lease.queue(), failure: done.as_ref().err() },
@@ -176,10 +196,11 @@ impl<H: Shell> Executor<'_, H> {
     #[inline]
     fn completed(&self, lease: &mut Lease) -> Result<()> {
         lease.busy = false;
+        let landed = if lease.landing.is_empty() { Ok(()) } else { self.take_from_dma(lease) };
         if !core::mem::take(&mut lease.has_deferred) && !lease.is_watched {
-            return Ok(());
+            return landed;
         }
-        self.release_deferred(lease.last_ticket())
+        landed.and(self.release_deferred(lease.last_ticket()))
     }
 
     /// Passes the ticket, which completes the frees that waited for it. Returns any failure that
@@ -205,7 +226,9 @@ impl<H: Shell> Executor<'_, H> {
     /// later work.
     #[cold]
     pub(super) fn await_ticket(&self, ticket: Ticket) -> Result<()> {
+        let deadline = self.deadline();
         for attempt in 0..=u32::MAX {
+            let is_late = deadline.is_some_and(|it| self.time_left(it) == 0);
             let mut ledger = self.ready()?;
             ledger.contended = true;
             if ledger.queues.passed(ticket) {
@@ -218,8 +241,12 @@ impl<H: Shell> Executor<'_, H> {
             // SAFETY: a queue's events are destroyed only by a shutdown.
             let query = |event| unsafe { self.driver().query_event(event) };
             if self.checked(marker.map_or(Ok(false), query))? {
+                self.stop_if_lost()?;
                 self.with(|ledger| ledger.queues.advance(ticket));
                 break;
+            }
+            if is_late {
+                return Err(self.time_out());
             }
             self.shell.progress();
             self.shell.relax(attempt);
@@ -264,6 +291,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Records one of the two events in the queue resources behind the queue's work so far.
     pub(super) fn record(&self, lease: &mut Lease, which: bool) -> Result<Event> {
+        self.land(lease)?;
         let event = match lease.resources.events[usize::from(which)] {
             Some(event) => event,
             None => *lease.resources.events[usize::from(which)].insert(self.take_event(false)?),

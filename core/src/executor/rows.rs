@@ -183,7 +183,9 @@ impl<H: Shell> Executor<'_, H> {
         let (info, driver) = (self.info(), self.driver());
         let max_pitch = if info.has(Capabilities::RECT_COPY) { info.max_pitch } else { 0 };
         shape.rects(to, from, max_pitch, |rect| {
-            if rect.to.address != to && self.leaves_locked_range(direction, rect) {
+            if !info.takes_rect(rect)
+                || rect.to.address != to && self.leaves_locked_range(direction, rect)
+            {
                 // SAFETY: a part of the caller's copy.
                 return unsafe { self.copy_row_by_row(lease, direction, rect) };
             }

@@ -6,10 +6,11 @@
 
 use super::{Executor, Shell, pointer};
 use crate::Result;
-use crate::driver::{Capabilities, Direction};
+use crate::driver::{Capabilities, DeviceInfo, Direction, LARGEST_UNIT};
 use crate::heap::{Pool, Request};
 use crate::observe::Happening;
 use crate::queues::Lease;
+use crate::ranges::Span;
 use crate::steps::{Step, Work};
 use crate::transfer::{LARGEST_GAP, Move, Run};
 use core::ptr::copy_nonoverlapping;
@@ -19,7 +20,7 @@ use core::ptr::copy_nonoverlapping;
 pub(super) const LARGEST_STAGED: u64 = 128 << 10;
 /// The same where the driver copies pageable memory as fast as we do.
 const LARGEST_STAGED_IF_FAST: u64 = 16 << 10;
-/// Each run starts a cache line.
+/// The cache line of a host whose driver names none.
 const LINE: u64 = 64;
 
 /// One half of a staging buffer.
@@ -29,6 +30,8 @@ pub(super) struct Stage {
     pub(super) room: u64,
     /// The largest move that is packed; 0 if there is no buffer.
     pub(super) largest: u64,
+    /// Each run starts a cache line, at an address that DMA takes.
+    line: u64,
     direction: Direction,
 }
 
@@ -41,7 +44,7 @@ impl Stage {
     #[inline]
     fn holds(&self, mut moves: &[Move]) -> bool {
         let longest = moves.iter().map(|one| one.len).max().unwrap_or(0);
-        let at_worst = (longest + LARGEST_GAP + LINE).saturating_mul(moves.len() as u64);
+        let at_worst = (longest + LARGEST_GAP + self.line).saturating_mul(moves.len() as u64);
         longest <= self.largest
             && (at_worst <= self.room
                 || self.batch(&mut moves, |_, _| Ok(())).is_ok() && moves.is_empty())
@@ -66,7 +69,7 @@ impl Stage {
                 return Ok(());
             }
             each(&run, self.address + used)?;
-            (*moves, used) = (rest, (used + run.len + LINE - 1) & !(LINE - 1));
+            (*moves, used) = (rest, (used + run.len + self.line - 1) & !(self.line - 1));
         }
     }
 }
@@ -80,18 +83,35 @@ impl<H: Shell> Executor<'_, H> {
             self.equip(lease)?;
         }
         let Some(buffer) = lease.resources.staging else {
-            return Ok(Stage { address: 0, room: 0, largest: 0, direction });
+            return Ok(Stage { address: 0, room: 0, largest: 0, line: LINE, direction });
         };
-        let room = u64::from(self.shell.tuning().staging_bytes / 2);
-        let fast = self.info().has(Capabilities::FAST_PAGEABLE_COPY);
+        let info = self.info();
+        let line = info.cache_line().unwrap_or(LINE).max(info.transfer_alignment);
+        let room = self.staging_bytes(info) / 2;
+        let fast = info.has(Capabilities::FAST_PAGEABLE_COPY);
         let largest = room.min(if fast { LARGEST_STAGED_IF_FAST } else { LARGEST_STAGED });
-        Ok(Stage { address: buffer.address(), room, largest, direction })
+        Ok(Stage { address: buffer.address(), room, largest, line, direction })
+    }
+
+    /// The size of a staging buffer. The host of a small device has little memory to spare too.
+    #[inline]
+    fn staging_bytes(&self, info: &DeviceInfo) -> u64 {
+        let bytes = u64::from(self.shell.tuning().staging_bytes).min(info.memory / 16);
+        // Each half is then whole cache lines, and whole units of the transfer alignment.
+        if info.needs_bouncing() { bytes & !(2 * LARGEST_UNIT - 1) } else { bytes }
+    }
+
+    /// The queue's staging buffer, if it has one already.
+    pub(super) fn staging_buffer(&self, lease: &Lease) -> Span {
+        let len = self.staging_bytes(self.info());
+        let start = lease.resources.staging.map(|buffer| buffer.address());
+        start.map_or(Span::NOWHERE, |start| Span::between(start, start + len))
     }
 
     #[cold]
     fn equip(&self, lease: &mut Lease) -> Result<()> {
-        let tuning = self.shell.tuning();
-        if tuning.staging_bytes < 2 || !self.info().has(Capabilities::HOST_MEMORY) {
+        let (tuning, bytes) = (self.shell.tuning(), self.staging_bytes(self.info()));
+        if bytes < 2 || !self.info().has(Capabilities::HOST_MEMORY) {
             return Ok(());
         }
         let granted = self.with(|ledger| {
@@ -100,9 +120,8 @@ impl<H: Shell> Executor<'_, H> {
             granted
         });
         if granted {
-            match self
-                .allocate(&Request::new(Pool::Host, tuning.staging_bytes.into()).for_runtime())
-            {
+            let request = Request::new(Pool::Host, bytes).for_runtime();
+            match self.allocate(&request.aligned(request.align.max(LARGEST_UNIT))) {
                 Ok(buffer) => lease.resources.staging = Some(buffer),
                 Err(error) => {
                     self.with(|ledger| ledger.staging_buffers -= 1);

@@ -45,7 +45,10 @@ impl<H: Shell> Executor<'_, H> {
         unsafe {
             match order {
                 Order::Alone => self.copy_strided(direction, to, from, shape),
-                Order::Queued(lease) => self.queue_transfer(lease, direction, to, from, shape),
+                // A stream's work is waited for without its lease, which alone could invalidate.
+                Order::Queued(lease) => self
+                    .queue_transfer(lease, direction, to, from, shape)
+                    .and_then(|()| self.land(lease)),
                 Order::Last(lease) if is_row(Direction::ToHost) => {
                     self.download_behind(lease, to, from, len)
                 }

@@ -170,6 +170,8 @@ pub struct Table<S: Storage> {
     /// A construct failed while attaching, so the device may not have those values.
     attachments_in_doubt: bool,
     unified: bool,
+    /// One less than the device's transfer alignment.
+    unit_mask: u8,
     /// The last construct to plan anything, if nothing else has changed the table since.
     latest: Ticket,
 }
@@ -190,6 +192,7 @@ impl<S: Storage> Table<S> {
             attachments: RangeMap::new(),
             attachments_in_doubt: false,
             unified: false,
+            unit_mask: 0,
             latest: Ticket::NONE,
         }
     }

@@ -18,12 +18,16 @@ struct Packing {
     /// A larger entry gets an extent of its own.
     largest_entry: u64,
     largest_extent: u64,
+    /// One less than the unit that no two entries share: see [`Table::keep_apart`].
+    unit_mask: u64,
 }
 
-const IN_A_REGION: Packing = Packing { largest_entry: 16 << 10, largest_extent: 64 << 10 };
+const IN_A_REGION: Packing =
+    Packing { largest_entry: 16 << 10, largest_extent: 64 << 10, unit_mask: 0 };
 /// With these limits, a lone remaining entry keeps at most 512 bytes alive, which CUDA's own
 /// allocator takes for any allocation.
-const IN_A_DATA_CONSTRUCT: Packing = Packing { largest_entry: 256, largest_extent: 512 };
+const IN_A_DATA_CONSTRUCT: Packing =
+    Packing { largest_entry: 256, largest_extent: 512, unit_mask: 0 };
 
 /// Lays out one extent: the first unplaced entry of `waiting`, and the small ones that fit behind
 /// it. Calls `put` with the offset of each, and returns the request to allocate.
@@ -33,7 +37,7 @@ fn lay_out(
     packing: Packing,
     mut put: impl FnMut(&mut Fresh, u64),
 ) -> Request {
-    let (mut size, mut align) = (0u64, 16);
+    let (mut size, mut align) = (0u64, (packing.unit_mask + 1).max(16));
     for fresh in waiting.iter_mut().filter(|fresh| fresh.device == 0 && !fresh.host.is_empty()) {
         let len = fresh.host.len();
         // Alignment padding takes room in the extent too, so a highly aligned entry goes alone.
@@ -44,7 +48,8 @@ fn lay_out(
         // Arrays also get the alignment that the device loads fastest from.
         let modulus = fresh.congruence.max(Request::new(Pool::Device, len).align);
         let residue = fresh.host.start() & (fresh.congruence - 1);
-        let offset = size + (residue.wrapping_sub(size) & (modulus - 1));
+        let free = size + (size.wrapping_neg() & packing.unit_mask);
+        let offset = free + (residue.wrapping_sub(free) & (modulus - 1));
         if size != 0 && offset + len > packing.largest_extent {
             break;
         }
@@ -82,6 +87,12 @@ fn enclose<S: Storage>(
 }
 
 impl<S: Storage> Table<S> {
+    /// Lets no two entries share a unit of the device's transfer alignment. An upload to one
+    /// rewrites whole units, which would undo what a running kernel writes to the other.
+    pub(crate) fn keep_apart(&mut self, unit: u64) {
+        self.unit_mask = (unit - 1) as u8;
+    }
+
     /// Gives memory to as many entries as the heap can serve without a new block. If it returns a
     /// request, allocate that and call again with the allocation as `given`. This takes ownership
     /// of `given` even if it fails.
@@ -92,6 +103,7 @@ impl<S: Storage> Table<S> {
         mut given: Option<Allocation>,
     ) -> Result<Option<Request>, Full> {
         let packing = if plan.is_region { IN_A_REGION } else { IN_A_DATA_CONSTRUCT };
+        let packing = Packing { unit_mask: self.unit_mask.into(), ..packing };
         while let Some(first) = plan.fresh.get(plan.placed) {
             if first.device != 0 || first.host.is_empty() {
                 plan.placed += 1;

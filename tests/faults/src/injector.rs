@@ -151,6 +151,8 @@ unsafe impl Driver for Faulty<'_> {
         copy(queue: Queue, direction: Direction, to: u64, from: u64, len: u64) -> ();
         copy_rect(queue: Queue, direction: Direction, rect: &Rect) -> ();
         fill(queue: Queue, address: u64, pattern: &[u8], len: u64) -> ();
+        clean(host: u64, len: u64) -> ();
+        invalidate(host: u64, len: u64) -> ();
         query(queue: Queue) -> bool;
         flush(queue: Queue) -> ();
         reach_peer(peer: Native) -> bool;
@@ -214,6 +216,12 @@ unsafe impl Driver for Faulty<'_> {
     unsafe fn wait(&self, queue: Queue) -> DriverResult<()> {
         // SAFETY: the caller's promise.
         self.gate("wait").and(unsafe { self.inner.wait(queue) })
+    }
+
+    unsafe fn abort(&self) {
+        crate::rig::assert_may_call_driver("abort");
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.abort() }
     }
 
     fn wait_idle(&self, spare_captures: bool) -> DriverResult<()> {

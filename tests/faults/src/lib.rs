@@ -13,6 +13,7 @@
 //! ```
 
 mod backend;
+mod cache;
 mod injector;
 mod rig;
 mod scenarios;

@@ -8,7 +8,9 @@ use outboard_core::storage::{Growable, Storage};
 use outboard_core::{Result, Span};
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 
 thread_local! {
     static LOCKED: Cell<bool> = const { Cell::new(false) };
@@ -30,6 +32,10 @@ pub struct Rig<'d, S: Storage = Growable> {
     pub threads: usize,
     /// What the device's other users do in each step of a wait for memory, and whether to wait on.
     pub others: &'d (dyn Fn(u32) -> bool + Sync),
+    /// A clock that ticks whenever the executor backs off.
+    pub clock: Option<AtomicU32>,
+    /// The tasks that wait for an interrupt, and within how many milliseconds each must be woken.
+    pub sleepers: Mutex<Vec<(Waker, Option<u32>)>>,
     ledger: Box<Mutex<Ledger<S>>>,
 }
 
@@ -46,6 +52,8 @@ where
             tuning,
             threads: 1,
             others: &|_| false,
+            clock: None,
+            sleepers: Mutex::default(),
             ledger: Box::default(),
         };
         rig.ledger().configure_for(driver.info());
@@ -117,7 +125,18 @@ where
 
     fn relax(&self, attempt: u32) {
         assert!(attempt < 50_000_000, "a wait never ends");
+        if let Some(clock) = &self.clock {
+            clock.fetch_add(1, Relaxed);
+        }
         std::thread::yield_now();
+    }
+
+    fn milliseconds(&self) -> Option<u32> {
+        self.clock.as_ref().map(|clock| clock.load(Relaxed))
+    }
+
+    fn register_waker(&self, waker: &Waker, within_ms: Option<u32>) {
+        self.sleepers.lock().unwrap().push((waker.clone(), within_ms));
     }
 
     fn in_callback(&self) -> bool {

@@ -1,8 +1,10 @@
 //! A device that is as lazy as the contract allows, and panics when its caller breaks it.
 //!
 //! Work runs only inside a query or wait, one piece for each query. The host cannot read device
-//! memory, and new memory is not zero.
+//! memory, and new memory is not zero. It can have the limits of a DMA engine and a host cache that
+//! it does not snoop, and it can hang.
 
+use crate::cache::Cache;
 use outboard_core::driver::*;
 use std::alloc::Layout;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,16 +16,19 @@ const PAGE: u64 = 4096;
 const DEVICE_BIT: u64 = 1 << 58;
 
 enum Work {
-    Copy { to: u64, from: u64, len: u64 },
+    Copy { direction: Direction, to: u64, from: u64, len: u64 },
     Fill { to: u64, pattern: Vec<u8>, len: u64 },
     Add { to: u64, len: u64, amount: u8 },
     Mark(Event),
+    Follow { leader: Queue, until: usize },
     Fail(DriverError),
 }
 
 #[derive(Default)]
 struct Lane {
     work: VecDeque<Work>,
+    /// How many pieces of work it has run.
+    done: usize,
     failure: Option<DriverError>,
 }
 
@@ -37,9 +42,11 @@ struct State {
     modules: BTreeSet<u64>,
     locks: BTreeMap<u64, u64>,
     advised: Vec<(u64, u64)>,
+    cache: Option<Cache>,
+    has_hung: bool,
 }
 
-fn bytes<'a>(address: u64, len: u64) -> &'a mut [u8] {
+pub(crate) fn bytes<'a>(address: u64, len: u64) -> &'a mut [u8] {
     let start = std::ptr::with_exposed_provenance_mut((address & !DEVICE_BIT) as usize);
     // SAFETY: device ranges were checked when the work was queued, and cannot be freed before it has
     // run; the caller of the driver vouches for host ranges.
@@ -75,9 +82,9 @@ impl State {
     fn users(&self, start: u64, size: u64) -> Vec<Queue> {
         let hit = |at: u64, len: u64| at < start + size && start < at + len;
         let uses = |work: &Work| match *work {
-            Work::Copy { to, from, len } => hit(to, len) || hit(from, len),
+            Work::Copy { to, from, len, .. } => hit(to, len) || hit(from, len),
             Work::Fill { to, len, .. } | Work::Add { to, len, .. } => hit(to, len),
-            Work::Mark(_) | Work::Fail(_) => false,
+            Work::Mark(_) | Work::Follow { .. } | Work::Fail(_) => false,
         };
         let lanes = self.queues.iter().filter(|(_, lane)| lane.work.iter().any(uses));
         lanes.map(|(&id, _)| Queue(id)).collect()
@@ -101,27 +108,46 @@ impl State {
         }
     }
 
-    fn queue_row(&mut self, queue: Queue, to: u64, from: u64, len: u64) {
+    fn queue_row(&mut self, queue: Queue, direction: Direction, to: u64, from: u64, len: u64) {
         assert!(to + len <= from || from + len <= to, "the ranges of a copy overlap");
-        self.lane(queue).work.push_back(Work::Copy { to, from, len });
+        self.lane(queue).work.push_back(Work::Copy { direction, to, from, len });
     }
 
     /// Runs one piece of work, and returns whether there was none.
     fn step(&mut self, queue: Queue) -> bool {
+        if self.has_hung || self.lane(queue).work.is_empty() {
+            return self.lane(queue).work.is_empty();
+        }
+        if let Some(&Work::Follow { leader, until }) = self.lane(queue).work.front()
+            && self.queues.get(&leader.0).is_some_and(|lane| lane.done < until)
+        {
+            self.step(leader);
+            return false;
+        }
         let lane = self.lane(queue);
+        lane.done += 1;
         match lane.work.pop_front() {
-            None => return true,
-            Some(Work::Copy { to, from, len }) => bytes(to, len).copy_from_slice(bytes(from, len)),
+            Some(Work::Copy { direction, to, from, len }) => match (&mut self.cache, direction) {
+                (Some(cache), Direction::ToDevice) => cache.dma_read(from, bytes(to, len)),
+                (Some(cache), Direction::ToHost) => cache.dma_write(to, bytes(from, len)),
+                _ => bytes(to, len).copy_from_slice(bytes(from, len)),
+            },
             Some(Work::Fill { to, pattern, len }) => {
                 bytes(to, len).iter_mut().zip(pattern.iter().cycle()).for_each(|(to, b)| *to = *b);
             }
             Some(Work::Add { to, len, amount }) => {
                 bytes(to, len).iter_mut().for_each(|byte| *byte = byte.wrapping_add(amount));
             }
-            Some(Work::Mark(_)) => {}
+            None | Some(Work::Mark(_) | Work::Follow { .. }) => {}
             Some(Work::Fail(error)) => lane.failure = Some(error),
         }
         false
+    }
+
+    fn finish(&mut self, queue: Queue) {
+        while !self.step(queue) {
+            assert!(!self.has_hung, "a wait without a timeout for a device that has hung");
+        }
     }
 
     fn queue_awaiting(&self, event: Event) -> Option<Queue> {
@@ -165,6 +191,53 @@ impl Simulated {
         let mut info = DeviceInfo::MINIMAL;
         (info.capabilities, info.memory) = (capabilities, Self::MEMORY);
         Self { info, state: Mutex::default() }
+    }
+
+    /// The same with a DMA engine that refuses a larger transfer, or one that is not so aligned.
+    pub fn with_limits(mut self, max_transfer: u64, alignment: u64) -> Self {
+        (self.info.max_transfer, self.info.transfer_alignment) = (max_transfer, alignment);
+        self
+    }
+
+    /// The same behind a host cache that it does not snoop, with lines of this size.
+    pub fn with_cache(mut self, line: u32) -> Self {
+        self.any_state().cache = Some(Cache::new(line.into()));
+        self.info.host_cache = HostCache::NonCoherent { line };
+        self
+    }
+
+    /// The same device, with a driver that says this of the host's cache, be it true or not.
+    pub fn claiming(mut self, host_cache: HostCache) -> Self {
+        self.info.host_cache = host_cache;
+        self
+    }
+
+    /// From now on, another task counts up these host bytes at every step of DMA and of cache
+    /// maintenance. Returns how often it counted up the bytes that were given before.
+    pub fn count_in(&self, counters: &[u64]) -> u8 {
+        self.any_state().cache.as_mut().map_or(0, |cache| {
+            cache.counters = counters.to_vec();
+            std::mem::take(&mut cache.count)
+        })
+    }
+
+    /// Runs no more work until it is closed.
+    pub fn hang(&self) {
+        self.plain().has_hung = true;
+    }
+
+    /// Runs all queued work, as a device does by itself before it raises its interrupt.
+    pub fn run_all(&self) {
+        let mut state = self.plain();
+        for queue in state.queues.keys().copied().collect::<Vec<_>>() {
+            state.finish(Queue(queue));
+        }
+    }
+
+    fn check_limits(&self, aligned: &[u64], len: u64) {
+        let unit = self.info.transfer_alignment;
+        assert!(aligned.iter().all(|it| it.is_multiple_of(unit)), "DMA refuses {aligned:x?}");
+        assert!(len <= self.info.max_transfer, "DMA refuses {len} bytes");
     }
 
     fn any_state(&self) -> MutexGuard<'_, State> {
@@ -226,7 +299,8 @@ unsafe impl Driver for Simulated {
     }
 
     unsafe fn close(&self) -> DriverResult<()> {
-        self.plain().open = false;
+        let mut state = self.plain();
+        (state.open, state.has_hung) = (false, false);
         Ok(())
     }
 
@@ -289,7 +363,8 @@ unsafe impl Driver for Simulated {
     ) -> DriverResult<()> {
         let mut state = self.plain();
         state.check_ends(direction, (to, len), (from, len));
-        state.queue_row(queue, to, from, len);
+        self.check_limits(&[to, from, len], len);
+        state.queue_row(queue, direction, to, from, len);
         Ok(())
     }
 
@@ -306,7 +381,9 @@ unsafe impl Driver for Simulated {
         };
         state.check_ends(direction, span(rect.to), span(rect.from));
         for (z, y) in (0..rect.depth).flat_map(|z| (0..rect.height).map(move |y| (z, y))) {
-            state.queue_row(queue, row(rect.to, z, y), row(rect.from, z, y), rect.width);
+            let (to, from) = (row(rect.to, z, y), row(rect.from, z, y));
+            self.check_limits(&[to, from, rect.width], rect.width * rect.height * rect.depth);
+            state.queue_row(queue, direction, to, from, rect.width);
         }
         Ok(())
     }
@@ -314,6 +391,8 @@ unsafe impl Driver for Simulated {
     unsafe fn fill(&self, queue: Queue, to: u64, pattern: &[u8], len: u64) -> DriverResult<()> {
         let mut state = self.state(Capabilities::FILL);
         state.check_device(to, len);
+        self.check_limits(&[to, len], len);
+        assert!((to | len).is_multiple_of(pattern.len() as u64), "not whole patterns");
         state.lane(queue).work.push_back(Work::Fill { to, pattern: pattern.to_vec(), len });
         Ok(())
     }
@@ -326,8 +405,26 @@ unsafe impl Driver for Simulated {
 
     unsafe fn wait(&self, queue: Queue) -> DriverResult<()> {
         let mut state = self.plain();
-        while !state.step(queue) {}
+        state.finish(queue);
         state.lane(queue).failure.take().map_or(Ok(()), Err)
+    }
+
+    unsafe fn clean(&self, host: u64, len: u64) -> DriverResult<()> {
+        self.plain().cache.as_mut().expect("there is no cache").clean(host, len);
+        Ok(())
+    }
+
+    unsafe fn invalidate(&self, host: u64, len: u64) -> DriverResult<()> {
+        self.plain().cache.as_mut().expect("there is no cache").invalidate(host, len);
+        Ok(())
+    }
+
+    // Its queues then look as if their work had completed, which the contract allows.
+    unsafe fn abort(&self) {
+        self.state(Capabilities::ABORT)
+            .queues
+            .values_mut()
+            .for_each(|lane| *lane = Lane::default());
     }
 
     fn create_event(&self, _timed: bool) -> DriverResult<Event> {
@@ -351,6 +448,23 @@ unsafe impl Driver for Simulated {
         Ok(())
     }
 
+    unsafe fn follow(&self, queue: Queue, event: Event) -> DriverResult<()> {
+        let mut state = self.plain();
+        let marks = |work: &Work| matches!(work, Work::Mark(marked) if *marked == event);
+        let waits = state.queues.iter().filter_map(|(&leader, lane)| {
+            let until = lane.done + lane.work.iter().rposition(marks)? + 1;
+            Some(Work::Follow { leader: Queue(leader), until })
+        });
+        let waits: Vec<_> = waits.collect();
+        state.lane(queue).work.extend(waits);
+        Ok(())
+    }
+
+    // Work takes no time here.
+    unsafe fn elapsed(&self, _start: Event, _end: Event) -> DriverResult<u64> {
+        Ok(0)
+    }
+
     unsafe fn fence(&self, event: Event) -> DriverResult<()> {
         let mut state = self.state(Capabilities::FENCE);
         assert!(state.events.contains(&event.0), "not a live event");
@@ -360,10 +474,8 @@ unsafe impl Driver for Simulated {
     }
 
     fn wait_idle(&self, _spare_captures: bool) -> DriverResult<()> {
-        let mut state = self.state(Capabilities::FOREIGN_WORK);
-        for queue in state.queues.keys().copied().collect::<Vec<_>>() {
-            while !state.step(Queue(queue)) {}
-        }
+        drop(self.state(Capabilities::FOREIGN_WORK));
+        self.run_all();
         Ok(())
     }
 

@@ -53,6 +53,7 @@ pub fn discover(options: &Options) -> Result<Vec<Discovered>, String> {
         return Err("it is set to have no devices".to_owned());
     }
     let mut info = DeviceInfo::MINIMAL;
+    info.host_cache = outboard_core::driver::HostCache::Coherent;
     info.capabilities = Capabilities::HOST_MEMORY
         | Capabilities::SHARED_MEMORY
         | Capabilities::EVENTS

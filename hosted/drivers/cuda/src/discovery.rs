@@ -39,6 +39,7 @@ fn describe(api: &'static Api, ordinal: c_int) -> DriverResult<Discovered> {
     };
 
     let mut info = DeviceInfo::MINIMAL;
+    info.host_cache = outboard_core::driver::HostCache::Coherent;
     info.capabilities = Capabilities::HOST_MEMORY
         | Capabilities::EVENTS
         | Capabilities::RECT_COPY

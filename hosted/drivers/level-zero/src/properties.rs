@@ -123,6 +123,7 @@ fn launch_limits(
     compute: &ze_device_compute_properties_t,
 ) -> DeviceInfo {
     let mut info = DeviceInfo::MINIMAL;
+    info.host_cache = outboard_core::driver::HostCache::Coherent;
     let subgroups = compute.subGroupSizes.into_iter().take(compute.numSubGroupSizes as usize);
     info.warp_size = subgroups.max().unwrap_or(device.physicalEUSimdWidth).max(1);
     info.compute_units = device.numSlices.saturating_mul(device.numSubslicesPerSlice).max(1);

@@ -2,8 +2,10 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "the simulated device checks each call")]
 
 mod deferred_frees;
+mod dma;
 mod extents;
 mod for_kernels;
+mod futures;
 mod guards;
 mod memory;
 mod pins;
@@ -13,6 +15,7 @@ mod regions;
 mod rows;
 mod sharing;
 mod threads;
+mod timeouts;
 mod unmapping;
 
 use outboard_core::Result;
