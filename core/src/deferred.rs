@@ -35,7 +35,7 @@
 //! memory.
 
 use crate::heap::{Allocation, Heap, Pool, Request};
-use crate::lists::{Arena, Full, Id, List, ManyArena, Storage};
+use crate::lists::{Arena, Full, Head, Id, List, ManyArena, Storage};
 use crate::queues::Ticket;
 
 /// Fences serve other libraries and other front ends, which firmware does not have. Without `alloc`
@@ -91,13 +91,13 @@ struct Entry {
 /// The entries that wait for one queue, or for fences, oldest first.
 #[derive(Clone, Copy)]
 struct Chain {
-    oldest: Id,
-    newest: Id,
+    oldest: Head,
+    newest: Head,
     count: u32,
 }
 
 impl Chain {
-    const EMPTY: Self = Self { oldest: Id::NONE, newest: Id::NONE, count: 0 };
+    const EMPTY: Self = Self { oldest: Head::NONE, newest: Head::NONE, count: 0 };
 
     #[inline]
     fn push<S: Storage>(
@@ -107,9 +107,9 @@ impl Chain {
         until: u64,
     ) -> Result<(), Full> {
         let id = entries.insert(Entry { allocation, until, next: Id::NONE })?;
-        match entries.get_mut(core::mem::replace(&mut self.newest, id)) {
+        match entries.get_mut(self.newest.replace(id)) {
             Some(newest) => newest.next = id,
-            None => self.oldest = id,
+            None => self.oldest.set(id),
         }
         self.count += 1;
         Ok(())
@@ -122,13 +122,13 @@ impl Chain {
         entries: &mut ManyArena<Entry, S>,
         earlier: Id,
     ) -> Option<Allocation> {
-        let entry = entries.remove(entries.get(earlier).map_or(self.oldest, |it| it.next))?;
+        let entry = entries.remove(entries.get(earlier).map_or(self.oldest.get(), |it| it.next))?;
         match entries.get_mut(earlier) {
             Some(earlier) => earlier.next = entry.next,
-            None => self.oldest = entry.next,
+            None => self.oldest.set(entry.next),
         }
         if entry.next == Id::NONE {
-            self.newest = earlier;
+            self.newest.set(earlier);
         }
         self.count -= 1;
         Some(entry.allocation)
@@ -141,7 +141,7 @@ impl Chain {
         heap: &mut Heap<S>,
         passed: u64,
     ) {
-        while entries.get(self.oldest).is_some_and(|oldest| oldest.until <= passed)
+        while entries.get(self.oldest.get()).is_some_and(|oldest| oldest.until <= passed)
             && let Some(allocation) = self.remove_after::<S>(entries, Id::NONE)
         {
             // It was retired when it was listed, so this cannot be refused.
@@ -210,7 +210,7 @@ impl<S: Storage> Deferred<S> {
             batch: Batch::EMPTY,
             has_host_memory: false,
             is_shared: false,
-            policy: Policy { has_foreign_work: false, fence_blocks: true, keep: 0 },
+            policy: Policy { has_foreign_work: false, fence_blocks: false, keep: 0 },
         }
     }
 
@@ -313,7 +313,7 @@ impl<S: Storage> Deferred<S> {
         HAS_FENCES
             && self
                 .entries
-                .get(self.fenced.newest)
+                .get(self.fenced.newest.get())
                 .is_some_and(|it| it.until >= self.first_unpassed)
     }
 
@@ -353,10 +353,11 @@ impl<S: Storage> Deferred<S> {
         if !HAS_FENCES || !self.has_ripe {
             return None;
         }
-        let oldest = self.entries.get(self.fenced.oldest);
+        let oldest = self.entries.get(self.fenced.oldest.get());
         let ripe = oldest.filter(|oldest| oldest.until < self.first_unpassed);
-        if ripe.is_some_and(|ripe| heap.revive(ripe.allocation, request)) {
-            return self.fenced.remove_after::<S>(&mut self.entries, Id::NONE);
+        if let Some(revived) = ripe.and_then(|ripe| heap.revive(ripe.allocation, request)) {
+            self.fenced.remove_after::<S>(&mut self.entries, Id::NONE);
+            return Some(revived);
         }
         self.reclaim_ripe(heap);
         None
@@ -374,7 +375,7 @@ impl<S: Storage> Deferred<S> {
     /// The last position that a free waits for in the ticket's queue.
     pub fn last_on_queue(&self, ticket: Ticket) -> Option<Ticket> {
         let chain = self.queues.get(ticket.slot().0 as usize)?;
-        Some(ticket.at(self.entries.get(chain.newest)?.until))
+        Some(ticket.at(self.entries.get(chain.newest.get())?.until))
     }
 
     /// Whether the owner of the ticket's queue should wait for it before it allocates from `pool`.
@@ -393,11 +394,12 @@ impl<S: Storage> Deferred<S> {
         request: &Request,
     ) -> Option<Allocation> {
         let chain = self.queues.get_mut(ticket.slot().0 as usize)?;
-        let (mut earlier, mut id) = (Id::NONE, chain.oldest);
+        let (mut earlier, mut id) = (Id::NONE, chain.oldest.get());
         loop {
             let entry = self.entries.get(id)?;
-            if heap.revive(entry.allocation, request) {
-                return chain.remove_after::<S>(&mut self.entries, earlier);
+            if let Some(revived) = heap.revive(entry.allocation, request) {
+                chain.remove_after::<S>(&mut self.entries, earlier);
+                return Some(revived);
             }
             (earlier, id) = (id, entry.next);
         }

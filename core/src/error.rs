@@ -66,6 +66,9 @@ pub enum Error {
     /// The device did not answer in time. Its work has been aborted, and it is lost until it is
     /// shut down or reset.
     TimedOut,
+    /// A lease, a mark or the loan of an event has ended: it was released already, or a shutdown or
+    /// reset took it back.
+    Stale,
 }
 
 impl From<DriverError> for Error {
@@ -143,6 +146,9 @@ impl fmt::Display for Error {
             Self::EmptyImage => f.write_str("the image is empty"),
             Self::UnknownProgram => f.write_str("the program is not loaded"),
             Self::Unsupported(what) => write!(f, "this device does not support {what}"),
+            Self::Stale => {
+                f.write_str("the handle was released already, or is from before a reset")
+            }
             Self::InUse => f.write_str("the device is still in use"),
             Self::TimedOut => f.write_str("the device did not answer in time, and must be reset"),
         }

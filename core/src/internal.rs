@@ -15,16 +15,12 @@ pub use crate::executor::transfer::Order;
 #[cfg(feature = "alloc")]
 pub use crate::heap::guards::Guarded;
 pub use crate::lists::List;
-pub use crate::queues::{Events, Queues, Ticket};
+pub use crate::queues::{Queues, Ticket};
 pub use crate::states::{DeviceStep, Programs};
 pub use crate::steps::{Attempt, Clue, Step, Work};
 
 pub mod launch {
     pub use crate::launch::*;
-}
-
-pub mod pins {
-    pub use crate::pins::*;
 }
 
 pub mod prelude {
@@ -37,6 +33,9 @@ pub mod prelude {
 }
 
 use crate::driver::*;
+use crate::events::Events;
+#[cfg(feature = "alloc")]
+use crate::events::Loan;
 use crate::executor::*;
 use crate::heap::*;
 use crate::lists::Storage;
@@ -120,7 +119,7 @@ methods! {
         fn allocate_for_kernel(self: &Self, size: u64) -> Option<u64>;
         [unsafe] fn free_for_kernel(self: &Self, address: u64) -> Result<()>;
         // executor/for_tools.rs
-        [unsafe] fn stamp(self: &Self, queue: Queue) -> Option<Event>;
+        [unsafe] fn stamp(self: &Self, queue: Queue) -> Option<Loan>;
         [unsafe] fn has_reached(self: &Self, stamp: Event) -> bool;
         [unsafe] fn time_between(self: &Self, start: Event, end: Event) -> Option<u64>;
         fn foreign_allocation(self: &Self, address: u64) -> Option<Span>;

@@ -52,6 +52,7 @@ mod deferred;
 #[allow(unsafe_code)]
 pub mod driver;
 mod error;
+pub mod events;
 #[allow(unsafe_code)]
 pub mod executor;
 pub mod heap;
@@ -65,7 +66,7 @@ mod lists;
 pub mod lock;
 pub mod mapping;
 pub mod observe;
-mod pins;
+pub mod pins;
 mod queues;
 mod ranges;
 mod states;
@@ -77,11 +78,6 @@ pub mod testing;
 mod tests;
 pub mod transfer;
 
-/// Leases. A lease is the exclusive right to submit work to a queue.
-pub mod events {
-    pub use crate::queues::Lease;
-}
-
 /// The states of a device, and the ids of the programs loaded on it.
 pub mod lifecycle {
     pub use crate::states::{DeviceState, ProgramId};
@@ -91,7 +87,7 @@ pub mod lifecycle {
 pub mod storage {
     #[cfg(any(test, feature = "alloc"))]
     pub use crate::lists::Growable;
-    pub use crate::lists::{Fixed, Full, Storage};
+    pub use crate::lists::{Compact, Fixed, Full, Storage};
 }
 
 pub use error::{Error, Result};

@@ -24,25 +24,122 @@ pub trait List<T>: DerefMut<Target = [T]> {
     fn clear(&mut self);
 }
 
+/// A value to start from. Its bytes are all zero, so a `static` that holds it takes no flash.
+pub trait Empty {
+    /// That value.
+    const EMPTY: Self;
+}
+
+impl Empty for u64 {
+    const EMPTY: Self = 0;
+}
+
+impl<T: Empty, const N: usize> Empty for [T; N] {
+    const EMPTY: Self = [const { T::EMPTY }; N];
+}
+
+/// An array whose length the [`Storage`] chooses.
+pub trait Array<T>: Empty + AsRef<[T]> + AsMut<[T]> {
+    /// The element of an array that has one or none.
+    #[inline(always)]
+    fn optional(&self) -> Option<&T> {
+        self.as_ref().first()
+    }
+
+    /// The same, to change.
+    #[inline(always)]
+    fn optional_mut(&mut self) -> Option<&mut T> {
+        self.as_mut().first_mut()
+    }
+
+    /// The element at `index`, which the caller has checked. A larger index gives the last element,
+    /// so that this cannot panic.
+    fn at(&self, index: usize) -> &T;
+
+    /// The same, to change.
+    fn at_mut(&mut self, index: usize) -> &mut T;
+}
+
+impl<T: Empty, const N: usize> Array<T> for [T; N] {
+    #[inline(always)]
+    fn at(&self, index: usize) -> &T {
+        &self[index.min(const { N - 1 })]
+    }
+
+    #[inline(always)]
+    fn at_mut(&mut self, index: usize) -> &mut T {
+        &mut self[index.min(const { N - 1 })]
+    }
+}
+
 /// The kind of lists that the core's structures are made of. Only this module implements it.
 pub trait Storage: 'static {
     /// For small records of which there is one for each allocation or mapping.
     #[doc(hidden)]
     type Many<T>: List<T>;
-    /// For the rest: blocks, slabs, tree nodes, queues, events and one construct's plan.
+    /// For the rest: blocks, pins, queues, events and one construct's plan.
     #[doc(hidden)]
     type Few<T>: List<T>;
+    /// Like `Few`, for slabs and tree nodes. In compact storage it has no room.
+    #[doc(hidden)]
+    type ExtraFew<T>: List<T>;
+    /// One value that only makes searches quicker or statistics finer. Compact storage has none.
+    #[doc(hidden)]
+    type Extra<T: Empty>: Array<T>;
+    /// One value for each pool of the heap.
+    #[doc(hidden)]
+    type PerPool<T: Empty>: Array<T>;
+
+    /// The length of `PerPool`.
+    #[doc(hidden)]
+    const POOLS: usize;
+    /// The capacity of `Few`, if it is fixed.
+    #[doc(hidden)]
+    const FEW: Option<usize>;
+    /// Whether `Extra` and `ExtraFew` are left out, and with them the code that uses them.
+    #[doc(hidden)]
+    const IS_COMPACT: bool = false;
 }
 
 /// Storage with a fixed capacity, inside the structures themselves.
 ///
 /// `MANY` is the capacity for each type of record that exists once per allocation or mapping. `FEW`
 /// is the capacity for each other type, such as blocks, queues and a construct's items.
-pub struct Fixed<const MANY: usize, const FEW: usize>;
+///
+/// The heap has the first `POOLS` variants of [`Pool`](crate::heap::Pool). The default is all but
+/// the further banks of device memory. Add one for each of those.
+pub struct Fixed<const MANY: usize, const FEW: usize, const POOLS: usize = 5>;
 
-impl<const MANY: usize, const FEW: usize> Storage for Fixed<MANY, FEW> {
+impl<const MANY: usize, const FEW: usize, const POOLS: usize> Storage for Fixed<MANY, FEW, POOLS> {
     type Many<T> = heapless::Vec<T, MANY>;
     type Few<T> = heapless::Vec<T, FEW>;
+    type ExtraFew<T> = heapless::Vec<T, FEW>;
+    type Extra<T: Empty> = [T; 1];
+    type PerPool<T: Empty> = [T; POOLS];
+
+    const POOLS: usize = POOLS;
+    const FEW: Option<usize> = Some(FEW);
+}
+
+/// Like [`Fixed`], for the least RAM and code.
+///
+/// It has no slabs, size bins or trees, and no statistics by size. Each allocation takes a record,
+/// and a search looks through a whole list, so its time grows with `MANY`. By default the heap has
+/// only [`Pool::Device`](crate::heap::Pool::Device).
+pub struct Compact<const MANY: usize, const FEW: usize, const POOLS: usize = 1>;
+
+impl<const MANY: usize, const FEW: usize, const POOLS: usize> Storage
+    for Compact<MANY, FEW, POOLS>
+{
+    type Many<T> = heapless::Vec<T, MANY>;
+    type Few<T> = heapless::Vec<T, FEW>;
+    type ExtraFew<T> = heapless::Vec<T, 0>;
+    type Extra<T: Empty> = [T; 0];
+    type PerPool<T: Empty> = [T; POOLS];
+
+    const POOLS: usize = POOLS;
+    const FEW: Option<usize> = Some(FEW);
+    const IS_COMPACT: bool = true;
 }
 
 impl<T, const N: usize> List<T> for heapless::Vec<T, N> {
@@ -70,6 +167,12 @@ pub struct Growable;
 impl Storage for Growable {
     type Many<T> = alloc::vec::Vec<T>;
     type Few<T> = alloc::vec::Vec<T>;
+    type ExtraFew<T> = alloc::vec::Vec<T>;
+    type Extra<T: Empty> = [T; 1];
+    type PerPool<T: Empty> = [T; 8];
+
+    const POOLS: usize = 8;
+    const FEW: Option<usize> = None;
 }
 
 #[cfg(any(test, feature = "alloc"))]
@@ -111,6 +214,33 @@ impl Id {
     pub(crate) const NONE: Self = Self(u32::MAX);
 }
 
+/// An end of a linked list: an [`Id`], stored so that [`Id::NONE`] is zero. An empty structure is
+/// then all zeros.
+#[derive(Clone, Copy)]
+pub(crate) struct Head(u32);
+
+impl Head {
+    pub(crate) const NONE: Self = Self(0);
+
+    #[inline]
+    pub(crate) fn get(self) -> Id {
+        Id(self.0.wrapping_sub(1))
+    }
+
+    #[inline]
+    pub(crate) fn set(&mut self, id: Id) {
+        self.0 = id.0.wrapping_add(1);
+    }
+
+    /// Sets it, and returns what it was.
+    #[inline]
+    pub(crate) fn replace(&mut self, id: Id) -> Id {
+        let before = self.get();
+        self.set(id);
+        before
+    }
+}
+
 // An explicit discriminant is quicker to test than one packed into the niche of a 64-bit field.
 #[repr(u8)]
 pub(crate) enum Slot<T> {
@@ -121,16 +251,18 @@ pub(crate) enum Slot<T> {
 /// Records with indices that stay the same until they are removed.
 pub(crate) struct Arena<L> {
     slots: L,
+    /// The first of the list of vacant slots. It means nothing while all slots are used.
     vacant: Id,
     used: usize,
 }
 
 pub(crate) type ManyArena<T, S> = Arena<<S as Storage>::Many<Slot<T>>>;
 pub(crate) type FewArena<T, S> = Arena<<S as Storage>::Few<Slot<T>>>;
+pub(crate) type ExtraArena<T, S> = Arena<<S as Storage>::ExtraFew<Slot<T>>>;
 
 impl<T, L: List<Slot<T>> + DerefMut<Target = [Slot<T>]>> Arena<L> {
     pub(crate) const fn new() -> Self {
-        Self { slots: L::EMPTY, vacant: Id::NONE, used: 0 }
+        Self { slots: L::EMPTY, vacant: Id(0), used: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -149,7 +281,7 @@ impl<T, L: List<Slot<T>> + DerefMut<Target = [Slot<T>]>> Arena<L> {
 
     #[inline]
     pub(crate) fn insert(&mut self, value: T) -> Result<Id, Full> {
-        if self.vacant == Id::NONE {
+        if self.used == self.slots.len() {
             let last = u32::try_from(self.slots.len()).ok().filter(|&last| Id(last) != Id::NONE);
             let last = Id(last.ok_or(Full)?);
             self.slots.push(Slot::Vacant { next: Id::NONE })?;
@@ -205,7 +337,6 @@ impl<T, L: List<Slot<T>> + DerefMut<Target = [Slot<T>]>> Arena<L> {
 
     pub(crate) fn clear(&mut self) {
         self.slots.clear();
-        self.vacant = Id::NONE;
         self.used = 0;
     }
 }

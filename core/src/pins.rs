@@ -6,6 +6,35 @@
 //! A pin needs up to three runs: a partly covered first page, the whole pages, and a partly covered
 //! last page. Two arrays that meet in the middle of a page share the run for that page. When one of
 //! them is unpinned, only that page stays locked for the other.
+//!
+//! The executor's `pin` and `unpin` use this map. [`Pins`] also works alone. It never calls the
+//! driver, but says which pages to lock and unlock:
+//!
+//! ```
+//! use outboard_core::Span;
+//! use outboard_core::pins::{Pinning, Pins};
+//! use outboard_core::storage::Compact;
+//!
+//! let mut pins = Pins::<Compact<0, 4>>::new();
+//! let buffer = Span::new(0x2000_1000, 0x2000).unwrap();
+//!
+//! pins.acquire(buffer, None)?;
+//! let device = loop {
+//!     match pins.next_step(buffer.start(), 4096)? {
+//!         // Lock `pages` here. This device sees them 0x4000_0000 higher than the host does.
+//!         Pinning::Lock(pages) => pins.locked(pages, pages.start() + 0x4000_0000)?,
+//!         Pinning::Done(device) => break device,
+//!     }
+//! };
+//! assert_eq!((device, pins.references(0x2000_2000)), (0x6000_1000, 1));
+//!
+//! while let Some(pages) = pins.release(buffer.start())? {
+//!     // Unlock `pages` here.
+//!     pins.unlocked(buffer.start(), pages);
+//! }
+//! assert_eq!(pins.counts(), (0, 0));
+//! # Ok::<(), outboard_core::Error>(())
+//! ```
 
 use crate::driver::Locked;
 use crate::lists::{Id, Storage};
@@ -13,7 +42,7 @@ use crate::ranges::{FewRanges, RangeMap, Rejected, Span};
 use crate::{Error, Result};
 
 /// A pin or a run. They share one type so that firmware contains the range map's code only once.
-struct Held {
+struct Entry {
     /// For a pin, its reference count. For a run, the number of pins that use it.
     count: u32,
     /// The device address minus the host address, wrapping. A pin has one only if it is *foreign*:
@@ -36,16 +65,17 @@ pub enum Pinning {
 /// The pinned ranges of one device.
 ///
 /// Locking pages is slow, so a change is split into steps with the driver calls between them. The
-/// caller must let one change finish before it starts the next.
+/// caller must let one change finish before it starts the next. In fixed storage there is room for
+/// `FEW` pins and `FEW` runs.
 pub struct Pins<S: Storage> {
-    pins: FewRanges<Held, S>,
-    runs: FewRanges<Held, S>,
+    pins: FewRanges<Entry, S>,
+    runs: FewRanges<Entry, S>,
 }
 
 /// The bounds of the first partial page, the whole pages and the last partial page; any may be
 /// empty.
 fn page_edges(span: Span, page: u64) -> Option<[u64; 4]> {
-    let mask = page.checked_sub(1)?;
+    let mask = page - 1;
     let (low, high) = (span.start() & !mask, span.end().checked_add(mask)? & !mask);
     let body = (span.start() + mask) & !mask;
     Some([low, body, body.max(span.end() & !mask), high])
@@ -53,12 +83,12 @@ fn page_edges(span: Span, page: u64) -> Option<[u64; 4]> {
 
 #[inline(never)]
 fn add<S: Storage>(
-    map: &mut FewRanges<Held, S>,
+    map: &mut FewRanges<Entry, S>,
     span: Span,
     count: u32,
     offset: Option<u64>,
 ) -> core::result::Result<(), Rejected> {
-    map.insert(span, Held { count, offset, runs: [Id::NONE; 3] }).map(drop)
+    map.insert(span, Entry { count, offset, runs: [Id::NONE; 3] }).map(drop)
 }
 
 impl<S: Storage> Default for Pins<S> {
@@ -68,7 +98,7 @@ impl<S: Storage> Default for Pins<S> {
 }
 
 impl<S: Storage> Pins<S> {
-    /// Nothing pinned.
+    /// Nothing pinned. In fixed storage it is all zeros.
     pub const fn new() -> Self {
         Self { pins: RangeMap::new(), runs: RangeMap::new() }
     }
@@ -120,9 +150,13 @@ impl<S: Storage> Pins<S> {
     }
 
     /// Makes the pin that contains `address` a user of each run that it needs. If one of those runs
-    /// does not exist yet, returns the pages to lock.
+    /// does not exist yet, returns the pages to lock. `page` is the unit of locking, a power of
+    /// two that is the same in every call.
     pub fn next_step(&mut self, address: u64, page: u64) -> Result<Pinning> {
         let (id, pin) = self.pins.at(address).ok_or(Error::NotPinned(address))?;
+        if !page.is_power_of_two() {
+            return Err(Error::BadAlignment(page));
+        }
         let edges = page_edges(pin.span, page).ok_or(Error::BadSize(pin.span.len()))?;
         let pin = self.pins.value_mut(id).ok_or(Error::Full)?;
         if let Some(offset) = pin.offset {

@@ -1,4 +1,4 @@
-//! Pools of queues (streams) and events, and a record of how far each queue has got.
+//! The pool of queues (streams), and a record of how far each queue has got.
 //!
 //! An operation takes a [`Lease`] on an idle queue, submits its work, and gives the queue back. A
 //! [`Ticket`] names a position in a queue's work, so that another thread or a deferred free can
@@ -6,7 +6,7 @@
 
 use crate::driver::{DriverError, Event, Queue};
 use crate::heap::Allocation;
-use crate::lists::{Arena, FewArena, Full, Id, List, Storage};
+use crate::lists::{Arena, FewArena, Full, Head, Id, Storage};
 use crate::ranges::Span;
 
 const SEQUENCE_BITS: u32 = 48;
@@ -53,6 +53,8 @@ pub(crate) struct QueueResources {
 pub struct Lease {
     queue: Queue,
     last: Ticket,
+    /// Tells this lease from earlier and later ones of the same slot.
+    serial: u32,
     pub(crate) resources: QueueResources,
     /// Work has been submitted since the last wait.
     pub(crate) busy: bool,
@@ -97,6 +99,8 @@ struct Slot {
     queue: Queue,
     /// The queue belongs to someone else, so it is never pooled or destroyed.
     adopted: bool,
+    /// The serial number of its lease, or 0 while it is idle.
+    lease: u32,
     passed: u64,
     /// A sequence number, and the event that was recorded at that position.
     marked: Option<(u64, Event)>,
@@ -115,8 +119,9 @@ pub struct Queues<S: Storage> {
     slots: FewArena<Slot, S>,
     /// The head of the idle list. The queue released last comes first, since its buffers are still
     /// in the processor's cache.
-    idle: Id,
+    idle: Head,
     leased: usize,
+    last_serial: u32,
     /// Where a new slot's sequence numbers start. Slots are reused, and the tickets of a slot's
     /// earlier queue must still count as passed.
     floor: u64,
@@ -131,7 +136,7 @@ impl<S: Storage> Default for Queues<S> {
 impl<S: Storage> Queues<S> {
     /// No queues.
     pub const fn new() -> Self {
-        Self { slots: Arena::new(), idle: Id::NONE, leased: 0, floor: 0 }
+        Self { slots: Arena::new(), idle: Head::NONE, leased: 0, last_serial: 0, floor: 0 }
     }
 
     /// How many queues there are, and how many of them are leased.
@@ -142,8 +147,8 @@ impl<S: Storage> Queues<S> {
     /// Leases an idle queue.
     #[inline]
     pub fn lease(&mut self) -> Option<Lease> {
-        let id = self.idle;
-        self.idle = self.slots.get(id)?.next_idle;
+        let id = self.idle.get();
+        self.idle.set(self.slots.get(id)?.next_idle);
         self.lend(id)
     }
 
@@ -156,6 +161,7 @@ impl<S: Storage> Queues<S> {
         let id = self.slots.insert(Slot {
             queue,
             adopted,
+            lease: 0,
             passed: self.floor,
             marked: None,
             resources: QueueResources::default(),
@@ -171,10 +177,14 @@ impl<S: Storage> Queues<S> {
     fn lend(&mut self, id: Id) -> Option<Lease> {
         let slot = self.slots.get_mut(id)?;
         self.leased += 1;
+        // It is odd, so it is never 0.
+        self.last_serial = self.last_serial.wrapping_add(2) | 1;
+        slot.lease = self.last_serial;
         let last = Ticket::new(id, slot.passed);
         Some(Lease {
             queue: slot.queue,
             last,
+            serial: slot.lease,
             resources: core::mem::take(&mut slot.resources),
             busy: false,
             starts_next: false,
@@ -184,34 +194,41 @@ impl<S: Storage> Queues<S> {
         })
     }
 
+    /// Whether the lease is current. It is not after a reset, or if it is a bitwise copy of one that
+    /// has been released.
+    #[inline]
+    pub fn holds(&self, lease: &Lease) -> bool {
+        self.slots.get(lease.last.slot()).is_some_and(|slot| slot.lease == lease.serial)
+    }
+
     /// Ends a lease whose work has completed and whose deferred frees have ended.
     #[inline]
     pub fn release(&mut self, lease: Lease) {
         self.give_back(lease);
     }
 
-    /// Ends a lease. An adopted queue leaves the pool, so its queue resources are returned for the
+    /// Ends a lease, if it is current. An adopted queue leaves the pool, so its queue resources are returned for the
     /// caller to free.
     #[inline]
     pub(crate) fn give_back(&mut self, lease: Lease) -> Option<QueueResources> {
         let id = lease.last.slot();
-        let slot = self.slots.get_mut(id)?;
+        let slot = self.slots.get_mut(id).filter(|slot| slot.lease == lease.serial)?;
         self.leased -= 1;
-        slot.passed = lease.last.sequence();
+        (slot.lease, slot.passed) = (0, lease.last.sequence());
         self.floor = self.floor.max(slot.passed);
         if slot.adopted {
             self.slots.remove(id);
             return Some(lease.resources);
         }
         (slot.resources, slot.marked) = (lease.resources, None);
-        slot.next_idle = core::mem::replace(&mut self.idle, id);
+        slot.next_idle = self.idle.replace(id);
         None
     }
 
     /// Takes an idle queue out of the pool, to be destroyed.
     pub(crate) fn take_idle(&mut self) -> Option<(Queue, QueueResources)> {
-        let slot = self.slots.remove(self.idle)?;
-        self.idle = slot.next_idle;
+        let slot = self.slots.remove(self.idle.get())?;
+        self.idle.set(slot.next_idle);
         Some((slot.queue, slot.resources))
     }
 
@@ -226,7 +243,7 @@ impl<S: Storage> Queues<S> {
 
     /// Calls `visit` with the resources of each idle queue.
     pub(crate) fn idle_resources(&mut self, mut visit: impl FnMut(&mut QueueResources)) {
-        let mut id = self.idle;
+        let mut id = self.idle.get();
         while let Some(slot) = self.slots.get_mut(id) {
             visit(&mut slot.resources);
             id = slot.next_idle;
@@ -301,54 +318,5 @@ impl<S: Storage> Queues<S> {
             Some(slot) if slot.guests != 0 => None,
             slot => Some(slot.and_then(|slot| slot.failure.take()).map_or(Ok(()), Err)),
         }
-    }
-}
-
-/// A pool of events, all timed or all untimed.
-pub struct Events<S: Storage> {
-    idle: S::Few<Event>,
-    lent: usize,
-}
-
-impl<S: Storage> Default for Events<S> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<S: Storage> Events<S> {
-    /// No events.
-    pub const fn new() -> Self {
-        Self { idle: List::EMPTY, lent: 0 }
-    }
-
-    /// How many events there are, and how many of them are lent.
-    pub fn counts(&self) -> (usize, usize) {
-        (self.idle.len() + self.lent, self.lent)
-    }
-
-    /// Adds a new event, and reserves room so that returning a lent event can never fail.
-    pub fn add(&mut self, event: Event) -> Result<(), Full> {
-        self.idle.reserve(self.lent + 1)?;
-        self.idle.push(event)
-    }
-
-    /// Lends an idle event.
-    pub fn take(&mut self) -> Option<Event> {
-        let event = self.idle.pop()?;
-        self.lent += 1;
-        Some(event)
-    }
-
-    /// Takes back a lent event.
-    pub fn give_back(&mut self, event: Event) {
-        if self.lent > 0 && self.idle.push(event).is_ok() {
-            self.lent -= 1;
-        }
-    }
-
-    /// Takes an idle event out of the pool, to be destroyed.
-    pub(crate) fn take_idle(&mut self) -> Option<Event> {
-        self.idle.pop()
     }
 }

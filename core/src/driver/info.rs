@@ -46,8 +46,11 @@ bitflags::bitflags! {
 pub struct DeviceInfo {
     /// The optional methods that work.
     pub capabilities: Capabilities,
-    /// Bytes of device memory.
+    /// Bytes of device memory. If it has several banks, these are the bytes of bank 0.
     pub memory: u64,
+    /// The bytes of banks 1, 2 and 3, or 0 for one that the device lacks. A bank is a separate
+    /// memory, such as SRAM beside DRAM, from which [`Driver::allocate_in_bank`] allocates.
+    pub banks: [u64; 3],
     /// A power of two that divides the address of every allocation.
     pub alignment: u64,
     /// The unit in which device memory is really handed out; a power of two.
@@ -88,6 +91,7 @@ impl DeviceInfo {
     pub const MINIMAL: Self = Self {
         capabilities: Capabilities::empty(),
         memory: 0,
+        banks: [0; 3],
         alignment: 256,
         page_size: 4096,
         shared_page_size: 4096,
@@ -108,6 +112,15 @@ impl DeviceInfo {
     /// Whether the device has all of `wanted`.
     pub const fn has(&self, wanted: Capabilities) -> bool {
         self.capabilities.contains(wanted)
+    }
+
+    /// The bytes of a bank of device memory, or 0 if there is no such bank.
+    pub const fn bank_size(&self, bank: u32) -> u64 {
+        match bank {
+            0 => self.memory,
+            1..=3 => self.banks[bank as usize - 1],
+            _ => 0,
+        }
     }
 
     /// Whether the device has this kind of memory.

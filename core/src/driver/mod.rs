@@ -159,7 +159,13 @@ pub unsafe trait Driver: Send + Sync {
         unsafe { self.free(kind, address) }
     }
 
-    /// Bytes of device memory that nobody holds, if known.
+    /// Like `allocate`, for device memory in bank 1, 2 or 3 of [`DeviceInfo::banks`]. No two banks
+    /// share an address, so `free` and the copies take this memory like that of bank 0.
+    fn allocate_in_bank(&self, bank: u32, size: u64) -> DriverResult<u64> {
+        unsupported("allocate_in_bank")
+    }
+
+    /// Bytes of device memory that nobody holds, if known. Only bank 0 counts.
     fn free_memory(&self) -> Option<u64> {
         None
     }

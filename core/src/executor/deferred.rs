@@ -10,7 +10,8 @@
 
 use super::{Executor, Hooks, Ledger, Shell};
 use crate::deferred::{Deferred, Fence, Freed, Policy};
-use crate::driver::{Capabilities, Event, MemoryKind};
+use crate::driver::{Capabilities, MemoryKind};
+use crate::events::Loan;
 use crate::heap::{Allocation, Pool, Request};
 use crate::lists::{Full, Storage};
 use crate::observe::Happening;
@@ -59,23 +60,27 @@ impl<H: Shell> Executor<'_, H> {
     ) -> Result<()> {
         // Another thread may complete this free, and must not find the memory's lines still stale.
         self.land(lease)?;
-        self.free_by(address, kind, |ledger, freed| ledger.defer(lease, freed.allocation)).map(drop)
+        self.free_by(address, kind, |ledger, freed| match ledger.queues.holds(lease) {
+            true => Ok(ledger.defer(lease, freed.allocation)?),
+            false => Err(Error::Stale),
+        })
+        .map(drop)
     }
 
     /// Looks up the user's allocation and calls `list` to put it on the deferred frees. Returns
     /// whether [`Executor::relieve`] has something to do.
     #[inline]
-    fn free_by(
+    fn free_by<E: Into<Error>>(
         &self,
         address: u64,
         kind: MemoryKind,
-        list: impl FnOnce(&mut Ledger<H::Storage>, Freed) -> core::result::Result<(), Full>,
+        list: impl FnOnce(&mut Ledger<H::Storage>, Freed) -> core::result::Result<(), E>,
     ) -> Result<bool> {
         let mut ledger = self.shell.ledger();
         let Some((allocation, pool, size)) = ledger.heap.recall(address, kind) else {
             return Err(self.refuse_free(ledger, address, kind));
         };
-        list(&mut ledger, Freed { allocation, pool, size })?;
+        list(&mut ledger, Freed { allocation, pool, size }).map_err(E::into)?;
         let is_due = ledger.deferred.wants_fence() | ledger.heap.may_have_surplus();
         drop(ledger);
         self.notify(|| Happening::Freed { pool, span: Span::between(address, address + size) });
@@ -284,12 +289,12 @@ impl<H: Shell> Executor<'_, H> {
     /// still pending. Returns false if this kind of fence cannot be used now.
     pub(super) fn advance_fence(&self) -> Result<bool> {
         let Some(fence) = self.begin_unblocking_fence() else { return Ok(false) };
-        let event = self.take_event(false)?;
+        let event = self.borrow_event(false)?;
         // Record before polling, because this call is where a driver notices that the program has
         // reset the device.
         // SAFETY: the event is lent to us.
-        let recorded = self.checked(unsafe { self.driver().fence(event) });
-        recorded.inspect_err(|_| self.give_event(false, event))?;
+        let recorded = self.checked(unsafe { self.driver().fence(event.event()) });
+        recorded.inspect_err(|_| _ = self.return_event(false, event))?;
         let earlier = self.with(|ledger| ledger.fence.take());
         let polled = earlier.map_or(Ok(()), |(fence, event)| self.poll_fence(fence, event));
         polled.and(self.poll_fence(fence, event)).map(|()| true)
@@ -308,9 +313,9 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Passes the fence if its event has completed, and otherwise keeps both for a later look.
-    fn poll_fence(&self, fence: Fence, event: Event) -> Result<()> {
+    fn poll_fence(&self, fence: Fence, event: Loan) -> Result<()> {
         // SAFETY: the event is lent to us.
-        let passed = self.checked(unsafe { self.driver().query_event(event) });
+        let passed = self.checked(unsafe { self.driver().query_event(event.event()) });
         self.with(|ledger| {
             match passed {
                 Ok(true) => ledger.deferred.pass_fence(&mut ledger.heap, fence),
@@ -319,7 +324,7 @@ impl<H: Shell> Executor<'_, H> {
                 Ok(false) if ledger.fence.is_none() => return ledger.fence = Some((fence, event)),
                 Ok(false) | Err(_) => {}
             }
-            ledger.events[0].give_back(event);
+            let _ = ledger.events[0].give_back(event);
         });
         passed.map(drop)
     }

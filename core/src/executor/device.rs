@@ -112,12 +112,11 @@ impl<'a, H: Shell> Executor<'a, H> {
         }
         self.check_timeouts()?;
         driver.open()?;
-        let unit = self.info().transfer_alignment;
-        self.with(|ledger| ledger.table.keep_apart(unit));
-        if page_sizes() != estimates {
-            let info = self.info();
-            self.with(|ledger| ledger.take_page_sizes(info));
-        }
+        let (info, has_new_pages) = (self.info(), page_sizes() != estimates);
+        self.with(|ledger| {
+            ledger.table.keep_apart(info.transfer_alignment);
+            ledger.heap.complete_settings(info, has_new_pages);
+        });
         if HAS_FENCES {
             let policy = self.deferral_policy();
             self.with(|ledger| ledger.deferred.configure(policy));
@@ -140,7 +139,7 @@ impl<'a, H: Shell> Executor<'a, H> {
     /// # Safety
     ///
     /// No allocation, mapping, kernel or event of the device is used afterwards, and no other
-    /// thread is in a call for it. Events that were taken have been given back.
+    /// thread is in a call for it.
     pub unsafe fn shut_down(&self) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.close(false) }
@@ -180,9 +179,7 @@ impl<'a, H: Shell> Executor<'a, H> {
         }
         ledger.table.clear();
         ledger.deferred.clear();
-        if HAS_FENCES && let Some((_, event)) = ledger.fence.take() {
-            ledger.events[0].give_back(event);
-        }
+        ledger.fence = None;
         ledger.staging_buffers = 0;
         drop(ledger);
 
@@ -196,10 +193,7 @@ impl<'a, H: Shell> Executor<'a, H> {
             if aborts {
                 driver.abort();
             }
-            while let Some((queue, resources)) = self.with(|ledger| ledger.queues.take_idle()) {
-                for &event in resources.events.iter().flatten() {
-                    self.give_event(false, event);
-                }
+            while let Some((queue, _)) = self.with(|ledger| ledger.queues.take_idle()) {
                 note(driver.destroy_queue(queue));
             }
             while let Some((queue, is_adopted)) = self.with(|ledger| ledger.queues.take_leased()) {
@@ -215,7 +209,7 @@ impl<'a, H: Shell> Executor<'a, H> {
                 note(driver.unload(module));
             }
             while let Some(event) =
-                self.with(|ledger| ledger.events.iter_mut().find_map(|pool| pool.take_idle()))
+                self.with(|ledger| ledger.events.iter_mut().find_map(|pool| pool.take_any()))
             {
                 note(driver.destroy_event(event));
             }

@@ -6,20 +6,21 @@
 use super::{Executor, Shell, pointer};
 use crate::Error;
 use crate::driver::{Direction, DriverError, DriverResult, Event, Failure, Queue};
+use crate::events::Loan;
 use crate::queues::Lease;
 use crate::ranges::Span;
 
 impl<H: Shell> Executor<'_, H> {
-    /// Records a timed event behind the queue's work. Return it with [`Executor::give_event`].
+    /// Records a timed event behind the queue's work. Return it with [`Executor::return_event`].
     ///
     /// # Safety
     ///
     /// This thread holds the queue's lease.
-    pub(crate) unsafe fn stamp(&self, queue: Queue) -> Option<Event> {
-        let event = self.take_event(true).ok()?;
+    pub(crate) unsafe fn stamp(&self, queue: Queue) -> Option<Loan> {
+        let loan = self.borrow_event(true).ok()?;
         // SAFETY: the caller's promise, and the event is lent to us.
-        let recorded = unsafe { self.driver().record(queue, event) };
-        recorded.inspect_err(|_| self.give_event(true, event)).ok().map(|()| event)
+        let recorded = unsafe { self.driver().record(queue, loan.event()) };
+        recorded.inspect_err(|_| _ = self.return_event(true, loan)).ok().map(|()| loan)
     }
 
     /// Whether the work before a stamp has completed.

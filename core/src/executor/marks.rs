@@ -4,6 +4,7 @@
 use super::timeouts::Deadline;
 use super::{Executor, Shell};
 use crate::driver::{Event, Queue};
+use crate::events::Loan;
 use crate::observe::Happening;
 use crate::queues::{Lease, Ticket};
 use crate::steps::Step;
@@ -14,7 +15,7 @@ use crate::{Error, Result};
 #[derive(Debug)]
 #[must_use = "a mark that is not released keeps its event until the device is reset"]
 pub struct Mark {
-    event: Event,
+    loan: Loan,
     queue: Queue,
     ticket: Ticket,
     timed: bool,
@@ -23,7 +24,7 @@ pub struct Mark {
 impl Mark {
     /// The driver's event.
     pub fn event(&self) -> Event {
-        self.event
+        self.loan.event()
     }
 }
 
@@ -31,18 +32,24 @@ impl<H: Shell> Executor<'_, H> {
     /// Marks the end of the work given to the queue so far.
     pub fn mark(&self, lease: &mut Lease, timed: bool) -> Result<Mark> {
         self.land(lease)?;
-        let event = self.take_event(timed)?;
+        let loan = self.borrow_event(timed)?;
+        let event = loan.event();
         // SAFETY: the queue is leased, and the event is lent to us.
         self.submit(lease, |queue| unsafe { self.driver().record(queue, event) })
-            .inspect_err(|_| self.give_event(timed, event))?;
+            .inspect_err(|_| _ = self.return_event(timed, loan))?;
         self.notify(|| Happening::Step(Step::Marked { queue: lease.queue(), event }));
-        Ok(Mark { event, queue: lease.queue(), ticket: lease.ticket(), timed })
+        Ok(Mark { loan, queue: lease.queue(), ticket: lease.ticket(), timed })
     }
 
     /// Returns a mark's event to the pool. The mark need not have passed, and queues that were told
     /// to [follow](Executor::follow) it still wait for it.
     pub fn release_mark(&self, mark: Mark) {
-        self.give_event(mark.timed, mark.event);
+        let _ = self.return_event(mark.timed, mark.loan);
+    }
+
+    /// Whether the mark is current, as [`Executor::holds`] says of a lease.
+    pub fn holds_mark(&self, mark: &Mark) -> bool {
+        self.with(|ledger| ledger.events(mark.timed).is_lent(mark.loan))
     }
 
     /// Makes the queue's later work wait for the event as it is now recorded, like
@@ -60,7 +67,7 @@ impl<H: Shell> Executor<'_, H> {
     pub fn poll_mark(&self, mark: &Mark) -> Result<bool> {
         self.shell.progress();
         // SAFETY: the mark holds the event.
-        let passed = self.checked(unsafe { self.driver().query_event(mark.event) });
+        let passed = self.checked(unsafe { self.driver().query_event(mark.event()) });
         let stopped = self.stop_if_lost();
         let passed = passed.and_then(|passed| stopped.map(|()| passed))?;
         if passed { self.note_reached(mark).map(|()| true) } else { Ok(false) }
@@ -80,13 +87,13 @@ impl<H: Shell> Executor<'_, H> {
             }
         }
         // SAFETY: the mark holds the event.
-        unsafe { self.wait_event(mark.event, deadline) }?;
+        unsafe { self.wait_event(mark.event(), deadline) }?;
         self.note_reached(mark)
     }
 
     fn note_reached(&self, mark: &Mark) -> Result<()> {
-        self.notify(|| Happening::Step(Step::Reached { event: mark.event }));
-        self.note_passed(mark.ticket)
+        self.notify(|| Happening::Step(Step::Reached { event: mark.event() }));
+        self.note_passed(mark)
     }
 
     /// Waits for a queue's work without holding its lease, so that another thread can submit more
@@ -98,16 +105,18 @@ impl<H: Shell> Executor<'_, H> {
     pub(crate) unsafe fn wait_beside(&self, queue: Queue, ticket: Option<Ticket>) -> Result<()> {
         // Even a failed wait leaves the queue idle.
         self.wait_watched(queue, self.deadline())
-            .and(ticket.map_or(Ok(()), |it| self.release_deferred(it)))
+            .and(ticket.map_or(Ok(()), |it| self.release_deferred(it, None)))
     }
 
     /// A passed mark is a completion point like a wait: it releases the frees deferred before it.
-    fn note_passed(&self, ticket: Ticket) -> Result<()> {
+    fn note_passed(&self, mark: &Mark) -> Result<()> {
         let surplus = self.with(|ledger| {
-            ledger.pass(ticket);
-            ledger.heap.may_have_surplus()
+            ledger.events(mark.timed).is_lent(mark.loan).then(|| {
+                ledger.pass(mark.ticket);
+                ledger.heap.may_have_surplus()
+            })
         });
-        if surplus { self.release_surplus() } else { Ok(()) }
+        if surplus.ok_or(Error::Stale)? { self.release_surplus() } else { Ok(()) }
     }
 
     /// Waits for two timed marks, and returns the nanoseconds between them: 0 if `end` came first.
@@ -118,6 +127,6 @@ impl<H: Shell> Executor<'_, H> {
         self.wait_mark(start)?;
         self.wait_mark(end)?;
         // SAFETY: the marks hold the events, which are timed and have completed.
-        self.checked(unsafe { self.driver().elapsed(start.event, end.event) })
+        self.checked(unsafe { self.driver().elapsed(start.event(), end.event()) })
     }
 }

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 use core::ops::Deref;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Remedy {
+pub(super) enum Remedy {
     None,
     FinishDeferred,
     Trim,
@@ -42,11 +42,11 @@ impl<H: Shell> Executor<'_, H> {
             && request.pool != Pool::Zeroed
             && !ledger.heap.is_guarding();
         let Ledger { heap, deferred, .. } = &mut *ledger;
-        let at_hand = match is_plain {
-            true => deferred.recycle(heap, request).or_else(|| heap.allocate_at_hand(request)),
+        let fast = match is_plain {
+            true => deferred.recycle(heap, request).or_else(|| heap.allocate_fast(request)),
             false => None,
         };
-        let Some(allocation) = at_hand else {
+        let Some(allocation) = fast else {
             drop(ledger);
             return self.allocate_slowly(*request);
         };
@@ -71,7 +71,7 @@ impl<H: Shell> Executor<'_, H> {
         let allocation = self.allocate_guarded(&request)?;
         #[cfg(not(feature = "alloc"))]
         let allocation = self.allocate_by_any_means(&request)?;
-        if request.pool == Pool::Zeroed {
+        if Heap::<H::Storage>::has_pool(Pool::Zeroed) && request.pool == Pool::Zeroed {
             // SAFETY: the memory was just allocated, and nobody else knows of it.
             let zeroed = unsafe { self.fill_unchecked(allocation.address(), &[0], request.size) };
             self.or_free(zeroed, allocation)?;
@@ -114,12 +114,15 @@ impl<H: Shell> Executor<'_, H> {
             if matches!(tried, Err(Refusal::NeedBlock))
                 || remedy == Remedy::ExactSize && tried.is_err()
             {
-                tried = self.try_block(request, remedy == Remedy::ExactSize)?;
+                tried = self.try_block(request, remedy)?;
             }
             match tried {
                 Ok(allocation) => return Ok(allocation),
                 Err(Refusal::BadAlignment) => return Err(Error::BadAlignment(request.align)),
                 Err(Refusal::BadSize) => return Err(Error::BadSize(request.size)),
+                Err(Refusal::NoSuchPool) => {
+                    return Err(Error::Unsupported("this pool with this storage"));
+                }
                 Err(refusal) => last = refusal,
             }
             defmt_or_log::debug!("no room for {} bytes yet", request.size);
@@ -132,8 +135,8 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(allocation);
         }
         let kind = request.pool.kind();
-        let (in_use, cached) = self.with(|ledger| ledger.heap.held(kind));
-        let free = self.driver().free_memory();
+        let (in_use, cached) = self.with(|ledger| ledger.heap.held(request.pool));
+        let free = if request.pool.bank() == 0 { self.driver().free_memory() } else { None };
         Err(Error::OutOfMemory { kind, requested: request.size, in_use, cached, free })
     }
 
@@ -143,9 +146,13 @@ impl<H: Shell> Executor<'_, H> {
     pub(super) fn try_block(
         &self,
         request: &Request,
-        exact: bool,
+        remedy: Remedy,
     ) -> Result<core::result::Result<Allocation, Refusal>> {
-        let kind = request.pool.kind();
+        let (kind, bank) = (request.pool.kind(), request.pool.bank());
+        let is_in_further_bank = Heap::<H::Storage>::has_pool(Pool::Bank1) && bank != 0;
+        if is_in_further_bank && self.info().bank_size(bank) == 0 {
+            return Err(Error::Unsupported("this bank of memory"));
+        }
         let (needs, name) = match kind {
             MemoryKind::Device => (Capabilities::empty(), ""),
             MemoryKind::Host => (Capabilities::HOST_MEMORY, "pinned host memory"),
@@ -154,16 +161,25 @@ impl<H: Shell> Executor<'_, H> {
         if !self.info().has(needs) {
             return Err(Error::Unsupported(name));
         }
-        let spec = match self.with(|ledger| ledger.heap.block_for(request, exact)) {
+        let exact = remedy == Remedy::ExactSize;
+        let mut spec = match self.with(|ledger| ledger.heap.block_for(request, exact)) {
             Ok(spec) => spec,
             Err(refusal) => return Ok(Err(refusal)),
         };
         self.release_surplus()?;
-        let address = match self.shell.hooks().allocate_block(self.shell, kind, spec.size()) {
-            Err(error) if error.failure == Failure::OutOfMemory => {
-                return Ok(Err(Refusal::NeedBlock));
+        let address = loop {
+            let allocated = match is_in_further_bank {
+                true => self.driver().allocate_in_bank(bank, spec.size()),
+                false => self.shell.hooks().allocate_block(self.shell, kind, spec.size()),
+            };
+            if !allocated.is_err_and(|error| error.failure == Failure::OutOfMemory) {
+                break self.checked(allocated)?;
             }
-            other => self.checked(other)?,
+            // Settle for less only once the cache has gone back to the driver.
+            match spec.smaller().filter(|_| remedy == Remedy::Trim) {
+                Some(smaller) => spec = smaller,
+                None => return Ok(Err(Refusal::NeedBlock)),
+            }
         };
         let served = self.with(|ledger| ledger.heap.allocate_in(spec, address, request));
         if served.is_err() {
@@ -243,8 +259,9 @@ impl<H: Shell> Executor<'_, H> {
     /// the first.
     fn release_blocks(&self, all: bool) -> Result<()> {
         let take = |Ledger { heap, .. }: &mut Ledger<_>| {
-            let cached =
-                |heap: &mut Heap<_>| Pool::ALL.into_iter().find_map(|pool| heap.take_cached(pool));
+            let cached = |heap: &mut Heap<_>| {
+                Heap::<H::Storage>::pools().find_map(|pool| heap.take_cached(pool))
+            };
             heap.take_surplus().or_else(|| if all { cached(heap) } else { None })
         };
         let mut outcome = Ok(());

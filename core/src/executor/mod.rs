@@ -12,6 +12,7 @@ mod constructs;
 mod copies;
 pub(crate) mod deferred;
 mod device;
+mod events;
 mod fitting;
 #[cfg(feature = "alloc")]
 mod for_kernels;
@@ -42,13 +43,14 @@ pub(crate) use hooks::Hooks;
 pub use marks::Mark;
 
 use crate::deferred::{Deferred, Fence};
-use crate::driver::{DeviceInfo, Direction, Driver, DriverError, DriverResult, Event, Failure};
-use crate::heap::{Heap, Pool, PoolSettings};
+use crate::driver::{DeviceInfo, Direction, Driver, DriverError, DriverResult, Failure};
+use crate::events::{Events, Loan};
+use crate::heap::Heap;
 use crate::lists::Storage;
 use crate::mapping::Table;
 use crate::observe::{Happening, Observer};
 use crate::pins::Pins;
-use crate::queues::{Events, Lease, Queues};
+use crate::queues::{Lease, Queues};
 use crate::states::{DeviceState, DeviceStep, Programs};
 use crate::steps::{Attempt, Clue, Step, Work};
 use crate::{Error, Result};
@@ -64,7 +66,7 @@ pub struct Ledger<S: Storage> {
     queues: Queues<S>,
     deferred: Deferred<S>,
     /// A fence that is under way, and the event that was recorded for it.
-    fence: Option<(Fence, Event)>,
+    fence: Option<(Fence, Loan)>,
     /// The pools of untimed and of timed events.
     events: [Events<S>; 2],
     programs: Programs<S>,
@@ -113,20 +115,10 @@ impl<S: Storage> Ledger<S> {
         }
     }
 
-    /// Gives every pool the settings that suit the device.
+    /// Gives every pool the settings that suit the device and the storage. Opening the device does
+    /// that for each pool that has not been configured, so call this only to change them from there.
     pub fn configure_for(&mut self, info: &DeviceInfo) {
-        for pool in Pool::ALL {
-            self.heap.configure(pool, PoolSettings::for_device(pool, info));
-        }
-    }
-
-    /// Changes only the settings that follow from the device's page sizes.
-    fn take_page_sizes(&mut self, info: &DeviceInfo) {
-        for pool in Pool::ALL {
-            let PoolSettings { page_size, isolation, .. } = PoolSettings::for_device(pool, info);
-            let settings = PoolSettings { page_size, isolation, ..self.heap.settings(pool) };
-            self.heap.configure(pool, settings);
-        }
+        self.heap.configure_for(info);
     }
 
     /// Where the device is in its life.

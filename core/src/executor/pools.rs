@@ -2,7 +2,6 @@
 
 use super::{Executor, Ledger, Shell};
 use crate::Result;
-use crate::driver::MemoryKind;
 use crate::heap::{Found, Pool, PoolSettings, PoolStats};
 
 impl<H: Shell> Executor<'_, H> {
@@ -56,7 +55,7 @@ impl<H: Shell> Executor<'_, H> {
     /// too, and so does freed memory that still waits for work on the device.
     pub(crate) fn available_memory(&self) -> Result<u64> {
         let unheld = self.free_memory()?.unwrap_or(0);
-        let (_, spare) = self.with(|ledger| ledger.heap.held(MemoryKind::Device));
+        let (_, spare) = self.with(|ledger| ledger.heap.held(Pool::Device));
         Ok(unheld + spare)
     }
 }

@@ -1,15 +1,13 @@
-//! Leasing queues and events from their pools, and waiting for a queue's work.
+//! Leasing queues from their pool, and waiting for a queue's work.
 
 use super::timeouts::Deadline;
 use super::{Executor, Ledger, Shell};
-use crate::driver::{Capabilities, DriverResult, Event, Queue};
+use crate::driver::{DriverResult, Event, Queue};
 use crate::lists::Storage;
 use crate::observe::Happening;
 use crate::queues::{Lease, QueueResources, Ticket};
 use crate::steps::Step;
 use crate::{Error, Result};
-
-const EVENT_BATCH: u32 = 8;
 
 impl<S: Storage> Ledger<S> {
     /// Notes that a queue has passed the ticket, and frees what was waiting for that.
@@ -22,6 +20,9 @@ impl<S: Storage> Ledger<S> {
     /// Ends a lease whose work has completed, and returns whether blocks may have to be released.
     #[inline]
     pub(super) fn end_lease(&mut self, lease: Lease) -> bool {
+        if !self.queues.holds(&lease) {
+            return false;
+        }
         self.pass(lease.last_ticket());
         if let Some(QueueResources { staging, events, scratch }) = self.queues.give_back(lease) {
             self.staging_buffers -= u32::from(staging.is_some());
@@ -29,7 +30,7 @@ impl<S: Storage> Ledger<S> {
                 let _ = self.heap.free(allocation);
             }
             for &event in events.iter().flatten() {
-                self.events[0].give_back(event);
+                self.events[0].give_back_event(event);
             }
         }
         self.heap.may_have_surplus()
@@ -70,8 +71,17 @@ impl<H: Shell> Executor<'_, H> {
     pub fn release(&self, mut lease: Lease) -> Result<()> {
         self.unwatch(&mut lease);
         let waited = self.drain(&mut lease);
-        let surplus = self.with(|ledger| ledger.end_lease(lease));
-        waited.and(if surplus { self.release_surplus() } else { Ok(()) })
+        match self.with(|ledger| ledger.queues.holds(&lease).then(|| ledger.end_lease(lease))) {
+            Some(surplus) => waited.and(if surplus { self.release_surplus() } else { Ok(()) }),
+            None => Err(Error::Stale),
+        }
+    }
+
+    /// Whether the lease is current. It is not after a [reset](Executor::reset), or if it is a
+    /// bitwise copy of one that has been released, as C can make. Such a lease frees nothing, but
+    /// it names a queue that may be gone, so ask this before any other use of it.
+    pub fn holds(&self, lease: &Lease) -> bool {
+        self.with(|ledger| ledger.queues.holds(lease))
     }
 
     /// Stops fences from waiting for this queue. The lease's next wait then also waits until the
@@ -200,19 +210,24 @@ impl<H: Shell> Executor<'_, H> {
         if !core::mem::take(&mut lease.has_deferred) && !lease.is_watched {
             return landed;
         }
-        landed.and(self.release_deferred(lease.last_ticket()))
+        landed.and(self.release_deferred(lease.last_ticket(), Some(lease)))
     }
 
     /// Passes the ticket, which completes the frees that waited for it. Returns any failure that
-    /// the driver reported to another thread that waited for this queue.
-    pub(super) fn release_deferred(&self, ticket: Ticket) -> Result<()> {
+    /// the driver reported to another thread that waited for this queue. The ticket's `lease`, if
+    /// it is given, must be current.
+    pub(super) fn release_deferred(&self, ticket: Ticket, lease: Option<&Lease>) -> Result<()> {
         let mut attempt = 0u32;
         loop {
-            let report = self.with(|ledger| {
-                ledger.pass(ticket);
-                Some((ledger.queues.take_report(ticket)?, ledger.heap.may_have_surplus()))
-            });
-            if let Some((report, surplus)) = report {
+            let mut ledger = self.shell.ledger();
+            if lease.is_some_and(|lease| !ledger.queues.holds(lease)) {
+                return Err(Error::Stale);
+            }
+            ledger.pass(ticket);
+            let (report, surplus) =
+                (ledger.queues.take_report(ticket), ledger.heap.may_have_surplus());
+            drop(ledger);
+            if let Some(report) = report {
                 let released = if surplus { self.release_surplus() } else { Ok(()) };
                 return report.map_err(Error::Driver).and(released);
             }
@@ -252,41 +267,6 @@ impl<H: Shell> Executor<'_, H> {
             self.shell.relax(attempt);
         }
         Ok(())
-    }
-
-    /// Takes an event from the pool, which grows by a batch when it is empty.
-    pub fn take_event(&self, timed: bool) -> Result<Event> {
-        if !self.info().has(Capabilities::EVENTS) {
-            return Err(Error::Unsupported("events"));
-        }
-        loop {
-            if let Some(event) = self.ready()?.events[usize::from(timed)].take() {
-                return Ok(event);
-            }
-            self.make_events(timed, EVENT_BATCH)?;
-        }
-    }
-
-    /// Adds up to `count` events to the pool. Fails only if it could make none.
-    pub(super) fn make_events(&self, timed: bool, count: u32) -> Result<()> {
-        for made in 0..count {
-            let added = self.checked(self.driver().create_event(timed)).and_then(|event| {
-                self.with(|ledger| ledger.events[usize::from(timed)].add(event)).map_err(|full| {
-                    // SAFETY: it was just made.
-                    let _ = unsafe { self.driver().destroy_event(event) };
-                    full.into()
-                })
-            });
-            if added.is_err() {
-                return if made == 0 { added } else { Ok(()) };
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns an event that [`Executor::take_event`] gave for the same `timed`.
-    pub fn give_event(&self, timed: bool, event: Event) {
-        self.with(|ledger| ledger.events[usize::from(timed)].give_back(event));
     }
 
     /// Records one of the two events in the queue resources behind the queue's work so far.

@@ -4,6 +4,7 @@
 //! driver once they have lain unused for a while. In turn, when our own allocation fails because
 //! others hold the memory, we wait long enough for their idle trim to run, and try again.
 
+use super::memory::Remedy;
 use super::{Executor, Hooks, Ledger, Shell};
 use crate::driver::{Failure, MemoryKind};
 use crate::heap::{Allocation, Pool, PoolSettings, Request};
@@ -16,19 +17,19 @@ fn device_pools() -> impl Iterator<Item = Pool> {
 
 impl<H: Shell> Executor<'_, H> {
     /// An amount of device memory that others will not miss.
-    fn trifle(&self) -> u64 {
+    fn negligible_bytes(&self) -> u64 {
         PoolSettings::usual_keep(self.info().memory)
     }
 
     pub(super) fn cache_to_keep(&self) -> u64 {
-        self.shell.tuning().cache_keep.unwrap_or(self.trifle())
+        self.shell.tuning().cache_keep.unwrap_or(self.negligible_bytes())
     }
 
     /// Called after the heap got a block. Reports the device's free memory to the heap, and starts
     /// the idle trim once the heap holds more than it may keep unused.
     pub(super) fn note_growth(&self) {
-        let ((in_use, spare), wants_report) = self
-            .with(|Ledger { heap, .. }| (heap.held(MemoryKind::Device), heap.wants_free_memory()));
+        let ((in_use, spare), wants_report) =
+            self.with(|Ledger { heap, .. }| (heap.held(Pool::Device), heap.wants_free_memory()));
         if wants_report {
             let unheld = self.info().memory.saturating_sub(in_use + spare);
             let free = self.driver().free_memory().unwrap_or(unheld);
@@ -83,7 +84,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// The bytes of the device that are not the heap's, and how many of them are free.
     fn rest(&self) -> Option<(u64, u64)> {
-        let (in_use, spare) = self.with(|ledger| ledger.heap.held(MemoryKind::Device));
+        let (in_use, spare) = self.with(|ledger| ledger.heap.held(Pool::Device));
         Some((self.info().memory.saturating_sub(in_use + spare), self.driver().free_memory()?))
     }
 
@@ -99,13 +100,15 @@ impl<H: Shell> Executor<'_, H> {
     /// for them to free it.
     pub(super) fn allocate_after_others(&self, request: &Request) -> Result<Option<Allocation>> {
         let others_are_why = |(rest, free): (u64, u64)| {
-            request.size.max(free + 1) <= rest && free < request.size + self.trifle()
+            request.size.max(free + 1) <= rest && free < request.size + self.negligible_bytes()
         };
-        if request.pool.kind() != MemoryKind::Device || !self.rest().is_some_and(others_are_why) {
+        if !device_pools().any(|pool| pool == request.pool)
+            || !self.rest().is_some_and(others_are_why)
+        {
             return Ok(None);
         }
         for _ in (0..).take_while(|&attempt| self.shell.hooks().await_memory(attempt)) {
-            if let Ok(allocation) = self.try_block(request, true)? {
+            if let Ok(allocation) = self.try_block(request, Remedy::ExactSize)? {
                 self.cache_little();
                 return Ok(Some(allocation));
             }

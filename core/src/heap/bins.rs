@@ -3,16 +3,16 @@
 //! Free segments are binned by size, with four bins for each power of two. A bitmap of the
 //! non-empty bins finds the next larger segment in constant time.
 
+use super::kinds::{BINNED, BlockKind};
 use super::records::{Link, Records};
 use super::segments::{Need, Segment, State};
-use super::sorts::{BINNED, Sort};
 use crate::lists::List;
 use core::hint::select_unpredictable;
 use core::ops::DerefMut;
 
 const BINS: usize = 64;
 /// How many segments a thorough search looks at before it lets the heap grow.
-const PATIENCE: usize = 256;
+const SEARCH_LIMIT: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(super) struct Bins {
@@ -23,15 +23,14 @@ pub(super) struct Bins {
 }
 
 impl Bins {
-    /// Empty bins for each sort: from 256 bytes for shared blocks, and from 128 KiB for large ones.
-    pub(super) const EMPTY: [Self; BINNED] = {
-        let mut all = [Self::new(8); BINNED];
-        (all[Sort::LARGE.0 as usize], all[BINNED - 1]) = (Self::new(17), Self::new(17));
-        all
-    };
+    pub(super) const EMPTY: Self = Self { filled: 0, unit_shift: 0, heads: [Link::NONE; BINS] };
 
-    const fn new(unit_shift: u32) -> Self {
-        Self { filled: 0, unit_shift, heads: [Link::NONE; BINS] }
+    /// Makes the bins of each kind start from 256 bytes for shared blocks, and from 128 KiB for
+    /// large ones.
+    pub(super) fn set_units(all: &mut [Self; BINNED]) {
+        for (kind, bins) in (0..BINNED as u8).map(BlockKind).zip(all) {
+            bins.unit_shift = if kind < BlockKind::LARGE { 8 } else { 17 };
+        }
     }
 
     pub(super) fn clear(&mut self) {
@@ -103,7 +102,7 @@ impl Bins {
         let mut link = self.first_from(self.bin_of(need.size).into());
         // Any segment from here on fits, however it is aligned.
         let ample = self.first_from(u32::from(self.bin_of(need.size + need.align)) + 1);
-        for _ in 0..if ample == Link::NONE { PATIENCE } else { 4 } {
+        for _ in 0..if ample == Link::NONE { SEARCH_LIMIT } else { 4 } {
             let segment = segments.get(link).filter(|_| link != Link::NONE)?;
             if segment.padding_for(need).is_some() {
                 return Some(link);
@@ -119,14 +118,14 @@ impl Bins {
     /// Best fit: the smallest free segment of at most `most` bytes that `need` fits in.
     #[cfg(feature = "alloc")]
     #[inline]
-    pub(super) fn tightest<L>(&self, segments: &Records<L>, need: &Need, most: u64) -> Option<Link>
+    pub(super) fn best_fit<L>(&self, segments: &Records<L>, need: &Need, most: u64) -> Option<Link>
     where
         L: List<Segment> + DerefMut<Target = [Segment]>,
     {
         let (mut best, mut most) = (None, most);
         for bin in self.bin_of(need.size)..=self.bin_of(most) {
             let mut link = self.heads[usize::from(bin) % BINS];
-            for _ in 0..PATIENCE {
+            for _ in 0..SEARCH_LIMIT {
                 if link == Link::NONE {
                     break;
                 }

@@ -4,84 +4,119 @@
 //! and picks the blocks that go back to the driver.
 
 use super::hints::Hints;
+use super::kinds::BlockKind;
 use super::records::{Link, Record, usually};
 use super::segments::{Need, Segment, State};
-use super::sorts::Sort;
 use super::stats::{DIRECT_BUCKET, LARGE_BUCKET};
 use super::{Allocation, Heap, Pool, PoolState, Refusal, Request};
-use crate::lists::{Id, Storage};
+use crate::lists::{Array, Empty, Head, Id, Storage};
 use crate::ranges::Span;
 
 #[repr(C)]
-pub(super) struct Block {
+pub(super) struct Block<S: Storage> {
     pub(super) len: u64,
-    /// The number of its *tenants*: allocations that are whole segments, and non-empty slabs.
-    pub(super) tenants: u32,
+    /// The number of its *users*: allocations that are whole segments, and non-empty slabs.
+    pub(super) users: u32,
     /// How many of those are retired, that is, freed but perhaps still in use on the device.
-    pub(super) retirees: u32,
+    pub(super) retired_users: u32,
     /// The segment at its start.
     pub(super) first: Link,
     next: Id,
     pool: Pool,
-    sort: Sort,
-    /// Whether it is in one of its pool's [`Line`]s.
+    kind: BlockKind,
+    /// Whether it is in one of its pool's lists of [`EmptyBlocks`].
     listed: bool,
     /// Whether its size is counted among the blocks that hold only retired allocations.
     pub(super) is_retired: bool,
     /// Whether it has been empty since `Heap::mark_idle` last saw it.
     #[cfg(feature = "alloc")]
     idle: bool,
-    pub(super) hints: Hints,
+    pub(super) hints: S::Extra<Hints>,
 }
 
-impl Block {
+impl<S: Storage> Block<S> {
     #[inline]
-    pub(super) fn occupy(&mut self, pool: &mut PoolState) {
-        pool.cached -= if self.tenants == 0 { self.len } else { 0 };
-        self.tenants += 1;
+    pub(super) fn add_user(&mut self, pool: &mut PoolState<S>) {
+        pool.cached -= if self.users == 0 { self.len } else { 0 };
+        self.users += 1;
+    }
+
+    /// Notes a segment that is now in use, as a starting point for searches by address.
+    #[inline]
+    pub(super) fn note_segment(&mut self, address: u64, link: Link) {
+        if let Some(hints) = self.hints.optional_mut() {
+            hints.note(address, link);
+        }
     }
 }
 
-/// A list of empty blocks of one sort, oldest first. A block that is reused stays on the list, and
+/// A list of empty blocks of one kind, oldest first. A block that is reused stays on the list, and
 /// is dropped when it reaches the front. That keeps list updates out of the allocation path.
 #[derive(Clone, Copy)]
-pub(super) struct Line {
-    oldest: Id,
-    newest: Id,
+pub(super) struct EmptyBlocks {
+    oldest: Head,
+    newest: Head,
 }
 
-impl Line {
-    pub(super) const EMPTY: Self = Self { oldest: Id::NONE, newest: Id::NONE };
+impl EmptyBlocks {
+    pub(super) const NONE: Self = Self { oldest: Head::NONE, newest: Head::NONE };
+}
+
+/// What holds an allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Placement {
+    /// A slot of a slab.
+    Slab,
+    /// A segment of a block that is pooled.
+    Segment,
+    /// A block of its own.
+    Direct,
 }
 
 /// A block to get from the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlockSpec {
     size: u64,
-    direct: bool,
+    /// The least that `size` may be lowered to.
+    least: u64,
+    placement: Placement,
 }
 
 impl BlockSpec {
+    const fn exactly(size: u64, placement: Placement) -> Self {
+        Self { size, least: size, placement }
+    }
+
     /// The bytes to allocate.
     pub const fn size(&self) -> u64 {
         self.size
+    }
+
+    /// A smaller block to try if the driver has no room for this one. Only fixed storage gives one.
+    /// It has few records for blocks, so its last blocks too must serve many allocations.
+    pub fn smaller(self) -> Option<Self> {
+        // The next lower power of two. It is whole pages, because `least` is.
+        let size = 1 << self.size.saturating_sub(1).checked_ilog2()?;
+        (size >= self.least).then_some(Self { size, ..self })
     }
 }
 
 impl<S: Storage> Heap<S> {
     /// The segment that a request needs, and the statistics bucket that counts it.
-    pub(super) fn need(&self, request: &Request, direct: bool) -> Result<(Need, usize), Refusal> {
-        let (need, settings) = (
-            self.segment_need(request.pool, request.size, request.align)?,
-            &self.pool(request.pool).settings,
-        );
-        Ok(match settings.slab_class(request) {
-            _ if direct => {
-                let size = ((request.size - 1) | (settings.isolation - 1)) + 1;
-                (Need { size, sort: Sort::DIRECT, ..need }, DIRECT_BUCKET)
+    pub(super) fn need(
+        &self,
+        request: &Request,
+        placement: Placement,
+    ) -> Result<(Need, usize), Refusal> {
+        let need = self.segment_need(request.pool, request.size, request.align)?;
+        let state = &self.pools[request.pool];
+        Ok(match (placement, state.slab_class(request)) {
+            (Placement::Direct, _) => {
+                let size = ((request.size - 1) | (state.settings.isolation - 1)) + 1;
+                (Need { size, kind: BlockKind::DIRECT, ..need }, DIRECT_BUCKET)
             }
-            Some(class) => (self.slab_need(request.pool, class), class),
-            None => (need, LARGE_BUCKET),
+            (Placement::Slab, Some(class)) => (self.slab_need(request.pool, class), class),
+            _ => (need, LARGE_BUCKET),
         })
     }
 
@@ -98,50 +133,60 @@ impl<S: Storage> Heap<S> {
     /// the request needs.
     #[inline(never)]
     pub fn block_for(&mut self, request: &Request, exact: bool) -> Result<BlockSpec, Refusal> {
-        let settings = self.pool(request.pool).settings;
-        let (least, need) = self.least_block(request, exact || !settings.pools(request))?;
+        self.prepare(request.pool)?;
+        let settings = self.pools[request.pool].settings;
+        let is_direct = exact || !settings.pools(request);
+        let placement = if is_direct { Placement::Direct } else { self.placement(request) };
+        let (least, need) = self.least_block(request, placement)?;
+        if is_direct {
+            return Ok(BlockSpec::exactly(least, placement));
+        }
         let mut size = settings.in_pages(least);
-        if need.sort < Sort::LARGE {
-            return Ok(BlockSpec { size: size.max(settings.block_capacity), direct: false });
+        if S::IS_COMPACT || need.kind < BlockKind::LARGE {
+            let spec = BlockSpec::exactly(size.max(settings.block_capacity), placement);
+            return Ok(if S::FEW.is_some() { BlockSpec { least: size, ..spec } } else { spec });
         }
         #[cfg(feature = "alloc")]
-        if need.sort == Sort::WHOLE {
-            size = self.pool(request.pool).whole_size(&need);
+        if need.kind == BlockKind::WHOLE {
+            size = self.pools[request.pool].whole_size(&need);
             if size <= settings.cache_cap {
                 self.replace_outgrown(&need, size);
-                return Ok(BlockSpec { size, direct: false });
+                return Ok(BlockSpec::exactly(size, placement));
             }
         }
         // A block above the cache's cap could never be cached, so it goes to this request alone.
         // Other allocations in its leftover space would only keep it from going back.
-        if need.sort == Sort::DIRECT || size > settings.cache_cap {
-            return Ok(BlockSpec { size: self.least_block(request, true)?.0, direct: true });
+        if size > settings.cache_cap {
+            let (size, _) = self.least_block(request, Placement::Direct)?;
+            return Ok(BlockSpec::exactly(size, Placement::Direct));
         }
         // Programs tend to ask for the same size again. If rounding up to pages wastes more than a
         // sixteenth, make room for two such requests, which then share the waste.
         if size - least > least / 16 && settings.in_pages(2 * least) <= settings.cache_cap {
             size = settings.in_pages(2 * least);
         }
-        Ok(BlockSpec { size: self.trade(request.pool, size), direct: false })
+        Ok(BlockSpec::exactly(self.merge_empty(request.pool, size), placement))
     }
 
     /// The smallest block size that holds the request, aligned, wherever the driver puts the block.
     #[inline(always)]
-    fn least_block(&self, request: &Request, direct: bool) -> Result<(u64, Need), Refusal> {
-        let (need, _) = self.need(request, direct)?;
-        let slack = need.align.saturating_sub(self.pool(request.pool).settings.block_alignment);
+    fn least_block(&self, request: &Request, placement: Placement) -> Result<(u64, Need), Refusal> {
+        let (need, _) = self.need(request, placement)?;
+        let slack = need.align.saturating_sub(self.pools[request.pool].settings.block_alignment);
         Ok((need.size + slack, need))
     }
 
-    fn trade(&mut self, pool: Pool, wanted: u64) -> u64 {
-        let mut traded = 0;
-        while traded < wanted
-            && let Some((id, len)) = self.take_empty(pool, Sort::LARGE)
+    /// Evicts the oldest empty large blocks until they add up to `wanted` bytes. Returns the size of
+    /// the one block that replaces them.
+    fn merge_empty(&mut self, pool: Pool, wanted: u64) -> u64 {
+        let mut merged = 0;
+        while merged < wanted
+            && let Some((id, len)) = self.take_empty(pool, BlockKind::LARGE)
         {
-            self.doom(id, pool);
-            traded += len;
+            self.evict(id, pool);
+            merged += len;
         }
-        traded.max(wanted)
+        merged.max(wanted)
     }
 
     /// Adds the block at `address`, which overlaps no other, and serves `request` from it. After a
@@ -156,26 +201,32 @@ impl<S: Storage> Heap<S> {
         request: &Request,
     ) -> Result<Allocation, Refusal> {
         let span = Span::new(address, spec.size).ok_or(Refusal::BadSize)?;
-        let (need, bucket) = self.need(request, spec.direct)?;
-        let Need { pool, sort, .. } = need;
-        let mut segment = Segment { address, size: spec.size, pool, sort, ..Segment::BLANK };
+        self.prepare(request.pool)?;
+        let (need, bucket) = self.need(request, spec.placement)?;
+        let Need { pool, kind, .. } = need;
+        let mut segment = Segment { address, size: spec.size, pool, kind, ..Segment::BLANK };
         let padding = segment.padding_for(&need);
         #[cfg(feature = "alloc")]
-        if sort == Sort::WHOLE && address & (self.pool(pool).settings.page_size - 1) != 0 {
-            self.pool_mut(pool).whole.starts_at_pages = false;
+        if kind == BlockKind::WHOLE && address & (self.pools[pool].settings.page_size - 1) != 0 {
+            self.pools[pool].whole.has_unaligned_block = true;
             padding.ok_or(Refusal::NeedBlock)?;
         }
         let padding = padding.ok_or(Refusal::BadAlignment)?;
-        self.reserve(if spec.direct { 1 } else { 3 }, bucket)?;
-        let (len, first, hints) = (spec.size, Link::NONE, Hints::new(span));
+        let is_direct = kind == BlockKind::DIRECT;
+        let splits = segment.splits_for(&need).filter(|_| kind <= BlockKind::LARGE);
+        self.reserve(1 + splits.unwrap_or(0), bucket)?;
+        let (len, first, mut hints) = (spec.size, Link::NONE, <S::Extra<Hints>>::EMPTY);
+        if let Some(hints) = hints.optional_mut() {
+            hints.cover(span);
+        }
         let block = Block {
             len,
-            tenants: 0,
-            retirees: 0,
+            users: 0,
+            retired_users: 0,
             first,
             next: Id::NONE,
             pool,
-            sort,
+            kind,
             listed: false,
             is_retired: false,
             #[cfg(feature = "alloc")]
@@ -183,23 +234,23 @@ impl<S: Storage> Heap<S> {
             hints,
         };
         segment.block = self.blocks.insert_vacant(span, block)?;
-        if spec.direct {
+        if is_direct {
             (segment.address, segment.size) = (address + padding, len - padding);
         }
-        let state = self.pool_mut(pool);
+        let state = &mut self.pools[pool];
         state.cached += len;
         state.counters.grew(bucket, len);
         #[cfg(feature = "alloc")]
         {
             state.note_block(len);
-            if sort == Sort::WHOLE {
+            if kind == BlockKind::WHOLE {
                 state.fit_whole(&mut segment, &need, padding);
             }
         }
-        self.first_tenant(segment, &need, bucket, request).ok_or(Refusal::Full)
+        self.serve_from_new_block(segment, &need, bucket, request).ok_or(Refusal::Full)
     }
 
-    fn first_tenant(
+    fn serve_from_new_block(
         &mut self,
         segment: Segment,
         need: &Need,
@@ -209,18 +260,18 @@ impl<S: Storage> Heap<S> {
         let link = self.segments.insert(segment)?;
         self.blocks.value_mut(segment.block)?.first = link;
         // Direct and whole blocks are not cut up.
-        if need.sort > Sort::LARGE {
-            return self.settle(link, request.size, request.owner);
+        if need.kind > BlockKind::LARGE {
+            return self.mark_live(link, request.size, request.owner);
         }
-        self.pools[need.pool as usize].bins(need.sort).add(&mut self.segments, link)?;
+        self.pools[need.pool].add_free(&mut self.segments, need.kind, link)?;
         self.serve(link, need, bucket, request)
     }
 
     #[inline]
-    pub(super) fn vacate_block(&mut self, id: Id, pool: Pool) -> Option<()> {
-        let (block, state) = (usually(self.blocks.value_mut(id))?, &mut self.pools[pool as usize]);
-        block.tenants -= 1;
-        if block.tenants != 0 {
+    pub(super) fn remove_user(&mut self, id: Id, pool: Pool) -> Option<()> {
+        let (block, state) = (usually(self.blocks.value_mut(id))?, &mut self.pools[pool]);
+        block.users -= 1;
+        if block.users != 0 {
             return Some(());
         }
         #[cfg(feature = "alloc")]
@@ -228,7 +279,7 @@ impl<S: Storage> Heap<S> {
             block.idle = false;
         }
         state.cached += block.len;
-        self.may_have_surplus |= state.cached > state.cache_limit;
+        self.may_have_surplus |= state.cached > state.cache_limit();
         if block.listed { Some(()) } else { self.list_empty(id) }
     }
 
@@ -236,58 +287,60 @@ impl<S: Storage> Heap<S> {
     fn list_empty(&mut self, id: Id) -> Option<()> {
         let block = self.blocks.value_mut(id)?;
         let pool = block.pool;
-        let state = &mut self.pools[pool as usize];
-        let Some(line) = state.lines.get_mut(block.sort.line()) else {
-            return self.doom(id, pool);
+        let state = &mut self.pools[pool];
+        let is_too_large = block.len > state.cache_limit();
+        let Some(list) = state.empty_blocks.get_mut(block.kind.list_index()) else {
+            return self.evict(id, pool);
         };
         block.listed = true;
         // A block larger than the whole cache must go back anyway. Put it at the front, so that it
         // does not evict the others first.
-        if block.len > state.cache_limit && line.oldest != Id::NONE {
-            block.next = core::mem::replace(&mut line.oldest, id);
+        if is_too_large && list.oldest.get() != Id::NONE {
+            block.next = list.oldest.replace(id);
             return Some(());
         }
         block.next = Id::NONE;
-        match self.blocks.value_mut(core::mem::replace(&mut line.newest, id)) {
+        match self.blocks.value_mut(list.newest.replace(id)) {
             Some(newest) => newest.next = id,
-            None => line.oldest = id,
+            None => list.oldest.set(id),
         }
         Some(())
     }
 
-    /// Takes the oldest empty block of this sort out of its line, and returns it with its size.
-    fn take_empty(&mut self, pool: Pool, sort: Sort) -> Option<(Id, u64)> {
-        let line = self.pools[pool as usize].lines.get_mut(sort.line())?;
+    /// Takes the oldest empty block of this kind out of its list, and returns it with its size.
+    fn take_empty(&mut self, pool: Pool, kind: BlockKind) -> Option<(Id, u64)> {
+        let list = self.pools[pool].empty_blocks.get_mut(kind.list_index())?;
         loop {
-            let id = line.oldest;
+            let id = list.oldest.get();
             let block = self.blocks.value_mut(id)?;
-            (block.listed, line.oldest) = (false, block.next);
-            if line.oldest == Id::NONE {
-                line.newest = Id::NONE;
+            block.listed = false;
+            list.oldest.set(block.next);
+            if block.next == Id::NONE {
+                list.newest = Head::NONE;
             }
-            if block.tenants == 0 {
+            if block.users == 0 {
                 return Some((id, block.len));
             }
         }
     }
 
-    /// Takes an empty block out of its line, wherever it stands.
+    /// Takes an empty block out of its list, wherever it stands.
     #[cfg(feature = "alloc")]
     pub(super) fn unlist(&mut self, id: Id) -> Option<()> {
         let block = self.blocks.value_mut(id)?;
         block.listed = false;
-        let (next, line) =
-            (block.next, self.pools[block.pool as usize].lines.get_mut(block.sort.line())?);
-        let (mut before, mut at) = (Id::NONE, line.oldest);
+        let (next, list) =
+            (block.next, self.pools[block.pool].empty_blocks.get_mut(block.kind.list_index())?);
+        let (mut before, mut at) = (Id::NONE, list.oldest.get());
         while at != id {
             (before, at) = (at, self.blocks.value_mut(at)?.next);
         }
         match self.blocks.value_mut(before) {
             Some(before) => before.next = next,
-            None => line.oldest = next,
+            None => list.oldest.set(next),
         }
-        if line.newest == id {
-            line.newest = before;
+        if list.newest.get() == id {
+            list.newest.set(before);
         }
         Some(())
     }
@@ -296,11 +349,12 @@ impl<S: Storage> Heap<S> {
     /// its bytes are unused. Using a block undoes its mark.
     #[cfg(feature = "alloc")]
     pub(crate) fn mark_idle(&mut self, pool: Pool, keep: u64) {
-        self.pool_mut(pool).note_idle(0);
-        let (unused, lines) = (self.pool(pool).unused(), self.pool(pool).lines);
-        for Line { oldest: mut id, .. } in lines.into_iter().filter(|_| unused > keep) {
+        let Some(state) = self.pools.get_mut(pool) else { return };
+        state.note_idle(0);
+        for list in state.empty_blocks.into_iter().filter(|_| state.unused() > keep) {
+            let mut id = list.oldest.get();
             while let Some(block) = self.blocks.value_mut(id) {
-                (block.idle, id) = (block.tenants == 0, block.next);
+                (block.idle, id) = (block.users == 0, block.next);
             }
         }
     }
@@ -312,17 +366,17 @@ impl<S: Storage> Heap<S> {
     /// inside occupied blocks too.
     #[cfg(feature = "alloc")]
     pub(crate) fn take_idle(&mut self, pool: Pool, keep: u64) -> Option<Span> {
-        for sort in [Sort::LARGE, Sort::SHARED] {
+        for kind in [BlockKind::LARGE, BlockKind::SHARED] {
             // A block that stays goes to the back of the list. Meeting the first of those again
             // means that every block has been seen.
             let mut first_to_stay = None;
-            while self.pool(pool).unused() > keep
-                && let Some((id, len)) = self.take_empty(pool, sort)
+            while self.pools.get(pool)?.unused() > keep
+                && let Some((id, len)) = self.take_empty(pool, kind)
             {
                 if self.blocks.value_mut(id)?.idle {
-                    self.pool_mut(pool).note_idle(len);
-                    self.doom(id, pool)?;
-                    return self.take_surplus().map(|(_, block)| block);
+                    self.pools[pool].note_idle(len);
+                    self.evict(id, pool)?;
+                    return self.take_evicted().map(|(_, block)| block);
                 }
                 self.list_empty(id)?;
                 if first_to_stay == Some(id) {
@@ -335,18 +389,20 @@ impl<S: Storage> Heap<S> {
     }
 
     /// Takes an empty block out of use, and queues it to go back to the driver. It must be in no
-    /// [`Line`].
-    pub(super) fn doom(&mut self, id: Id, pool: Pool) -> Option<()> {
-        self.unpark()?;
+    /// list of [`EmptyBlocks`].
+    pub(super) fn evict(&mut self, id: Id, pool: Pool) -> Option<()> {
+        self.merge_last_freed()?;
         let block = self.blocks.value_mut(id)?;
-        block.next = core::mem::replace(&mut self.doomed, id);
+        block.next = self.evicted.replace(id);
         self.may_have_surplus = true;
-        let (first, sort) = (core::mem::replace(&mut block.first, Link::NONE), block.sort);
-        while let Some(slab) = self.first_slab_from(first) {
-            self.dissolve_slab(slab)?;
+        let (first, kind) = (core::mem::replace(&mut block.first, Link::NONE), block.kind);
+        while !S::IS_COMPACT
+            && let Some(slab) = self.first_slab_from(first)
+        {
+            self.remove_slab(slab)?;
         }
-        if sort != Sort::DIRECT {
-            self.pools[pool as usize].bins(sort).remove(&mut self.segments, first)?;
+        if kind != BlockKind::DIRECT {
+            self.pools[pool].remove_free(&mut self.segments, kind, first)?;
         }
         self.segments.get_mut(first)?.state = State::Vacant;
         self.segments.remove(first)
@@ -370,17 +426,23 @@ impl<S: Storage> Heap<S> {
     /// An empty block that the caller must give back to the driver. Call it after freeing, until
     /// it returns `None`: only then is every cache within its cap.
     pub fn take_surplus(&mut self) -> Option<(Pool, Span)> {
-        let Some(block) = self.blocks.remove(self.doomed) else {
-            let over = |&pool: &Pool| self.pool(pool).cached > self.pool(pool).cache_limit;
-            let pool = Pool::ALL.into_iter().find(over);
-            self.may_have_surplus = pool.is_some();
-            let (pool, block) = self.take_cached(pool?)?;
-            #[cfg(feature = "alloc")]
-            self.pool_mut(pool).note_overflow(block.len());
-            return Some((pool, block));
-        };
-        self.doomed = block.value.next;
-        let pool = self.pool_mut(block.value.pool);
+        if self.evicted.get() != Id::NONE {
+            return self.take_evicted();
+        }
+        let over = |&pool: &Pool| self.pools[pool].cached > self.pools[pool].cache_limit();
+        let pool = Self::pools().find(over);
+        self.may_have_surplus = pool.is_some();
+        let (pool, block) = self.take_cached(pool?)?;
+        #[cfg(feature = "alloc")]
+        self.pools[pool].note_overflow(block.len());
+        Some((pool, block))
+    }
+
+    /// Removes the block that was evicted last.
+    fn take_evicted(&mut self) -> Option<(Pool, Span)> {
+        let block = self.blocks.remove(self.evicted.get())?;
+        self.evicted.set(block.value.next);
+        let pool = &mut self.pools[block.value.pool];
         pool.cached -= block.value.len;
         pool.counters.shrank(block.value.len);
         Some((block.value.pool, block.span))
@@ -389,10 +451,11 @@ impl<S: Storage> Heap<S> {
     /// The pool's oldest empty block, large ones first, which the caller must give back to the
     /// driver.
     pub fn take_cached(&mut self, pool: Pool) -> Option<(Pool, Span)> {
-        let large = self.take_empty(pool, Sort::LARGE);
-        let (id, _) = large.or_else(|| self.take_empty(pool, Sort::SHARED))?;
-        self.doom(id, pool)?;
-        self.take_surplus()
+        self.pools.get(pool)?;
+        let large = if S::IS_COMPACT { None } else { self.take_empty(pool, BlockKind::LARGE) };
+        let (id, _) = large.or_else(|| self.take_empty(pool, BlockKind::SHARED))?;
+        self.evict(id, pool)?;
+        self.take_evicted()
     }
 
     /// For teardown: removes any one block, even one with live allocations. Call it until it
@@ -406,8 +469,8 @@ impl<S: Storage> Heap<S> {
         self.slabs.clear();
         #[cfg(feature = "alloc")]
         self.guards.clear();
-        (self.doomed, self.parked) = (Id::NONE, Link::NONE);
-        for pool in &mut self.pools {
+        (self.evicted, self.last_freed) = (Head::NONE, Link::NONE);
+        for pool in self.pools.all_mut() {
             pool.clear();
         }
         None

@@ -7,10 +7,9 @@
 //! The heap looks here only when its own records do not know an address or a handle, so the usual
 //! paths pay nothing.
 
+use super::handles::{SEGMENT, Tag};
 use super::records::Link;
-use super::{
-    Allocation, Found, Heap, Owner, Pool, Refusal, Request, Tenant, WHOLE_SEGMENT, segments,
-};
+use super::{Allocation, Details, Found, Heap, Owner, Pool, Refusal, Request, segments};
 use crate::lists::{Growable, Id, Storage};
 use crate::ranges::{ManyRanges, RangeMap, Span};
 
@@ -45,6 +44,8 @@ enum State {
 
 struct Record {
     outer: Allocation,
+    /// The tag in the handle of the body.
+    tag: Tag,
     whole: Span,
     pool: Pool,
     owner: Owner,
@@ -74,8 +75,8 @@ impl Guards {
     #[cold]
     pub(super) fn find(&self, address: u64) -> Option<Found> {
         let (_, found) = self.bodies.at(address).filter(|(_, it)| it.value.state == State::Live)?;
-        let (span, Record { pool, owner, .. }) = (found.span, &found.value);
-        let allocation = Allocation::new(span.start(), BODY, WHOLE_SEGMENT)?;
+        let (span, Record { pool, owner, tag, .. }) = (found.span, &found.value);
+        let allocation = Allocation::new(span.start(), BODY, *tag)?;
         Some(Found { allocation, span, pool: *pool, owner: *owner })
     }
 
@@ -90,14 +91,15 @@ impl Guards {
     }
 
     #[cold]
-    pub(super) fn recall(&self, address: u64) -> Option<(Allocation, Tenant)> {
+    pub(super) fn recall(&self, address: u64) -> Option<(Allocation, Details)> {
         let Found { allocation, span, pool, owner } = self.find(address)?;
-        Some((allocation, Tenant { size: span.len(), pool, owner }))
+        Some((allocation, Details { size: span.len(), pool, owner }))
     }
 
     fn step(&mut self, allocation: Allocation, from: State, to: State) -> Option<Id> {
         let (id, found) = self.bodies.at(allocation.address)?;
         let is_due = allocation.record() == BODY
+            && found.value.tag == allocation.tag()
             && found.span.start() == allocation.address
             && found.value.state == from;
         self.bodies.value_mut(id).filter(|_| is_due)?.state = to;
@@ -136,7 +138,7 @@ impl<S: Storage> Heap<S> {
     /// Enlarges `request` by its guards. Also returns the offset of the body in the larger request.
     pub(crate) fn with_guards(&self, request: &Request) -> Result<(Request, u64), Refusal> {
         // Also rules out an overflow below.
-        self.segment_need(request.pool, request.size, request.align)?;
+        segments::validate(request.size, request.align)?;
         let least = self.guards.width;
         let width = (request.size / 8).next_multiple_of(256).clamp(least, WIDEST * least);
         let front = width.next_multiple_of(request.align);
@@ -155,14 +157,16 @@ impl<S: Storage> Heap<S> {
         body: Span,
         owner: Owner,
     ) -> Result<Allocation, Refusal> {
-        let Tenant { size, pool, .. } = self.tenant(outer).ok_or(Refusal::NotAllocated)?;
+        let Details { size, pool, .. } = self.details(outer).ok_or(Refusal::NotAllocated)?;
         let whole = Span::between(outer.address, outer.address + size);
-        let record = Record { outer, whole, pool, owner, state: State::Live, earlier: Id::NONE };
+        let tag = self.serials.next(SEGMENT);
+        let record =
+            Record { outer, tag, whole, pool, owner, state: State::Live, earlier: Id::NONE };
         if self.guards.bodies.insert(body, record).is_err() {
             return self.free(outer).and(Err(Refusal::Full));
         }
         self.set_hidden(outer, true).ok_or(Refusal::NotAllocated)?;
-        Allocation::new(body.start(), BODY, WHOLE_SEGMENT).ok_or(Refusal::Full)
+        Allocation::new(body.start(), BODY, tag).ok_or(Refusal::Full)
     }
 
     /// Hides a live allocation from every search, or shows it again. Unlike a retired one it is in
@@ -173,9 +177,9 @@ impl<S: Storage> Heap<S> {
         } else {
             segments::State::Live(Owner::Runtime)
         };
-        match outer.slot() {
-            WHOLE_SEGMENT => self.segments.get_mut(outer.record()).map(|it| it.state = state),
-            slot => self.slabs.get_mut(outer.record()).map(|slab| slab.flip(slot)),
+        match Self::is_segment(outer) {
+            true => self.segments.get_mut(outer.record()).map(|it| it.state = state),
+            false => self.slabs.get_mut(outer.record()).map(|slab| slab.flip(outer.slot())),
         }
     }
 

@@ -5,6 +5,7 @@
 
 use super::Allocation;
 use super::records::Link;
+use crate::lists::Empty;
 use crate::ranges::Span;
 
 const CELLS: usize = 64;
@@ -21,10 +22,15 @@ pub(super) struct Hints {
     segments: [Link; CELLS],
 }
 
+impl Empty for Hints {
+    const EMPTY: Self = Self { start: 0, cell_shift: 0, noted: 0, segments: [Link::NONE; CELLS] };
+}
+
 impl Hints {
-    pub(super) fn new(block: Span) -> Self {
-        let cell_shift = 64 - ((block.len() - 1) / CELLS as u64).leading_zeros();
-        Self { start: block.start(), cell_shift, noted: 0, segments: [Link::NONE; CELLS] }
+    /// Divides the block into the cells.
+    pub(super) fn cover(&mut self, block: Span) {
+        self.start = block.start();
+        self.cell_shift = 64 - ((block.len() - 1) / CELLS as u64).leading_zeros();
     }
 
     #[inline]
@@ -60,9 +66,11 @@ const RECENT: usize = 32;
 /// Allocations that were made lately, by a hash of their address.
 pub(super) struct Recent([Option<Allocation>; RECENT]);
 
-impl Recent {
-    pub(super) const EMPTY: Self = Self([None; RECENT]);
+impl Empty for Recent {
+    const EMPTY: Self = Self([None; RECENT]);
+}
 
+impl Recent {
     #[inline]
     fn place(address: u64) -> usize {
         (((address >> 4) as u32).wrapping_mul(0x9e37_79b1) >> (32 - RECENT.ilog2())) as usize
@@ -81,12 +89,14 @@ impl Recent {
 
 #[cfg(test)]
 mod tests {
+    use super::super::handles::Tag;
     use super::*;
 
     // A wrong hint only makes a search longer, so no test of the heap's answers would notice one.
     #[test]
     fn the_nearest_cell_at_or_below_that_is_still_right_is_given() {
-        let mut hints = Hints::new(Span::between(5000, 5000 + 64 * 1024));
+        let mut hints = Hints::EMPTY;
+        hints.cover(Span::between(5000, 5000 + 64 * 1024));
         let starts = [0, 5000, 5000 + 1024, 5000 + 9 * 1024 + 7, 5000 + 63 * 1024];
         (1..5).for_each(|link| hints.note(starts[link], Link(link as u32)));
         let near = |offset: u64, gone: u32| {
@@ -101,7 +111,8 @@ mod tests {
     #[test]
     fn neighbours_that_were_just_made_are_all_recalled() {
         let mut recent = Recent::EMPTY;
-        let made = [0, 1, 2, 3].map(|n| Allocation::new((1 << 40) + 256 * n, Link(1), 0).unwrap());
+        let made =
+            [0, 1, 2, 3].map(|n| Allocation::new((1 << 40) + 256 * n, Link(1), Tag(0)).unwrap());
         made.into_iter().for_each(|allocation| recent.note(allocation));
         assert_eq!(made.map(|allocation| recent.at(allocation.address)), made.map(Some));
         assert_eq!(recent.at(1 << 41), None);

@@ -5,15 +5,40 @@
 //! KiB usually gets a *slot* in a *slab*, which is a segment divided into equal parts. All records
 //! are kept on the host, because the host cannot read device memory.
 //!
+//! In [`Compact`](crate::storage::Compact) storage there are no slabs, and the heap finds a free
+//! segment by looking at all of them.
+//!
 //! The heap never calls the driver. When it needs another block it returns [`Refusal::NeedBlock`],
 //! and the caller collects the blocks that should go back with [`Heap::take_surplus`].
+//!
+//! ```
+//! use outboard_core::heap::{Heap, Pool, Refusal, Request};
+//! use outboard_core::storage::Compact;
+//!
+//! let mut heap = Heap::<Compact<32, 4>>::new();
+//! let request = Request::new(Pool::Device, 300);
+//! assert_eq!(heap.allocate(&request), Err(Refusal::NeedBlock));
+//!
+//! // A driver would now allocate `block.size()` bytes. Here they are at 0x2000_0000.
+//! let block = heap.block_for(&request, false)?;
+//! let first = heap.allocate_in(block, 0x2000_0000, &request)?;
+//! heap.free(first)?;
+//!
+//! let second = heap.allocate(&request)?;
+//! assert_eq!(second.address(), first.address());
+//! assert_eq!(heap.free(first), Err(Refusal::NotAllocated));
+//! # Ok::<(), Refusal>(())
+//! ```
 
 mod bins;
 mod blocks;
 mod classes;
 #[cfg(feature = "alloc")]
 pub(crate) mod guards;
+mod handles;
 mod hints;
+mod kinds;
+mod pools;
 mod records;
 mod retired;
 mod segments;
@@ -21,70 +46,27 @@ mod settings;
 #[cfg(feature = "alloc")]
 mod sharing;
 mod slabs;
-mod sorts;
 mod stats;
 #[cfg(feature = "alloc")]
 mod whole;
 
 pub use blocks::BlockSpec;
+pub use handles::Allocation;
+pub use pools::Pool;
 pub use settings::PoolSettings;
 pub use stats::{BucketStats, PoolStats};
 
 use crate::driver::MemoryKind;
-use crate::lists::{Full, Id, Storage};
+use crate::lists::{Array, Empty, Full, Head, Storage};
 use crate::ranges::{FewRanges, RangeMap, Span};
-use bins::Bins;
-use blocks::{Block, Line};
+use blocks::Block;
 use classes::CLASSES;
-use core::num::NonZeroU64;
+use handles::Serials;
 use hints::Recent;
+use pools::{PoolState, Pools};
 use records::{Link, Records, usually};
-use retired::Retired;
 use segments::{Need, Segment, State};
 use slabs::Slab;
-use sorts::{BINNED, Sort};
-use stats::Counters;
-
-/// A part of the heap with blocks, settings and statistics of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Pool {
-    /// Device memory.
-    Device,
-    /// Page-locked host memory.
-    Host,
-    /// Shared memory.
-    Shared,
-    /// Device memory that is needed for one operation. It has blocks of its own, so that it never
-    /// keeps a block of long-lived data from going back to the driver.
-    Scratch,
-    /// Device memory that the executor hands out zeroed.
-    Zeroed,
-}
-
-impl Pool {
-    /// Every pool.
-    pub const ALL: [Self; 5] =
-        [Self::Device, Self::Host, Self::Shared, Self::Scratch, Self::Zeroed];
-
-    /// The pool from which a program gets this kind of memory.
-    pub const fn of(kind: MemoryKind) -> Self {
-        match kind {
-            MemoryKind::Device => Self::Device,
-            MemoryKind::Host => Self::Host,
-            MemoryKind::Shared => Self::Shared,
-        }
-    }
-
-    /// The kind of memory in this pool.
-    pub const fn kind(self) -> MemoryKind {
-        match self {
-            Self::Host => MemoryKind::Host,
-            Self::Shared => MemoryKind::Shared,
-            Self::Device | Self::Scratch | Self::Zeroed => MemoryKind::Device,
-        }
-    }
-}
 
 /// Who may free an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,42 +120,6 @@ impl Request {
     }
 }
 
-/// An allocation, and where its record is. Freeing by this needs no search.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Allocation {
-    address: u64,
-    /// The record's index in the high half, and the slot in the low half. Packed into one word,
-    /// they let a handle be passed in two registers.
-    place: NonZeroU64,
-}
-
-/// The slot of an allocation whose record is a segment, and not a slab.
-const WHOLE_SEGMENT: u32 = u32::MAX;
-
-impl Allocation {
-    #[inline]
-    fn new(address: u64, record: Link, slot: u32) -> Option<Self> {
-        let place = NonZeroU64::new(u64::from(record.0) << 32 | u64::from(slot));
-        Some(Self { address, place: usually(place)? })
-    }
-
-    /// Its first byte.
-    #[inline]
-    pub const fn address(&self) -> u64 {
-        self.address
-    }
-
-    #[inline]
-    fn record(self) -> Link {
-        Link((self.place.get() >> 32) as u32)
-    }
-
-    #[inline]
-    fn slot(self) -> u32 {
-        self.place.get() as u32
-    }
-}
-
 /// A live allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -210,6 +156,8 @@ pub enum Refusal {
     WrongKind,
     /// The allocation belongs to the runtime, or to the user when the runtime asked.
     WrongOwner,
+    /// The heap's storage does not have the pool: see [`Heap::has_pool`].
+    NoSuchPool,
 }
 
 impl From<Full> for Refusal {
@@ -220,94 +168,23 @@ impl From<Full> for Refusal {
 
 /// What is recorded of a live allocation.
 #[derive(Clone, Copy)]
-struct Tenant {
+struct Details {
     size: u64,
     pool: Pool,
     owner: Owner,
 }
 
-// The most used fields come first, where instructions with short offsets reach them.
-#[repr(C)]
-struct PoolState {
-    settings: PoolSettings,
-    /// Bytes in blocks that hold no allocation.
-    cached: u64,
-    /// The most that `cached` may be at present.
-    cache_limit: u64,
-    retired: Retired,
-    #[cfg(feature = "alloc")]
-    whole: whole::Whole,
-    /// Slabs with a free slot, by size class. The length is a power of two so that masking the
-    /// index replaces a bounds check.
-    open_slabs: [Link; CLASSES.next_power_of_two()],
-    /// Free segments and empty blocks, of each sort.
-    bins: [Bins; BINNED],
-    lines: [Line; 2],
-    counters: Counters,
-    #[cfg(feature = "alloc")]
-    allowance: sharing::Allowance,
-}
-
-impl PoolState {
-    const fn new(settings: PoolSettings) -> Self {
-        Self {
-            settings,
-            cached: 0,
-            cache_limit: settings.cache_cap,
-            retired: Retired::NONE,
-            open_slabs: [Link::NONE; _],
-            bins: Bins::EMPTY,
-            lines: [Line::EMPTY; 2],
-            counters: Counters::ZERO,
-            #[cfg(feature = "alloc")]
-            whole: whole::Whole::OFF,
-            #[cfg(feature = "alloc")]
-            allowance: sharing::Allowance::NONE,
-        }
-    }
-
-    fn set_limit(&mut self) {
-        self.cache_limit = self.settings.cache_cap;
-        #[cfg(feature = "alloc")]
-        {
-            self.cache_limit = self.allowance.limit(self.cache_limit);
-        }
-    }
-
-    /// Resets the pool field by field, so that firmware need not store a constant empty pool to
-    /// copy.
-    fn clear(&mut self) {
-        self.bins.iter_mut().for_each(Bins::clear);
-        (self.cached, self.retired, self.lines) = (0, Retired::NONE, [Line::EMPTY; 2]);
-        self.open_slabs = [Link::NONE; _];
-        self.counters = Counters::ZERO;
-        #[cfg(feature = "alloc")]
-        {
-            self.whole.slack = 0;
-        }
-    }
-
-    #[inline]
-    fn open_slab(&mut self, class: usize) -> &mut Link {
-        &mut self.open_slabs[class % CLASSES.next_power_of_two()]
-    }
-
-    #[inline]
-    fn bins(&mut self, sort: Sort) -> &mut Bins {
-        &mut self.bins[usize::from(sort.0) % BINNED]
-    }
-}
-
 /// The allocator for one device.
 pub struct Heap<S: Storage> {
-    pools: [PoolState; Pool::ALL.len()],
-    blocks: FewRanges<Block, S>,
+    pools: Pools<S>,
+    blocks: FewRanges<Block<S>, S>,
     segments: Records<S::Many<Segment>>,
-    slabs: Records<S::Few<Slab>>,
-    recent: Recent,
-    parked: Link,
-    /// The head of the list of empty blocks that are out of use, and wait to go back to the driver.
-    doomed: Id,
+    slabs: Records<S::ExtraFew<Slab>>,
+    recent: S::Extra<Recent>,
+    serials: Serials,
+    last_freed: Link,
+    /// The list of empty blocks that are out of use, and wait to go back to the driver.
+    evicted: Head,
     /// False only if [`Heap::take_surplus`] has nothing to give.
     may_have_surplus: bool,
     #[cfg(feature = "alloc")]
@@ -321,30 +198,34 @@ impl<S: Storage> Default for Heap<S> {
 }
 
 impl<S: Storage> Heap<S> {
-    /// An empty heap with [`PoolSettings::DEFAULT`] for every pool.
+    /// An empty heap with [`PoolSettings::DEFAULT`] for every pool. In fixed storage, and without the
+    /// `alloc` feature, it is all zeros.
     pub const fn new() -> Self {
         Self {
-            pools: [const { PoolState::new(PoolSettings::DEFAULT) }; _],
+            pools: Pools::EMPTY,
             blocks: RangeMap::new(),
             segments: Records::new(),
             slabs: Records::new(),
-            recent: Recent::EMPTY,
-            parked: Link::NONE,
-            doomed: Id::NONE,
+            recent: Empty::EMPTY,
+            serials: Serials::NEW,
+            last_freed: Link::NONE,
+            evicted: Head::NONE,
             may_have_surplus: false,
             #[cfg(feature = "alloc")]
             guards: guards::Guards::new(),
         }
     }
 
+    /// Whether the storage has this pool. A request to any other is refused.
     #[inline]
-    fn pool(&self, pool: Pool) -> &PoolState {
-        &self.pools[pool as usize]
+    pub const fn has_pool(pool: Pool) -> bool {
+        (pool as usize) < S::POOLS
     }
 
+    /// The pools that the storage has.
     #[inline]
-    fn pool_mut(&mut self, pool: Pool) -> &mut PoolState {
-        &mut self.pools[pool as usize]
+    pub fn pools() -> impl Iterator<Item = Pool> {
+        Pool::VARIANTS.iter().take(S::POOLS).copied()
     }
 
     /// How many blocks, segments and slabs there are: what fixed storage must have room for.
@@ -352,61 +233,69 @@ impl<S: Storage> Heap<S> {
         (self.blocks.len(), self.segments.len(), self.slabs.len())
     }
 
-    /// A pool's settings.
-    pub fn settings(&self, pool: Pool) -> PoolSettings {
-        self.pool(pool).settings
-    }
-
-    /// Changes a pool's settings. Live allocations stay where they are.
-    pub fn configure(&mut self, pool: Pool, settings: PoolSettings) {
-        let pool = self.pool_mut(pool);
-        pool.settings = settings.normalised();
-        pool.set_limit();
-        self.may_have_surplus = true;
-    }
-
     /// The most bytes that the pool may cache at present.
     #[inline]
     pub(crate) fn cache_limit(&self, pool: Pool) -> u64 {
-        self.pool(pool).cache_limit
+        let state = usually(self.pools.get(pool).filter(|state| state.is_configured()));
+        state.map_or(PoolSettings::DEFAULT.cache_cap, PoolState::cache_limit)
     }
 
     /// Allocates from the blocks that the heap has.
     #[inline]
     pub fn allocate(&mut self, request: &Request) -> Result<Allocation, Refusal> {
-        self.allocate_at_hand(request).map_or_else(|| self.allocate_with_effort(*request), Ok)
+        self.allocate_fast(request).map_or_else(|| self.allocate_slow(*request), Ok)
     }
 
     /// The fast path: serves a request from an open slab, or from the first segment that it tries.
-    #[inline]
-    pub(crate) fn allocate_at_hand(&mut self, request: &Request) -> Option<Allocation> {
+    /// Compact storage has no fast path.
+    #[cfg_attr(feature = "alloc", inline(always))]
+    pub(crate) fn allocate_fast(&mut self, request: &Request) -> Option<Allocation> {
         let &Request { pool, size, align, owner, .. } = request;
-        let settings = &self.pool(pool).settings;
-        usually(settings.pools(request).then_some(()))?;
-        usually(match settings.slab_class(request) {
+        let state = self.pools.get(pool).filter(|_| !S::IS_COMPACT)?;
+        usually(state.settings.pools(request).then_some(()))?;
+        usually(match state.slab_class(request) {
             Some(class) => self.take_slot(pool, class, size, owner),
             None => self.take_likely_segment(pool, size, align, owner),
         })
     }
 
     #[cold]
-    fn allocate_with_effort(&mut self, request: Request) -> Result<Allocation, Refusal> {
-        let (need, bucket) = self.need(&request, false)?;
-        self.unpark();
-        // The fast path has already tried every whole block that could serve this.
-        #[cfg(feature = "alloc")]
-        if need.sort == Sort::WHOLE {
-            return Err(Refusal::NeedBlock);
+    fn allocate_slow(&mut self, request: Request) -> Result<Allocation, Refusal> {
+        self.prepare(request.pool)?;
+        loop {
+            let placement = self.placement(&request);
+            let (need, bucket) = self.need(&request, placement)?;
+            self.merge_last_freed();
+            // The fast path has already tried every whole block that could serve this.
+            #[cfg(feature = "alloc")]
+            if need.kind == kinds::BlockKind::WHOLE {
+                return Err(Refusal::NeedBlock);
+            }
+            let is_pooled = self.pools[request.pool].settings.pools(&request);
+            let refusal = match self.find_free(&need).filter(|_| is_pooled) {
+                None => Refusal::NeedBlock,
+                Some(source) => {
+                    let splits = self.segments.get(source).and_then(|it| it.splits_for(&need));
+                    if self.reserve(splits.unwrap_or(0), bucket).is_ok() {
+                        return self.serve(source, &need, bucket, &request).ok_or(Refusal::Full);
+                    }
+                    Refusal::Full
+                }
+            };
+            if !self.remove_empty_slab() {
+                return Err(refusal);
+            }
         }
-        let pool = &mut self.pools[request.pool as usize];
-        let source = pool.bins(need.sort).search(&self.segments, &need);
-        let source = source.filter(|_| pool.settings.pools(&request)).ok_or(Refusal::NeedBlock)?;
-        self.reserve(2, bucket)?;
-        self.serve(source, &need, bucket, &request).ok_or(Refusal::Full)
     }
 
     fn reserve(&mut self, segments: u32, bucket: usize) -> Result<(), Full> {
-        self.segments.reserve(segments).and(self.slabs.reserve((bucket < CLASSES).into()))
+        self.segments.reserve(segments)?;
+        if Self::is_slab_bucket(bucket) { self.slabs.reserve(1) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn is_slab_bucket(bucket: usize) -> bool {
+        !S::IS_COMPACT && bucket < CLASSES
     }
 
     /// Serves a request from the free segment `source`, which `need` fits in. The caller has
@@ -419,9 +308,9 @@ impl<S: Storage> Heap<S> {
         request: &Request,
     ) -> Option<Allocation> {
         let aligned = self.skip_padding(source, need)?;
-        self.carve(aligned, need.size)?;
-        if bucket >= CLASSES {
-            return self.settle(aligned, request.size, request.owner);
+        self.split(aligned, need.size)?;
+        if !Self::is_slab_bucket(bucket) {
+            return self.mark_live(aligned, request.size, request.owner);
         }
         self.start_slab(aligned, bucket)?;
         self.take_slot(request.pool, bucket, request.size, request.owner)
@@ -433,32 +322,42 @@ impl<S: Storage> Heap<S> {
         self.release(allocation, false)
     }
 
-    #[inline]
+    // A hosted program gets one copy of this for `free` and one for `reclaim`, with no test of
+    // `retiring` in either. Firmware gets one for both.
+    #[cfg_attr(feature = "alloc", inline(always))]
     fn release(&mut self, allocation: Allocation, retiring: bool) -> Result<(), Refusal> {
-        let released = match allocation.slot() {
-            WHOLE_SEGMENT => self.free_segment(allocation, retiring),
-            _ => self.free_slot(allocation, retiring),
+        let released = match Self::is_segment(allocation) {
+            true => self.free_segment(allocation, retiring),
+            false => self.free_slot(allocation, retiring),
         };
         #[cfg(feature = "alloc")]
         let released = released.or_else(|| self.guards.quarantine(allocation, retiring));
         released.ok_or(Refusal::NotAllocated)
     }
 
+    /// Whether to look for the handle's record among the segments. Otherwise it is a slab.
+    #[inline]
+    fn is_segment(allocation: Allocation) -> bool {
+        S::IS_COMPACT || allocation.is_segment()
+    }
+
     /// Puts the allocation in a small cache, so that freeing it by address soon needs no search.
     #[inline]
     pub(crate) fn remember(&mut self, allocation: Allocation) {
-        self.recent.note(allocation);
+        if let Some(recent) = self.recent.optional_mut() {
+            recent.note(allocation);
+        }
     }
 
     /// A quicker [`Heap::claim`] for the user's allocations. Returns the handle, pool and size.
     #[inline]
     pub(crate) fn recall(&self, address: u64, kind: MemoryKind) -> Option<(Allocation, Pool, u64)> {
-        let live = |allocation| Some((allocation, self.tenant(allocation)?));
-        let recent = self.recent.at(address).and_then(live);
+        let live = |allocation| Some((allocation, self.details(allocation)?));
+        let recent = self.recent.optional().and_then(|recent| recent.at(address)).and_then(live);
         let found = recent.or_else(|| live(self.search(address)?));
         #[cfg(feature = "alloc")]
         let found = found.or_else(|| self.guards.recall(address));
-        let (allocation, Tenant { size, pool, owner }) = usually(found)?;
+        let (allocation, Details { size, pool, owner }) = usually(found)?;
         let is_right = allocation.address == address && owner == Owner::User && pool.kind() == kind;
         usually(is_right.then_some((allocation, pool, size)))
     }
@@ -475,7 +374,7 @@ impl<S: Storage> Heap<S> {
     #[inline]
     fn find_unguarded(&self, address: u64) -> Option<Found> {
         let allocation = self.search(address)?;
-        let Tenant { size, pool, owner } = self.tenant(allocation)?;
+        let Details { size, pool, owner } = self.details(allocation)?;
         let span = Span::between(allocation.address, allocation.address + size);
         span.holds(address).then_some(Found { allocation, span, pool, owner })
     }
@@ -518,10 +417,10 @@ impl<S: Storage> Heap<S> {
     #[inline(never)]
     fn search(&self, address: u64) -> Option<Allocation> {
         match self.segment_at(address)? {
-            (_, &Segment { state: State::Slab, next, .. }) => {
+            (_, &Segment { state: State::Slab, next, .. }) if !S::IS_COMPACT => {
                 self.slabs.get(next)?.slot_at(next, address)
             }
-            (record, segment) => Allocation::new(segment.address, record, WHOLE_SEGMENT),
+            (record, segment) => Allocation::new(segment.address, record, segment.tag()),
         }
     }
 
@@ -549,15 +448,16 @@ impl<S: Storage> Heap<S> {
     }
 
     #[inline]
-    fn tenant(&self, allocation: Allocation) -> Option<Tenant> {
-        if allocation.slot() != WHOLE_SEGMENT {
-            return self.slabs.get(allocation.record())?.tenant(allocation);
+    fn details(&self, allocation: Allocation) -> Option<Details> {
+        if !Self::is_segment(allocation) {
+            return self.slabs.get(allocation.record())?.details(allocation);
         }
-        match *self.segments.get(allocation.record())? {
-            Segment { state: State::Live(owner), address, requested: size, pool, .. }
-                if address == allocation.address =>
+        let segment = self.segments.get(allocation.record())?;
+        match *segment {
+            Segment { state: State::Live(owner), requested: size, pool, .. }
+                if segment.matches(allocation) =>
             {
-                Some(Tenant { size, pool, owner })
+                Some(Details { size, pool, owner })
             }
             _ => None,
         }

@@ -85,6 +85,14 @@ impl<T: Record, L: List<T> + DerefMut<Target = [T]>> Records<L> {
         Some(())
     }
 
+    /// Every record, including the dummy and the vacant ones.
+    pub(super) fn iter<'a>(&'a self) -> impl Iterator<Item = (Link, &'a T)>
+    where
+        T: 'a,
+    {
+        self.list.iter().enumerate().map(|(index, record)| (Link(index as u32), record))
+    }
+
     #[inline]
     pub(super) fn get(&self, link: Link) -> Option<&T> {
         usually(self.list.get(link.0 as usize))

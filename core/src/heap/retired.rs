@@ -7,8 +7,9 @@
 //! 16-byte allocation keeps a 2 MiB block from going back to the driver.
 
 use super::blocks::Block;
+use super::handles::SEGMENT;
 use super::segments::State;
-use super::{Allocation, Heap, Owner, Pool, PoolState, Refusal, Request, Tenant, WHOLE_SEGMENT};
+use super::{Allocation, Details, Heap, Owner, Pool, PoolState, Refusal, Request};
 use crate::lists::Storage;
 
 /// What is retired in one pool.
@@ -25,22 +26,22 @@ impl Retired {
     pub(super) const NONE: Self = Self { bytes: 0, blocks: 0 };
 }
 
-impl Block {
-    /// One of its tenants has retired: a segment, or the last live slot of a slab.
+impl<S: Storage> Block<S> {
+    /// One of its users has retired: a segment, or the last live slot of a slab.
     #[inline]
-    fn add_retiree(&mut self, pool: &mut Retired) {
-        self.retirees += 1;
-        if self.retirees == self.tenants && !self.is_retired {
+    fn add_retired_user(&mut self, pool: &mut Retired) {
+        self.retired_users += 1;
+        if self.retired_users == self.users && !self.is_retired {
             self.is_retired = true;
             pool.blocks += self.len;
         }
     }
 
-    /// Such a tenant has left, or is live again.
+    /// Such a user has left, or is live again.
     #[inline]
-    pub(super) fn remove_retiree(&mut self, pool: &mut Retired) {
-        self.retirees -= 1;
-        if self.retirees == 0 && self.is_retired {
+    pub(super) fn remove_retired_user(&mut self, pool: &mut Retired) {
+        self.retired_users -= 1;
+        if self.retired_users == 0 && self.is_retired {
             self.is_retired = false;
             pool.blocks -= self.len;
         }
@@ -51,7 +52,7 @@ impl<S: Storage> Heap<S> {
     /// The bytes that the pool holds only because of its retired allocations.
     #[inline]
     pub fn held_by_retired(&self, pool: Pool) -> u64 {
-        let Retired { bytes, blocks } = self.pool(pool).retired;
+        let Retired { bytes, blocks } = self.pools.get(pool).map_or(Retired::NONE, |it| it.retired);
         bytes.max(blocks)
     }
 
@@ -62,8 +63,8 @@ impl<S: Storage> Heap<S> {
     /// leave no room to defer even the smallest free.
     #[inline]
     pub fn cache_room(&self, pool: Pool) -> u64 {
-        let (limit, unused) =
-            (self.cache_limit(pool), self.pool(pool).cached + self.held_by_retired(pool));
+        let cached = self.pools.get(pool).map_or(0, |state| state.cached);
+        let (limit, unused) = (self.cache_limit(pool), cached + self.held_by_retired(pool));
         limit.saturating_add(limit / 16).saturating_sub(unused)
     }
 
@@ -78,9 +79,9 @@ impl<S: Storage> Heap<S> {
 
     #[inline]
     fn retire_unguarded(&mut self, allocation: Allocation) -> Option<()> {
-        let Tenant { pool, size, .. } = self.tenant(allocation)?;
-        let PoolState { retired: pool, counters, .. } = &mut self.pools[pool as usize];
-        let block = if allocation.slot() == WHOLE_SEGMENT {
+        let Details { pool, size, .. } = self.details(allocation)?;
+        let PoolState { retired: pool, counters, .. } = &mut self.pools[pool];
+        let block = if Self::is_segment(allocation) {
             let segment = self.segments.get_mut(allocation.record())?;
             segment.state = State::Retiring;
             pool.bytes += segment.size;
@@ -95,46 +96,48 @@ impl<S: Storage> Heap<S> {
             }
             slab.block
         };
-        self.blocks.value_mut(block).map(|block| block.add_retiree(pool))
+        self.blocks.value_mut(block).map(|block| block.add_retired_user(pool))
     }
 
-    /// Makes a retired allocation live again, if it has the pool, size and alignment of a user's
-    /// `request`.
+    /// Turns a retired allocation into a new, live one, if it has the pool, size and alignment of a
+    /// user's `request`. Returns the new handle.
     #[inline]
-    pub(crate) fn revive(&mut self, allocation: Allocation, request: &Request) -> bool {
-        self.try_revive(allocation, request).is_some()
-    }
-
-    #[inline]
-    fn try_revive(&mut self, allocation: Allocation, request: &Request) -> Option<()> {
+    pub(crate) fn revive(
+        &mut self,
+        allocation: Allocation,
+        request: &Request,
+    ) -> Option<Allocation> {
         let &Request { pool, size, align, owner: Owner::User, own_block: false } = request else {
             return None;
         };
         if !align.is_power_of_two() || allocation.address & (align - 1) != 0 {
             return None;
         }
-        let PoolState { retired, counters, .. } = &mut self.pools[pool as usize];
-        let block = if allocation.slot() == WHOLE_SEGMENT {
+        let PoolState { retired, counters, .. } = self.pools.get_mut(pool)?;
+        let (tag, block) = if Self::is_segment(allocation) {
             let segment = self.segments.get_mut(allocation.record()).filter(|it| {
-                (it.state, it.address, it.pool, it.requested)
-                    == (State::Retiring, allocation.address, pool, size)
+                (it.state, it.pool, it.requested) == (State::Retiring, pool, size)
+                    && it.matches(allocation)
             })?;
+            let tag = self.serials.next(SEGMENT);
             segment.state = State::Live(Owner::User);
+            segment.set_tag(tag);
             retired.bytes -= segment.size;
             counters.allocated(segment.bucket(), size, segment.size);
-            segment.block
+            (tag, Some(segment.block))
         } else {
             let slab = self.slabs.get_mut(allocation.record());
             let slab = slab.filter(|slab| slab.can_revive(allocation, pool, size))?;
-            slab.flip(allocation.slot());
+            let tag = self.serials.next(allocation.slot());
+            slab.revive(allocation.slot(), tag);
             retired.bytes -= u64::from(slab.slot_size);
             counters.allocated(slab.class.into(), size, slab.slot_size.into());
-            if !slab.end_retirement(allocation.slot()) {
-                return Some(());
-            }
-            slab.block
+            (tag, slab.end_retirement(allocation.slot()).then_some(slab.block))
         };
-        self.blocks.value_mut(block).map(|block| block.remove_retiree(retired))
+        if let Some(block) = block {
+            self.blocks.value_mut(block)?.remove_retired_user(retired);
+        }
+        Allocation::new(allocation.address, allocation.record(), tag)
     }
 
     /// Makes the memory of a retired allocation available again.

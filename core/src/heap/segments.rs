@@ -3,14 +3,18 @@
 //! Free neighbours are coalesced, so no two segments in the bins are adjacent. A segment never
 //! spans two blocks.
 
-use super::records::{Link, Record, usually};
-use super::sorts::Sort;
+use super::handles::{SEGMENT, Tag};
+use super::kinds::BlockKind;
+use super::records::{Link, Record, Records, usually};
 use super::stats::{DIRECT_BUCKET, LARGE_BUCKET};
-use super::{Allocation, Heap, Owner, Pool, Refusal, WHOLE_SEGMENT};
-use crate::lists::{Id, Storage};
+use super::{Allocation, Heap, Owner, Pool, PoolState, Refusal};
+use crate::lists::{Array, Id, Storage};
 
 /// Pooled segments are multiples of this.
 pub(super) const GRANULE: u64 = 256;
+/// Compact storage has no slabs, so there a segment is a multiple of its alignment, from this up to
+/// [`GRANULE`].
+const COMPACT_GRANULE: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
@@ -21,8 +25,8 @@ pub(super) enum State {
     Live(Owner),
     /// Freed by its owner, but still in use by a queue.
     Retiring,
-    /// Just freed, and not yet coalesced or put in a bin: see [`Heap::unpark`].
-    Parked,
+    /// Just freed, and not yet coalesced or put in a bin: see [`Heap::merge_last_freed`].
+    LastFreed,
 }
 
 #[derive(Clone, Copy)]
@@ -34,11 +38,12 @@ pub(super) struct Segment {
     pub(super) below: Link,
     pub(super) above: Link,
     /// Its neighbours in its bin, if it is free. If it holds a slab, `next` is that slab's record.
+    /// If it is an allocation, `previous` holds the tag of its handle.
     pub(super) previous: Link,
     pub(super) next: Link,
     pub(super) block: Id,
     pub(super) pool: Pool,
-    pub(super) sort: Sort,
+    pub(super) kind: BlockKind,
     pub(super) state: State,
     pub(super) bin: u8,
 }
@@ -54,7 +59,7 @@ impl Record for Segment {
         next: Link::NONE,
         block: Id(0),
         pool: Pool::Device,
-        sort: Sort::SHARED,
+        kind: BlockKind::SHARED,
         state: State::Vacant,
         bin: 0,
     };
@@ -65,6 +70,22 @@ impl Record for Segment {
 }
 
 impl Segment {
+    #[inline]
+    pub(super) fn tag(&self) -> Tag {
+        Tag(self.previous.0)
+    }
+
+    #[inline]
+    pub(super) fn set_tag(&mut self, tag: Tag) {
+        self.previous = Link(tag.0);
+    }
+
+    /// Whether the handle is that of this segment, which is an allocation.
+    #[inline]
+    pub(super) fn matches(&self, allocation: Allocation) -> bool {
+        self.tag() == allocation.tag() && self.address == allocation.address
+    }
+
     /// The bytes to skip so that `need` is aligned, if it then fits.
     #[inline]
     pub(super) fn padding_for(&self, need: &Need) -> Option<u64> {
@@ -72,44 +93,85 @@ impl Segment {
         (padding + need.size <= self.size).then_some(padding)
     }
 
+    /// How many more segments there are once `need` has been cut out of this one, if it fits.
+    pub(super) fn splits_for(&self, need: &Need) -> Option<u32> {
+        let padding = self.padding_for(need)?;
+        Some(u32::from(padding != 0) + u32::from(padding + need.size != self.size))
+    }
+
     #[inline]
     pub(super) fn bucket(&self) -> usize {
         const { assert!(DIRECT_BUCKET == LARGE_BUCKET + 1) };
-        LARGE_BUCKET + usize::from(self.sort.0 / Sort::DIRECT.0)
+        LARGE_BUCKET + usize::from(self.kind.0 / BlockKind::DIRECT.0)
     }
 }
 
-/// The size, alignment, pool and sort of the segment that a request needs.
+/// The size, alignment, pool and kind of the segment that a request needs.
 #[derive(Clone, Copy)]
 pub(super) struct Need {
     pub(super) size: u64,
     pub(super) align: u64,
     pub(super) pool: Pool,
-    pub(super) sort: Sort,
+    pub(super) kind: BlockKind,
+}
+
+/// Refuses a size or an alignment that no request may have.
+#[inline]
+pub(super) fn validate(size: u64, align: u64) -> Result<(), Refusal> {
+    // Far beyond any device, and low enough that no sum of sizes and alignments overflows.
+    const IMPOSSIBLE: u64 = 1 << 60;
+    if !align.is_power_of_two() {
+        return Err(Refusal::BadAlignment);
+    }
+    if size.wrapping_sub(1) | size | align >= IMPOSSIBLE { Err(Refusal::BadSize) } else { Ok(()) }
+}
+
+impl<S: Storage> PoolState<S> {
+    /// Marks a segment as free, and puts it in its bin if there are bins.
+    #[inline]
+    pub(super) fn add_free(
+        &mut self,
+        segments: &mut Records<S::Many<Segment>>,
+        kind: BlockKind,
+        link: Link,
+    ) -> Option<()> {
+        match self.bins(kind) {
+            Some(bins) => bins.add(segments, link),
+            None => segments.get_mut(link).map(|segment| segment.state = State::Free),
+        }
+    }
+
+    /// Takes a free segment out of its bin, if there are bins. The caller then changes its state.
+    #[inline]
+    pub(super) fn remove_free(
+        &mut self,
+        segments: &mut Records<S::Many<Segment>>,
+        kind: BlockKind,
+        link: Link,
+    ) -> Option<()> {
+        self.bins(kind).map_or(Some(()), |bins| bins.remove(segments, link))
+    }
 }
 
 impl<S: Storage> Heap<S> {
     /// Validates a request, and returns the segment that it needs if no slab serves it.
     #[inline]
     pub(super) fn segment_need(&self, pool: Pool, size: u64, align: u64) -> Result<Need, Refusal> {
-        // Far beyond any device, and low enough that no sum of sizes and alignments overflows.
-        const IMPOSSIBLE: u64 = 1 << 60;
-        if !align.is_power_of_two() {
-            return Err(Refusal::BadAlignment);
-        }
-        if size.wrapping_sub(1) | size | align >= IMPOSSIBLE {
-            return Err(Refusal::BadSize);
-        }
-        let state = self.pool(pool);
+        validate(size, align)?;
+        let state = &self.pools[pool];
         let settings = &state.settings;
-        let size = ((size - 1) | (settings.isolation - 1) | (GRANULE - 1)) + 1;
         let align = align.max(settings.isolation);
-        let (sort, size) = if size.max(align) > settings.block_capacity / 2 {
-            state.large_sort(size)
-        } else {
-            (state.shared_sort(size), size)
+        let granule = match S::IS_COMPACT {
+            true => (align - 1) & (GRANULE - 1) | (COMPACT_GRANULE - 1),
+            false => GRANULE - 1,
         };
-        Ok(Need { size, align, pool, sort })
+        let size = ((size - 1) | (settings.isolation - 1) | granule) + 1;
+        let (kind, size) = if !S::IS_COMPACT && size.max(align) > settings.block_capacity / 2 {
+            state.large_kind(size)
+        } else {
+            (state.shared_kind(size), size)
+        };
+        Ok(Need { size, align, pool, kind })
     }
 
     #[inline(never)]
@@ -121,50 +183,70 @@ impl<S: Storage> Heap<S> {
         owner: Owner,
     ) -> Option<Allocation> {
         let need = usually(self.segment_need(pool, size, align).ok())?;
-        let (mut link, parked) = (self.parked, self.segments.get(self.parked)?);
+        let (mut link, last_freed) = (self.last_freed, self.segments.get(self.last_freed)?);
         let is_aligned = |segment: &Segment| segment.address & (need.align - 1) == 0;
-        if parked.size == need.size
-            && (parked.pool, parked.sort) == (pool, need.sort)
-            && is_aligned(parked)
+        if last_freed.size == need.size
+            && (last_freed.pool, last_freed.kind) == (pool, need.kind)
+            && is_aligned(last_freed)
         {
-            self.parked = Link::NONE;
+            self.last_freed = Link::NONE;
         } else {
-            self.unpark()?;
+            self.merge_last_freed()?;
             #[cfg(feature = "alloc")]
-            if need.sort == Sort::WHOLE {
+            if need.kind == BlockKind::WHOLE {
                 link = self.take_whole(&need)?;
-                return self.settle(link, size, owner);
+                return self.mark_live(link, size, owner);
             }
-            link = self.pools[pool as usize].bins(need.sort).likely(&self.segments, &need)?;
+            link = self.pools[pool].bins(need.kind)?.likely(&self.segments, &need)?;
             let likely = self.segments.get(link)?;
             usually(
                 (likely.size >= need.size && is_aligned(likely) && self.segments.has_room())
                     .then_some(()),
             )?;
-            self.carve(link, need.size)?;
+            self.split(link, need.size)?;
         }
-        self.settle(link, size, owner)
+        self.mark_live(link, size, owner)
     }
 
-    /// Coalesces the parked segment and puts it in a bin.
+    /// A free segment that `need` fits in. Without bins it is the smallest.
+    pub(super) fn find_free(&mut self, need: &Need) -> Option<Link> {
+        if let Some(bins) = self.pools[need.pool].bins(need.kind) {
+            return bins.search(&self.segments, need);
+        }
+        let (mut best, mut best_size) = (None, u64::MAX);
+        for (link, segment) in self.segments.iter() {
+            if (segment.state, segment.pool) == (State::Free, need.pool)
+                && segment.size < best_size
+                && segment.padding_for(need).is_some()
+            {
+                (best, best_size) = (Some(link), segment.size);
+            }
+        }
+        best
+    }
+
+    /// Coalesces the segment that was freed last, and puts it in a bin.
     ///
-    /// The segment freed last is *parked*, left as it is, until something else is freed or needed.
+    /// That segment is left as it is until something else is freed or needed.
     /// Programs often ask for the same size again, and then get it with no coalescing or splitting.
     #[inline]
-    pub(super) fn unpark(&mut self) -> Option<()> {
-        match core::mem::replace(&mut self.parked, Link::NONE) {
+    pub(super) fn merge_last_freed(&mut self) -> Option<()> {
+        if S::IS_COMPACT {
+            return Some(());
+        }
+        match core::mem::replace(&mut self.last_freed, Link::NONE) {
             Link::NONE => Some(()),
-            parked => self.return_segment(parked),
+            last_freed => self.return_segment(last_freed),
         }
     }
 
     /// Takes the first `size` bytes of a free segment, and leaves the rest free.
     #[inline]
-    pub(super) fn carve(&mut self, link: Link, size: u64) -> Option<()> {
-        let &Segment { address, size: whole, above, block, pool, sort, .. } =
+    pub(super) fn split(&mut self, link: Link, size: u64) -> Option<()> {
+        let &Segment { address, size: whole, above, block, pool, kind, .. } =
             self.segments.get(link)?;
-        let (segments, bins) = (&mut self.segments, self.pools[pool as usize].bins(sort));
-        bins.remove(segments, link)?;
+        let (segments, state) = (&mut self.segments, &mut self.pools[pool]);
+        state.remove_free(segments, kind, link)?;
         if whole == size {
             return Some(());
         }
@@ -176,43 +258,45 @@ impl<S: Storage> Heap<S> {
             above,
             block,
             pool,
-            sort,
+            kind,
             ..Segment::BLANK
         };
         let rest = segments.insert(rest)?;
         let kept = segments.get_mut(link)?;
         (kept.size, kept.above) = (size, rest);
         segments.get_mut(above)?.below = rest;
-        bins.add(segments, rest)
+        state.add_free(segments, kind, rest)
     }
 
     /// Splits a free segment where `need` can start, and returns the part from there on, to be
-    /// carved.
+    /// split.
     pub(super) fn skip_padding(&mut self, link: Link, need: &Need) -> Option<Link> {
         let padding = self.segments.get(link)?.padding_for(need)?;
         if padding == 0 {
             return Some(link);
         }
-        self.carve(link, padding)?;
-        self.pools[need.pool as usize].bins(need.sort).add(&mut self.segments, link)?;
+        self.split(link, padding)?;
+        self.pools[need.pool].add_free(&mut self.segments, need.kind, link)?;
         Some(self.segments.get(link)?.above)
     }
 
     /// Marks a segment as live, counts it, and returns its handle.
     #[inline]
-    pub(super) fn settle(&mut self, link: Link, size: u64, owner: Owner) -> Option<Allocation> {
+    pub(super) fn mark_live(&mut self, link: Link, size: u64, owner: Owner) -> Option<Allocation> {
         let segment = self.segments.get_mut(link)?;
         (segment.state, segment.requested) = (State::Live(owner), size);
+        let tag = self.serials.next(SEGMENT);
+        segment.set_tag(tag);
         let &mut Segment { address, size: taken, block, pool, .. } = segment;
-        let pool = &mut self.pools[pool as usize];
+        let pool = &mut self.pools[pool];
         pool.counters.allocated(segment.bucket(), size, taken);
         let block = usually(self.blocks.value_mut(block))?;
-        block.hints.note(address, link);
-        block.occupy(pool);
-        Allocation::new(address, link, WHOLE_SEGMENT)
+        block.note_segment(address, link);
+        block.add_user(pool);
+        Allocation::new(address, link, tag)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn free_segment(&mut self, allocation: Allocation, retiring: bool) -> Option<()> {
         let link = allocation.record();
         let segment = self.segments.get_mut(link)?;
@@ -221,51 +305,53 @@ impl<S: Storage> Heap<S> {
         } else {
             matches!(segment.state, State::Live(_))
         };
-        usually((is_due && segment.address == allocation.address).then_some(()))?;
-        let Segment { pool, block, sort, .. } = *segment;
-        let state = &mut self.pools[pool as usize];
+        usually((is_due && segment.matches(allocation)).then_some(()))?;
+        let Segment { pool, block, kind, .. } = *segment;
+        let state = &mut self.pools[pool];
         if retiring {
             state.retired.bytes -= segment.size;
-            self.blocks.value_mut(block)?.remove_retiree(&mut state.retired);
+            self.blocks.value_mut(block)?.remove_retired_user(&mut state.retired);
         } else {
             state.counters.freed(segment.bucket(), segment.requested, segment.size);
         }
-        segment.state = State::Parked;
-        if sort != Sort::DIRECT {
-            self.unpark()?;
-            self.parked = link;
+        segment.state = State::LastFreed;
+        if kind != BlockKind::DIRECT && S::IS_COMPACT {
+            self.return_segment(link)?;
+        } else if kind != BlockKind::DIRECT {
+            self.merge_last_freed()?;
+            self.last_freed = link;
         }
-        self.vacate_block(block, pool)
+        self.remove_user(block, pool)
     }
 
     /// Frees a segment and joins it with its free neighbours.
     #[inline]
     pub(super) fn return_segment(&mut self, mut link: Link) -> Option<()> {
         let segments = &mut self.segments;
-        let &Segment { below, mut above, mut size, pool, sort, .. } = segments.get(link)?;
+        let &Segment { below, mut above, mut size, pool, kind, .. } = segments.get(link)?;
         #[cfg(feature = "alloc")]
-        if sort == Sort::WHOLE {
+        if kind == BlockKind::WHOLE {
             return self.return_whole(link);
         }
-        let bins = self.pools[pool as usize].bins(sort);
+        let state = &mut self.pools[pool];
         let upper = segments.get_mut(above)?;
         if upper.state == State::Free {
             let gone = above;
             (size, above, upper.state) = (size + upper.size, upper.above, State::Vacant);
-            bins.remove(segments, gone)?;
+            state.remove_free(segments, kind, gone)?;
             segments.remove(gone)?;
         }
         let lower = segments.get(below)?;
         if lower.state == State::Free {
             size += lower.size;
-            bins.remove(segments, below)?;
+            state.remove_free(segments, kind, below)?;
             segments.get_mut(link)?.state = State::Vacant;
             segments.remove(core::mem::replace(&mut link, below))?;
         }
         let joined = segments.get_mut(link)?;
         (joined.size, joined.above) = (size, above);
         segments.get_mut(above)?.below = link;
-        bins.add(segments, link)
+        state.add_free(segments, kind, link)
     }
 
     /// The segment that holds `address`. It visits only segments of that one block.
@@ -276,7 +362,8 @@ impl<S: Storage> Heap<S> {
             let segment = self.segments.get(link)?;
             (segment.block == id && segment.state != State::Vacant).then_some(segment.address)
         };
-        let mut link = block.value.hints.near(address, placed).unwrap_or(block.value.first);
+        let near = block.value.hints.optional().and_then(|hints| hints.near(address, placed));
+        let mut link = near.unwrap_or(block.value.first);
         loop {
             let segment = self.segments.get(link).filter(|_| link != Link::NONE)?;
             link = match address.checked_sub(segment.address) {

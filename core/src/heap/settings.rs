@@ -1,8 +1,9 @@
 //! What can be set for a pool, and the defaults that suit a device.
 
 use super::segments::GRANULE;
-use super::{Pool, Request, classes};
+use super::{Heap, Pool, Refusal, Request, classes};
 use crate::driver::{Capabilities, DeviceInfo};
+use crate::lists::Storage;
 
 const MIB: u64 = 1 << 20;
 
@@ -36,9 +37,22 @@ impl PoolSettings {
         block_alignment: 256,
     };
 
-    /// The defaults for a pool of this device.
+    /// The settings of a pool that has never been configured.
+    pub(super) const UNSET: Self = Self {
+        largest_pooled: 0,
+        block_capacity: 0,
+        cache_cap: 0,
+        page_size: 0,
+        isolation: 0,
+        block_alignment: 0,
+    };
+
+    /// The defaults for a pool of this device. [`Heap::configure_for`] also suits them to the
+    /// storage.
+    #[inline]
     pub fn for_device(pool: Pool, info: &DeviceInfo) -> Self {
-        let integrated = info.has(Capabilities::INTEGRATED);
+        let (memory, integrated) =
+            (info.bank_size(pool.bank()), info.has(Capabilities::INTEGRATED));
         let mut settings = Self { block_alignment: info.alignment, ..Self::DEFAULT };
         match pool {
             Pool::Host => {}
@@ -48,18 +62,19 @@ impl PoolSettings {
                 // one and the device the other.
                 settings.isolation = if integrated { 1 } else { info.shared_page_size };
             }
-            Pool::Device | Pool::Scratch | Pool::Zeroed => {
+            _ => {
                 settings.page_size = info.page_size;
-                // Other libraries and processes need the device's memory too.
-                settings.cache_cap = if pool == Pool::Device {
-                    info.memory / 8
-                } else {
-                    Self::usual_keep(info.memory)
-                };
+                // Other libraries and processes need the memory of a large device too. A part of a
+                // small one would be less than a block, so nothing could be cached at all.
+                let part = if pool.is_bank() { memory / 8 } else { Self::usual_keep(memory) };
+                settings.cache_cap = part.max(memory.min(2 * MIB));
             }
         }
-        settings.block_capacity =
-            (info.memory / 64).clamp(64 << 10, 2 * MIB).max(settings.page_size);
+        // The core copies a part of a unit by reading all of it, and writing it back.
+        settings.isolation = settings.isolation.max(info.transfer_alignment);
+        // Each pool that is in use holds a block, so a small device must have room for several.
+        let least = (memory / 16).min(64 << 10);
+        settings.block_capacity = (memory / 64).max(least).min(2 * MIB).max(settings.page_size);
         settings
     }
 
@@ -93,13 +108,74 @@ impl PoolSettings {
     pub(super) fn pools(&self, request: &Request) -> bool {
         request.size <= self.largest_pooled && !request.own_block
     }
+}
 
-    /// The slab class for a valid request that is small enough.
-    #[inline]
-    pub(super) fn slab_class(&self, request: &Request) -> Option<usize> {
-        let mask = request.align.wrapping_sub(1);
-        let last = request.size.wrapping_sub(1) | mask;
-        let fits = last < classes::LARGEST_SLOT && request.align & mask == 0;
-        (fits && self.isolation == 1).then(|| classes::class_of(last as u32))
+impl<S: Storage> Heap<S> {
+    /// A pool's settings.
+    pub fn settings(&self, pool: Pool) -> PoolSettings {
+        let state = self.pools.get(pool).filter(|state| state.is_configured());
+        state.map_or(PoolSettings::DEFAULT, |state| state.settings)
+    }
+
+    /// Changes a pool's settings. Live allocations stay where they are. A pool that the storage
+    /// [lacks](Heap::has_pool) has nothing to change.
+    pub fn configure(&mut self, pool: Pool, settings: PoolSettings) {
+        if let Some(state) = self.pools.get_mut(pool) {
+            state.configure(settings.normalised());
+            self.may_have_surplus = true;
+        }
+    }
+
+    /// Gives every pool the settings that suit the device and the storage.
+    pub fn configure_for(&mut self, info: &DeviceInfo) {
+        for pool in Self::pools() {
+            self.configure(pool, Self::defaults(pool, info));
+        }
+    }
+
+    /// For a device that has just opened: does as [`Heap::configure_for`] for the pools that nobody
+    /// has configured. The others take its transfer alignment and, with `has_new_pages`, its page
+    /// sizes.
+    pub(crate) fn complete_settings(&mut self, info: &DeviceInfo, has_new_pages: bool) {
+        for pool in Self::pools() {
+            let (mut settings, state) = (Self::defaults(pool, info), &self.pools[pool]);
+            if state.is_configured() {
+                let PoolSettings { page_size, isolation, .. } =
+                    if has_new_pages { settings } else { state.settings };
+                let isolation = isolation.max(info.transfer_alignment);
+                settings = PoolSettings { page_size, isolation, ..state.settings };
+            }
+            self.configure(pool, settings);
+        }
+    }
+
+    fn defaults(pool: Pool, info: &DeviceInfo) -> PoolSettings {
+        let mut settings = PoolSettings::for_device(pool, info);
+        if let Some(blocks) = S::FEW
+            && pool.is_bank()
+        {
+            // Make blocks so large that the device's memory runs out before their records do.
+            // Outside compact storage, a request above half of this size gets a block of its size.
+            let blocks = if S::IS_COMPACT { blocks } else { blocks / 2 };
+            let banks =
+                Self::pools().filter(|pool| pool.is_bank() && info.bank_size(pool.bank()) != 0);
+            let each = (blocks / banks.count().max(1)).max(1);
+            // A power of two divides the bank evenly, and needs no 64-bit division.
+            let size = info.bank_size(pool.bank()) >> each.ilog2();
+            let size = size & settings.page_size.wrapping_neg();
+            settings.block_capacity = settings.block_capacity.max(size);
+            settings.cache_cap = settings.cache_cap.max(size);
+        }
+        settings
+    }
+
+    /// Refuses a pool that the storage lacks, and gives one that nobody has configured
+    /// [`PoolSettings::DEFAULT`].
+    pub(super) fn prepare(&mut self, pool: Pool) -> Result<(), Refusal> {
+        let state = self.pools.get_mut(pool).ok_or(Refusal::NoSuchPool)?;
+        if !state.is_configured() {
+            state.configure(PoolSettings::DEFAULT);
+        }
+        Ok(())
     }
 }

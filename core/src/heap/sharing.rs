@@ -17,12 +17,12 @@ use crate::lists::Storage;
 /// The cache takes at most `1 / PARTS` of the device memory that is free or cached.
 const PARTS: u64 = 24;
 /// This much may be cached before the program has shown that it reuses memory.
-const ON_TRUST: u64 = 256 << 20;
+const INITIAL_LIMIT: u64 = 256 << 20;
 /// This much may be cached on a full device, or every small map there would call the driver.
 const LEAST: u64 = 16 << 20;
 
 /// What decides the limit of one pool's cache.
-pub(super) struct Allowance {
+pub(super) struct CacheBudget {
     /// The pool's default cap. A higher cap was set on purpose, and then applies without these
     /// rules. It is 0 for a pool that the rules do not cover.
     usual_cap: u64,
@@ -37,17 +37,17 @@ pub(super) struct Allowance {
     returned: u64,
     largest_returned: u64,
     /// How many such bytes the pool had to get again. The limit rises by this much.
-    earned: u64,
+    reused: u64,
 }
 
-impl Allowance {
+impl CacheBudget {
     pub(super) const NONE: Self = Self::new(0, 0, 0);
 
     const fn new(usual_cap: u64, keep: u64, headroom: u64) -> Self {
         let (returned, largest_returned) = (0, 0);
         // `grown` starts at the threshold, so that the first block triggers a report of free
         // memory.
-        Self { usual_cap, keep, headroom, grown: LEAST, returned, largest_returned, earned: 0 }
+        Self { usual_cap, keep, headroom, grown: LEAST, returned, largest_returned, reused: 0 }
     }
 
     pub(super) fn limit(&self, cap: u64) -> u64 {
@@ -56,36 +56,36 @@ impl Allowance {
         }
         // Caching at most half of the headroom leaves the rest of what the program frees to others.
         let spared = (self.headroom / PARTS).max(self.keep).min((self.headroom / 2).max(LEAST));
-        cap.min(spared).min(self.keep.max(ON_TRUST).saturating_add(self.earned))
+        cap.min(spared).min(self.keep.max(INITIAL_LIMIT).saturating_add(self.reused))
     }
 }
 
-impl PoolState {
+impl<S: Storage> PoolState<S> {
     /// A block has gone back because the cache was over its limit.
     pub(super) fn note_overflow(&mut self, len: u64) {
-        let it = &mut self.allowance;
+        let it = &mut self.budget;
         it.returned = it.returned.saturating_add(len);
         it.largest_returned = it.largest_returned.max(len);
     }
 
     /// The pool has a new block.
     pub(super) fn note_block(&mut self, len: u64) {
-        let it = &mut self.allowance;
+        let it = &mut self.budget;
         it.grown = it.grown.saturating_add(len);
         // A block larger than any that went back is no sign of reuse: the cache could not have
         // served it.
         let again = if len <= it.largest_returned { len.min(it.returned) } else { 0 };
         it.returned -= again;
-        it.earned = it.earned.saturating_add(again).min(it.usual_cap);
+        it.reused = it.reused.saturating_add(again).min(it.usual_cap);
         self.set_limit();
     }
 
     /// Called by the idle trim, which found that `unused` cached bytes were not used for a whole
     /// period. They no longer count as evidence of reuse.
     pub(super) fn note_idle(&mut self, unused: u64) {
-        let it = &mut self.allowance;
+        let it = &mut self.budget;
         (it.returned, it.largest_returned) = (0, 0);
-        it.earned = it.earned.saturating_sub(unused);
+        it.reused = it.reused.saturating_sub(unused);
     }
 }
 
@@ -103,28 +103,28 @@ impl<S: Storage> Heap<S> {
         // The scratch pool still splits its large blocks. It holds kernels' stacks, which are too
         // short-lived to keep a block from going back, and which the next launch needs again,
         // perhaps in another size.
-        for pool in Pool::ALL {
-            self.pool_mut(pool).whole.is_on = pool != Pool::Scratch;
+        for pool in Self::pools() {
+            self.pools[pool].whole.is_on = pool != Pool::Scratch;
         }
-        for pool in [Pool::Device, Pool::Zeroed] {
+        for pool in [Pool::Device, Pool::Zeroed].into_iter().filter(|&pool| Self::has_pool(pool)) {
             let settings = self.settings(pool);
             let cache_cap = settings.cache_cap.min(usual_cap.max(keep));
-            self.pool_mut(pool).allowance = Allowance::new(usual_cap, keep, memory);
+            self.pools[pool].budget = CacheBudget::new(usual_cap, keep, memory);
             self.configure(pool, PoolSettings { cache_cap, ..settings });
         }
     }
 
     /// Whether the heap has grown enough to need a new [`Heap::report_free_memory`].
     pub(crate) fn wants_free_memory(&self) -> bool {
-        self.pools.iter().any(|it| it.allowance.usual_cap != 0 && it.allowance.grown >= LEAST)
+        self.pools.all().iter().any(|it| it.budget.usual_cap != 0 && it.budget.grown >= LEAST)
     }
 
     /// Tells the heap how much of the device's memory is free.
     pub(crate) fn report_free_memory(&mut self, free: u64) {
-        for pool in &mut self.pools {
-            (pool.allowance.headroom, pool.allowance.grown) = (free.saturating_add(pool.cached), 0);
+        for pool in self.pools.all_mut() {
+            (pool.budget.headroom, pool.budget.grown) = (free.saturating_add(pool.cached), 0);
             pool.set_limit();
-            self.may_have_surplus |= pool.cached > pool.cache_limit;
+            self.may_have_surplus |= pool.cached > pool.cache_limit();
         }
     }
 }

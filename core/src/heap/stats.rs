@@ -1,9 +1,8 @@
 //! The heap's statistics, for each pool and for each size bucket within it.
 
 use super::classes::{CLASSES, slot_size};
-use super::{Allocation, Heap, Pool, PoolState, WHOLE_SEGMENT};
-use crate::driver::MemoryKind;
-use crate::lists::Storage;
+use super::{Allocation, Heap, Pool, PoolState};
+use crate::lists::{Array, Empty, Storage};
 
 /// The buckets are the slab classes, then pooled segments, then blocks of one allocation.
 pub(super) const LARGE_BUCKET: usize = CLASSES;
@@ -60,51 +59,71 @@ impl PoolStats {
     }
 }
 
-pub(super) struct Counters {
-    buckets: [BucketStats; BUCKETS],
+impl Empty for BucketStats {
+    const EMPTY: Self = Self { requested: 0, in_use: 0, peak: 0, allocations: 0, misses: 0 };
+}
+
+#[repr(C)]
+pub(super) struct Counters<S: Storage> {
     in_use: u64,
     peak: u64,
     reserved: u64,
     peak_reserved: u64,
+    /// The length is a power of two so that masking the index replaces a bounds check.
+    buckets: S::Extra<[BucketStats; BUCKETS.next_power_of_two()]>,
+    /// Compact storage has no slabs, and uses these in their place: the last two buckets.
+    last_buckets: [BucketStats; 2],
 }
 
-impl Counters {
+impl<S: Storage> Counters<S> {
     pub(super) const ZERO: Self = Self {
-        buckets: [BucketStats { requested: 0, in_use: 0, peak: 0, allocations: 0, misses: 0 };
-            BUCKETS],
         in_use: 0,
         peak: 0,
         reserved: 0,
         peak_reserved: 0,
+        buckets: Empty::EMPTY,
+        last_buckets: Empty::EMPTY,
     };
+
+    #[inline]
+    fn bucket(&mut self, bucket: usize) -> &mut BucketStats {
+        match self.buckets.optional_mut() {
+            Some(buckets) => &mut buckets[bucket % BUCKETS.next_power_of_two()],
+            None => &mut self.last_buckets[usize::from(bucket == DIRECT_BUCKET)],
+        }
+    }
+
+    /// The buckets of the slab classes, if there are any, and the last two.
+    fn buckets(&self) -> (&[BucketStats], [&BucketStats; 2]) {
+        match self.buckets.optional() {
+            Some(all) => (&all[..CLASSES], [&all[LARGE_BUCKET], &all[DIRECT_BUCKET]]),
+            None => (&[], self.last_buckets.each_ref()),
+        }
+    }
 
     #[inline]
     pub(super) fn allocated(&mut self, bucket: usize, requested: u64, taken: u64) {
         self.in_use += taken;
         self.peak = self.peak.max(self.in_use);
-        if let Some(bucket) = self.buckets.get_mut(bucket) {
-            bucket.requested += requested;
-            bucket.in_use += taken;
-            bucket.peak = bucket.peak.max(bucket.in_use);
-            bucket.allocations += 1;
-        }
+        let bucket = self.bucket(bucket);
+        bucket.requested += requested;
+        bucket.in_use += taken;
+        bucket.peak = bucket.peak.max(bucket.in_use);
+        bucket.allocations += 1;
     }
 
     #[inline]
     pub(super) fn freed(&mut self, bucket: usize, requested: u64, taken: u64) {
         self.in_use -= taken;
-        if let Some(bucket) = self.buckets.get_mut(bucket) {
-            bucket.requested -= requested;
-            bucket.in_use -= taken;
-        }
+        let bucket = self.bucket(bucket);
+        bucket.requested -= requested;
+        bucket.in_use -= taken;
     }
 
     pub(super) fn grew(&mut self, bucket: usize, bytes: u64) {
         self.reserved += bytes;
         self.peak_reserved = self.peak_reserved.max(self.reserved);
-        if let Some(bucket) = self.buckets.get_mut(bucket) {
-            bucket.misses += 1;
-        }
+        self.bucket(bucket).misses += 1;
     }
 
     pub(super) fn shrank(&mut self, bytes: u64) {
@@ -112,7 +131,7 @@ impl Counters {
     }
 }
 
-impl PoolState {
+impl<S: Storage> PoolState<S> {
     /// The bytes that are held from the driver, and that no live allocation takes.
     pub(super) fn unused(&self) -> u64 {
         self.counters.reserved - self.counters.in_use
@@ -122,16 +141,17 @@ impl PoolState {
 impl<S: Storage> Heap<S> {
     /// A pool's figures.
     pub fn stats(&self, pool: Pool) -> PoolStats {
-        let pool = self.pool(pool);
-        let Counters { ref buckets, in_use, peak, reserved, peak_reserved } = pool.counters;
-        let (direct, cached) = (buckets[DIRECT_BUCKET].allocations, pool.cached);
-        let (mut requested, mut all, mut misses) = (0, 0, 0);
-        for bucket in buckets {
+        let Some(pool) = self.pools.get(pool) else { return PoolStats::default() };
+        let Counters { in_use, peak, reserved, peak_reserved, .. } = pool.counters;
+        let (slabs, [large, direct]) = pool.counters.buckets();
+        let (mut requested, mut misses) =
+            (large.requested + direct.requested, large.misses + direct.misses);
+        let (mut pooled, direct, cached) = (large.allocations, direct.allocations, pool.cached);
+        for bucket in slabs {
             requested += bucket.requested;
-            all += bucket.allocations;
+            pooled += bucket.allocations;
             misses += bucket.misses;
         }
-        let pooled = all - direct;
         PoolStats {
             requested,
             in_use,
@@ -146,27 +166,32 @@ impl<S: Storage> Heap<S> {
         }
     }
 
-    /// The bytes of this kind of memory that are live, and those that are held besides, retired
-    /// ones included.
-    pub(crate) fn held(&self, kind: MemoryKind) -> (u64, u64) {
-        let pools = Pool::ALL.into_iter().filter(|pool| pool.kind() == kind);
-        pools.map(|pool| self.pool(pool)).fold((0, 0), |(live, unused), pool| {
+    /// For the memory that `pool` draws on, the bytes that are live, and those that are held
+    /// besides, retired ones included.
+    pub(crate) fn held(&self, pool: Pool) -> (u64, u64) {
+        let memory = |pool: Pool| (pool.kind(), pool.bank());
+        let pools = Self::pools().filter(|&other| memory(other) == memory(pool));
+        pools.map(|pool| &self.pools[pool]).fold((0, 0), |(live, unused), pool| {
             (live + pool.counters.in_use, unused + pool.unused())
         })
     }
 
     /// The bytes that a live allocation without guards takes, after rounding.
     pub(crate) fn footprint(&self, allocation: Allocation) -> Option<u64> {
-        match allocation.slot() {
-            WHOLE_SEGMENT => self.segments.get(allocation.record()).map(|segment| segment.size),
-            _ => self.slabs.get(allocation.record()).map(|slab| slab.slot_size.into()),
+        match Self::is_segment(allocation) {
+            true => self.segments.get(allocation.record()).map(|segment| segment.size),
+            false => self.slabs.get(allocation.record()).map(|slab| slab.slot_size.into()),
         }
     }
 
-    /// A pool's buckets: the slab classes with their slot sizes, then larger pooled allocations,
-    /// then those with a block of their own.
+    /// A pool's buckets: the slab classes with their slot sizes, if the storage has slabs, then
+    /// other pooled allocations, then those with a block of their own.
     pub fn buckets(&self, pool: Pool) -> impl Iterator<Item = (Option<u32>, BucketStats)> {
-        let buckets = self.pool(pool).counters.buckets.iter().enumerate();
-        buckets.map(|(index, stats)| ((index < CLASSES).then(|| slot_size(index)), *stats))
+        self.pools.get(pool).into_iter().flat_map(|PoolState { counters, .. }| {
+            let (slabs, others) = counters.buckets();
+            let slabs =
+                slabs.iter().enumerate().map(|(class, stats)| (Some(slot_size(class)), *stats));
+            slabs.chain(others.map(|stats| (None, *stats)))
+        })
     }
 }

@@ -82,7 +82,7 @@ impl<S: Storage> Table<S> {
         let extent = self.extents.get_mut(id)?;
         match extent.defer(release.heap, release.deferred) {
             Ok(()) => drop(self.extents.remove(id)),
-            Err(Full) => extent.next = core::mem::replace(&mut self.stranded, id),
+            Err(Full) => extent.next = self.stranded.replace(id),
         }
         release.is_due |= release.deferred.wants_fence() || self.has_stranded();
         Some(())
@@ -90,19 +90,19 @@ impl<S: Storage> Table<S> {
 
     /// Whether unused extents wait for room on the list of deferred frees.
     pub(crate) fn has_stranded(&self) -> bool {
-        self.stranded != Id::NONE
+        self.stranded.get() != Id::NONE
     }
 
     /// Moves as many stranded extents to the deferred frees as fit, and returns whether it moved
     /// any.
     pub(crate) fn free_stranded(&mut self, heap: &mut Heap<S>, list: &mut Deferred<S>) -> bool {
-        let first = self.stranded;
-        while self.extents.get(self.stranded).is_some_and(|it| it.defer(heap, list).is_ok())
-            && let Some(listed) = self.extents.remove(self.stranded)
+        let first = self.stranded.get();
+        while self.extents.get(self.stranded.get()).is_some_and(|it| it.defer(heap, list).is_ok())
+            && let Some(listed) = self.extents.remove(self.stranded.get())
         {
-            self.stranded = listed.next;
+            self.stranded.set(listed.next);
         }
-        self.stranded != first
+        self.stranded.get() != first
     }
 
     /// [`Table::translate`] for an address that goes to the program, so it marks the extent as

@@ -26,7 +26,7 @@ pub use plan::{Item, MapFlags, Plan, Pointer};
 pub(crate) use extents::Release;
 pub(crate) use plan::Outcome;
 
-use crate::lists::{Arena, Full, Id, List, ManyArena, Storage};
+use crate::lists::{Arena, Full, Head, Id, List, ManyArena, Storage};
 use crate::queues::{Queues, Ticket};
 use crate::ranges::{Layered, ManyRanges, RangeMap, Ranged, Rejected, Span};
 use crate::{Error, Result};
@@ -164,7 +164,7 @@ pub struct Table<S: Storage> {
     extents: ManyArena<Extent, S>,
     /// The head of the list of *stranded* extents: unused ones that wait for room on the list of
     /// deferred frees.
-    stranded: Id,
+    stranded: Head,
     /// Attached pointers by host address, with their values on the device.
     attachments: ManyRanges<u64, S>,
     /// A construct failed while attaching, so the device may not have those values.
@@ -188,7 +188,7 @@ impl<S: Storage> Table<S> {
         Self {
             entries: Layered::new(),
             extents: Arena::new(),
-            stranded: Id::NONE,
+            stranded: Head::NONE,
             attachments: RangeMap::new(),
             attachments_in_doubt: false,
             unified: false,
@@ -361,7 +361,7 @@ impl<S: Storage> Table<S> {
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
         self.extents.clear();
-        self.stranded = Id::NONE;
+        self.stranded = Head::NONE;
         self.attachments.clear();
         self.attachments_in_doubt = false;
     }

@@ -3,7 +3,7 @@
 //! Each key of an inner node is exactly the smallest key in that child's subtree. So a search for
 //! the greatest key at or below an address goes straight down and never visits a sibling.
 
-use crate::lists::{Arena, FewArena, Full, Id, Storage};
+use crate::lists::{Arena, ExtraArena, Full, Id, Storage};
 
 const WIDTH: usize = 16;
 /// A node with fewer keys is merged with a sibling, or takes one of its keys.
@@ -75,19 +75,20 @@ type Path = [(Id, usize); MAX_HEIGHT];
 // could not reach fields after it.
 #[repr(C)]
 pub(super) struct Index<S: Storage> {
+    /// While `height` is 0 there is no node, and this names none.
     root: Id,
     height: usize,
-    nodes: FewArena<Node, S>,
+    nodes: ExtraArena<Node, S>,
 }
 
 impl<S: Storage> Index<S> {
     pub(super) const fn new() -> Self {
-        Self { nodes: Arena::new(), root: Id::NONE, height: 0 }
+        Self { nodes: Arena::new(), root: Id(0), height: 0 }
     }
 
     pub(super) fn clear(&mut self) {
         self.nodes.clear();
-        (self.root, self.height) = (Id::NONE, 0);
+        self.height = 0;
     }
 
     /// The id under the greatest key that is not above `key`.

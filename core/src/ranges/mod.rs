@@ -1,7 +1,7 @@
 //! An ordered map of disjoint address ranges, with O(log n) operations.
 //!
 //! The heap's blocks, the mapping table and the pins all use it to find the range that contains an
-//! address.
+//! address. In compact storage it has no tree, and a search looks at every range.
 
 mod index;
 mod layered;
@@ -145,6 +145,9 @@ where
     /// The range that holds `address`.
     #[inline]
     pub(crate) fn at(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
+        if S::IS_COMPACT {
+            return self.scan(address).filter(|(_, item)| item.span.start <= address);
+        }
         let id = self.starts.floor(address)?;
         self.get(id).filter(|item| address < item.span.end).map(|item| (id, item))
     }
@@ -152,10 +155,25 @@ where
     /// The first range that holds `address` or lies above it.
     #[inline]
     pub(crate) fn at_or_above(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
+        if S::IS_COMPACT {
+            return self.scan(address);
+        }
         self.at(address).or_else(|| {
             let id = self.starts.above(address)?;
             Some((id, self.get(id)?))
         })
+    }
+
+    /// [`Self::at_or_above`] without the tree.
+    #[inline(never)]
+    fn scan(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
+        let mut first: Option<(Id, &Ranged<T>)> = None;
+        for (id, item) in self.items.iter() {
+            if address < item.span.end && first.is_none_or(|(_, it)| item.span.end < it.span.end) {
+                first = Some((id, item));
+            }
+        }
+        first
     }
 
     /// The first range that shares a byte with `span`.
@@ -165,6 +183,9 @@ where
     }
 
     fn search(&self, span: Span) -> Option<(Id, &Ranged<T>)> {
+        if S::IS_COMPACT {
+            return self.scan(span.start).filter(|(_, item)| item.span.start < span.end);
+        }
         // One descent settles the usual cases: nothing there, or one range around the start.
         let id = self.starts.floor(span.end - 1)?;
         let last = self.get(id).filter(|last| span.start < last.span.end)?;
@@ -189,12 +210,16 @@ where
 
     /// Adds a new record to the tree, or drops the record if the tree is full.
     fn give_key(&mut self, span: Span, id: Id) -> Result<Id, Full> {
-        self.starts.insert(span.start, id).inspect_err(|Full| drop(self.items.remove(id)))?;
+        if !S::IS_COMPACT {
+            self.starts.insert(span.start, id).inspect_err(|Full| drop(self.items.remove(id)))?;
+        }
         Ok(id)
     }
 
     fn take_key(&mut self, span: Span) {
-        self.starts.remove(span.start);
+        if !S::IS_COMPACT {
+            self.starts.remove(span.start);
+        }
     }
 
     pub(crate) fn remove(&mut self, id: Id) -> Option<Ranged<T>> {

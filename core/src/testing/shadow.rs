@@ -1,7 +1,7 @@
 //! The invariant checker: plain lists of blocks and allocations, with which a heap must agree.
 
 use crate::driver::MemoryKind;
-use crate::heap::{Allocation, Found, Heap, Pool, Request};
+use crate::heap::{Allocation, Found, Heap, Request};
 use crate::lists::Storage;
 use crate::ranges::Span;
 use std::collections::BTreeMap;
@@ -113,7 +113,7 @@ impl Shadow {
 
         for kind in [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared] {
             let (mut reserved, mut cached, mut deferred) = (0, 0, 0);
-            for pool in Pool::ALL.into_iter().filter(|pool| pool.kind() == kind) {
+            for pool in Heap::<S>::pools().filter(|pool| pool.kind() == kind) {
                 let (stats, cap) = (heap.stats(pool), heap.settings(pool).cache_cap);
                 assert!(stats.cached <= cap, "{pool:?} caches {}, above {cap}", stats.cached);
                 (reserved, cached) = (reserved + stats.reserved, cached + stats.cached);

@@ -5,8 +5,8 @@
 use super::heap_model::{Checked, Tenant};
 use crate::deferred::{Deferred, Fence, Freed, HAS_FENCES};
 use crate::driver::{MemoryKind, Queue};
-use crate::heap::{Allocation, Owner, Pool, Refusal, Request};
-use crate::lists::{Fixed, Full, Growable, Storage};
+use crate::heap::{Allocation, Heap, Owner, Pool, Refusal, Request};
+use crate::lists::{Compact, Fixed, Full, Growable, Storage};
 use crate::queues::{Lease, Queues, Ticket};
 use crate::testing::Runner;
 use crate::testing::strategies::{self, Change, Name, Setting, names, nearest};
@@ -163,7 +163,7 @@ impl<'a, S: Storage> Machine<'a, S> {
             checked.heap.share_device(1 << 10, None);
         }
         assert!(cfg!(feature = "alloc") || !device.is_shared);
-        for pool in Pool::ALL {
+        for pool in Heap::<S>::pools() {
             checked.configure(pool, |it| {
                 (it.page_size, it.isolation) = (device.page_size, device.isolation);
                 (it.block_alignment, it.cache_cap) = (device.block_alignment, u64::MAX);
@@ -442,4 +442,15 @@ fn storage_with_few_segments() {
 #[test]
 fn storage_with_few_blocks_and_slabs() {
     assert!(check::<Fixed<100, 4>>(64, &TWO, 256 << 10) > 0, "the storage was never full");
+}
+
+#[test]
+fn compact_storage() {
+    assert!(check::<Compact<24, 6, 4>>(96, &TWO, 256 << 10) > 0, "the storage was never full");
+    assert!(check::<Compact<40, 4>>(32, &[Pool::Device], 8 << 10) > 0, "it was never full");
+}
+
+#[test]
+fn several_banks() {
+    check::<Fixed<64, 16, 8>>(32, &Pool::BANKS, 256 << 10);
 }

@@ -30,10 +30,12 @@ pub struct Checked<S: Storage> {
     pub tenants: BTreeMap<u64, Tenant>,
     purposes: BTreeMap<u64, Purpose>,
     /// What each pool's statistics must say. Every allocation is counted under `pooled`.
-    expected: [PoolStats; Pool::ALL.len()],
+    expected: [PoolStats; 8],
     /// Whether each pool has refused a block for its alignment.
-    was_misaligned: [bool; Pool::ALL.len()],
+    was_misaligned: [bool; 8],
     pub next_block: u64,
+    /// For each address, the handle of the last allocation there that has ended.
+    stale: BTreeMap<u64, Allocation>,
 }
 
 /// Whether a request belongs in a large block. It is `None` near the boundary, where rounding and
@@ -46,8 +48,17 @@ fn is_large(request: &Request, settings: &PoolSettings) -> Option<bool> {
 
 impl<S: Storage> Checked<S> {
     pub fn new() -> Self {
-        let (heap, shadow, tenants, purposes, expected, was_misaligned) = Default::default();
-        Self { heap, shadow, tenants, purposes, expected, was_misaligned, next_block: 1 << 32 }
+        let (heap, shadow, tenants, purposes, expected, was_misaligned, stale) = Default::default();
+        Self {
+            heap,
+            shadow,
+            tenants,
+            purposes,
+            expected,
+            was_misaligned,
+            next_block: 1 << 32,
+            stale,
+        }
     }
 
     pub fn configure(&mut self, pool: Pool, change: impl FnOnce(&mut PoolSettings)) {
@@ -76,7 +87,8 @@ impl<S: Storage> Checked<S> {
         assert!(!is_exclusive || spec.size() <= request.size + 2 * padding, "too large a block");
         self.next_block = address + spec.size();
         self.shadow.add_block(pool.kind(), Span::between(address, self.next_block));
-        let is_large = is_large(request, &settings);
+        // Compact storage mixes all sizes.
+        let is_large = is_large(request, &settings).filter(|_| !S::IS_COMPACT);
         self.purposes.insert(address, Purpose { pool, is_exclusive, is_large });
         let stats = &mut self.expected[pool as usize];
         (stats.reserved, stats.cached) = (stats.reserved + spec.size(), stats.cached + spec.size());
@@ -120,6 +132,11 @@ impl<S: Storage> Checked<S> {
     /// The heap has made a new allocation. Returns the bytes that it takes.
     fn note_live(&mut self, request: Request, allocation: Allocation) -> u64 {
         self.shadow.allocate(&request, allocation);
+        if let Some(stale) = self.stale.remove(&allocation.address()) {
+            for free in [Heap::free, Heap::retire, Heap::reclaim] {
+                assert_eq!(free(&mut self.heap, stale), Err(Refusal::NotAllocated), "stale handle");
+            }
+        }
         let (block, tenants) = self.shadow.block_at(allocation.address()).unwrap();
         assert_eq!(self.purposes[&block.start()].pool, request.pool, "in another pool's block");
         let taken = self.heap.footprint(allocation).expect("a live allocation");
@@ -161,7 +178,8 @@ impl<S: Storage> Checked<S> {
 
     /// The heap has got back the memory of this retired allocation. Call `settle` afterwards.
     pub fn note_reclaimed(&mut self, address: u64) {
-        let Tenant { request, taken, .. } = self.tenants.remove(&address).unwrap();
+        let Tenant { allocation, request, taken, .. } = self.tenants.remove(&address).unwrap();
+        self.stale.insert(address, allocation);
         self.shadow.free(address);
         let (block, tenants) = self.shadow.block_at(address).unwrap();
         let stats = &mut self.expected[request.pool as usize];
@@ -247,7 +265,7 @@ impl<S: Storage> Checked<S> {
 
     /// No block and no record may be left.
     pub fn check_empty(&mut self) {
-        Pool::ALL.into_iter().for_each(|pool| self.trim(pool));
+        Heap::<S>::pools().for_each(|pool| self.trim(pool));
         assert_eq!((self.purposes.len(), self.heap.counts()), (0, (0, 0, 0)));
     }
 }

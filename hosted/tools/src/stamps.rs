@@ -1,6 +1,7 @@
 //! Times queued work by events on the device, and places it on the host's clock.
 
-use outboard_core::driver::{Event, Queue};
+use outboard_core::driver::Queue;
+use outboard_core::events::Loan;
 use outboard_core::internal::prelude::*;
 use outboard_engine::Device;
 
@@ -16,8 +17,8 @@ pub fn now() -> u64 {
 pub struct Stamps {
     device: &'static Device,
     queue: Queue,
-    start: Option<Event>,
-    end: Option<Event>,
+    start: Option<Loan>,
+    end: Option<Loan>,
 }
 
 impl Stamps {
@@ -64,14 +65,14 @@ impl Stamps {
     /// Whether the work has completed, if an event can tell. It does not wait.
     pub fn has_passed(&self) -> Option<bool> {
         // SAFETY: the event is lent to us.
-        self.end.map(|end| unsafe { self.device.executor().has_reached(end) })
+        self.end.map(|end| unsafe { self.device.executor().has_reached(end.event()) })
     }
 
     /// Waits for the work, and returns how many nanoseconds it took.
     #[inline]
     pub fn length(&self) -> Option<u64> {
         // SAFETY: both are lent to us, and were recorded in this order.
-        unsafe { self.device.executor().time_between(self.start?, self.end?) }
+        unsafe { self.device.executor().time_between(self.start?.event(), self.end?.event()) }
     }
 }
 
@@ -79,7 +80,7 @@ impl Drop for Stamps {
     #[inline]
     fn drop(&mut self) {
         for event in [self.start, self.end].into_iter().flatten() {
-            self.device.executor().give_event(true, event);
+            let _ = self.device.executor().return_event(true, event);
         }
     }
 }
@@ -101,7 +102,7 @@ impl Anchor {
         // SAFETY: the caller's promise, and the event is lent to us.
         unsafe {
             let stamps = Stamps::begin(device, queue);
-            device.executor().time_between(stamps.start?, stamps.start?)?;
+            device.executor().time_between(stamps.start?.event(), stamps.start?.event())?;
             Some(Self { stamps, at: now() })
         }
     }
@@ -111,7 +112,9 @@ impl Anchor {
     pub fn start_of(&self, work: &Stamps) -> Option<u64> {
         let device = Some(work.device).filter(|&it| core::ptr::eq(it, self.stamps.device))?;
         // SAFETY: both are lent to us by this device, and the anchor's was recorded last.
-        let ago = unsafe { device.executor().time_between(work.start?, self.stamps.start?) }?;
+        let ago = unsafe {
+            device.executor().time_between(work.start?.event(), self.stamps.start?.event())
+        }?;
         self.at.checked_sub(ago)
     }
 }
