@@ -26,10 +26,12 @@ pub mod launch {
 pub mod prelude {
     pub use super::{
         DeviceStateInternals as _, LeaseInternals as _, LedgerInternals as _, Operations as _,
-        PlanInternals as _, StridedInternals as _, TableInternals as _,
+        StridedInternals as _,
     };
     #[cfg(feature = "alloc")]
     pub use super::{GuardedHeap as _, HostedOperations as _};
+    #[cfg(feature = "mapping")]
+    pub use super::{PlanInternals as _, TableInternals as _, TableOperations as _};
 }
 
 use crate::driver::*;
@@ -39,6 +41,7 @@ use crate::events::Loan;
 use crate::executor::*;
 use crate::heap::*;
 use crate::lists::Storage;
+#[cfg(feature = "mapping")]
 use crate::mapping::*;
 use crate::pins::Pins;
 use crate::queues::Lease;
@@ -105,8 +108,6 @@ methods! {
         // executor/queues.rs
         fn drain(self: &Self, lease: &mut Lease) -> Result<()>;
         [unsafe] fn settle(self: &Self, queue: Queue, flush: bool) -> Result<()>;
-        // executor/table.rs
-        fn address_in_kernels(self: &Self, host: u64) -> Option<u64>;
         // executor/transfer.rs
         [unsafe] fn transfer(self: &Self, direction: Direction, to: u64, from: u64, shape: &Strided, order: Order<'_>) -> Result<()>;
     }
@@ -153,12 +154,21 @@ methods! {
     }
 }
 
+#[cfg(feature = "mapping")]
+methods! {
+    TableOperations[H: Shell][] for Executor<'_, H> {
+        fn address_in_kernels(self: &Self, host: u64) -> Option<u64>;
+    }
+}
+
+#[cfg(feature = "mapping")]
 methods! {
     TableInternals[S: Storage][] for Table<S> {
         fn attachment_in(self: &Self, host: Span) -> Option<Span>;
     }
 }
 
+#[cfg(feature = "mapping")]
 methods! {
     PlanInternals[S: Storage][] for Plan<S> {
         fn used_device(self: &Self) -> bool;

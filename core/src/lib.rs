@@ -42,6 +42,8 @@
 //! `testing` adds the module of that name, with property tests to run on a driver. It needs `std`.
 #![no_std]
 #![deny(unsafe_code)]
+// Constructs are the only callers of some helpers of the heap, the queues and the copies.
+#![cfg_attr(not(feature = "mapping"), allow(dead_code, unused_imports))]
 
 #[cfg(any(test, feature = "alloc"))]
 extern crate alloc;
@@ -64,6 +66,7 @@ mod lists;
 #[cfg(feature = "critical-section")]
 #[allow(unsafe_code)]
 pub mod lock;
+#[cfg(feature = "mapping")]
 pub mod mapping;
 pub mod observe;
 pub mod pins;

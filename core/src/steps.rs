@@ -2,6 +2,7 @@
 
 use crate::Error;
 use crate::driver::{Direction, DriverError, Event, Global, Kernel, Launch, MemoryKind, Queue};
+#[cfg(feature = "mapping")]
 use crate::mapping::MapFlags;
 use crate::ranges::Span;
 use crate::states::ProgramId;
@@ -21,6 +22,7 @@ pub enum Step<'a> {
     Unmatched { host: u64, label: usize },
     /// A map clause that the user wrote had no effect. If `mapped`, the memory was mapped already
     /// on entry. Otherwise an exit or update found it not wholly mapped.
+    #[cfg(feature = "mapping")]
     Bypassed { host: Span, flags: MapFlags, label: usize, mapped: bool },
     /// An operation was refused because of the memory that it named, and changed nothing.
     Refused { attempt: Attempt, error: &'a Error },

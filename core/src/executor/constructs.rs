@@ -20,7 +20,7 @@ const ROWS_AT_ONCE: usize = 4096;
 
 /// A region whose data has been entered. End it with [`Executor::end_region`] or
 /// [`Executor::abandon_region`].
-#[must_use = "a region that is not ended keeps its queue and mappings for ever"]
+#[must_use = "a region that is not ended keeps its queue and mappings until the device is reset"]
 pub struct Region {
     lease: Lease,
     entered: Ticket,
@@ -74,11 +74,13 @@ impl<H: Shell> Executor<'_, H> {
             outcome = self.notify_dropping(observer, plan, exposes);
         }
         let is_due = self.with(|ledger| {
+            // After a reset, the plan's records belong to other constructs.
+            ledger.queues.holds(&lease).then_some(()).ok_or(Error::Stale)?;
             let Ledger { table, heap, deferred, .. } = ledger;
             let mut release = Release { heap, deferred, exposes, is_due: false };
             close(table, plan, &mut release, outcome.is_ok());
-            release.is_due | ledger.end_lease(lease)
-        });
+            Ok::<_, Error>(release.is_due | ledger.end_lease(lease))
+        })?;
         if let Err(error @ (Error::Extends { item, .. } | Error::NotPresent { item, .. })) = outcome
         {
             self.refuse(
@@ -446,6 +448,9 @@ impl<H: Shell> Executor<'_, H> {
         let ticket = region.lease.ticket();
         let planned = self.drain(&mut region.lease).and_then(|()| {
             self.planned(|ledger| {
+                if !ledger.queues.holds(&region.lease) {
+                    return Err(Stop::Failed(Error::Stale));
+                }
                 ledger.queues.advance(region.entered);
                 ledger.table.exit(plan, ticket, &ledger.queues, true)
             })

@@ -114,6 +114,7 @@ impl<'a, H: Shell> Executor<'a, H> {
         driver.open()?;
         let (info, has_new_pages) = (self.info(), page_sizes() != estimates);
         self.with(|ledger| {
+            #[cfg(feature = "mapping")]
             ledger.table.keep_apart(info.transfer_alignment);
             ledger.heap.complete_settings(info, has_new_pages);
         });
@@ -177,6 +178,7 @@ impl<'a, H: Shell> Executor<'a, H> {
         if !ledger.state.step(DeviceStep::Close) {
             return Ok(());
         }
+        #[cfg(feature = "mapping")]
         ledger.table.clear();
         ledger.deferred.clear();
         ledger.fence = None;

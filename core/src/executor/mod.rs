@@ -8,6 +8,7 @@
 
 mod bulk;
 mod caches;
+#[cfg(feature = "mapping")]
 mod constructs;
 mod copies;
 pub(crate) mod deferred;
@@ -34,10 +35,12 @@ mod rows;
 #[cfg(feature = "alloc")]
 mod sharing;
 mod staging;
+#[cfg(feature = "mapping")]
 mod table;
 mod timeouts;
 pub(crate) mod transfer;
 
+#[cfg(feature = "mapping")]
 pub use constructs::Region;
 pub(crate) use hooks::Hooks;
 pub use marks::Mark;
@@ -47,6 +50,7 @@ use crate::driver::{DeviceInfo, Direction, Driver, DriverError, DriverResult, Fa
 use crate::events::{Events, Loan};
 use crate::heap::Heap;
 use crate::lists::Storage;
+#[cfg(feature = "mapping")]
 use crate::mapping::Table;
 use crate::observe::{Happening, Observer};
 use crate::pins::Pins;
@@ -61,6 +65,7 @@ pub struct Ledger<S: Storage> {
     /// Its memory. Read it and configure it; allocate and free through the executor.
     pub heap: Heap<S>,
     /// Its mappings.
+    #[cfg(feature = "mapping")]
     pub table: Table<S>,
     pins: Pins<S>,
     queues: Queues<S>,
@@ -97,6 +102,7 @@ impl<S: Storage> Ledger<S> {
     pub const fn new() -> Self {
         Self {
             heap: Heap::new(),
+            #[cfg(feature = "mapping")]
             table: Table::new(),
             pins: Pins::new(),
             queues: Queues::new(),

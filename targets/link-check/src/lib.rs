@@ -8,10 +8,19 @@ use outboard_core::driver::Driver;
 use outboard_core::executor::{Executor, Ledger, Shell, Tuning};
 use outboard_core::lock::CriticalSectionMutex;
 use outboard_core::observe::Observer;
-use outboard_core::storage::Fixed;
 
 /// The storage that sizes are given for.
-pub type Records = Fixed<256, 32>;
+#[cfg(feature = "compact")]
+pub type Records = outboard_core::storage::Compact<32, 4>;
+/// The storage that sizes are given for.
+#[cfg(not(feature = "compact"))]
+pub type Records = outboard_core::storage::Fixed<64, 16>;
+
+/// A `static` that the program may change, as firmware has for its heap or its ledger.
+pub const fn state<T>(value: T) -> CriticalSectionMutex<T> {
+    // SAFETY: nothing locks it.
+    unsafe { CriticalSectionMutex::new(value) }
+}
 
 /// The executor over a shell of which nothing is known at compile time, so that no path is
 /// optimised away.
@@ -102,13 +111,14 @@ unsafe impl critical_section::Impl for Section {
     }
 }
 
-/// The address of a function.
+/// The address of a function or of a `static`.
 pub struct Operation(pub *const ());
 
 // SAFETY: nothing reads through it.
 unsafe impl Sync for Operation {}
 
-/// Makes the linker keep these functions, whole, as if they could be called with any arguments.
+/// Makes the linker keep these functions, whole, as if they could be called with any arguments. It
+/// keeps a `static` whose address is given too.
 #[macro_export]
 macro_rules! keep {
     ($($function:expr),* $(,)?) => {

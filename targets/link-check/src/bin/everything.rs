@@ -10,7 +10,11 @@ use outboard_core::internal::Operations;
 use outboard_core::internal::launch::{self, tuner::Tuner, unhinted};
 use outboard_core::mapping::{Plan, Table};
 use outboard_core::transfer::Strided;
-use outboard_link_check::{Opaque, Records};
+use outboard_core::lock::CriticalSectionMutex;
+use outboard_link_check::{Opaque, Records, state};
+
+static LEDGER: CriticalSectionMutex<Ledger<Records>> = state(Ledger::new());
+static PLAN: CriticalSectionMutex<Plan<Records>> = state(Plan::new());
 
 unsafe fn begin_region(executor: Opaque, plan: &mut Plan<Records>, shared: bool) -> Result<Region> {
     // SAFETY: never called.
@@ -27,6 +31,8 @@ fn open_shapes(device: &DeviceInfo, most: u32, wish: [u32; 3], blocks: u32) -> R
 }
 
 outboard_link_check::keep![
+    &raw const LEDGER,
+    &raw const PLAN,
     Ledger::<Records>::configure_for,
     Heap::<Records>::configure,
     Heap::<Records>::find,
@@ -46,6 +52,10 @@ outboard_link_check::keep![
     Opaque::poll,
     Opaque::wait,
     Opaque::release,
+    Opaque::holds,
+    Opaque::holds_mark,
+    Opaque::borrow_event,
+    Opaque::return_event,
     Opaque::take_event,
     Opaque::give_event,
     Opaque::mark,

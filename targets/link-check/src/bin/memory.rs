@@ -4,10 +4,13 @@
 
 use outboard_core::executor::Ledger;
 use outboard_core::heap::Heap;
-use outboard_link_check::{Plain, Records};
+use outboard_core::lock::CriticalSectionMutex;
+use outboard_link_check::{Plain, Records, state};
+
+static LEDGER: CriticalSectionMutex<Ledger<Records>> = state(Ledger::new());
 
 outboard_link_check::keep![
-    Ledger::<Records>::configure_for,
+    &raw const LEDGER,
     Heap::<Records>::find,
     Heap::<Records>::stats,
     Plain::allocate,
