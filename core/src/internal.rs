@@ -24,6 +24,8 @@ pub mod launch {
 }
 
 pub mod prelude {
+    #[cfg(feature = "programs")]
+    pub use super::ProgramOperations as _;
     pub use super::{
         DeviceStateInternals as _, LeaseInternals as _, LedgerInternals as _, Operations as _,
         StridedInternals as _,
@@ -101,10 +103,6 @@ methods! {
         fn locate(self: &Self, address: u64) -> Option<Option<Found>>;
         fn expect_scratch(self: &Self, bytes: u64);
         fn available_memory(self: &Self) -> Result<u64>;
-        // executor/programs.rs
-        [unsafe] fn link(self: &Self, objects: &[&[u8]], optimisation: Option<u8>, log: &mut dyn fmt::Write, linked: &mut dyn FnMut(&[u8])) -> Result<()>;
-        fn name_kernel(self: &Self, kernel: Kernel, name: &CStr);
-        [unsafe] fn fullest_block(self: &Self, kernel: &Kernel, shared_bytes: u32) -> Result<Option<u32>>;
         // executor/queues.rs
         fn drain(self: &Self, lease: &mut Lease) -> Result<()>;
         [unsafe] fn settle(self: &Self, queue: Queue, flush: bool) -> Result<()>;
@@ -151,6 +149,15 @@ methods! {
         fn guarded(self: &Self, address: u64) -> Option<Guarded>;
         fn take_quarantined(self: &mut Self) -> Option<Guarded>;
         fn release_quarantined(self: &mut Self, guarded: Guarded) -> core::result::Result<(), Refusal>;
+    }
+}
+
+#[cfg(feature = "programs")]
+methods! {
+    ProgramOperations[H: Shell][] for Executor<'_, H> {
+        [unsafe] fn link(self: &Self, objects: &[&[u8]], optimisation: Option<u8>, log: &mut dyn fmt::Write, linked: &mut dyn FnMut(&[u8])) -> Result<()>;
+        fn name_kernel(self: &Self, kernel: Kernel, name: &CStr);
+        [unsafe] fn fullest_block(self: &Self, kernel: &Kernel, shared_bytes: u32) -> Result<Option<u32>>;
     }
 }
 

@@ -37,13 +37,20 @@
 //!
 //! # Features
 //!
-//! `critical-section` adds the module `lock`, which has a lock for firmware.
-//! `alloc` adds growable storage. `log` or `defmt`, not both, turns logging on.
-//! `testing` adds the module of that name, with property tests to run on a driver. It needs `std`.
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `mapping` | On | The mapping table, and the constructs that use it |
+//! | `programs` | On | Loading programs, and launching their kernels |
+//! | `alloc` | | Growable storage |
+//! | `critical-section` | | The module `lock`, which has a lock for firmware |
+//! | `log` or `defmt`, not both | | Logging |
+//! | `testing` | | The module of that name, with property tests to run on a driver. It needs `std`. |
+//!
+//! [`storage::Compact`] leaves out more, for the smallest firmware.
 #![no_std]
 #![deny(unsafe_code)]
-// Constructs are the only callers of some helpers of the heap, the queues and the copies.
-#![cfg_attr(not(feature = "mapping"), allow(dead_code, unused_imports))]
+// Constructs and launches are the only callers of some helpers of the heap, the queues and the copies.
+#![cfg_attr(not(all(feature = "mapping", feature = "programs")), allow(dead_code, unused_imports))]
 
 #[cfg(any(test, feature = "alloc"))]
 extern crate alloc;

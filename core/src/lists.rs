@@ -77,13 +77,13 @@ pub trait Storage: 'static {
     /// For small records of which there is one for each allocation or mapping.
     #[doc(hidden)]
     type Many<T>: List<T>;
-    /// For the rest: blocks, pins, queues, events and one construct's plan.
+    /// For the rest: blocks, tree nodes, pins, queues, events and one construct's plan.
     #[doc(hidden)]
     type Few<T>: List<T>;
-    /// Like `Few`, for slabs and tree nodes. In compact storage it has no room.
+    /// Like `Few`, for slabs. In compact storage it has no room.
     #[doc(hidden)]
-    type ExtraFew<T>: List<T>;
-    /// One value that only makes searches quicker or statistics finer. Compact storage has none.
+    type Slabs<T>: List<T>;
+    /// One value that only makes searches quicker or statistics finer, such as a tree. Compact storage has none.
     #[doc(hidden)]
     type Extra<T: Empty>: Array<T>;
     /// One value for each pool of the heap.
@@ -96,7 +96,7 @@ pub trait Storage: 'static {
     /// The capacity of `Few`, if it is fixed.
     #[doc(hidden)]
     const FEW: Option<usize>;
-    /// Whether `Extra` and `ExtraFew` are left out, and with them the code that uses them.
+    /// Whether `Extra` and `Slabs` are left out, and with them the code that uses them.
     #[doc(hidden)]
     const IS_COMPACT: bool = false;
 }
@@ -113,7 +113,7 @@ pub struct Fixed<const MANY: usize, const FEW: usize, const POOLS: usize = 5>;
 impl<const MANY: usize, const FEW: usize, const POOLS: usize> Storage for Fixed<MANY, FEW, POOLS> {
     type Many<T> = heapless::Vec<T, MANY>;
     type Few<T> = heapless::Vec<T, FEW>;
-    type ExtraFew<T> = heapless::Vec<T, FEW>;
+    type Slabs<T> = heapless::Vec<T, FEW>;
     type Extra<T: Empty> = [T; 1];
     type PerPool<T: Empty> = [T; POOLS];
 
@@ -133,7 +133,7 @@ impl<const MANY: usize, const FEW: usize, const POOLS: usize> Storage
 {
     type Many<T> = heapless::Vec<T, MANY>;
     type Few<T> = heapless::Vec<T, FEW>;
-    type ExtraFew<T> = heapless::Vec<T, 0>;
+    type Slabs<T> = heapless::Vec<T, 0>;
     type Extra<T: Empty> = [T; 0];
     type PerPool<T: Empty> = [T; POOLS];
 
@@ -167,7 +167,7 @@ pub struct Growable;
 impl Storage for Growable {
     type Many<T> = alloc::vec::Vec<T>;
     type Few<T> = alloc::vec::Vec<T>;
-    type ExtraFew<T> = alloc::vec::Vec<T>;
+    type Slabs<T> = alloc::vec::Vec<T>;
     type Extra<T: Empty> = [T; 1];
     type PerPool<T: Empty> = [T; 8];
 
@@ -249,16 +249,17 @@ pub(crate) enum Slot<T> {
 }
 
 /// Records with indices that stay the same until they are removed.
+// The list comes last, since in fixed storage it is large.
+#[repr(C)]
 pub(crate) struct Arena<L> {
-    slots: L,
     /// The first of the list of vacant slots. It means nothing while all slots are used.
     vacant: Id,
     used: usize,
+    slots: L,
 }
 
 pub(crate) type ManyArena<T, S> = Arena<<S as Storage>::Many<Slot<T>>>;
 pub(crate) type FewArena<T, S> = Arena<<S as Storage>::Few<Slot<T>>>;
-pub(crate) type ExtraArena<T, S> = Arena<<S as Storage>::ExtraFew<Slot<T>>>;
 
 impl<T, L: List<Slot<T>> + DerefMut<Target = [Slot<T>]>> Arena<L> {
     pub(crate) const fn new() -> Self {

@@ -22,6 +22,8 @@ use critical_section::RestoreState;
 /// *COUNT.lock() += 1;
 /// assert_eq!(*COUNT.lock(), 1);
 /// ```
+// The flag comes first, where an instruction with a short offset reaches it.
+#[repr(C)]
 pub struct CriticalSectionMutex<T> {
     /// Critical sections nest, so they alone would give one task two guards. This is read and
     /// written only inside one.
@@ -81,6 +83,7 @@ impl<T> DerefMut for Guard<'_, T> {
 }
 
 impl<T> Drop for Guard<'_, T> {
+    #[inline(never)]
     fn drop(&mut self) {
         self.mutex.is_locked.store(false, Relaxed);
         // SAFETY: it comes from the `acquire` of this guard, on this thread.

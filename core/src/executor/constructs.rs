@@ -427,6 +427,7 @@ impl<H: Shell> Executor<'_, H> {
     /// region's queue is only flushed, polled or waited for until the region ends or this is called
     /// again.
     #[inline]
+    #[cfg(feature = "programs")]
     pub unsafe fn run_region(
         &self,
         region: &mut Region,

@@ -101,7 +101,7 @@ impl<'a, H: Shell> Executor<'a, H> {
     }
 
     pub(super) fn open_driver(&self) -> Result<()> {
-        let (driver, tuning) = (self.driver(), self.shell.tuning());
+        let driver = self.driver();
         let page_sizes = || (self.info().page_size, self.info().shared_page_size);
         let estimates = page_sizes();
         if !HAS_FENCES && self.info().has(Capabilities::FOREIGN_WORK) {
@@ -122,8 +122,11 @@ impl<'a, H: Shell> Executor<'a, H> {
             let policy = self.deferral_policy();
             self.with(|ledger| ledger.deferred.configure(policy));
         }
-        for (limit, bytes) in [(Limit::Stack, tuning.stack_bytes), (Limit::Heap, tuning.heap_bytes)]
-        {
+        #[cfg(feature = "programs")]
+        for (limit, bytes) in [
+            (Limit::Stack, self.shell.tuning().stack_bytes),
+            (Limit::Heap, self.shell.tuning().heap_bytes),
+        ] {
             if let Some(Err(error)) = bytes.map(|bytes| driver.set_limit(limit, bytes)) {
                 // SAFETY: nothing has been made since it was opened.
                 let _ = unsafe { driver.close() };
@@ -181,7 +184,9 @@ impl<'a, H: Shell> Executor<'a, H> {
         #[cfg(feature = "mapping")]
         ledger.table.clear();
         ledger.deferred.clear();
-        ledger.fence = None;
+        if HAS_FENCES {
+            ledger.fence = None;
+        }
         ledger.staging_buffers = 0;
         drop(ledger);
 
@@ -207,6 +212,7 @@ impl<'a, H: Shell> Executor<'a, H> {
                     note(driver.destroy_queue(queue));
                 }
             }
+            #[cfg(feature = "programs")]
             while let Some(module) = self.with(|ledger| ledger.programs.take_any()) {
                 note(driver.unload(module));
             }

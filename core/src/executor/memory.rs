@@ -100,8 +100,16 @@ impl<H: Shell> Executor<'_, H> {
         result.inspect_err(|_| _ = unsafe { self.free_allocation(allocation) })
     }
 
+    /// Refuses a pool that the storage lacks. The compiler can then leave out that pool's code.
+    #[inline(always)]
+    fn check_pool(pool: Pool) -> Result<()> {
+        let has_pool = Heap::<H::Storage>::has_pool(pool);
+        has_pool.then_some(()).ok_or(Error::Unsupported("this pool with this storage"))
+    }
+
     /// When memory or records run short, tries each remedy in turn.
     pub(super) fn allocate_by_any_means(&self, request: &Request) -> Result<Allocation> {
+        Self::check_pool(request.pool)?;
         self.reclaim_ripe();
         let mut last = Refusal::NeedBlock;
         for remedy in [Remedy::None, Remedy::FinishDeferred, Remedy::Trim, Remedy::ExactSize] {
@@ -120,9 +128,6 @@ impl<H: Shell> Executor<'_, H> {
                 Ok(allocation) => return Ok(allocation),
                 Err(Refusal::BadAlignment) => return Err(Error::BadAlignment(request.align)),
                 Err(Refusal::BadSize) => return Err(Error::BadSize(request.size)),
-                Err(Refusal::NoSuchPool) => {
-                    return Err(Error::Unsupported("this pool with this storage"));
-                }
                 Err(refusal) => last = refusal,
             }
             defmt_or_log::debug!("no room for {} bytes yet", request.size);
@@ -148,9 +153,9 @@ impl<H: Shell> Executor<'_, H> {
         request: &Request,
         remedy: Remedy,
     ) -> Result<core::result::Result<Allocation, Refusal>> {
+        Self::check_pool(request.pool)?;
         let (kind, bank) = (request.pool.kind(), request.pool.bank());
-        let is_in_further_bank = Heap::<H::Storage>::has_pool(Pool::Bank1) && bank != 0;
-        if is_in_further_bank && self.info().bank_size(bank) == 0 {
+        if bank != 0 && self.info().bank_size(bank) == 0 {
             return Err(Error::Unsupported("this bank of memory"));
         }
         let (needs, name) = match kind {
@@ -168,9 +173,9 @@ impl<H: Shell> Executor<'_, H> {
         };
         self.release_surplus()?;
         let address = loop {
-            let allocated = match is_in_further_bank {
-                true => self.driver().allocate_in_bank(bank, spec.size()),
-                false => self.shell.hooks().allocate_block(self.shell, kind, spec.size()),
+            let allocated = match bank {
+                0 => self.shell.hooks().allocate_block(self.shell, kind, spec.size()),
+                _ => self.driver().allocate_in_bank(bank, spec.size()),
             };
             if !allocated.is_err_and(|error| error.failure == Failure::OutOfMemory) {
                 break self.checked(allocated)?;

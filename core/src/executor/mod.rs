@@ -28,6 +28,7 @@ mod memory;
 pub(crate) mod ordered;
 mod pinning;
 mod pools;
+#[cfg(feature = "programs")]
 mod programs;
 mod queued;
 mod queues;
@@ -61,20 +62,9 @@ use crate::{Error, Result};
 use core::ops::DerefMut;
 
 /// All of the runtime's state for one device.
+// The small fields come first, where instructions with short offsets reach them.
+#[repr(C)]
 pub struct Ledger<S: Storage> {
-    /// Its memory. Read it and configure it; allocate and free through the executor.
-    pub heap: Heap<S>,
-    /// Its mappings.
-    #[cfg(feature = "mapping")]
-    pub table: Table<S>,
-    pins: Pins<S>,
-    queues: Queues<S>,
-    deferred: Deferred<S>,
-    /// A fence that is under way, and the event that was recorded for it.
-    fence: Option<(Fence, Loan)>,
-    /// The pools of untimed and of timed events.
-    events: [Events<S>; 2],
-    programs: Programs<S>,
     state: DeviceState,
     /// One thread is locking or unlocking pages.
     pinning: bool,
@@ -89,6 +79,20 @@ pub struct Ledger<S: Storage> {
     /// How many threads are waiting for this device as part of another device's fence.
     guests: u32,
     staging_buffers: u32,
+    pins: Pins<S>,
+    queues: Queues<S>,
+    /// A fence that is under way, and the event that was recorded for it.
+    fence: Option<(Fence, Loan)>,
+    /// The pools of untimed and of timed events.
+    events: [Events<S>; 2],
+    #[cfg(feature = "programs")]
+    programs: Programs<S>,
+    /// Its memory. Read it and configure it; allocate and free through the executor.
+    pub heap: Heap<S>,
+    deferred: Deferred<S>,
+    /// Its mappings.
+    #[cfg(feature = "mapping")]
+    pub table: Table<S>,
 }
 
 impl<S: Storage> Default for Ledger<S> {
@@ -109,6 +113,7 @@ impl<S: Storage> Ledger<S> {
             deferred: Deferred::new(),
             fence: None,
             events: [Events::new(), Events::new()],
+            #[cfg(feature = "programs")]
             programs: Programs::new(),
             state: DeviceState::Closed,
             pinning: false,

@@ -175,18 +175,20 @@ struct Details {
 }
 
 /// The allocator for one device.
+// The small fields come first, where instructions with short offsets reach them.
+#[repr(C)]
 pub struct Heap<S: Storage> {
-    pools: Pools<S>,
-    blocks: FewRanges<Block<S>, S>,
-    segments: Records<S::Many<Segment>>,
-    slabs: Records<S::ExtraFew<Slab>>,
-    recent: S::Extra<Recent>,
+    /// False only if [`Heap::take_surplus`] has nothing to give.
+    may_have_surplus: bool,
     serials: Serials,
     last_freed: Link,
     /// The list of empty blocks that are out of use, and wait to go back to the driver.
     evicted: Head,
-    /// False only if [`Heap::take_surplus`] has nothing to give.
-    may_have_surplus: bool,
+    pools: Pools<S>,
+    slabs: Records<S::Slabs<Slab>>,
+    recent: S::Extra<Recent>,
+    blocks: FewRanges<Block<S>, S>,
+    segments: Records<S::Many<Segment>>,
     #[cfg(feature = "alloc")]
     guards: guards::Guards,
 }

@@ -34,10 +34,11 @@ pub(super) trait Record: Copy {
     fn next(&mut self) -> &mut Link;
 }
 
+#[repr(C)]
 pub(super) struct Records<L> {
-    list: L,
     vacant: Link,
     spare: u32,
+    list: L,
 }
 
 impl<T: Record, L: List<T> + DerefMut<Target = [T]>> Records<L> {

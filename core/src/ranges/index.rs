@@ -3,7 +3,7 @@
 //! Each key of an inner node is exactly the smallest key in that child's subtree. So a search for
 //! the greatest key at or below an address goes straight down and never visits a sibling.
 
-use crate::lists::{Arena, ExtraArena, Full, Id, Storage};
+use crate::lists::{Arena, Empty, FewArena, Full, Id, Storage};
 
 const WIDTH: usize = 16;
 /// A node with fewer keys is merged with a sibling, or takes one of its keys.
@@ -78,14 +78,14 @@ pub(super) struct Index<S: Storage> {
     /// While `height` is 0 there is no node, and this names none.
     root: Id,
     height: usize,
-    nodes: ExtraArena<Node, S>,
+    nodes: FewArena<Node, S>,
+}
+
+impl<S: Storage> Empty for Index<S> {
+    const EMPTY: Self = Self { nodes: Arena::new(), root: Id(0), height: 0 };
 }
 
 impl<S: Storage> Index<S> {
-    pub(super) const fn new() -> Self {
-        Self { nodes: Arena::new(), root: Id(0), height: 0 }
-    }
-
     pub(super) fn clear(&mut self) {
         self.nodes.clear();
         self.height = 0;

@@ -131,6 +131,6 @@ impl<T, S: Storage> Layered<T, S> {
     #[cfg(test)]
     pub(super) fn check(&self) -> usize {
         assert!(self.brief.iter().all(|&(brief, _)| self.around.covers(brief)));
-        self.map.starts.check() + self.brief.len()
+        self.map.starts.as_ref()[0].check() + self.brief.len()
     }
 }

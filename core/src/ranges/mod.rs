@@ -8,7 +8,7 @@ mod layered;
 
 pub(crate) use layered::Layered;
 
-use crate::lists::{Arena, Full, Id, List, Slot, Storage};
+use crate::lists::{Arena, Array, Empty, Full, Id, List, Slot, Storage};
 use core::ops::DerefMut;
 use index::Index;
 
@@ -113,7 +113,7 @@ pub(crate) enum Rejected {
 
 /// Non-empty, disjoint ranges with values. A range keeps its [`Id`] until it is removed.
 pub(crate) struct RangeMap<L, S: Storage> {
-    starts: Index<S>,
+    starts: S::Extra<Index<S>>,
     items: Arena<L>,
 }
 
@@ -125,7 +125,7 @@ where
     L: List<Slot<Ranged<T>>> + DerefMut<Target = [Slot<Ranged<T>>]>,
 {
     pub(crate) const fn new() -> Self {
-        Self { starts: Index::new(), items: Arena::new() }
+        Self { starts: Empty::EMPTY, items: Arena::new() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -145,21 +145,19 @@ where
     /// The range that holds `address`.
     #[inline]
     pub(crate) fn at(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
-        if S::IS_COMPACT {
+        let Some(starts) = self.starts.optional() else {
             return self.scan(address).filter(|(_, item)| item.span.start <= address);
-        }
-        let id = self.starts.floor(address)?;
+        };
+        let id = starts.floor(address)?;
         self.get(id).filter(|item| address < item.span.end).map(|item| (id, item))
     }
 
     /// The first range that holds `address` or lies above it.
     #[inline]
     pub(crate) fn at_or_above(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
-        if S::IS_COMPACT {
-            return self.scan(address);
-        }
+        let Some(starts) = self.starts.optional() else { return self.scan(address) };
         self.at(address).or_else(|| {
-            let id = self.starts.above(address)?;
+            let id = starts.above(address)?;
             Some((id, self.get(id)?))
         })
     }
@@ -183,11 +181,11 @@ where
     }
 
     fn search(&self, span: Span) -> Option<(Id, &Ranged<T>)> {
-        if S::IS_COMPACT {
+        let Some(starts) = self.starts.optional() else {
             return self.scan(span.start).filter(|(_, item)| item.span.start < span.end);
-        }
+        };
         // One descent settles the usual cases: nothing there, or one range around the start.
-        let id = self.starts.floor(span.end - 1)?;
+        let id = starts.floor(span.end - 1)?;
         let last = self.get(id).filter(|last| span.start < last.span.end)?;
         if last.span.start <= span.start { Some((id, last)) } else { self.at_or_above(span.start) }
     }
@@ -210,15 +208,15 @@ where
 
     /// Adds a new record to the tree, or drops the record if the tree is full.
     fn give_key(&mut self, span: Span, id: Id) -> Result<Id, Full> {
-        if !S::IS_COMPACT {
-            self.starts.insert(span.start, id).inspect_err(|Full| drop(self.items.remove(id)))?;
+        if let Some(starts) = self.starts.optional_mut() {
+            starts.insert(span.start, id).inspect_err(|Full| drop(self.items.remove(id)))?;
         }
         Ok(id)
     }
 
     fn take_key(&mut self, span: Span) {
-        if !S::IS_COMPACT {
-            self.starts.remove(span.start);
+        if let Some(starts) = self.starts.optional_mut() {
+            starts.remove(span.start);
         }
     }
 
@@ -229,7 +227,7 @@ where
     }
 
     pub(crate) fn clear(&mut self) {
-        self.starts.clear();
+        self.starts.as_mut().iter_mut().for_each(Index::clear);
         self.items.clear();
     }
 }

@@ -6,7 +6,7 @@ use outboard_core::Result;
 use outboard_core::driver::DeviceInfo;
 use outboard_core::executor::{Ledger, Region};
 use outboard_core::heap::{Heap, Pool};
-use outboard_core::internal::Operations;
+use outboard_core::internal::{Operations, ProgramOperations};
 use outboard_core::internal::launch::{self, tuner::Tuner, unhinted};
 use outboard_core::mapping::{Plan, Table};
 use outboard_core::transfer::Strided;
@@ -103,7 +103,7 @@ outboard_link_check::keep![
     <Opaque as Operations>::destroy_ordered_queue,
     <Opaque as Operations>::attach_thread,
     <Opaque as Operations>::release_ring,
-    <Opaque as Operations>::link,
+    <Opaque as ProgramOperations>::link,
     Plan::<Records>::push,
     Plan::<Records>::attach,
     Table::<Records>::associate,
