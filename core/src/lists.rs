@@ -318,7 +318,8 @@ impl<T, L: List<Slot<T>> + DerefMut<Target = [Slot<T>]>> Arena<L> {
         }
     }
 
-    #[inline]
+    #[cfg_attr(feature = "alloc", inline)]
+    #[cfg_attr(not(feature = "alloc"), inline(never))]
     pub(crate) fn get_mut(&mut self, id: Id) -> Option<&mut T> {
         match self.slots.get_mut(id.0 as usize)? {
             Slot::Used(value) => Some(value),

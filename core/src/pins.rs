@@ -152,6 +152,7 @@ impl<S: Storage> Pins<S> {
     /// Makes the pin that contains `address` a user of each run that it needs. If one of those runs
     /// does not exist yet, returns the pages to lock. `page` is the unit of locking, a power of
     /// two that is the same in every call.
+    #[inline(never)]
     pub fn next_step(&mut self, address: u64, page: u64) -> Result<Pinning> {
         let (id, pin) = self.pins.at(address).ok_or(Error::NotPinned(address))?;
         if !page.is_power_of_two() {

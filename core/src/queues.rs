@@ -196,7 +196,8 @@ impl<S: Storage> Queues<S> {
 
     /// Whether the lease is current. It is not after a reset, or if it is a bitwise copy of one that
     /// has been released.
-    #[inline]
+    #[cfg_attr(feature = "alloc", inline)]
+    #[cfg_attr(not(feature = "alloc"), inline(never))]
     pub fn holds(&self, lease: &Lease) -> bool {
         self.slots.get(lease.last.slot()).is_some_and(|slot| slot.lease == lease.serial)
     }
@@ -209,7 +210,8 @@ impl<S: Storage> Queues<S> {
 
     /// Ends a lease, if it is current. An adopted queue leaves the pool, so its queue resources are returned for the
     /// caller to free.
-    #[inline]
+    #[cfg_attr(feature = "alloc", inline)]
+    #[cfg_attr(not(feature = "alloc"), inline(never))]
     pub(crate) fn give_back(&mut self, lease: Lease) -> Option<QueueResources> {
         let id = lease.last.slot();
         let slot = self.slots.get_mut(id).filter(|slot| slot.lease == lease.serial)?;

@@ -268,6 +268,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Waits for each leased queue for which `until` gives a ticket, and passes that ticket.
     /// `until` is given the last ticket that the queue has passed, and whether it is watched.
+    #[inline(never)]
     fn visit_queues(&self, until: impl Fn(&Deferred<H::Storage>, Ticket, bool) -> Option<Ticket>) {
         let mut last = None;
         while let Some((queue, ticket)) = self.with(|Ledger { queues, deferred, .. }| {
