@@ -38,6 +38,14 @@ use crate::heap::{Allocation, Heap, Pool, Request};
 use crate::lists::{Arena, Full, Head, Id, List, ManyArena, Storage};
 use crate::queues::Ticket;
 
+/// Without this feature the list is always full, and the code that takes frees off it is left out.
+pub(crate) const HAS_DEFERRED: bool = cfg!(feature = "deferred-frees");
+
+#[cfg(feature = "deferred-frees")]
+type Entries<S> = ManyArena<Entry, S>;
+#[cfg(not(feature = "deferred-frees"))]
+type Entries<S> = ManyArena<Entry, <S as Storage>::Minimal>;
+
 /// Fences serve other libraries and other front ends, which firmware does not have. Without `alloc`
 /// their code is left out, and a driver that announces foreign work is refused.
 pub(crate) const HAS_FENCES: bool = cfg!(feature = "alloc");
@@ -102,7 +110,7 @@ impl Chain {
     #[inline]
     fn push<S: Storage>(
         &mut self,
-        entries: &mut ManyArena<Entry, S>,
+        entries: &mut Entries<S>,
         allocation: Allocation,
         until: u64,
     ) -> Result<(), Full> {
@@ -119,7 +127,7 @@ impl Chain {
     #[inline]
     fn remove_after<S: Storage>(
         &mut self,
-        entries: &mut ManyArena<Entry, S>,
+        entries: &mut Entries<S>,
         earlier: Id,
     ) -> Option<Allocation> {
         let entry = entries.remove(entries.get(earlier).map_or(self.oldest.get(), |it| it.next))?;
@@ -135,12 +143,7 @@ impl Chain {
     }
 
     /// Gives the heap the memory of every entry whose position or fence number is at most `passed`.
-    fn reclaim<S: Storage>(
-        &mut self,
-        entries: &mut ManyArena<Entry, S>,
-        heap: &mut Heap<S>,
-        passed: u64,
-    ) {
+    fn reclaim<S: Storage>(&mut self, entries: &mut Entries<S>, heap: &mut Heap<S>, passed: u64) {
         while entries.get(self.oldest.get()).is_some_and(|oldest| oldest.until <= passed)
             && let Some(allocation) = self.remove_after::<S>(entries, Id::NONE)
         {
@@ -172,7 +175,7 @@ impl Batch {
 
 /// The deferred frees of one device. See the [module](self).
 pub struct Deferred<S: Storage> {
-    entries: ManyArena<Entry, S>,
+    entries: Entries<S>,
     /// The frees that wait for each queue, indexed by the queue's slot.
     queues: S::Few<Chain>,
     fenced: Chain,
@@ -239,6 +242,9 @@ impl<S: Storage> Deferred<S> {
         allocation: Allocation,
         ticket: Ticket,
     ) -> Result<(), Full> {
+        if !HAS_DEFERRED {
+            return Err(Full);
+        }
         while self.queues.len() <= ticket.slot().0 as usize {
             self.queues.push(Chain::EMPTY)?;
         }
@@ -367,7 +373,7 @@ impl<S: Storage> Deferred<S> {
     #[inline]
     pub fn pass_queue(&mut self, heap: &mut Heap<S>, ticket: Ticket) {
         let chain = self.queues.get_mut(ticket.slot().0 as usize);
-        if let Some(chain) = chain.filter(|chain| chain.count != 0) {
+        if let Some(chain) = chain.filter(|chain| HAS_DEFERRED && chain.count != 0) {
             chain.reclaim(&mut self.entries, heap, ticket.sequence());
         }
     }

@@ -39,6 +39,7 @@
 //!
 //! | Feature | Default | Adds |
 //! |---|---|---|
+//! | `deferred-frees` | On | `free_after`, which frees once a queue has completed its work |
 //! | `mapping` | On | The mapping table, and the constructs that use it |
 //! | `programs` | On | Loading programs, and launching their kernels |
 //! | `alloc` | | Growable storage |
@@ -49,8 +50,11 @@
 //! [`storage::Compact`] leaves out more, for the smallest firmware.
 #![no_std]
 #![deny(unsafe_code)]
-// Constructs and launches are the only callers of some helpers of the heap, the queues and the copies.
-#![cfg_attr(not(all(feature = "mapping", feature = "programs")), allow(dead_code, unused_imports))]
+// Some helpers of the heap, the queues and the copies serve only the default features.
+#![cfg_attr(
+    not(all(feature = "deferred-frees", feature = "mapping", feature = "programs")),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(any(test, feature = "alloc"))]
 extern crate alloc;

@@ -89,6 +89,10 @@ pub trait Storage: 'static {
     /// One value for each pool of the heap.
     #[doc(hidden)]
     type PerPool<T: Empty>: Array<T>;
+    /// For what fixed storage does without: there it is storage with no room. In growable storage
+    /// an unused list costs nothing, so this is the same storage.
+    #[doc(hidden)]
+    type Minimal: Storage;
 
     /// The length of `PerPool`.
     #[doc(hidden)]
@@ -116,6 +120,7 @@ impl<const MANY: usize, const FEW: usize, const POOLS: usize> Storage for Fixed<
     type Slabs<T> = heapless::Vec<T, FEW>;
     type Extra<T: Empty> = [T; 1];
     type PerPool<T: Empty> = [T; POOLS];
+    type Minimal = Compact<0, 0>;
 
     const POOLS: usize = POOLS;
     const FEW: Option<usize> = Some(FEW);
@@ -136,6 +141,7 @@ impl<const MANY: usize, const FEW: usize, const POOLS: usize> Storage
     type Slabs<T> = heapless::Vec<T, 0>;
     type Extra<T: Empty> = [T; 0];
     type PerPool<T: Empty> = [T; POOLS];
+    type Minimal = Compact<0, 0>;
 
     const POOLS: usize = POOLS;
     const FEW: Option<usize> = Some(FEW);
@@ -170,6 +176,7 @@ impl Storage for Growable {
     type Slabs<T> = alloc::vec::Vec<T>;
     type Extra<T: Empty> = [T; 1];
     type PerPool<T: Empty> = [T; 8];
+    type Minimal = Self;
 
     const POOLS: usize = 8;
     const FEW: Option<usize> = None;

@@ -38,7 +38,7 @@
 
 use crate::driver::Locked;
 use crate::lists::{Id, Storage};
-use crate::ranges::{FewRanges, RangeMap, Rejected, Span};
+use crate::ranges::{RangeMap, RareRanges, Rejected, Span};
 use crate::{Error, Result};
 
 /// A pin or a run. They share one type so that firmware contains the range map's code only once.
@@ -68,8 +68,8 @@ pub enum Pinning {
 /// caller must let one change finish before it starts the next. In fixed storage there is room for
 /// `FEW` pins and `FEW` runs.
 pub struct Pins<S: Storage> {
-    pins: FewRanges<Entry, S>,
-    runs: FewRanges<Entry, S>,
+    pins: RareRanges<Entry, S>,
+    runs: RareRanges<Entry, S>,
 }
 
 /// The bounds of the first partial page, the whole pages and the last partial page; any may be
@@ -83,7 +83,7 @@ fn page_edges(span: Span, page: u64) -> Option<[u64; 4]> {
 
 #[inline(never)]
 fn add<S: Storage>(
-    map: &mut FewRanges<Entry, S>,
+    map: &mut RareRanges<Entry, S>,
     span: Span,
     count: u32,
     offset: Option<u64>,
@@ -143,7 +143,7 @@ impl<S: Storage> Pins<S> {
             pin.count = pin.count.checked_add(1).ok_or(Error::Full)?;
             return Ok(());
         }
-        add(&mut self.pins, whole, 1, offset).map_err(|rejected| match rejected {
+        add::<S>(&mut self.pins, whole, 1, offset).map_err(|rejected| match rejected {
             Rejected::Overlaps(pinned) => Error::PinOverlap { range: span, pinned },
             Rejected::Full | Rejected::Empty => Error::Full,
         })
@@ -183,7 +183,8 @@ impl<S: Storage> Pins<S> {
 
     /// Notes pages that the driver has locked. After an error, unlock them.
     pub fn locked(&mut self, pages: Span, device: u64) -> Result<()> {
-        add(&mut self.runs, pages, 0, Some(device.wrapping_sub(pages.start()))).or(Err(Error::Full))
+        add::<S>(&mut self.runs, pages, 0, Some(device.wrapping_sub(pages.start())))
+            .or(Err(Error::Full))
     }
 
     /// Drops a reference to the pin that contains `address`. If pages must be unlocked first, it
@@ -195,13 +196,11 @@ impl<S: Storage> Pins<S> {
             pin.count -= 1;
             return Ok(None);
         }
-        let runs = pin.runs;
-        if let Some(run) =
-            runs.iter().filter_map(|&run| self.runs.get(run)).find(|run| run.value.count == 1)
-        {
+        let mut runs = pin.runs.iter().filter_map(|&run| self.runs.get(run));
+        if let Some(run) = runs.find(|run| run.value.count == 1) {
             return Ok(Some(run.span));
         }
-        for run in runs {
+        for &run in &pin.runs {
             if let Some(run) = self.runs.value_mut(run) {
                 run.count -= 1;
             }
@@ -218,7 +217,7 @@ impl<S: Storage> Pins<S> {
         };
         self.runs.remove(run);
         if let Some(pin) = self.pins.value_mut(pin) {
-            pin.runs = pin.runs.map(|held| if held == run { Id::NONE } else { held });
+            pin.runs.iter_mut().filter(|held| **held == run).for_each(|held| *held = Id::NONE);
         }
     }
 

@@ -9,7 +9,7 @@
 //! [`Tuning::spare_captures`]: super::Tuning::spare_captures
 
 use super::{Executor, Hooks, Ledger, Shell};
-use crate::deferred::{Deferred, Fence, Freed, Policy};
+use crate::deferred::{Deferred, Fence, Freed, HAS_DEFERRED, Policy};
 use crate::driver::{Capabilities, MemoryKind};
 use crate::events::Loan;
 use crate::heap::{Allocation, Pool, Request};
@@ -52,6 +52,7 @@ impl<H: Shell> Executor<'_, H> {
     /// # Safety
     ///
     /// Nothing but that work uses the memory any more.
+    #[cfg(feature = "deferred-frees")]
     pub unsafe fn free_after(
         &self,
         lease: &mut Lease,
@@ -226,7 +227,9 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Completes every deferred free, because memory is short.
     pub(super) fn finish_deferred(&self) -> Result<()> {
-        self.visit_queues(|deferred, ticket, _| deferred.last_on_queue(ticket));
+        if HAS_DEFERRED {
+            self.visit_queues(|deferred, ticket, _| deferred.last_on_queue(ticket));
+        }
         self.finish_fenced()
     }
 

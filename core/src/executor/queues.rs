@@ -2,6 +2,7 @@
 
 use super::timeouts::Deadline;
 use super::{Executor, Ledger, Shell};
+use crate::deferred::HAS_DEFERRED;
 use crate::driver::{DriverResult, Event, Queue};
 use crate::lists::Storage;
 use crate::observe::Happening;
@@ -17,12 +18,9 @@ impl<S: Storage> Ledger<S> {
         self.deferred.pass_queue(&mut self.heap, ticket);
     }
 
-    /// Ends a lease whose work has completed, and returns whether blocks may have to be released.
+    /// Ends a current lease whose work has completed, and returns whether blocks may have to be released.
     #[inline]
     pub(super) fn end_lease(&mut self, lease: Lease) -> bool {
-        if !self.queues.holds(&lease) {
-            return false;
-        }
         self.pass(lease.last_ticket());
         if let Some(QueueResources { staging, events, scratch }) = self.queues.give_back(lease) {
             self.staging_buffers -= u32::from(staging.is_some());
@@ -88,7 +86,7 @@ impl<H: Shell> Executor<'_, H> {
     /// threads that are already waiting for the queue have left.
     #[inline]
     pub(super) fn unwatch(&self, lease: &mut Lease) {
-        if lease.is_watched {
+        if HAS_DEFERRED && lease.is_watched {
             self.with(|ledger| ledger.queues.watch(lease, false));
             (lease.has_deferred, lease.busy) = (true, true);
         }
@@ -207,7 +205,7 @@ impl<H: Shell> Executor<'_, H> {
     fn completed(&self, lease: &mut Lease) -> Result<()> {
         lease.busy = false;
         let landed = if lease.landing.is_empty() { Ok(()) } else { self.take_from_dma(lease) };
-        if !core::mem::take(&mut lease.has_deferred) && !lease.is_watched {
+        if !HAS_DEFERRED || !core::mem::take(&mut lease.has_deferred) && !lease.is_watched {
             return landed;
         }
         landed.and(self.release_deferred(lease.last_ticket(), Some(lease)))

@@ -119,6 +119,9 @@ pub(crate) struct RangeMap<L, S: Storage> {
 
 pub(crate) type ManyRanges<T, S> = RangeMap<<S as Storage>::Many<Slot<Ranged<T>>>, S>;
 pub(crate) type FewRanges<T, S> = RangeMap<<S as Storage>::Few<Slot<Ranged<T>>>, S>;
+/// For ranges that are seldom looked up. In fixed storage they get no tree, which saves its memory.
+pub(crate) type RareRanges<T, S> =
+    RangeMap<<S as Storage>::Few<Slot<Ranged<T>>>, <S as Storage>::Minimal>;
 
 impl<T, L, S: Storage> RangeMap<L, S>
 where

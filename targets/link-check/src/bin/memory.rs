@@ -9,13 +9,18 @@ use outboard_link_check::{Plain, Records, state};
 
 static LEDGER: CriticalSectionMutex<Ledger<Records>> = state(Ledger::new());
 
+#[cfg(feature = "deferred-frees")]
+const FREE_AFTER: *const () = Plain::free_after as _;
+#[cfg(not(feature = "deferred-frees"))]
+const FREE_AFTER: *const () = core::ptr::null();
+
 outboard_link_check::keep![
     &raw const LEDGER,
     Heap::<Records>::find,
     Heap::<Records>::stats,
     Plain::allocate,
     Plain::free,
-    Plain::free_after,
+    FREE_AFTER,
     Plain::trim,
     Plain::pin,
     Plain::unpin,
