@@ -100,6 +100,11 @@ impl<H: Shell> Executor<'_, H> {
         result.inspect_err(|_| _ = unsafe { self.free_allocation(allocation) })
     }
 
+    /// Whether pinned host memory can be allocated: the device has it, and the storage its pool.
+    pub(super) fn has_host_pool(&self) -> bool {
+        Heap::<H::Storage>::has_pool(Pool::Host) && self.info().has(Capabilities::HOST_MEMORY)
+    }
+
     /// Refuses a pool that the storage lacks. The compiler can then leave out that pool's code.
     #[inline(always)]
     fn check_pool(pool: Pool) -> Result<()> {

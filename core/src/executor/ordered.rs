@@ -6,7 +6,7 @@
 use super::staging::LARGEST_STAGED;
 use super::{Executor, Shell, pointer};
 use crate::Result;
-use crate::driver::{Capabilities, Direction, Queue};
+use crate::driver::{Direction, Queue};
 use crate::heap::{Allocation, Pool, Request};
 use crate::observe::Happening;
 use crate::queues::Lease;
@@ -179,7 +179,7 @@ impl<H: Shell> Executor<'_, H> {
         let tuning = self.shell.tuning();
         let cap = u64::from(tuning.staging_buffers) * u64::from(tuning.staging_bytes);
         let pays = len <= LARGEST_STAGED || self.staging_pays(len);
-        if len > size / 4 || size > cap || !pays || !self.info().has(Capabilities::HOST_MEMORY) {
+        if len > size / 4 || size > cap || !pays || !self.has_host_pool() {
             return Ok(false);
         }
         self.drain(lease)?;

@@ -194,7 +194,7 @@ impl<H: Shell> Executor<'_, H> {
             unsafe { self.copy_unstaged(lease, Direction::ToDevice, to, from, len) }
         };
         let unit = pattern.len() as u64;
-        if !self.info().has(Capabilities::HOST_MEMORY) {
+        if !self.has_host_pool() {
             let sent = upload(lease, pattern.as_ptr().expose_provenance() as u64, unit);
             return sent.and(self.wait(lease)).map(|()| unit);
         }

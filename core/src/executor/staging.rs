@@ -7,7 +7,7 @@
 use super::{Executor, Shell, pointer};
 use crate::Result;
 use crate::driver::{Capabilities, DeviceInfo, Direction, LARGEST_UNIT};
-use crate::heap::{Heap, Pool, Request};
+use crate::heap::{Pool, Request};
 use crate::observe::Happening;
 use crate::queues::Lease;
 use crate::ranges::Span;
@@ -111,8 +111,7 @@ impl<H: Shell> Executor<'_, H> {
     #[cold]
     fn equip(&self, lease: &mut Lease) -> Result<()> {
         let (tuning, bytes) = (self.shell.tuning(), self.staging_bytes(self.info()));
-        let has_pool = Heap::<H::Storage>::has_pool(Pool::Host);
-        if bytes < 2 || !has_pool || !self.info().has(Capabilities::HOST_MEMORY) {
+        if bytes < 2 || !self.has_host_pool() {
             return Ok(());
         }
         let granted = self.with(|ledger| {

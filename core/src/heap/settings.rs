@@ -159,7 +159,9 @@ impl<S: Storage> Heap<S> {
             let blocks = if S::IS_COMPACT { blocks } else { blocks / 2 };
             let banks =
                 Self::pools().filter(|pool| pool.is_bank() && info.bank_size(pool.bank()) != 0);
-            let each = (blocks / banks.count().max(1)).max(1);
+            // One block may take a whole bank, unless the scratch and zeroed pools need room too.
+            let fewest = if pool == Pool::Device && Self::has_pool(Pool::Scratch) { 2 } else { 1 };
+            let each = (blocks / banks.count().max(1)).max(fewest);
             // A power of two divides the bank evenly, and needs no 64-bit division.
             let size = info.bank_size(pool.bank()) >> each.ilog2();
             let size = size & settings.page_size.wrapping_neg();

@@ -14,6 +14,7 @@ mod queues;
 mod regions;
 mod rows;
 mod sharing;
+mod stale_handles;
 mod threads;
 mod timeouts;
 mod unmapping;

@@ -195,6 +195,7 @@ fn teardown_frees_everything_it_can_and_then_reports_the_failure() {
 fn cached_blocks_give_up_their_records_when_fixed_storage_is_full() {
     let device = Simulated::new(Capabilities::empty());
     let rig = Rig::<Fixed<32, 3>>::new(&device);
+    rig.executor().configure_pool(Pool::Device, |it| it.block_capacity = 64 << 10);
     let allocate = |request| rig.executor().allocate(&request);
     let cached = [0; 3].map(|_| allocate(Request::new(Pool::Device, 50_000)).unwrap());
     let other = Request::new(Pool::Scratch, 8);

@@ -107,7 +107,7 @@ fn a_shortage_that_others_cause_is_waited_out_and_ends_large_caching() {
     // It would not fit even if they left.
     assert!(refused(MEMORY / 2 + 1) && waits.load(Relaxed) == 0);
     assert!(refused(BLOCK) && waits.load(Relaxed) == 5);
-    assert_eq!(rig.ledger().heap.settings(Pool::Device).cache_cap, MEMORY / 8);
+    assert_eq!(rig.ledger().heap.settings(Pool::Device).cache_cap, MEMORY / 2);
     free(&rig, allocate(&rig, BLOCK)).unwrap();
     assert_eq!((waits.load(Relaxed), cached(&rig), free(&rig, ours)), (8, 0, Ok(())));
     rig.shut_down().unwrap();

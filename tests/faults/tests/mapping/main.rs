@@ -11,7 +11,7 @@ use outboard_core::executor::{Ledger, PinMapped, Shell};
 use outboard_core::heap::Pool;
 use outboard_core::internal::prelude::*;
 use outboard_core::mapping::{self, Item, MapFlags, Plan};
-use outboard_core::storage::{Fixed, Growable, Storage};
+use outboard_core::storage::{Compact, Fixed, Growable, Storage};
 use outboard_core::transfer::Strided;
 use outboard_core::{Error, Result, Span};
 use outboard_faults::{HostBuffer, Rig, Simulated};
@@ -373,4 +373,9 @@ fn fixed_storage_follows_them_or_refuses_and_changes_nothing() {
     let mut full = 0;
     for_seeds(100, 200, |random, steps| full += run::<Fixed<12, 12>>(random, steps));
     assert!(full > 0, "the storage was never full");
+}
+
+#[test]
+fn compact_storage_does_the_same() {
+    for_seeds(30, 200, |random, steps| _ = run::<Compact<24, 12>>(random, steps));
 }
