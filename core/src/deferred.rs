@@ -19,17 +19,17 @@
 //! 3. The executor gets a fence number from [`Deferred::begin_fence`], and then has the driver
 //!    wait.
 //! 4. The wait ends. For a queue position, [`Deferred::pass_queue`] gives the memory back to the
-//!    heap. For a fence, [`Deferred::pass_fence`] makes the entry *ripe*: it is safe to reuse, but
-//!    stays on the list.
-//! 5. New allocations reuse ripe entries, oldest first, as long as each asks for the same pool and
-//!    size as the entry has ([`Deferred::recycle`]). In a loop, this saves the heap from coalescing
-//!    and splitting the same memory in every batch. Any other request, the next fence or a trim
-//!    gives the remaining ripe entries to the heap.
+//!    heap. For a fence, [`Deferred::pass_fence`] makes the entry *completed*: it is safe to reuse,
+//!    but stays on the list.
+//! 5. New allocations reuse completed entries, oldest first, as long as each asks for the same pool
+//!    and size as the entry has ([`Deferred::recycle`]). In a loop, this saves the heap from
+//!    coalescing and splitting the same memory in every batch. Any other request, the next fence or
+//!    a trim gives the remaining completed entries to the heap.
 //!
 //! Memory that was allocated and freed inside one target region never comes here: the program has
 //! not seen its address, and the region has been waited for. Any other entry of the mapping table
 //! is freed with [`Deferred::free_exposed`]. Its caller reads `wants_fence` before it drops the
-//! lock, and if that is true calls `Executor::relieve` afterwards.
+//! lock, and if that is true calls `Executor::process_frees` afterwards.
 //!
 //! The list has no byte limit of its own: retired memory counts against the heap's limit on unused
 //! memory.
@@ -183,8 +183,8 @@ pub struct Deferred<S: Storage> {
     next_fence: u64,
     /// Every fence with a lower number has passed.
     first_unpassed: u64,
-    /// Some entries may be ripe. While this is false, allocations need not look at the list.
-    has_ripe: bool,
+    /// Some entries may be completed. While this is false, allocations need not look at the list.
+    has_completed: bool,
     batch: Batch,
     /// Pinned host memory or shared memory is waiting for a fence. Any device can be using such
     /// memory, so the fence must cover the other devices too.
@@ -209,7 +209,7 @@ impl<S: Storage> Deferred<S> {
             fenced: Chain::EMPTY,
             next_fence: 0,
             first_unpassed: 0,
-            has_ripe: false,
+            has_completed: false,
             batch: Batch::EMPTY,
             has_host_memory: false,
             is_shared: false,
@@ -336,36 +336,38 @@ impl<S: Storage> Deferred<S> {
         Fence(self.next_fence - 1)
     }
 
-    /// Notes that the fence has passed. What waited for it, or for an earlier one, is ripe.
+    /// Notes that the fence has passed. What waited for it, or for an earlier one, is completed.
     pub fn pass_fence(&mut self, heap: &mut Heap<S>, fence: Fence) {
-        self.reclaim_ripe(heap);
+        self.reclaim_completed(heap);
         self.first_unpassed = self.first_unpassed.max(fence.0 + 1);
-        self.has_ripe = true;
+        self.has_completed = true;
         self.has_host_memory &= self.awaits_fence();
     }
 
-    /// Gives the heap every ripe entry.
+    /// Gives the heap every completed entry.
     #[inline(never)]
-    pub fn reclaim_ripe(&mut self, heap: &mut Heap<S>) {
-        if HAS_FENCES && core::mem::take(&mut self.has_ripe) {
+    pub fn reclaim_completed(&mut self, heap: &mut Heap<S>) {
+        if HAS_FENCES && core::mem::take(&mut self.has_completed) {
             self.fenced.reclaim(&mut self.entries, heap, self.first_unpassed - 1);
         }
     }
 
-    /// Reuses the oldest ripe entry for `request`, if it is an exact match. Otherwise the heap gets
-    /// all ripe entries back, so that it does not grow while they lie unused.
+    /// Reuses the oldest completed entry for `request`, if it is an exact match. Otherwise the heap
+    /// gets all completed entries back, so that it does not grow while they lie unused.
     #[inline]
     pub fn recycle(&mut self, heap: &mut Heap<S>, request: &Request) -> Option<Allocation> {
-        if !HAS_FENCES || !self.has_ripe {
+        if !HAS_FENCES || !self.has_completed {
             return None;
         }
         let oldest = self.entries.get(self.fenced.oldest.get());
-        let ripe = oldest.filter(|oldest| oldest.until < self.first_unpassed);
-        if let Some(revived) = ripe.and_then(|ripe| heap.revive(ripe.allocation, request)) {
+        let completed = oldest.filter(|oldest| oldest.until < self.first_unpassed);
+        if let Some(revived) =
+            completed.and_then(|completed| heap.revive(completed.allocation, request))
+        {
             self.fenced.remove_after::<S>(&mut self.entries, Id::NONE);
             return Some(revived);
         }
-        self.reclaim_ripe(heap);
+        self.reclaim_completed(heap);
         None
     }
 
@@ -416,6 +418,6 @@ impl<S: Storage> Deferred<S> {
         self.entries.clear();
         self.queues.clear();
         (self.fenced, self.batch, self.has_host_memory) = (Chain::EMPTY, Batch::EMPTY, false);
-        self.has_ripe = false;
+        self.has_completed = false;
     }
 }

@@ -82,7 +82,7 @@ methods! {
         fn watch(self: &Self, lease: &mut Lease);
         fn reuse(self: &Self, lease: &mut Lease, request: &Request) -> Option<Allocation>;
         fn is_too_far_ahead(self: &Self, lease: &Lease, pool: Pool) -> bool;
-        fn relieve(self: &Self, queues: WatchedQueues) -> Result<()>;
+        fn process_frees(self: &Self, queues: WatchedQueues) -> Result<()>;
         fn finish_device(self: &Self, spare_captures: bool) -> Result<()>;
         fn finish_fenced(self: &Self) -> Result<()>;
         // executor/device.rs

@@ -83,7 +83,8 @@ pub trait Storage: 'static {
     /// Like `Few`, for slabs. In compact storage it has no room.
     #[doc(hidden)]
     type Slabs<T>: List<T>;
-    /// One value that only makes searches quicker or statistics finer, such as a tree. Compact storage has none.
+    /// One value that only makes searches quicker or statistics finer, such as a tree. Compact
+    /// storage has none.
     #[doc(hidden)]
     type Extra<T: Empty>: Array<T>;
     /// One value for each pool of the heap.

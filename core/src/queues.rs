@@ -108,9 +108,9 @@ struct Slot {
     resources: QueueResources,
     next_idle: Id,
     is_watched: bool,
-    /// How many *guests* there are: threads that wait for this queue without holding its lease.
+    /// How many waiters there are: threads that wait for this queue without holding its lease.
     /// `failure` is the first error that the driver gave one of them.
-    guests: u32,
+    waiters: u32,
     failure: Option<DriverError>,
 }
 
@@ -167,7 +167,7 @@ impl<S: Storage> Queues<S> {
             resources: QueueResources::default(),
             next_idle: Id::NONE,
             is_watched: false,
-            guests: 0,
+            waiters: 0,
             failure: None,
         })?;
         self.lend(id).ok_or(Full)
@@ -194,8 +194,8 @@ impl<S: Storage> Queues<S> {
         })
     }
 
-    /// Whether the lease is current. It is not after a reset, or if it is a bitwise copy of one that
-    /// has been released.
+    /// Whether the lease is current. It is not after a reset, or if it is a bitwise copy of one
+    /// that has been released.
     #[cfg_attr(feature = "alloc", inline)]
     #[cfg_attr(not(feature = "alloc"), inline(never))]
     pub fn holds(&self, lease: &Lease) -> bool {
@@ -208,8 +208,8 @@ impl<S: Storage> Queues<S> {
         self.give_back(lease);
     }
 
-    /// Ends a lease, if it is current. An adopted queue leaves the pool, so its queue resources are returned for the
-    /// caller to free.
+    /// Ends a lease, if it is current. An adopted queue leaves the pool, so its queue resources are
+    /// returned for the caller to free.
     #[cfg_attr(feature = "alloc", inline)]
     #[cfg_attr(not(feature = "alloc"), inline(never))]
     pub(crate) fn give_back(&mut self, lease: Lease) -> Option<QueueResources> {
@@ -234,8 +234,8 @@ impl<S: Storage> Queues<S> {
         Some((slot.queue, slot.resources))
     }
 
-    /// For a reset, once no queue is idle: takes a leased queue out of the pool, and says whether it
-    /// was adopted. Its lease must not be used again.
+    /// For a reset, once no queue is idle: takes a leased queue out of the pool, and says whether
+    /// it was adopted. Its lease must not be used again.
     pub(crate) fn take_leased(&mut self) -> Option<(Queue, bool)> {
         let (id, _) = self.slots.iter().next()?;
         let slot = self.slots.remove(id)?;
@@ -287,11 +287,11 @@ impl<S: Storage> Queues<S> {
     }
 
     /// Finds the next queue, after that of `last`, for which `until` returns a ticket, and counts
-    /// the caller as its guest. `until` gets the queue's last passed ticket, and whether fences
+    /// the caller as its waiter. `until` gets the queue's last passed ticket, and whether fences
     /// wait for the queue.
     ///
-    /// The caller waits for the queue, and then calls [`Queues::leave`].
-    pub(crate) fn visit(
+    /// The caller waits for the queue, and then calls [`Queues::remove_waiter`].
+    pub(crate) fn add_waiter(
         &mut self,
         last: Option<Ticket>,
         until: impl Fn(Ticket, bool) -> Option<Ticket>,
@@ -301,23 +301,23 @@ impl<S: Storage> Queues<S> {
             rest.find_map(|(id, slot)| until(Ticket::new(id, slot.passed), slot.is_watched));
         drop(rest);
         let slot = self.slots.get_mut(ticket?.slot())?;
-        slot.guests += 1;
+        slot.waiters += 1;
         Some((slot.queue, ticket?))
     }
 
-    /// Ends a guest's wait. A driver reports each failure only once, so one that the guest received
-    /// is kept for the holder of the lease.
-    pub(crate) fn leave(&mut self, ticket: Ticket, failure: Option<DriverError>) {
+    /// Ends a waiter's wait. A driver reports each failure only once, so one that the waiter
+    /// received is kept for the holder of the lease.
+    pub(crate) fn remove_waiter(&mut self, ticket: Ticket, failure: Option<DriverError>) {
         if let Some(slot) = self.slots.get_mut(ticket.slot()) {
-            (slot.guests, slot.failure) = (slot.guests - 1, slot.failure.or(failure));
+            (slot.waiters, slot.failure) = (slot.waiters - 1, slot.failure.or(failure));
         }
     }
 
-    /// Takes the failure, if any, that guests received for this queue. Returns `None` while a guest
-    /// is still waiting.
+    /// Takes the failure, if any, that waiters received for this queue. Returns `None` while a
+    /// waiter is still waiting.
     pub(crate) fn take_report(&mut self, ticket: Ticket) -> Option<Result<(), DriverError>> {
         match self.slots.get_mut(ticket.slot()) {
-            Some(slot) if slot.guests != 0 => None,
+            Some(slot) if slot.waiters != 0 => None,
             slot => Some(slot.and_then(|slot| slot.failure.take()).map_or(Ok(()), Err)),
         }
     }

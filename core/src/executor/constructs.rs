@@ -89,7 +89,7 @@ impl<H: Shell> Executor<'_, H> {
             );
         }
         let unpinned = self.departed(plan);
-        outcome.and(unpinned).and(if is_due { self.relieve_mappings() } else { Ok(()) })
+        outcome.and(unpinned).and(if is_due { self.process_mapping_frees() } else { Ok(()) })
     }
 
     /// Notifies the observer that entries are about to be freed. The checker then reads their
@@ -110,16 +110,16 @@ impl<H: Shell> Executor<'_, H> {
         Ok(())
     }
 
-    /// [`Executor::relieve`], after making room on the list for any extents that found it full.
+    /// [`Executor::process_frees`], after making room on the list for any extents that found it full.
     #[cold]
-    fn relieve_mappings(&self) -> Result<()> {
+    fn process_mapping_frees(&self) -> Result<()> {
         while self.with(|ledger| ledger.table.has_stranded()) {
             self.finish_fenced()?;
             if !self.with(|it| it.table.free_stranded(&mut it.heap, &mut it.deferred)) {
                 break;
             }
         }
-        self.relieve(super::deferred::WatchedQueues::Unknown)
+        self.process_frees(super::deferred::WatchedQueues::Unknown)
     }
 
     fn departed(&self, plan: &Plan<H::Storage>) -> Result<()> {

@@ -20,13 +20,14 @@ use crate::ranges::Span;
 use crate::steps::Step;
 use crate::{Error, Result};
 
-/// What the caller of `Executor::relieve` knows about the *watched* queues, which fences wait for.
+/// What the caller of `Executor::process_frees` knows about the *watched* queues, which fences wait
+/// for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchedQueues {
     /// Their state is unknown, but it is safe to wait for them.
     Unknown,
-    /// They have work, which may itself be waiting for the caller. So `relieve` blocks only if the
-    /// heap may hold no more deferred memory.
+    /// They have work, which may itself be waiting for the caller. So `process_frees` blocks only
+    /// if the heap may hold no more deferred memory.
     Busy,
     /// Their work has completed. If no other library can use the device, a fence then costs
     /// nothing, and is taken for a batch of any size.
@@ -69,7 +70,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Looks up the user's allocation and calls `list` to put it on the deferred frees. Returns
-    /// whether [`Executor::relieve`] has something to do.
+    /// whether [`Executor::process_frees`] has something to do.
     #[inline]
     fn free_by<E: Into<Error>>(
         &self,
@@ -104,15 +105,15 @@ impl<H: Shell> Executor<'_, H> {
         let list =
             |Ledger { heap, deferred, .. }: &mut _, freed| deferred.free_exposed(heap, freed);
         if self.free_by(address, kind, list)? {
-            self.relieve(WatchedQueues::Unknown)
+            self.process_frees(WatchedQueues::Unknown)
         } else {
             Ok(())
         }
     }
 
     /// The same for memory that [watched](Executor::watch) queues may be using too. It never waits.
-    /// If it returns true, the caller must call [`Executor::relieve`] as soon as it is safe to
-    /// wait.
+    /// If it returns true, the caller must call [`Executor::process_frees`] as soon as it is safe
+    /// to wait.
     ///
     /// # Safety
     ///
@@ -178,7 +179,7 @@ impl<H: Shell> Executor<'_, H> {
     /// Takes a fence if one is due, and gives the driver the blocks that the heap may not keep.
     /// Inside a callback it does nothing, and leaves both to the next call.
     #[cold]
-    pub(crate) fn relieve(&self, queues: WatchedQueues) -> Result<()> {
+    pub(crate) fn process_frees(&self, queues: WatchedQueues) -> Result<()> {
         if self.shell.in_callback() {
             return Ok(());
         }
@@ -200,27 +201,27 @@ impl<H: Shell> Executor<'_, H> {
         }
         self.wait_for_device(true)?;
         if must_wait {
-            self.reclaim_ripe();
+            self.reclaim_completed();
         }
         Ok(())
     }
 
     /// Gives the heap the deferred frees whose fence has passed.
-    pub(super) fn reclaim_ripe(&self) {
-        self.with(|Ledger { heap, deferred, .. }| deferred.reclaim_ripe(heap));
+    pub(super) fn reclaim_completed(&self) {
+        self.with(|Ledger { heap, deferred, .. }| deferred.reclaim_completed(heap));
     }
 
     /// Waits for all work on the device, including other libraries', and completes the frees that
     /// waited for a fence. Unless `spare_captures` is set, it may invalidate graph captures.
     pub(crate) fn finish_device(&self, spare_captures: bool) -> Result<()> {
         self.wait_for_device(spare_captures)?;
-        self.reclaim_ripe();
+        self.reclaim_completed();
         if self.with(|it| it.heap.may_have_surplus()) { self.release_surplus() } else { Ok(()) }
     }
 
     /// Completes the frees that wait for a fence, if there are any.
     pub(crate) fn finish_fenced(&self) -> Result<()> {
-        self.reclaim_ripe();
+        self.reclaim_completed();
         let is_needed = self.with(|ledger| ledger.deferred.awaits_fence() && ledger.is_ready());
         if is_needed && !self.shell.in_callback() { self.finish_device(true) } else { Ok(()) }
     }
@@ -228,12 +229,12 @@ impl<H: Shell> Executor<'_, H> {
     /// Completes every deferred free, because memory is short.
     pub(super) fn finish_deferred(&self) -> Result<()> {
         if HAS_DEFERRED {
-            self.visit_queues(|deferred, ticket, _| deferred.last_on_queue(ticket));
+            self.wait_for_queues(|deferred, ticket, _| deferred.last_on_queue(ticket));
         }
         self.finish_fenced()
     }
 
-    /// The blocking fence. The frees that it covers become ripe, but stay on the list.
+    /// The blocking fence. The frees that it covers become completed, but stay on the list.
     fn wait_for_device(&self, spare_captures: bool) -> Result<()> {
         let (fence, is_needed, host_memory) = self.with(|Ledger { deferred, .. }| {
             (deferred.begin_fence(), deferred.awaits_fence(), deferred.has_host_memory())
@@ -251,10 +252,10 @@ impl<H: Shell> Executor<'_, H> {
     /// Waits for this device as part of another device's fence, and keeps it from shutting down
     /// meanwhile.
     fn wait_for_peer(&self) {
-        if self.with(|ledger| ledger.is_ready().then(|| ledger.guests += 1)).is_some() {
+        if self.with(|ledger| ledger.is_ready().then(|| ledger.waiters += 1)).is_some() {
             // A device that has failed runs nothing more, and its own next use reports that.
             let _ = self.wait_for_own_device(true);
-            self.with(|ledger| ledger.guests -= 1);
+            self.with(|ledger| ledger.waiters -= 1);
         }
     }
 
@@ -263,7 +264,7 @@ impl<H: Shell> Executor<'_, H> {
         // The driver's wait covers our queues too, but it does not serve kernels that call the
         // host, and would hang on one.
         if !driver_waits || self.shell.progress() {
-            self.visit_queues(|_, passed, is_watched| is_watched.then_some(passed));
+            self.wait_for_queues(|_, passed, is_watched| is_watched.then_some(passed));
         }
         let spare_captures = spare_captures && self.shell.tuning().spare_captures;
         if driver_waits { self.checked(self.driver().wait_idle(spare_captures)) } else { Ok(()) }
@@ -272,10 +273,13 @@ impl<H: Shell> Executor<'_, H> {
     /// Waits for each leased queue for which `until` gives a ticket, and passes that ticket.
     /// `until` is given the last ticket that the queue has passed, and whether it is watched.
     #[inline(never)]
-    fn visit_queues(&self, until: impl Fn(&Deferred<H::Storage>, Ticket, bool) -> Option<Ticket>) {
+    fn wait_for_queues(
+        &self,
+        until: impl Fn(&Deferred<H::Storage>, Ticket, bool) -> Option<Ticket>,
+    ) {
         let mut last = None;
         while let Some((queue, ticket)) = self.with(|Ledger { queues, deferred, .. }| {
-            queues.visit(last, |passed, is_watched| until(deferred, passed, is_watched))
+            queues.add_waiter(last, |passed, is_watched| until(deferred, passed, is_watched))
         }) {
             let failure = match self.wait_queue(queue) {
                 Err(Error::Driver(error)) => Some(error),
@@ -283,7 +287,7 @@ impl<H: Shell> Executor<'_, H> {
             };
             self.with(|ledger| {
                 ledger.pass(ticket);
-                ledger.queues.leave(ticket, failure);
+                ledger.queues.remove_waiter(ticket, failure);
             });
             last = Some(ticket);
         }

@@ -169,7 +169,7 @@ impl<'a, H: Shell> Executor<'a, H> {
             observer.observe(&Happening::Step(Step::Closing));
         }
         let mut ledger = self.shell.ledger();
-        while ledger.has_guests() {
+        while ledger.has_waiters() {
             drop(ledger);
             self.shell.relax(u16::MAX.into());
             ledger = self.shell.ledger();

@@ -115,7 +115,7 @@ impl<H: Shell> Executor<'_, H> {
     /// When memory or records run short, tries each remedy in turn.
     pub(super) fn allocate_by_any_means(&self, request: &Request) -> Result<Allocation> {
         Self::check_pool(request.pool)?;
-        self.reclaim_ripe();
+        self.reclaim_completed();
         let mut last = Refusal::NeedBlock;
         for remedy in [Remedy::None, Remedy::FinishDeferred, Remedy::Trim, Remedy::ExactSize] {
             match remedy {

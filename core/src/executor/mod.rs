@@ -77,7 +77,7 @@ pub struct Ledger<S: Storage> {
     #[cfg(feature = "alloc")]
     is_trimming: bool,
     /// How many threads are waiting for this device as part of another device's fence.
-    guests: u32,
+    waiters: u32,
     staging_buffers: u32,
     pins: Pins<S>,
     queues: Queues<S>,
@@ -121,7 +121,7 @@ impl<S: Storage> Ledger<S> {
             contended: false,
             #[cfg(feature = "alloc")]
             is_trimming: false,
-            guests: 0,
+            waiters: 0,
             staging_buffers: 0,
         }
     }
@@ -143,12 +143,12 @@ impl<S: Storage> Ledger<S> {
 
     /// Whether the idle trim, or another device's fence, is using this device's driver. A shutdown
     /// waits for those.
-    fn has_guests(&self) -> bool {
+    fn has_waiters(&self) -> bool {
         #[cfg(feature = "alloc")]
         if self.is_trimming {
             return true;
         }
-        self.guests != 0
+        self.waiters != 0
     }
 
     /// Its pinned ranges.

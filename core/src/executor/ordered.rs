@@ -140,7 +140,7 @@ impl<H: Shell> Executor<'_, H> {
             }
             source = buffer.address() + ring.used;
             // SAFETY: the caller vouches for the host memory, and no queued work uses this part.
-            unsafe { self.stow(source, from, len) }?;
+            unsafe { self.copy_to_ring(source, from, len) }?;
             // Each upload starts a cache line.
             ring.used = (ring.used + len + 63) & !63;
         }
@@ -152,7 +152,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Copies into an upload ring, on several threads if that pays. They make no driver call.
-    unsafe fn stow(&self, to: u64, from: u64, len: u64) -> Result<()> {
+    unsafe fn copy_to_ring(&self, to: u64, from: u64, len: u64) -> Result<()> {
         if len <= LARGEST_STAGED {
             // SAFETY: the caller's promise.
             unsafe { pointer(to).copy_from_nonoverlapping(pointer(from), len as usize) };

@@ -18,7 +18,8 @@ impl<S: Storage> Ledger<S> {
         self.deferred.pass_queue(&mut self.heap, ticket);
     }
 
-    /// Ends a current lease whose work has completed, and returns whether blocks may have to be released.
+    /// Ends a current lease whose work has completed, and returns whether blocks may have to be
+    /// released.
     #[inline]
     pub(super) fn end_lease(&mut self, lease: Lease) -> bool {
         self.pass(lease.last_ticket());

@@ -59,7 +59,7 @@ impl<H: Shell> Executor<'_, H> {
         ledger.is_trimming = true;
         drop(ledger);
         let fenced = self.advance_fence();
-        self.reclaim_ripe();
+        self.reclaim_completed();
         let trimmed =
             fenced.and_then(|_| device_pools().try_for_each(|pool| self.trim_idle_pool(pool)));
         self.shell.ledger().is_trimming = false;

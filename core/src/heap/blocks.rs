@@ -176,8 +176,8 @@ impl<S: Storage> Heap<S> {
         Ok((need.size + slack, need))
     }
 
-    /// Evicts the oldest empty large blocks until they add up to `wanted` bytes. Returns the size of
-    /// the one block that replaces them.
+    /// Evicts the oldest empty large blocks until they add up to `wanted` bytes. Returns the size
+    /// of the one block that replaces them.
     fn merge_empty(&mut self, pool: Pool, wanted: u64) -> u64 {
         let mut merged = 0;
         while merged < wanted

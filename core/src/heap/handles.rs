@@ -60,8 +60,8 @@ impl Allocation {
         [self.address, self.place.get()]
     }
 
-    /// The handle that [`Allocation::to_bits`] gave these numbers for. Other numbers do no harm: the
-    /// heap refuses a handle unless it is exactly that of a live allocation.
+    /// The handle that [`Allocation::to_bits`] gave these numbers for. Other numbers do no harm:
+    /// the heap refuses a handle unless it is exactly that of a live allocation.
     pub const fn from_bits([address, place]: [u64; 2]) -> Option<Self> {
         match NonZeroU64::new(place) {
             Some(place) => Some(Self { address, place }),

@@ -200,8 +200,8 @@ impl<S: Storage> Default for Heap<S> {
 }
 
 impl<S: Storage> Heap<S> {
-    /// An empty heap with [`PoolSettings::DEFAULT`] for every pool. In fixed storage, and without the
-    /// `alloc` feature, it is all zeros.
+    /// An empty heap with [`PoolSettings::DEFAULT`] for every pool. In fixed storage, and without
+    /// the `alloc` feature, it is all zeros.
     pub const fn new() -> Self {
         Self {
             pools: Pools::EMPTY,

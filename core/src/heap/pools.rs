@@ -102,8 +102,8 @@ pub(super) struct PoolState<S: Storage> {
     /// All zeros until the pool is first configured. No request is pooled until then, so each takes
     /// the slow path, which sets the defaults.
     pub(super) settings: PoolSettings,
-    /// The bits that isolation sets in the offset of a small request's last byte. If the unit is too
-    /// large for slabs, they are all set, so that no request counts as small.
+    /// The bits that isolation sets in the offset of a small request's last byte. If the unit is
+    /// too large for slabs, they are all set, so that no request counts as small.
     isolation_mask: S::Extra<u64>,
     /// Bytes in blocks that hold no allocation.
     pub(super) cached: u64,

@@ -5,7 +5,8 @@
 //! that others use too, a large block is reused only for a request that nearly fills it.
 //!
 //! A whole block has one segment. While the segment is free, it spans the block. While it is in use
-//! or was freed last, it covers only the allocation's pages, and the rest of the block is called *slack*.
+//! or was freed last, it covers only the allocation's pages, and the rest of the block is called
+//! *slack*.
 
 use super::kinds::BlockKind;
 use super::records::Link;

@@ -331,7 +331,7 @@ where
             self.waiting.push((address, queue, ticket));
         }
         if is_due {
-            executor.relieve(WatchedQueues::Unknown).unwrap();
+            executor.process_frees(WatchedQueues::Unknown).unwrap();
         }
         Some(())
     }

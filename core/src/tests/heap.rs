@@ -214,8 +214,8 @@ impl<'a, S: Storage> Machine<'a, S> {
             }
             Step::PassOldestFence => {}
             Step::Trim(pool) => {
-                self.deferred.reclaim_ripe(&mut self.checked.heap);
-                self.note_ripe_reclaimed();
+                self.deferred.reclaim_completed(&mut self.checked.heap);
+                self.note_completed_reclaimed();
                 self.checked.trim(pool);
             }
             Step::Idle { pool, keep } => self.idle(pool, keep),
@@ -238,8 +238,8 @@ impl<'a, S: Storage> Machine<'a, S> {
     }
 
     fn allocate(&mut self, name: Name, request: Request, exact: bool) {
-        let ripe = self.fenced.front().filter(|&&(_, fence)| fence < self.passed);
-        let due = ripe.map(|&(address, _)| address).filter(|&it| self.suits(it, &request));
+        let completed = self.fenced.front().filter(|&&(_, fence)| fence < self.passed);
+        let due = completed.map(|&(address, _)| address).filter(|&it| self.suits(it, &request));
         let address = match self.deferred.recycle(&mut self.checked.heap, &request) {
             Some(allocation) => {
                 assert_eq!(Some(allocation.address()), due, "reused the wrong deferred free");
@@ -248,8 +248,11 @@ impl<'a, S: Storage> Machine<'a, S> {
                 allocation.address()
             }
             None => {
-                assert!(due.is_none_or(|it| self.was_runtimes(it)), "did not reuse a ripe free");
-                self.note_ripe_reclaimed();
+                assert!(
+                    due.is_none_or(|it| self.was_runtimes(it)),
+                    "did not reuse a completed free"
+                );
+                self.note_completed_reclaimed();
                 match self.checked.allocate_as(request, exact) {
                     Ok(address) => address,
                     Err(Refusal::Full) => return self.full.update(|count| count + 1),
@@ -343,14 +346,14 @@ impl<'a, S: Storage> Machine<'a, S> {
 
     fn pass_fence(&mut self, index: usize) {
         self.deferred.pass_fence(&mut self.checked.heap, self.fences[index]);
-        self.note_ripe_reclaimed();
+        self.note_completed_reclaimed();
         self.passed = index + 1;
     }
 
     /// The list has given the heap each free whose fence has passed.
-    fn note_ripe_reclaimed(&mut self) {
-        let ripe = self.fenced.iter().take_while(|&&(_, fence)| fence < self.passed).count();
-        let addresses = self.fenced.drain(..ripe).map(|(address, _)| address).collect();
+    fn note_completed_reclaimed(&mut self) {
+        let completed = self.fenced.iter().take_while(|&&(_, fence)| fence < self.passed).count();
+        let addresses = self.fenced.drain(..completed).map(|(address, _)| address).collect();
         self.note_reclaimed(addresses);
     }
 

@@ -13,7 +13,7 @@ enum Step {
     Lease,
     Adopt,
     TakeIdle,
-    /// Visits every queue that fences wait for, as a guest, and stays.
+    /// Visits every queue that fences wait for, as a waiter, and stays.
     Visit,
     /// Acts on one of the leases.
     On(usize, Action),
@@ -27,7 +27,7 @@ enum Action {
     /// The queue passes all but this many of its tickets.
     Advance(usize),
     Watch(bool),
-    /// A guest leaves, with or without a failure.
+    /// A waiter leaves, with or without a failure.
     Leave(bool),
     TakeReport,
     Release,
@@ -60,7 +60,7 @@ struct Leased {
     /// The tickets that have not passed, oldest first, and how many of them the event is behind.
     pending: Vec<Ticket>,
     marked: Option<(usize, Event)>,
-    guests: u32,
+    waiters: u32,
     failure: Option<DriverError>,
 }
 
@@ -112,14 +112,14 @@ impl<S: Storage> Machine<S> {
     }
 
     fn note_leased(&mut self, lease: Lease, is_adopted: bool) {
-        let (is_watched, pending, marked, guests, failure) = Default::default();
+        let (is_watched, pending, marked, waiters, failure) = Default::default();
         self.leased.push(Leased {
             lease,
             is_adopted,
             is_watched,
             pending,
             marked,
-            guests,
+            waiters,
             failure,
         });
     }
@@ -127,7 +127,7 @@ impl<S: Storage> Machine<S> {
     fn visit(&mut self) {
         let (mut last, mut visited) = (None, Vec::new());
         while let Some((queue, ticket)) =
-            self.queues.visit(last, |it, watched| watched.then_some(it))
+            self.queues.add_waiter(last, |it, watched| watched.then_some(it))
         {
             assert!(self.queues.passed(ticket) && !visited.contains(&queue));
             visited.push(queue);
@@ -135,7 +135,7 @@ impl<S: Storage> Machine<S> {
         }
         for leased in &mut self.leased {
             assert_eq!(visited.contains(&leased.lease.queue()), leased.is_watched);
-            leased.guests += u32::from(leased.is_watched);
+            leased.waiters += u32::from(leased.is_watched);
         }
         assert!(!self.idle.iter().any(|queue| visited.contains(queue)));
     }
@@ -161,24 +161,24 @@ impl<S: Storage> Machine<S> {
                 it.is_watched = is_watched;
                 assert_eq!(it.lease.is_watched, is_watched);
             }
-            Action::Leave(_) if it.guests == 0 => {}
+            Action::Leave(_) if it.waiters == 0 => {}
             Action::Leave(has_failed) => {
                 let call = ["query", "wait"][turn as usize % 2];
                 let failure = has_failed.then(|| DriverError::new(Failure::Other, call, ""));
-                queues.leave(it.lease.last_ticket(), failure);
-                (it.guests, it.failure) = (it.guests - 1, it.failure.or(failure));
+                queues.remove_waiter(it.lease.last_ticket(), failure);
+                (it.waiters, it.failure) = (it.waiters - 1, it.failure.or(failure));
             }
             Action::TakeReport => {
-                let report = (it.guests == 0).then(|| it.failure.take().map_or(Ok(()), Err));
+                let report = (it.waiters == 0).then(|| it.failure.take().map_or(Ok(()), Err));
                 assert_eq!(queues.take_report(it.lease.last_ticket()), report);
             }
             Action::Release => self.release(at, turn),
         }
     }
 
-    /// Ends a lease as the executor does: only after its guests have left.
+    /// Ends a lease as the executor does: only after its waiters have left.
     fn release(&mut self, at: usize, turn: u64) {
-        (0..self.leased[at].guests).for_each(|_| self.act(at, Action::Leave(false), turn));
+        (0..self.leased[at].waiters).for_each(|_| self.act(at, Action::Leave(false), turn));
         self.act(at, Action::Watch(false), turn);
         self.act(at, Action::TakeReport, turn);
         let Leased { lease, is_adopted, pending, .. } = self.leased.remove(at);

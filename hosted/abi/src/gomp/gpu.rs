@@ -56,7 +56,7 @@ impl Gpu {
             && REVERSE_OFFLOAD_KERNELS.load(Ordering::Relaxed) == 0
         {
             self.fence_is_due.store(false, Ordering::Relaxed);
-            self.executor().relieve(WatchedQueues::Unknown)?;
+            self.executor().process_frees(WatchedQueues::Unknown)?;
         }
         Ok(())
     }

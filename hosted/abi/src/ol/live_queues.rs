@@ -50,7 +50,8 @@ impl LiveQueues {
     pub(super) fn flush_deferred_frees(&self) -> Result<()> {
         if self.has_deferred_frees.load(Relaxed) && self.are_idle() {
             self.has_deferred_frees.store(false, Relaxed);
-            devices::all().try_for_each(|device| device.executor().relieve(WatchedQueues::Idle))?;
+            devices::all()
+                .try_for_each(|device| device.executor().process_frees(WatchedQueues::Idle))?;
         }
         Ok(())
     }

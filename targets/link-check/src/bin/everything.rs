@@ -94,7 +94,7 @@ outboard_link_check::keep![
     <Opaque as Operations>::transfer,
     <Opaque as Operations>::free_exposed,
     <Opaque as Operations>::free_fenced,
-    <Opaque as Operations>::relieve,
+    <Opaque as Operations>::process_frees,
     <Opaque as Operations>::finish_device,
     <Opaque as Operations>::scratch,
     <Opaque as Operations>::reuse,

@@ -122,7 +122,7 @@ fn take_steps(rig: &Rig<'_>, device: &Simulated, foreign: Option<Queue>, steps: 
                     _ => {
                         leases.iter_mut().for_each(|lease| touch(lease, at));
                         if unsafe { executor.free_fenced(at, Device) }.unwrap() {
-                            executor.relieve(WatchedQueues::Unknown).unwrap();
+                            executor.process_frees(WatchedQueues::Unknown).unwrap();
                         }
                     }
                 }
@@ -195,7 +195,7 @@ fn a_free_inside_a_callback_leaves_the_fence_to_the_next_call() {
         let at = allocate(rig, MEMORY / 8 * 7);
         rig.as_callback(|| free_under(rig, device, foreign, at));
         assert_eq!(device.pending(), 1);
-        rig.executor().relieve(WatchedQueues::Unknown).unwrap();
+        rig.executor().process_frees(WatchedQueues::Unknown).unwrap();
         assert_eq!((device.pending(), device.free_memory()), (0, Some(MEMORY)));
     });
 }

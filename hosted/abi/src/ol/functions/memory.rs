@@ -83,7 +83,7 @@ pub(in crate::ol) unsafe fn free(session: &Session, memory: *const c_void) -> Re
             let is_due = executor.free_fenced(address, kind)?;
             session.live_queues.note_deferred_free();
             if is_due {
-                executor.relieve(WatchedQueues::Busy)?;
+                executor.process_frees(WatchedQueues::Busy)?;
             }
         }
     }
