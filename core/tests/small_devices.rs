@@ -182,6 +182,15 @@ fn an_empty_slab_gives_up_its_record_and_its_memory() {
 }
 
 #[test]
+fn a_small_request_takes_a_gap_that_is_too_short_for_a_slab() {
+    let board = Board::<Fixed<64, 4>>::new(64 * KIB, [0; 3]);
+    for size in [16 * KIB, 16 * KIB, 16 * KIB, 15 * KIB] {
+        board.take(Pool::Device, size).unwrap();
+    }
+    assert_eq!(board.fill(Pool::Device, 256).0, KIB);
+}
+
+#[test]
 fn memory_runs_out_before_the_records_for_blocks() {
     fn check<S: Storage>()
     where

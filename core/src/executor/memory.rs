@@ -123,10 +123,9 @@ impl<H: Shell> Executor<'_, H> {
                 Remedy::Trim => self.trim()?,
                 Remedy::None | Remedy::ExactSize => {}
             }
-            let mut tried = self.ready()?.heap.allocate(request);
-            if matches!(tried, Err(Refusal::NeedBlock))
-                || remedy == Remedy::ExactSize && tried.is_err()
-            {
+            let is_last = remedy == Remedy::ExactSize;
+            let mut tried = self.ready()?.heap.allocate_with_fallback(request, is_last);
+            if matches!(tried, Err(Refusal::NeedBlock)) || is_last && tried.is_err() {
                 tried = self.try_block(request, remedy)?;
             }
             match tried {

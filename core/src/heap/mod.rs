@@ -59,7 +59,7 @@ pub use stats::{BucketStats, PoolStats};
 use crate::driver::MemoryKind;
 use crate::lists::{Array, Empty, Full, Head, Storage};
 use crate::ranges::{FewRanges, RangeMap, Span};
-use blocks::Block;
+use blocks::{Block, Placement};
 use classes::CLASSES;
 use handles::Serials;
 use hints::Recent;
@@ -245,7 +245,7 @@ impl<S: Storage> Heap<S> {
     /// Allocates from the blocks that the heap has.
     #[inline]
     pub fn allocate(&mut self, request: &Request) -> Result<Allocation, Refusal> {
-        self.allocate_fast(request).map_or_else(|| self.allocate_slow(*request), Ok)
+        self.allocate_fast(request).map_or_else(|| self.allocate_slow(*request, true), Ok)
     }
 
     /// The fast path: serves a request from an open slab, or from the first segment that it tries.
@@ -261,11 +261,28 @@ impl<S: Storage> Heap<S> {
         })
     }
 
+    /// Like [`Heap::allocate`]. `is_short` says that the driver has no block to give. In fixed
+    /// storage, where a slab can be a large part of the memory, a small request then gets a segment
+    /// if there is no room for a slab.
+    #[inline]
+    pub(crate) fn allocate_with_fallback(
+        &mut self,
+        request: &Request,
+        is_short: bool,
+    ) -> Result<Allocation, Refusal> {
+        match self.allocate(request) {
+            Err(_) if is_short && S::FEW.is_some() && !S::IS_COMPACT => {
+                self.allocate_slow(*request, false)
+            }
+            served => served,
+        }
+    }
+
     #[cold]
-    fn allocate_slow(&mut self, request: Request) -> Result<Allocation, Refusal> {
+    fn allocate_slow(&mut self, request: Request, in_slab: bool) -> Result<Allocation, Refusal> {
         self.prepare(request.pool)?;
         loop {
-            let placement = self.placement(&request);
+            let placement = if in_slab { self.placement(&request) } else { Placement::Segment };
             let (need, bucket) = self.need(&request, placement)?;
             self.merge_last_freed();
             // The fast path has already tried every whole block that could serve this.

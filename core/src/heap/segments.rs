@@ -213,16 +213,23 @@ impl<S: Storage> Heap<S> {
         if let Some(bins) = self.pools[need.pool].bins(need.kind) {
             return bins.search(&self.segments, need);
         }
-        let (mut best, mut best_size) = (None, u64::MAX);
+        self.smallest_free(need)
+    }
+
+    // Out of line, the loop has the registers to itself.
+    #[inline(never)]
+    fn smallest_free(&self, need: &Need) -> Option<Link> {
+        let mut best: Option<(Link, &Segment)> = None;
         for (link, segment) in self.segments.iter() {
-            if (segment.state, segment.pool) == (State::Free, need.pool)
-                && segment.size < best_size
+            if segment.state == State::Free
+                && segment.pool == need.pool
+                && best.is_none_or(|(_, best)| segment.size < best.size)
                 && segment.padding_for(need).is_some()
             {
-                (best, best_size) = (Some(link), segment.size);
+                best = Some((link, segment));
             }
         }
-        best
+        best.map(|(link, _)| link)
     }
 
     /// Coalesces the segment that was freed last, and puts it in a bin.

@@ -1,0 +1,9 @@
+//! Gives the linker the memory map of the board that `targets/run` boots.
+
+fn main() {
+    println!(
+        "cargo::rustc-link-search={}/../../targets/image/boards/mps2",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    println!("cargo::rustc-link-arg=-Tlink.x");
+}
