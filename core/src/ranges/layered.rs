@@ -131,6 +131,12 @@ impl<T, S: Storage> Layered<T, S> {
     #[cfg(test)]
     pub(super) fn check(&self) -> usize {
         assert!(self.brief.iter().all(|&(brief, _)| self.around.covers(brief)));
-        self.map.starts.as_ref()[0].check() + self.brief.len()
+        self.keys() + self.brief.len()
+    }
+
+    /// Panics unless the tree is in shape. Returns how many ranges are in it.
+    #[cfg(test)]
+    pub(super) fn keys(&self) -> usize {
+        self.map.starts.as_ref()[0].check()
     }
 }

@@ -154,3 +154,36 @@ fn a_span_cannot_wrap_and_the_last_address_can_be_sought() {
     map.insert(Span::new(u64::MAX - 1, 1).unwrap(), ()).unwrap();
     assert!(map.at(u64::MAX - 1).is_some() && map.at_or_above(u64::MAX).is_none());
 }
+
+/// How many ranges go in, one after another, before the storage is full.
+fn capacity<S: Storage>(starts: impl Iterator<Item = u64>) -> usize {
+    let mut machine = Machine::<S> { map: Layered::new(), model: BTreeMap::new(), refused: 0 };
+    starts.for_each(|start| {
+        machine.apply(Step::Insert { start, len: 1, stride: 0, count: 1, is_brief: false })
+    });
+    machine.model.len()
+}
+
+#[test]
+fn a_full_tree_has_used_its_nodes_well_and_refuses_without_harm() {
+    // Splitting the root takes two more nodes, and splitting another leaf takes one.
+    assert_eq!(capacity::<Fixed<99, 2>>(0..60), 16);
+    // Rising addresses leave three quarters of each node full, and falling ones half.
+    assert_eq!(capacity::<Fixed<99, 4>>(0..60), 12 + 12 + 16);
+    assert_eq!(capacity::<Fixed<99, 4>>((0..60).rev()), 16 + 8 + 8);
+}
+
+#[test]
+fn only_the_first_64_brief_ranges_stay_out_of_the_tree() {
+    let mut map = Layered::<(), Growable>::new();
+    (0..70).for_each(|at| _ = map.insert_vacant(Span::between(at, at + 1), (), true).unwrap());
+    assert_eq!((map.check(), map.keys()), (70, 6));
+}
+
+#[test]
+fn a_plain_map_gives_back_what_it_removes() {
+    let (mut map, span) = (ManyRanges::<u8, Growable>::new(), Span::between(3, 5));
+    let id = map.insert(span, 7).unwrap();
+    assert_eq!(map.remove(id).map(|it| (it.span, it.value)), Some((span, 7)));
+    assert!(map.remove(id).is_none() && map.at_or_above(0).is_none());
+}

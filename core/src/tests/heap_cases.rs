@@ -29,6 +29,13 @@ fn alignment_rounds_up_only_when_needed() {
 }
 
 #[test]
+fn each_change_to_a_request_leaves_the_rest() {
+    let request = device(100).for_runtime().in_own_block().aligned(8);
+    let (pool, owner) = (Pool::Device, Owner::Runtime);
+    assert_eq!(request, Request { pool, size: 100, align: 8, owner, own_block: true });
+}
+
+#[test]
 fn a_wrong_free_is_refused_with_its_reason() {
     let mut checked = Checked::new();
     for size in [65, 5000, 3 * MIB] {
@@ -65,7 +72,9 @@ fn an_impossible_request_is_refused_and_the_heap_still_works() {
     for size in [0, 1 << 60, u64::MAX - 4096, u64::MAX] {
         assert_eq!(checked.allocate(device(size)), Err(Refusal::BadSize));
     }
-    assert_eq!(checked.allocate(device(8).aligned(1 << 63)), Err(Refusal::BadSize));
+    for (size, align) in [(8, 1 << 63), (1 << 60, 1 << 60), (1 << 60 | 1, 1 << 60)] {
+        assert_eq!(checked.allocate(device(size).aligned(align)), Err(Refusal::BadSize));
+    }
     for (size, align) in [(8, 0), (8, 3), (8, 48), (9000, 48)] {
         assert_eq!(checked.allocate(device(size).aligned(align)), Err(Refusal::BadAlignment));
     }
@@ -253,6 +262,7 @@ fn settings_are_rounded_to_what_the_arithmetic_needs() {
     };
     assert_eq!(normalised([3000, 9000, 48, 48]), [4096, 12_288, 64, 16]);
     assert_eq!(normalised([1, 0, 0, 1]), [256, 4096, 1, 1]);
+    assert_eq!([0, 1 << 63].map(|it| normalised([1, 0, 0, it])[3]), [1 << 63; 2]);
     assert_eq!(normalised([u64::MAX; 4]), [1 << 40, 1 << 40, 1 << 40, 1]);
 }
 

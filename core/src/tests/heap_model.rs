@@ -269,3 +269,12 @@ impl<S: Storage> Checked<S> {
         assert_eq!((self.purposes.len(), self.heap.counts()), (0, (0, 0, 0)));
     }
 }
+
+/// Allocates from a bare heap. Its blocks are far apart, and start at the same addresses each time.
+pub fn allocate<S: Storage>(heap: &mut Heap<S>, request: Request) -> Allocation {
+    heap.allocate(&request).unwrap_or_else(|_| {
+        let address = (1..).map(|n| n << 40).find(|&it| !heap.manages(it)).unwrap();
+        let spec = heap.block_for(&request, false).unwrap();
+        heap.allocate_in(spec, address, &request).unwrap()
+    })
+}

@@ -5,7 +5,12 @@
 mod events;
 mod heap;
 mod heap_cases;
+#[cfg(feature = "alloc")]
+mod heap_guards;
 mod heap_model;
+mod heap_reuse;
+#[cfg(feature = "alloc")]
+mod heap_sharing;
 mod pins;
 mod queues;
 mod states;

@@ -219,6 +219,16 @@ fn check<S: Storage>(capacity: usize) {
 }
 
 #[test]
+fn a_released_queue_is_leased_again_with_no_flag_left_from_before() {
+    let mut queues = Queues::<Growable>::new();
+    let mut lease = queues.add(Queue(7), false).unwrap();
+    lease.start_next();
+    assert!(lease.starts_next);
+    queues.release(lease);
+    assert_eq!(queues.lease().map(|it| (it.queue(), it.starts_next)), Some((Queue(7), false)));
+}
+
+#[test]
 fn in_growable_storage() {
     check::<Growable>(usize::MAX);
 }

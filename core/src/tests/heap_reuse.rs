@@ -1,0 +1,129 @@
+//! Which memory the heap reuses, and that the usual requests stay on its fast path.
+//!
+//! Any free memory would be a correct answer, so the state machine cannot check these choices.
+
+use super::heap_model::{Checked, allocate};
+use crate::heap::{Allocation, Heap, Pool, PoolSettings, Request};
+use crate::lists::{Fixed, Growable, Storage};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+fn device(size: u64) -> Request {
+    Request::new(Pool::Device, size)
+}
+
+fn at_hand<S: Storage>(heap: &mut Heap<S>, size: u64) -> Option<u64> {
+    heap.allocate_at_hand(&device(size)).map(|it| it.address())
+}
+
+fn free_all<S: Storage>(heap: &mut Heap<S>, allocations: &[Allocation]) {
+    allocations.iter().for_each(|&it| heap.free(it).unwrap());
+}
+
+#[test]
+fn the_segment_that_was_freed_last_serves_its_size_again_without_being_joined() {
+    let heap = &mut Heap::<Growable>::new();
+    let [first, second, _] = [8 * KIB; 3].map(|size| allocate(heap, device(size)));
+    free_all(heap, &[first, second]);
+    assert_eq!(at_hand(heap, 8 * KIB), Some(second.address()));
+}
+
+#[test]
+fn the_fast_path_takes_a_hole_of_the_requests_own_bin_if_it_fits_and_else_a_larger_one() {
+    for (size, hole) in [(32 * KIB, 0), (34 * KIB, 0), (36 * KIB, 1)] {
+        let heap = &mut Heap::<Growable>::new();
+        let holes = [34, 64, 8].map(|it| [it, 8].map(|it| allocate(heap, device(it * KIB)))[0]);
+        free_all(heap, &holes);
+        assert_eq!(at_hand(heap, size), Some(holes[hole].address()), "{size}");
+    }
+}
+
+#[test]
+fn the_slot_that_was_freed_last_in_a_full_slab_is_reused_first() {
+    let heap = &mut Heap::<Growable>::new();
+    let slots = [16; 200].map(|size| allocate(heap, device(size)));
+    free_all(heap, &[slots[3], slots[70]]);
+    assert_eq!([70, 3].map(|it| Some(slots[it].address())), [16; 2].map(|it| at_hand(heap, it)));
+}
+
+#[test]
+fn only_the_last_open_slab_of_a_class_stays_when_it_is_empty() {
+    let heap = &mut Heap::<Growable>::new();
+    let slots = [16; 129].map(|size| allocate(heap, device(size)));
+    assert_eq!(heap.counts(), (1, 4, 3));
+    free_all(heap, &slots[..64]);
+    assert_eq!(heap.counts().2, 2);
+    free_all(heap, &slots[64..]);
+    assert!(heap.counts().2 == 1 && at_hand(heap, 16).is_some());
+}
+
+#[test]
+fn a_slab_takes_an_eighth_of_a_block_at_most_and_has_at_most_64_slots() {
+    for (size, slab) in [(16, KIB), (80, 5 * KIB), (1024, 8 * KIB), (3072, 6 * KIB)] {
+        let heap = &mut Heap::<Growable>::new();
+        heap.configure(
+            Pool::Device,
+            PoolSettings { block_capacity: 64 * KIB, ..PoolSettings::DEFAULT },
+        );
+        let [slot, next] = [size, 8 * KIB].map(|it| allocate(heap, device(it).aligned(16)));
+        assert_eq!(next.address() - slot.address(), slab, "{size}");
+    }
+}
+
+#[test]
+fn a_cache_that_is_exactly_full_has_no_surplus() {
+    let heap = &mut Heap::<Growable>::new();
+    heap.configure(Pool::Device, PoolSettings { cache_cap: 4 * MIB, ..PoolSettings::DEFAULT });
+    assert_eq!(heap.take_surplus(), None);
+    let allocation = allocate(heap, device(4 * MIB));
+    free_all(heap, &[allocation]);
+    assert!(!heap.may_have_surplus());
+}
+
+#[test]
+fn a_block_that_is_larger_than_the_cache_goes_back_before_the_others() {
+    for (size, kept) in [(8, [false, true]), (10, [true, false])] {
+        let mut checked = Checked::<Growable>::new();
+        let blocks = [4, size].map(|it| checked.allocate(device(it * MIB)).unwrap());
+        checked.configure(Pool::Device, |it| it.cache_cap = 8 * MIB);
+        blocks.into_iter().for_each(|address| checked.free(address));
+        assert_eq!(blocks.map(|address| checked.heap.manages(address)), kept);
+    }
+}
+
+#[test]
+fn a_trade_takes_no_more_blocks_than_it_needs() {
+    let mut checked = Checked::<Growable>::new();
+    let blocks = [3, 3, 3].map(|size| checked.allocate(device(size * MIB)).unwrap());
+    blocks.into_iter().for_each(|address| checked.free(address));
+    checked.allocate(device(6 * MIB)).unwrap();
+    assert_eq!(blocks.map(|address| checked.heap.manages(address)), [false, false, true]);
+}
+
+#[test]
+fn a_request_needs_no_more_records_than_it_may_use() {
+    assert!(Checked::<Fixed<2, 1>>::new().allocate(device(16).in_own_block()).is_ok());
+    assert!(Checked::<Fixed<4, 1>>::new().allocate(device(8 * KIB)).is_ok());
+}
+
+#[test]
+fn a_retired_allocation_is_revived_only_for_a_valid_alignment() {
+    let heap = &mut Heap::<Growable>::new();
+    let allocation = allocate(heap, device(64));
+    heap.retire(allocation).unwrap();
+    assert_eq!(
+        [0, 48, 64].map(|it| heap.revive(allocation, &device(64).aligned(it))),
+        [false, false, true]
+    );
+}
+
+#[test]
+fn what_is_held_is_summed_over_the_pools_of_a_kind() {
+    let heap = &mut Heap::<Growable>::new();
+    for (pool, size) in [(Pool::Device, 8 * KIB), (Pool::Scratch, 16 * KIB), (Pool::Host, 32 * KIB)]
+    {
+        allocate(heap, Request::new(pool, size));
+    }
+    assert_eq!(heap.held(Pool::Device.kind()), (24 * KIB, 4 * MIB - 24 * KIB));
+}
