@@ -1,7 +1,7 @@
 //! The state machine of the range map, beside a `BTreeMap`.
 
 use super::*;
-use crate::lists::{Fixed, Growable};
+use crate::lists::{Compact, Fixed, Growable};
 use crate::testing::Runner;
 use core::cell::Cell;
 use proptest::prelude::*;
@@ -83,7 +83,8 @@ impl<S: Storage> Machine<S> {
                 }
             }
         }
-        assert_eq!([self.map.len(), self.map.check()], [self.model.len(); 2]);
+        assert_eq!(self.map.len(), self.model.len());
+        assert!(S::IS_COMPACT || self.map.check() == self.model.len());
     }
 
     /// Returns how many insertions found the storage full.
@@ -109,6 +110,13 @@ fn in_fixed_storage() {
         refused.update(|count| count + Machine::<Fixed<90, 6>>::run(steps));
     });
     assert!(refused.get() > 0, "the storage was never full");
+}
+
+#[test]
+fn in_compact_storage() {
+    Runner::new(24, 60).check(Just(()).boxed(), steps(), &|(), steps| {
+        Machine::<Compact<40, 6>>::run(steps);
+    });
 }
 
 #[test]

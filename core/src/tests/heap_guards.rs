@@ -80,6 +80,13 @@ impl Machine {
         let count = self.bodies.len().max(1);
         let Some(body) = self.bodies.get_mut(at % count) else { return };
         let expected = if body.state == from { Ok(()) } else { Err(Refusal::NotAllocated) };
+        let [address, place] = body.allocation.to_bits();
+        for bits in [[address + 1, place], [address, place ^ 1 << 8], [address, place ^ 1 << 40]] {
+            assert_eq!(
+                change(&mut self.heap, Allocation::from_bits(bits).unwrap()),
+                Err(Refusal::NotAllocated)
+            );
+        }
         assert_eq!(change(&mut self.heap, body.allocation), expected);
         body.state = if expected.is_ok() { to } else { body.state };
     }
@@ -174,25 +181,4 @@ fn a_guarded_allocation_is_not_reused_until_it_is_released() {
             machine.check();
         }
     });
-}
-
-#[test]
-fn a_stale_handle_does_not_free_a_guarded_allocation_at_or_around_its_address() {
-    let mut machine = Machine::default();
-    let request = |size| Request::new(Pool::Device, size);
-    let stale = [8192, 8192].map(|size| allocate(&mut machine.heap, request(size)))[1];
-    while machine.heap.take_any().is_some() {}
-    machine.heap.guard_with(WIDTH as u16);
-    machine.allocate(request(8192));
-    let inside = machine.bodies[0].allocation;
-    while machine.heap.take_any().is_some() {}
-    machine.bodies.clear();
-
-    // The body now starts at the first stale handle's address. Then it holds that of the second.
-    for (request, handle) in [(request(64 << 10), stale), (request(4096), inside)] {
-        machine.allocate(request);
-        assert!(machine.bodies[0].guarded.body.holds(handle.address()));
-        assert_eq!(machine.heap.free(handle), Err(Refusal::NotAllocated));
-        machine.apply(Step::TearDown, 0);
-    }
 }

@@ -192,7 +192,7 @@ fn take_idle(heap: &mut Heap<Growable>, keep: u64) -> Vec<u64> {
 #[test]
 fn the_idle_trim_leaves_exactly_the_keep() {
     let heap = &mut shared(None);
-    cache(heap, [4 * MIB, 8 * MIB]);
+    cache(heap, [4 * MIB; 3]);
     let heap = &mut heap.heap;
     heap.mark_idle(Pool::Device, 12 * MIB);
     assert_eq!(take_idle(heap, 0), []);

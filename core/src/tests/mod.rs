@@ -11,6 +11,7 @@ mod heap_model;
 mod heap_reuse;
 #[cfg(feature = "alloc")]
 mod heap_sharing;
+mod heap_storage;
 mod pins;
 mod queues;
 mod states;

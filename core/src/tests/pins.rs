@@ -1,7 +1,7 @@
 //! The state machine of the pin map, beside a list of pins and a list of locked pages.
 
 use crate::driver::Locked;
-use crate::lists::{Fixed, Growable, Storage};
+use crate::lists::{Compact, Fixed, Growable, Storage};
 use crate::pins::{Pinning, Pins};
 use crate::testing::Runner;
 use crate::{Error, Span};
@@ -222,11 +222,17 @@ fn in_fixed_storage() {
 }
 
 #[test]
+fn in_compact_storage() {
+    assert!(check::<Compact<0, 6>>() > 0, "the storage was never full");
+}
+
+#[test]
 fn an_empty_range_one_at_the_end_of_memory_and_one_that_the_device_sees_in_pieces_are_refused() {
     let mut pins = Pins::<Growable>::new();
     assert_eq!(pins.acquire(Span::new(5, 0).unwrap(), None), Err(Error::BadSize(0)));
     pins.acquire(Span::new(u64::MAX - 2, 1).unwrap(), None).unwrap();
     assert_eq!(pins.next_step(u64::MAX - 2, 16), Err(Error::BadSize(1)));
+    assert_eq!(pins.next_step(u64::MAX - 2, 24), Err(Error::BadAlignment(24)));
 
     pins.acquire(Span::new(8, 16).unwrap(), None).unwrap();
     for device in [1000, 3000] {

@@ -13,6 +13,8 @@ enum Step {
     Lease,
     Adopt,
     TakeIdle,
+    /// Takes every queue out, leased or not.
+    Reset,
     /// Visits every queue that fences wait for, as a waiter, and stays.
     Visit,
     /// Acts on one of the leases.
@@ -44,12 +46,13 @@ fn steps() -> BoxedStrategy<Step> {
         3 => Just(Action::Release),
     ];
     prop_oneof![
-        3 => Just(Step::Lease),
-        1 => Just(Step::Adopt),
-        1 => Just(Step::TakeIdle),
-        2 => Just(Step::Visit),
-        16 => (0..4usize, actions).prop_map(|(at, action)| Step::On(at, action)),
-    ]
+            6 => Just(Step::Lease),
+            2 => Just(Step::Adopt),
+            2 => Just(Step::TakeIdle),
+    1 => Just(Step::Reset),
+            4 => Just(Step::Visit),
+            32 => (0..4usize, actions).prop_map(|(at, action)| Step::On(at, action)),
+        ]
     .boxed()
 }
 
@@ -71,6 +74,8 @@ struct Machine<S: Storage> {
     idle: Vec<Queue>,
     /// These must stay passed, whichever queue takes their slot.
     passed: Vec<Ticket>,
+    /// Leases from before a reset.
+    stale: Vec<Lease>,
 }
 
 /// Each queue gets resources of its own, by which the model can tell that they stay with it.
@@ -95,6 +100,7 @@ impl<S: Storage> Machine<S> {
                 self.queues.take_idle().map(|(queue, resources)| (queue, resources.events)),
                 self.idle.pop().map(|queue| (queue, events_of(queue))),
             ),
+            Step::Reset => self.reset(turn),
             Step::Visit => self.visit(),
             Step::On(_, _) if self.leased.is_empty() => {}
             Step::On(at, action) => self.act(at % self.leased.len(), action, turn),
@@ -122,6 +128,18 @@ impl<S: Storage> Machine<S> {
             waiters,
             failure,
         });
+    }
+
+    fn reset(&mut self, turn: u64) {
+        (0..=self.idle.len()).for_each(|_| self.apply(Step::TakeIdle, turn));
+        // An older stale lease must not end the lease that has its slot now.
+        self.stale.drain(..).for_each(|lease| assert!(self.queues.give_back(lease).is_none()));
+        while let Some(taken) = self.queues.take_leased() {
+            let at = self.leased.iter().position(|it| (it.lease.queue(), it.is_adopted) == taken);
+            self.stale.push(self.leased.remove(at.expect("a leased queue")).lease);
+        }
+        assert!(self.leased.is_empty());
+        self.passed.clear();
     }
 
     fn visit(&mut self) {
@@ -193,7 +211,9 @@ impl<S: Storage> Machine<S> {
         let leased = self.leased.len();
         assert_eq!(self.queues.counts(), (self.idle.len() + leased, leased));
         assert!(self.passed.iter().all(|&ticket| self.queues.passed(ticket)));
+        assert!(!self.stale.iter().any(|lease| self.queues.holds(lease)));
         for Leased { lease, pending, marked, .. } in &self.leased {
+            assert!(self.queues.holds(lease));
             for (index, &ticket) in pending.iter().enumerate() {
                 assert!(!self.queues.passed(ticket));
                 assert_eq!(lease.last_ticket().at(ticket.sequence()), ticket);
@@ -209,8 +229,8 @@ impl<S: Storage> Machine<S> {
 
 fn check<S: Storage>(capacity: usize) {
     Runner::new(64, 100).check(no_setup(), steps(), &|(), steps| {
-        let (queues, leased, idle, passed) = Default::default();
-        let mut machine = Machine::<S> { queues, capacity, leased, idle, passed };
+        let (queues, leased, idle, passed, stale) = Default::default();
+        let mut machine = Machine::<S> { queues, capacity, leased, idle, passed, stale };
         for (&step, turn) in steps.iter().zip(0..) {
             machine.apply(step, turn);
             machine.check();
