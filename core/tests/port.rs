@@ -1,7 +1,7 @@
 //! How a port runs the core's property tests on its own driver, and what they find in a faulty one.
 
 use outboard_core::driver::*;
-use outboard_core::storage::Fixed;
+use outboard_core::storage::{Compact, Fixed};
 use outboard_core::testing::{Runner, check_driver, run_driver};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard};
@@ -62,7 +62,7 @@ unsafe impl Driver for Lazy {
 
     fn allocate(&self, _: MemoryKind, size: u64) -> DriverResult<u64> {
         let mut size = size.next_multiple_of(PAGE);
-        if self.fault == Some(Fault::ShortBlocks) && size > 16 * PAGE {
+        if self.fault == Some(Fault::ShortBlocks) && size > 4 * PAGE {
             size -= PAGE;
         }
         let (blocks, mut start) = (&mut self.state().blocks, PAGE);
@@ -155,6 +155,7 @@ type Records = Fixed<32, 8>;
 #[test]
 fn a_correct_driver_passes() {
     check_driver::<Records>(&Lazy::new(None));
+    check_driver::<Compact<32, 4>>(&Lazy::new(None));
 }
 
 #[test]

@@ -23,7 +23,7 @@ PARTS = {
     "ranges": (["ranges/*.rs"], "ranges"),
     "pins": (["pins.rs"], "pins"),
     "events": (["events.rs", "queues.rs"], "events|queues"),
-    "heap": (["heap/*.rs"], r"heap\w*"),
+    "heap": (["heap/*.rs"], "heap"),
 }
 # The modules above the data structures, which the copy leaves out.
 UPPER = "executor|internal|launch|lock|machine|mapping|observe|shell|steps|transfer"

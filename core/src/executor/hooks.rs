@@ -15,6 +15,12 @@ pub unsafe trait Hooks<H: Shell + ?Sized> {
         shell.driver().allocate(kind, size)
     }
 
+    /// The same from a further bank of device memory.
+    #[inline(always)]
+    fn allocate_in_bank(&self, shell: &H, bank: u32, size: u64) -> DriverResult<u64> {
+        shell.driver().allocate_in_bank(bank, size)
+    }
+
     /// Gives such a block back. The idle trim sets `is_idle`, and the free must then not wait for
     /// the device.
     ///

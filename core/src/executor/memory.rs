@@ -179,7 +179,7 @@ impl<H: Shell> Executor<'_, H> {
         let address = loop {
             let allocated = match bank {
                 0 => self.shell.hooks().allocate_block(self.shell, kind, spec.size()),
-                _ => self.driver().allocate_in_bank(bank, spec.size()),
+                _ => self.shell.hooks().allocate_in_bank(self.shell, bank, spec.size()),
             };
             if !allocated.is_err_and(|error| error.failure == Failure::OutOfMemory) {
                 break self.checked(allocated)?;

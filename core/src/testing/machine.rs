@@ -13,7 +13,7 @@ use crate::deferred::HAS_FENCES;
 use crate::driver::{Capabilities, Direction, Driver, MemoryKind};
 use crate::executor::deferred::WatchedQueues;
 use crate::executor::{Executor, Ledger, Mark, Shell};
-use crate::heap::{Owner, Pool, Request};
+use crate::heap::{Allocation, Heap, Owner, Pool, Request};
 use crate::lists::Storage;
 use crate::queues::{Lease, Ticket};
 use crate::ranges::Span;
@@ -31,7 +31,7 @@ static OVERWRITTEN: Tag = [0xee; _];
 struct Live {
     name: Name,
     request: Request,
-    allocation: crate::heap::Allocation,
+    allocation: Allocation,
     /// `None` if there was no room for the records that a copy needs.
     tag: Option<Tag>,
 }
@@ -107,6 +107,8 @@ where
             pins,
         };
         let outcome = catch_unwind(AssertUnwindSafe(|| {
+            // Steps accept "unsupported" as an answer, so a device that is refused must fail here.
+            executor.open().unwrap_or_else(|error| panic!("the device does not open: {error}"));
             steps.iter().for_each(|&step| machine.apply(step));
             machine.finish();
         }));
@@ -169,9 +171,11 @@ where
             Step::Trim => {
                 executor.trim().unwrap();
                 let is_trimmed = |pool| executor.pool_stats(pool).cached == 0;
-                assert!(Pool::ALL.into_iter().all(is_trimmed), "a trim left an empty block");
+                assert!(Heap::<S>::pools().all(is_trimmed), "a trim left an empty block");
             }
             Step::Configure(pool, setting) => {
+                // Opening the device gives the pool the defaults that this changes.
+                executor.open().unwrap();
                 executor.configure_pool(pool, |settings| setting.apply(settings));
                 // A lower cap takes effect when a lease ends, if not before.
                 if unless_short(executor.with_queue(|_| Ok(()))).is_none() {
@@ -394,10 +398,15 @@ where
         }
         self.apply(Step::Trim);
         let is_done = |pool| self.executor.pool_stats(pool).deferred == 0;
-        assert!(Pool::ALL.into_iter().all(is_done), "a deferred free never ended");
+        assert!(Heap::<S>::pools().all(is_done), "a deferred free never ended");
+        self.apply(Step::ShutDown);
+        // Steps may run short of memory, but a driver that never has any must not pass.
+        self.allocate(0, Request::new(Pool::Device, 16));
+        assert!(self.live.values().any(|it| it.tag.is_some()), "an empty device has no room");
+        self.free_named(0, None);
         self.apply(Step::ShutDown);
         let is_empty = |pool| self.executor.pool_stats(pool).reserved == 0;
-        assert!(Pool::ALL.into_iter().all(is_empty), "a block outlived the shutdown");
+        assert!(Heap::<S>::pools().all(is_empty), "a block outlived the shutdown");
     }
 
     fn close(&mut self) -> Result<()> {
@@ -419,8 +428,9 @@ pub fn run_driver<S: Storage>(
 where
     Ledger<S>: Send,
 {
-    runner
-        .run(Just(()).boxed(), steps(driver.info()), &|(), steps| Machine::<S>::run(driver, steps))
+    runner.run(Just(()).boxed(), steps::<S>(driver.info()), &|(), steps| {
+        Machine::<S>::run(driver, steps)
+    })
 }
 
 /// Runs 64 random programs of up to 60 steps on a closed device, with the core in storage `S`.
@@ -433,5 +443,5 @@ where
     Ledger<S>: Send,
 {
     let machine = |(): &(), steps: &[Step]| Machine::<S>::run(driver, steps);
-    Runner::new(64, 60).check(Just(()).boxed(), steps(driver.info()), &machine);
+    Runner::new(64, 60).check(Just(()).boxed(), steps::<S>(driver.info()), &machine);
 }

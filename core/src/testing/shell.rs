@@ -29,9 +29,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<'d, S: Storage> Logging<'d, S> {
     pub(super) fn new(driver: &'d dyn Driver) -> Self {
         let tuning = Tuning { staging_bytes: 1024, ..Tuning::DEFAULT };
-        let shell = Self { driver, tuning, ledger: Box::default(), log: Mutex::default() };
-        lock(&shell.ledger).configure_for(driver.info());
-        shell
+        Self { driver, tuning, ledger: Box::default(), log: Mutex::default() }
+    }
+
+    fn log_added(&self, kind: MemoryKind, address: u64, size: u64) {
+        lock(&self.log).push(BlockChange::Added(kind, Span::between(address, address + size)));
     }
 
     /// What has happened since the last call, in order.
@@ -66,7 +68,7 @@ where
 
 struct Logger;
 
-// SAFETY: both methods call the driver as the defaults do.
+// SAFETY: the methods call the driver as the defaults do.
 unsafe impl<'d, S: Storage> Hooks<Logging<'d, S>> for Logger
 where
     Ledger<S>: Send,
@@ -77,9 +79,12 @@ where
         kind: MemoryKind,
         size: u64,
     ) -> DriverResult<u64> {
-        let address = shell.driver.allocate(kind, size)?;
-        lock(&shell.log).push(BlockChange::Added(kind, Span::between(address, address + size)));
-        Ok(address)
+        shell.driver.allocate(kind, size).inspect(|&address| shell.log_added(kind, address, size))
+    }
+
+    fn allocate_in_bank(&self, shell: &Logging<'d, S>, bank: u32, size: u64) -> DriverResult<u64> {
+        let allocated = shell.driver.allocate_in_bank(bank, size);
+        allocated.inspect(|&address| shell.log_added(MemoryKind::Device, address, size))
     }
 
     unsafe fn free_block(

@@ -2,7 +2,8 @@
 
 use super::strategies::{self, Change, Name, Setting, names};
 use crate::driver::DeviceInfo;
-use crate::heap::{Pool, Request};
+use crate::heap::{Heap, Pool, Request};
+use crate::lists::Storage;
 use proptest::prelude::*;
 use proptest::sample::select;
 use std::vec::Vec;
@@ -53,10 +54,13 @@ pub enum Step {
     ShutDown,
 }
 
-/// Steps for this device. A few requests are for half its memory, so that a small one runs out.
+/// Steps for this device, with the pools of storage `S`. A few requests are for half its memory, so that a small one runs out.
 /// None is for more than 4 MiB.
-pub fn steps(info: &DeviceInfo) -> BoxedStrategy<Step> {
-    let pools: Vec<_> = Pool::ALL.into_iter().filter(|pool| info.has_memory(pool.kind())).collect();
+pub fn steps<S: Storage>(info: &DeviceInfo) -> BoxedStrategy<Step> {
+    let exists = |pool: &Pool| {
+        info.has_memory(pool.kind()) && (pool.bank() == 0 || info.bank_size(pool.bank()) != 0)
+    };
+    let pools: Vec<_> = Heap::<S>::pools().filter(exists).collect();
     let largest = (info.memory / 2).clamp(1, 4 << 20);
     let times = prop_oneof![12 => Just(1), 1 => 2..10usize];
     let queue = || 0..QUEUES;

@@ -4,14 +4,6 @@
 
 mod events;
 mod heap;
-mod heap_cases;
-#[cfg(feature = "alloc")]
-mod heap_guards;
-mod heap_model;
-mod heap_reuse;
-#[cfg(feature = "alloc")]
-mod heap_sharing;
-mod heap_storage;
 mod pins;
 mod queues;
 mod states;

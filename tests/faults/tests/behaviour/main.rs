@@ -9,6 +9,7 @@ mod futures;
 mod guards;
 mod memory;
 mod pins;
+mod properties;
 mod queued;
 mod queues;
 mod regions;

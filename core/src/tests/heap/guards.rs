@@ -1,12 +1,12 @@
 //! The state machine of guarded allocations and their quarantine.
 
-use super::heap_model::allocate;
-use super::no_setup;
+use super::model::allocate;
 use crate::heap::guards::Guarded;
 use crate::heap::{Allocation, Heap, Owner, Pool, Refusal, Request};
 use crate::lists::Growable;
 use crate::ranges::Span;
 use crate::testing::{Runner, strategies};
+use crate::tests::no_setup;
 use proptest::prelude::*;
 use std::boxed::Box;
 use std::vec::Vec;

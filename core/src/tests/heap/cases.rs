@@ -1,19 +1,15 @@
 //! What the heap must do in particular cases.
 
-use super::no_setup;
+use super::{MIB, device};
 use crate::driver::{Capabilities, DeviceInfo, MemoryKind};
 use crate::heap::{Owner, Pool, PoolSettings, Refusal, Request};
 use crate::lists::Growable;
 use crate::testing::{Runner, strategies};
+use crate::tests::no_setup;
 use proptest::prelude::*;
 use std::vec::Vec;
 
-type Checked = super::heap_model::Checked<Growable>;
-const MIB: u64 = 1 << 20;
-
-fn device(size: u64) -> Request {
-    Request::new(Pool::Device, size)
-}
+type Checked = super::model::Checked<Growable>;
 
 #[test]
 fn alignment_rounds_up_only_when_needed() {

@@ -2,16 +2,10 @@
 //!
 //! Any free memory would be a correct answer, so the state machine cannot check these choices.
 
-use super::heap_model::{Checked, allocate};
-use crate::heap::{Allocation, Heap, Pool, PoolSettings, Request};
+use super::model::{Checked, allocate};
+use super::{KIB, MIB, device};
+use crate::heap::{Allocation, Heap, Pool, PoolSettings};
 use crate::lists::{Growable, Storage};
-
-const KIB: u64 = 1 << 10;
-const MIB: u64 = 1 << 20;
-
-fn device(size: u64) -> Request {
-    Request::new(Pool::Device, size)
-}
 
 fn fast<S: Storage>(heap: &mut Heap<S>, size: u64) -> Option<u64> {
     heap.allocate_fast(&device(size)).map(|it| it.address())

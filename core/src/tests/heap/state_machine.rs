@@ -2,7 +2,7 @@
 //!
 //! It plays the executor's part, so it knows exactly when each queue and each fence has passed.
 
-use super::heap_model::{Checked, Tenant};
+use super::model::{Checked, Tenant};
 use crate::deferred::{Deferred, Fence, Freed, HAS_FENCES};
 use crate::driver::{MemoryKind, Queue};
 use crate::heap::{Allocation, Heap, Owner, Pool, Refusal, Request};

@@ -2,19 +2,14 @@
 //!
 //! `tests/sharing` checks what these rules achieve together, for whole programs.
 
-use super::heap_model::allocate;
+use super::model::allocate;
+use super::{KIB, MIB, device};
 use crate::heap::{Heap, Pool, Request};
 use crate::lists::Growable;
 use std::vec::Vec;
 
-type Checked = super::heap_model::Checked<Growable>;
-const KIB: u64 = 1 << 10;
-const MIB: u64 = 1 << 20;
+type Checked = super::model::Checked<Growable>;
 const GIB: u64 = 1 << 30;
-
-fn device(size: u64) -> Request {
-    Request::new(Pool::Device, size)
-}
 
 /// A device of 24 GiB, so the usual cap is 1 GiB and the usual keep is 96 MiB.
 fn shared(keep: Option<u64>) -> Checked {

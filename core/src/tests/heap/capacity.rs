@@ -1,17 +1,11 @@
 //! What depends on the storage: its pools, its defaults, and how it makes its records last.
 
-use super::heap_model::{Checked, allocate};
+use super::model::{Checked, allocate};
+use super::{KIB, MIB, device};
 use crate::driver::DeviceInfo;
 use crate::heap::{Allocation, BlockSpec, Heap, Pool, PoolSettings, PoolStats, Refusal, Request};
 use crate::lists::{Compact, Fixed, Growable, Storage};
 use std::vec::Vec;
-
-const KIB: u64 = 1 << 10;
-const MIB: u64 = 1 << 20;
-
-fn device(size: u64) -> Request {
-    Request::new(Pool::Device, size)
-}
 
 #[test]
 fn a_pool_that_the_storage_lacks_is_refused_and_has_nothing() {
