@@ -373,7 +373,7 @@ impl<S: Storage> Heap<S> {
     pub(crate) fn recall(&self, address: u64, kind: MemoryKind) -> Option<(Allocation, Pool, u64)> {
         let live = |allocation| Some((allocation, self.details(allocation)?));
         let recent = self.recent.optional().and_then(|recent| recent.at(address)).and_then(live);
-        let found = recent.or_else(|| live(self.search(address)?));
+        let found = if recent.is_some() { recent } else { self.search(address) };
         #[cfg(feature = "alloc")]
         let found = found.or_else(|| self.guards.recall(address));
         let (allocation, Details { size, pool, owner }) = usually(found)?;
@@ -390,10 +390,9 @@ impl<S: Storage> Heap<S> {
         found
     }
 
-    #[inline]
+    #[inline(never)]
     fn find_unguarded(&self, address: u64) -> Option<Found> {
-        let allocation = self.search(address)?;
-        let Details { size, pool, owner } = self.details(allocation)?;
+        let (allocation, Details { size, pool, owner }) = self.search(address)?;
         let span = Span::between(allocation.address, allocation.address + size);
         span.holds(address).then_some(Found { allocation, span, pool, owner })
     }
@@ -432,14 +431,18 @@ impl<S: Storage> Heap<S> {
         }
     }
 
-    /// The handle of the slot or segment that contains `address`, whether or not it is live.
-    #[inline(never)]
-    fn search(&self, address: u64) -> Option<Allocation> {
-        match self.segment_at(address)? {
-            (_, &Segment { state: State::Slab, next, .. }) if !S::IS_COMPACT => {
-                self.slabs.get(next)?.slot_at(next, address)
+    /// The live allocation whose slot or segment contains `address`.
+    #[cfg_attr(feature = "alloc", inline(always))]
+    fn search(&self, address: u64) -> Option<(Allocation, Details)> {
+        let (record, segment) = self.segment_at(address)?;
+        let &Segment { state, next, requested: size, pool, .. } = segment;
+        match state {
+            State::Slab if !S::IS_COMPACT => self.slabs.get(next)?.live_at(next, address),
+            State::Live(owner) => {
+                let allocation = Allocation::new(segment.address, record, segment.tag())?;
+                Some((allocation, Details { size, pool, owner }))
             }
-            (record, segment) => Allocation::new(segment.address, record, segment.tag()),
+            _ => None,
         }
     }
 

@@ -79,10 +79,13 @@ impl Slab {
         self.address + u64::from(slot * self.slot_size)
     }
 
+    /// The live allocation whose slot contains `address`. `link` is this slab's own record.
     #[inline]
-    pub(super) fn slot_at(&self, link: Link, address: u64) -> Option<Allocation> {
-        let slot = ((address - self.address) as u32).checked_div(self.slot_size).unwrap_or(0);
-        Allocation::new(self.address_of(slot), link, self.slots.get(slot as usize)?.tag)
+    pub(super) fn live_at(&self, link: Link, address: u64) -> Option<(Allocation, Details)> {
+        let slot = ((address - self.address) as u32).checked_div(self.slot_size)?;
+        let &Slot { tag, record } = self.slots.get(slot as usize)?;
+        let allocation = Allocation::new(self.address_of(slot), link, tag)?;
+        (record & LIVE != 0).then(|| (allocation, self.describe(record)))
     }
 
     /// The record of the handle's slot, if the handle is that of the slot and `flag` is set.
@@ -96,9 +99,13 @@ impl Slab {
 
     #[inline]
     pub(super) fn details(&self, allocation: Allocation) -> Option<Details> {
-        let record = self.record(allocation, LIVE)?;
+        self.record(allocation, LIVE).map(|record| self.describe(record))
+    }
+
+    #[inline]
+    fn describe(&self, record: u16) -> Details {
         let owner = if record & RUNTIME == 0 { Owner::User } else { Owner::Runtime };
-        Some(Details { size: (record & SIZE).into(), pool: self.pool, owner })
+        Details { size: (record & SIZE).into(), pool: self.pool, owner }
     }
 
     /// The address of the first live slot that starts above `address`.
