@@ -183,9 +183,8 @@ impl<H: Shell> Executor<'_, H> {
             return Ok(false);
         }
         self.drain(lease)?;
-        let buffer = match self.allocate(&Request::new(Pool::Host, size).for_runtime()) {
-            Err(crate::Error::OutOfMemory { .. } | crate::Error::Full) => return Ok(false),
-            other => other?,
+        let Some(buffer) = self.try_pinned(&Request::new(Pool::Host, size).for_runtime())? else {
+            return Ok(false);
         };
         let smaller =
             core::mem::replace(ring, UploadRing { buffer: Some(buffer), size, used: 0, ..*ring });

@@ -113,7 +113,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Queues an upload of `bytes`, which are copied at once into a pinned buffer that is freed
-    /// when the upload has completed. If the device has no pinned host memory, this waits instead.
+    /// when the upload has completed. If there is no pinned host memory, this waits instead.
     ///
     /// # Safety
     ///
@@ -194,12 +194,11 @@ impl<H: Shell> Executor<'_, H> {
             unsafe { self.copy_unstaged(lease, Direction::ToDevice, to, from, len) }
         };
         let unit = pattern.len() as u64;
-        if !self.has_host_pool() {
+        let size = (SEED - SEED.checked_rem(unit).unwrap_or(0)).max(unit).min(len);
+        let Some(buffer) = self.try_pinned(&Request::new(Pool::Host, size).for_runtime())? else {
             let sent = upload(lease, pattern.as_ptr().expose_provenance() as u64, unit);
             return sent.and(self.wait(lease)).map(|()| unit);
-        }
-        let size = (SEED - SEED.checked_rem(unit).unwrap_or(0)).max(unit).min(len);
-        let buffer = self.allocate(&Request::new(Pool::Host, size).for_runtime())?;
+        };
         let mut at = 0;
         while at < size {
             let place = pointer(buffer.address() + at);

@@ -5,14 +5,14 @@
 //! cache the very lines that the next upload is packed into.
 
 use super::{Executor, Shell, pointer};
-use crate::Result;
 use crate::driver::{Capabilities, DeviceInfo, Direction, LARGEST_UNIT};
-use crate::heap::{Pool, Request};
+use crate::heap::{Allocation, Pool, Request};
 use crate::observe::Happening;
 use crate::queues::Lease;
 use crate::ranges::Span;
 use crate::steps::{Step, Work};
 use crate::transfer::{LARGEST_GAP, Move, Run};
+use crate::{Error, Result};
 use core::ptr::copy_nonoverlapping;
 
 /// The largest move that is packed. For a larger one it pays to ask whether the memory is pinned,
@@ -121,18 +121,25 @@ impl<H: Shell> Executor<'_, H> {
         });
         if granted {
             let request = Request::new(Pool::Host, bytes).for_runtime();
-            match self.allocate(&request.aligned(request.align.max(LARGEST_UNIT))) {
-                Ok(buffer) => lease.resources.staging = Some(buffer),
-                Err(error) => {
-                    self.with(|ledger| ledger.staging_buffers -= 1);
-                    // Without room for a buffer the copies are only slower.
-                    if !matches!(error, crate::Error::OutOfMemory { .. } | crate::Error::Full) {
-                        return Err(error);
-                    }
-                }
+            let buffer = self.try_pinned(&request.aligned(request.align.max(LARGEST_UNIT)));
+            lease.resources.staging = buffer.unwrap_or(None);
+            if lease.resources.staging.is_none() {
+                self.with(|ledger| ledger.staging_buffers -= 1);
             }
+            buffer?;
         }
         Ok(())
+    }
+
+    /// Allocates pinned host memory, if there is any, for a copy that is only slower without it.
+    pub(super) fn try_pinned(&self, request: &Request) -> Result<Option<Allocation>> {
+        if !self.has_host_pool() {
+            return Ok(None);
+        }
+        match self.allocate(request) {
+            Err(Error::OutOfMemory { .. } | Error::Full) => Ok(None),
+            allocated => allocated.map(Some),
+        }
     }
 
     /// Queues uploads. Small ones read host memory now; large ones may borrow it, and `moves`

@@ -31,8 +31,8 @@ struct Books {
 
 /// A driver that fails on purpose.
 ///
-/// A failed call does nothing, with two exceptions that keep the contract and the wrapped driver
-/// sound: a failed wait still waits, and a failed call that destroys something still destroys it.
+/// A failed call does nothing, with exceptions that keep the contract and the wrapped driver sound:
+/// a failed wait still waits, and a failed call that destroys or invalidates something still does.
 /// Pages that failed to unlock stay locked, at the latest until `close`.
 pub struct Faulty<'d> {
     inner: &'d dyn Driver,
@@ -152,7 +152,6 @@ unsafe impl Driver for Faulty<'_> {
         copy_rect(queue: Queue, direction: Direction, rect: &Rect) -> ();
         fill(queue: Queue, address: u64, pattern: &[u8], len: u64) -> ();
         clean(host: u64, len: u64) -> ();
-        invalidate(host: u64, len: u64) -> ();
         query(queue: Queue) -> bool;
         flush(queue: Queue) -> ();
         reach_peer(peer: Native) -> bool;
@@ -216,6 +215,11 @@ unsafe impl Driver for Faulty<'_> {
     unsafe fn wait(&self, queue: Queue) -> DriverResult<()> {
         // SAFETY: the caller's promise.
         self.gate("wait").and(unsafe { self.inner.wait(queue) })
+    }
+
+    unsafe fn invalidate(&self, host: u64, len: u64) -> DriverResult<()> {
+        // SAFETY: the caller's promise.
+        self.gate("invalidate").and(unsafe { self.inner.invalidate(host, len) })
     }
 
     unsafe fn abort(&self) {

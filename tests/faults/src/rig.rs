@@ -46,7 +46,7 @@ where
     /// A closed device with the settings that suit it.
     pub fn new(driver: &'d dyn Driver) -> Self {
         let mut tuning = Tuning::DEFAULT;
-        tuning.staging_bytes = 16 << 10;
+        tuning.staging_bytes = (driver.info().memory / 16).min(16 << 10) as u32 & !255;
         let rig = Self {
             faults: Faulty::new(driver),
             tuning,

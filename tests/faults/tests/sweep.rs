@@ -32,3 +32,12 @@ fn many_calls_fail_at_random() {
         assert!(faults.sum::<u64>() > 0, "{}", scenario.name);
     }
 }
+
+#[test]
+fn each_call_fails_in_turn_on_a_device_with_dma_limits_and_a_cache_that_it_does_not_snoop() {
+    let device = Simulated::new(Simulated::EVERYTHING).with_cache(64).with_limits(16 << 10, 4);
+    let wanted = ["pools", "deferred frees", "events", "regions"];
+    for scenario in SCENARIOS.iter().filter(|it| wanted.contains(&it.name)) {
+        assert!(scenario.fail_each_call(&device, Some(PROGRAM)) >= 3 * 5, "{}", scenario.name);
+    }
+}
