@@ -1,6 +1,32 @@
 //! The one test suite that every driver passes, written against [`Driver`] and its contract.
 //!
-//! A driver's `tests/suite.rs`, with `harness = false`, is:
+//! Every check runs between an `open` and a `close` of its own. A check of something that the
+//! driver does not announce is skipped, with the reason. Copies keep the device's DMA limits, and
+//! sizes follow its memory.
+//!
+//! # Anywhere
+//!
+//! Without its default feature `std` the suite needs no operating system, allocator or
+//! compare-and-swap, and it reports a failure without a panic. Give it a closed driver, a clock, and
+//! at least 16 KiB of memory that the device's DMA can reach:
+//!
+//! ```
+//! use outboard_driver_suite::Target;
+//! # let driver = outboard_faults::Simulated::new(outboard_core::driver::Capabilities::empty());
+//! # let start = std::time::Instant::now();
+//! # let milliseconds = || start.elapsed().as_millis() as u32;
+//!
+//! let mut memory = [0; 16 << 10];
+//! let summary = Target::new(&driver, &milliseconds).run(&mut memory, &mut |name, verdict| {
+//!     println!("{name}: {verdict}");
+//! });
+//! assert_eq!(summary.failed, 0);
+//! ```
+//!
+//! # As a test program
+//!
+//! With `std`, a hosted driver's `tests/suite.rs`, with `harness = false`, runs every check on every
+//! device, those with threads included:
 //!
 //! ```no_run
 //! use outboard_driver_suite::Suite;
@@ -11,9 +37,6 @@
 //!     Suite::new(discover).image("ptx", |_device| Ok(build())).packed_arguments().run()
 //! }
 //! ```
-//!
-//! Every check runs on every device, one at a time, between an `open` and a `close` of its own. A
-//! check that needs something absent, a device included, is reported as ignored, with the reason.
 //!
 //! # Images
 //!
@@ -36,103 +59,25 @@
 //! // Any or every thread stores the blocks of the grid (x, y, z), then the threads of a block.
 //! void suite_shape(uint32_t out[6]);
 //! ```
+//!
+//! [`Driver`]: outboard_core::driver::Driver
+#![no_std]
 
+#[cfg(feature = "std")]
+extern crate std;
+
+mod arena;
 mod checks;
 mod gate;
+#[cfg(feature = "std")]
+mod hosted;
 mod rig;
+mod runner;
+mod target;
+mod verdict;
 
-use std::process::ExitCode;
-use std::sync::Arc;
-
-use libtest_mimic::{Arguments, Completion, Trial};
-use outboard_backend::Discovered;
-use outboard_core::driver::{Driver, Queue};
-
-use checks::Check;
-use rig::{Rig, Skip};
-
-/// Builds an image for a device, or says why it cannot.
-pub type BuildImage = fn(&Discovered) -> Result<Vec<u8>, String>;
-
-/// Gives an open device's queue some work that will fail there.
-pub type QueueFault = fn(&dyn Driver, Queue);
-
-/// The suite, and what it must be told of one driver.
-#[must_use]
-pub struct Suite {
-    devices: Result<Vec<Discovered>, String>,
-    images: Vec<(&'static str, BuildImage)>,
-    packed_arguments: bool,
-    fault: Option<QueueFault>,
-}
-
-impl Suite {
-    /// A suite for the devices that `discover` finds. Its error says why there are none.
-    pub fn new(discover: impl FnOnce() -> Result<Vec<Discovered>, String>) -> Self {
-        let devices = discover().and_then(|found| {
-            if found.is_empty() { Err("the driver found no device".to_owned()) } else { Ok(found) }
-        });
-        Self { devices, images: Vec::new(), packed_arguments: false, fault: None }
-    }
-
-    /// Runs the module and launch checks on an [image](self#images), once for each format given.
-    pub fn image(mut self, format: &'static str, build: BuildImage) -> Self {
-        self.images.push((format, build));
-        self
-    }
-
-    /// Says that the driver takes packed kernel arguments.
-    pub fn packed_arguments(mut self) -> Self {
-        self.packed_arguments = true;
-        self
-    }
-
-    /// Checks how a failure of queued work is reported. This runs last: it may lose the device.
-    pub fn fault(mut self, fault: QueueFault) -> Self {
-        self.fault = Some(fault);
-        self
-    }
-
-    /// Runs the checks that the command line selects.
-    pub fn run(self) -> ExitCode {
-        let mut arguments = Arguments::from_args();
-        arguments.test_threads = Some(1);
-        let suite = Arc::new(self);
-        let devices = 0..suite.devices.as_ref().map_or(1, Vec::len);
-        let mut images: Vec<_> = suite.images.iter().map(|&(name, it)| (name, Some(it))).collect();
-        if images.is_empty() {
-            images.push(("image", None));
-        }
-
-        let mut trials = Vec::new();
-        for device in devices.clone() {
-            trials.extend(checks::plain().map(|check| suite.trial(device, check, None)));
-            for &image in &images {
-                trials.extend(checks::on_image().map(|it| suite.trial(device, it, Some(image))));
-            }
-        }
-        trials.push(suite.trial(0, checks::LAST, None));
-        libtest_mimic::run(&arguments, trials).exit_code()
-    }
-
-    fn trial(
-        self: &Arc<Self>,
-        device: usize,
-        (name, check): Check,
-        image: Option<(&str, Option<BuildImage>)>,
-    ) -> Trial {
-        let name = match image {
-            Some((format, _)) => format!("device{device}::{format}::{name}"),
-            None => format!("device{device}::{name}"),
-        };
-        let (suite, build) = (Arc::clone(self), image.and_then(|(_, build)| build));
-        Trial::ignorable_test(name, move || {
-            let outcome = match &suite.devices {
-                Ok(devices) => check(&Rig::open(&suite, devices, device, build)),
-                Err(reason) => Err(Skip(reason.clone())),
-            };
-            Ok(outcome
-                .map_or_else(|skip| Completion::ignored_with(skip.0), |()| Completion::Completed))
-        })
-    }
-}
+#[cfg(feature = "std")]
+pub use hosted::{BuildImage, Suite};
+pub use runner::Summary;
+pub use target::{QueueFault, Target};
+pub use verdict::{Fault, Verdict};

@@ -1,14 +1,15 @@
 //! A device's facts, its life and its peers.
 
-use outboard_core::driver::{Capabilities, Failure, Limit, MemoryKind};
+use outboard_core::driver::{Capabilities, Limit, MemoryKind};
 
-use crate::rig::{Outcome, Rig, Skip, assert_bytes, noise};
+use crate::rig::{Condition, Rig, noise};
+use crate::verdict::{Outcome, ensure, skip_unless};
 
 checks!("device":
     facts_are_consistent,
-    identity_is_given_and_unique,
-    capabilities_match_methods,
+    some_calls_work_while_it_is_closed,
     works_after_reopening,
+    an_abort_stops_all_work,
     limits_can_be_set,
     native_handles_are_stable,
     closing_a_peer_leaves_this_one_open,
@@ -18,103 +19,110 @@ checks!("device":
 fn facts_are_consistent(rig: &Rig) -> Outcome {
     let info = rig.info();
     for unit in [info.alignment, info.page_size, info.shared_page_size, info.lock_size] {
-        assert!(unit.is_power_of_two(), "{info:?}");
+        ensure(unit.is_power_of_two(), "an alignment or a page size is not a power of two")?;
     }
-    assert!(info.memory > 0 && info.max_pitch > 0 && info.compute_units > 0, "{info:?}");
-    assert!((1..=info.max_block_threads).contains(&info.warp_size), "{info:?}");
-    assert!(info.threads_per_unit >= info.warp_size, "{info:?}");
-    assert!(!info.max_block.contains(&0) && !info.max_grid.contains(&0), "{info:?}");
-    assert!(rig.driver.free_memory().is_none_or(|free| free <= info.memory));
-    Ok(())
+    ensure(info.memory > 0 && info.max_pitch > 0, "the memory or the largest pitch is 0")?;
+    let limits = info.max_block.iter().chain(&info.max_grid).chain([&info.compute_units]);
+    ensure(limits.copied().all(|limit| limit > 0), "a limit of launches is 0")?;
+    let most = info.max_block_threads.min(info.threads_per_unit);
+    ensure((1..=most).contains(&info.warp_size), "a warp fits no block or compute unit")?;
+    let has_fence_alone = info.has(Capabilities::FENCE) && !info.has(Capabilities::EVENTS);
+    ensure(!has_fence_alone, "FENCE is announced without EVENTS")?;
+    let free = rig.driver.free_memory().unwrap_or(0);
+    ensure(free <= info.memory, "more memory is free than the device has")
 }
 
-/// The other devices are closed, so this also asks them for their facts while they are.
-fn identity_is_given_and_unique(rig: &Rig) -> Outcome {
-    for device in rig.devices {
-        assert!(!device.name.is_empty() && !device.architecture.is_empty());
-        assert!(!device.uid.is_empty() && device.driver.info().memory > 0);
-        assert_eq!(rig.devices.iter().filter(|other| other.uid == device.uid).count(), 1);
-    }
-    Ok(())
-}
-
-fn capabilities_match_methods(rig: &Rig) -> Outcome {
-    let has = |capability| rig.info().has(capability);
-    for (kind, capability) in [
-        (MemoryKind::Host, Capabilities::HOST_MEMORY),
-        (MemoryKind::Shared, Capabilities::SHARED_MEMORY),
-    ] {
-        if has(capability) {
-            rig.allocate(kind, 64);
-        } else {
-            assert_eq!(rig.driver.allocate(kind, 64).unwrap_err().failure, Failure::Unsupported);
-        }
-    }
-    if has(Capabilities::EVENTS) {
-        rig.event(false);
-    } else {
-        assert_eq!(rig.driver.create_event(false).unwrap_err().failure, Failure::Unsupported);
+fn some_calls_work_while_it_is_closed(rig: &Rig) -> Outcome {
+    let version = rig.driver.nameplate().driver_version;
+    for _ in 0..2 {
+        rig.driver.attach_thread()?;
+        ensure(!rig.driver.in_callback(), "it sees a callback where there is none")?;
+        ensure(rig.driver.nameplate().driver_version == version, "the nameplate changed")?;
+        rig.close()?;
     }
     Ok(())
 }
 
 fn works_after_reopening(rig: &Rig) -> Outcome {
-    let facts = format!("{:?}", rig.info());
+    let facts = rig.info().clone();
     for round in 0..3 {
-        let (queue, bytes) = (rig.queue(), noise(round, 1000));
-        assert_bytes(&rig.download(queue, rig.upload(queue, &bytes)), &bytes, round);
+        rig.round_trip(round)?;
         if rig.info().has(Capabilities::EVENTS) {
-            let event = rig.event(true);
-            rig.record(queue, event);
-            rig.wait_event(event);
+            let event = rig.event(true)?;
+            rig.record(rig.queue()?, event)?;
+            rig.wait_event(event)?;
         }
-        rig.reopen();
-        assert_eq!(format!("{:?}", rig.info()), facts);
+        rig.close()?;
+        rig.open()?;
+        ensure(*rig.info() == facts, "its facts changed")?;
     }
     Ok(())
 }
 
+fn an_abort_stops_all_work(rig: &Rig) -> Outcome {
+    need!(rig, ABORT);
+    let (queues, len) = ([rig.queue()?, rig.queue()?], rig.size(1 << 20));
+    let (device, host) = (rig.upload(queues[0], len, &noise(1))?, rig.pinned(2 * len, &|_| 0)?);
+    for (queue, offset) in queues.into_iter().zip([0, len]) {
+        (0..3).try_for_each(|_| rig.copy(queue, host.part(offset, len), device))?;
+        rig.flush(queue)?;
+    }
+    rig.condition.set(Condition::Aborted);
+    // SAFETY: the device is open.
+    (0..2).for_each(|_| unsafe { rig.driver.abort() });
+    host.write(rig.driver, &noise(2))?;
+    // Other threads go on polling for a while. Any answer will do, but it must start nothing.
+    let (passed, mut polls) = (rig.target.stopwatch(), 0);
+    while passed() <= 30 || polls < 16 {
+        queues.into_iter().for_each(|queue| _ = rig.query(queue));
+        (rig.target.relax)();
+        polls += 1;
+    }
+    host.holds(rig.driver, &noise(2), "host memory was written after the abort")?;
+    rig.close()?;
+    rig.open()?;
+    rig.round_trip(3)
+}
+
 fn limits_can_be_set(rig: &Rig) -> Outcome {
-    assert_eq!(rig.driver.set_limit(Limit::Stack, 2048), Ok(()));
-    assert_eq!(rig.driver.set_limit(Limit::Heap, 16 << 20), Ok(()));
-    Ok(())
+    rig.driver.set_limit(Limit::Stack, 2048)?;
+    Ok(rig.driver.set_limit(Limit::Heap, (rig.info().memory / 16).min(16 << 20))?)
 }
 
 fn native_handles_are_stable(rig: &Rig) -> Outcome {
     let before = rig.driver.native();
-    let (a, b) = (rig.queue(), rig.queue());
+    let (a, b) = (rig.queue()?, rig.queue()?);
     // SAFETY: the rig keeps the queues alive.
-    let [a, again, b] = [a, a, b].map(|queue| unsafe { rig.driver.native_queue(queue) });
-    assert!(a == again && a != b);
-    assert_eq!(rig.driver.native(), before);
-    Ok(())
+    let native = |queue| unsafe { rig.driver.native_queue(queue) };
+    ensure(native(a) == native(a), "a queue's native handle changed")?;
+    ensure(a == b || native(a) != native(b), "two queues have one native handle")?;
+    ensure(rig.driver.native() == before, "the device's native handles changed")
 }
 
 fn closing_a_peer_leaves_this_one_open(rig: &Rig) -> Outcome {
-    let (queue, bytes) = (rig.queue(), noise(1, 5000));
-    let ours = rig.upload(queue, &bytes);
-    let peer = rig.peer()?;
-    peer.upload(peer.queue(), &noise(2, 5000));
-    drop(peer);
-    assert_bytes(&rig.download(queue, ours), &bytes, "our memory");
-    Ok(())
+    let (peer, queue) = (rig.peer()?, rig.queue()?);
+    let ours = rig.upload(queue, rig.size(5000), &noise(1))?;
+    peer.open()?;
+    peer.round_trip(2)?;
+    peer.close()?;
+    rig.expect(queue, ours, &noise(1), "closing the peer changed our memory")
 }
 
 fn copies_reach_a_peer(rig: &Rig) -> Outcome {
     let peer = rig.peer()?;
+    peer.open()?;
     // SAFETY: the peer is an open device of the same driver.
-    let reach = || unsafe { rig.driver.reach_peer(peer.driver.native()) }.unwrap();
-    if !reach() {
-        return Err(Skip("the device does not reach its peer".to_owned()));
-    }
-    assert!(reach(), "asking again gave another answer");
-    let (queue, their_queue) = (rig.queue(), peer.queue());
-    let (a, b) = (noise(1, 70_001), noise(2, 70_001));
-    let (ours, theirs) = (rig.upload(queue, &a), peer.upload(their_queue, &b));
-    let pulled = rig.allocate(MemoryKind::Device, theirs.len);
-    rig.copy(queue, pulled, theirs);
-    rig.copy(queue, theirs, ours);
-    assert_bytes(&rig.download(queue, pulled), &b, "from the peer");
-    assert_bytes(&peer.download(their_queue, theirs), &a, "to the peer");
-    Ok(())
+    let reach = || unsafe { rig.driver.reach_peer(peer.driver.native()) };
+    skip_unless(reach()?, "the device does not reach its peer")?;
+    ensure(reach()?, "asking again gave another answer")?;
+    let (queue, their_queue, len) = (rig.queue()?, peer.queue()?, rig.size(70_001));
+    let ours = rig.upload(queue, len, &noise(1))?;
+    let theirs = peer.upload(their_queue, len, &noise(2))?;
+    let pulled = rig.allocate(MemoryKind::Device, len)?;
+    let copied = rig.copy(queue, pulled, theirs).and_then(|()| rig.copy(queue, theirs, ours));
+    // Even after a failure, our queue must be done with the peer's memory before that is freed.
+    copied.and(rig.wait(queue))?;
+    rig.expect(queue, pulled, &noise(2), "a copy from the peer is wrong")?;
+    peer.expect(their_queue, theirs, &noise(1), "a copy to the peer is wrong")?;
+    peer.close()
 }

@@ -1,10 +1,10 @@
 //! Running kernels.
 
-use std::thread;
+use outboard_core::driver::{Arguments, Kernel, Launch, MemoryKind, Queue};
 
-use outboard_core::driver::{Arguments, Capabilities, Kernel, Launch, MemoryKind, Queue};
-
-use crate::rig::{Outcome, Rig, Skip, Span, assert_bytes, noise};
+use crate::arena::round_up;
+use crate::rig::{Rig, Span};
+use crate::verdict::{Outcome, skip_unless};
 
 checks!("launches":
     words_reach_the_kernel,
@@ -16,178 +16,187 @@ checks!("launches":
     kernels_use_shared_memory,
     kernels_use_locked_memory,
     kernels_use_pageable_memory,
+    #[cfg(feature = "std")]
     threads_share_a_kernel,
 );
 
 /// More elements than the grid has threads, and no multiple of anything.
 const COUNT: u64 = 10_007;
-const LEN: u64 = 4 * COUNT;
 
-pub(super) fn bytes_of(words: impl IntoIterator<Item = u32>) -> Vec<u8> {
-    words.into_iter().flat_map(u32::to_ne_bytes).collect()
+/// The bytes of an array, from the element at each index.
+fn bytes_of(element: impl Fn(u32) -> u32) -> impl Fn(u64) -> u8 {
+    move |offset| element((offset / 4) as u32).to_ne_bytes()[(offset % 4) as usize]
 }
 
-/// What `suite_scale` makes of these bytes.
-fn scaled(input: &[u8], factor: u32) -> Vec<u8> {
-    let words = input.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word));
-    bytes_of(words.zip(0..).map(|(word, i)| word.wrapping_mul(factor).wrapping_add(i)))
+/// The bytes of these words, and then zeros.
+pub(super) fn words(words: &[u32]) -> impl Fn(u64) -> u8 {
+    bytes_of(|index| words.get(index as usize).copied().unwrap_or(0))
+}
+
+/// An array that differs for each seed.
+fn input(seed: u32) -> impl Fn(u32) -> u32 + Copy {
+    move |index| (index ^ seed << 20 | 1 << 31).wrapping_mul(0x9e37_79b9)
+}
+
+/// What `suite_scale` makes of an element.
+fn scaled(element: u32, factor: u32, index: u32) -> u32 {
+    element.wrapping_mul(factor).wrapping_add(index)
 }
 
 /// `suite_scale`, and a queue to run it on.
 #[derive(Clone, Copy)]
-struct Scale<'a> {
-    rig: &'a Rig<'a>,
+struct Scale<'r, 'a> {
+    rig: &'r Rig<'a>,
     kernel: Kernel,
     queue: Queue,
+    /// The bytes of each array.
+    len: u64,
 }
 
-impl<'a> Scale<'a> {
-    fn new(rig: &'a Rig<'a>) -> Result<Self, Skip> {
-        let kernel = rig.kernel(rig.load()?, c"suite_scale").unwrap();
-        Ok(Self { rig, kernel, queue: rig.queue() })
+impl<'r, 'a> Scale<'r, 'a> {
+    fn new(rig: &'r Rig<'a>) -> Outcome<Self> {
+        let kernel = rig.kernel(rig.load()?, c"suite_scale")?;
+        Ok(Self { rig, kernel, queue: rig.queue()?, len: rig.size(4 * COUNT) })
     }
 
-    /// An output, and an input that holds the noise of `seed`.
-    fn buffers(self, seed: u64) -> (Span, Span) {
-        let [out, input] = [99, seed].map(|seed| self.rig.upload(self.queue, &noise(seed, LEN)));
-        (out, input)
+    fn array(self, seed: u32) -> Outcome<Span> {
+        self.rig.upload(self.queue, self.len, &bytes_of(input(seed)))
     }
 
-    fn launch(self, arguments: Arguments<'_>) {
+    fn launch(self, arguments: Arguments<'_>) -> Outcome {
         let info = self.rig.info();
         let grid = [info.max_grid[0].min(7), 1, 1];
         let block = [self.kernel.max_threads.min(info.max_block[0]).min(64), 1, 1];
-        self.rig.launch(self.queue, &Launch::new(self.kernel, grid, block, arguments));
+        self.rig.launch(self.queue, &Launch::new(self.kernel, grid, block, arguments))
     }
 
-    fn run(self, out: u64, factor: u32, input: u64) {
-        self.launch(Arguments::Words(&[out, factor.into(), input, COUNT]));
+    fn run(self, out: u64, factor: u32, input: u64) -> Outcome {
+        self.launch(Arguments::Words(&[out, factor.into(), input, self.len / 4]))
     }
 
     #[track_caller]
-    fn expect(self, out: Span, seed: u64, factor: u32) {
-        let wanted = scaled(&noise(seed, LEN), factor);
-        assert_bytes(&self.rig.download(self.queue, out), &wanted, factor);
+    fn expect(self, out: Span, seed: u32, factor: u32) -> Outcome {
+        let wanted = bytes_of(|index| scaled(input(seed)(index), factor, index));
+        self.rig.expect(self.queue, out, &wanted, "a kernel's output is wrong")
     }
 
-    /// Scales in place memory that the host can read, and that kernels see at `seen_at`.
-    fn in_place(self, span: Span, seen_at: u64) {
-        span.write(&noise(1, LEN));
-        self.run(seen_at, 3, seen_at);
-        self.rig.wait(self.queue);
-        assert_bytes(&span.read(), &scaled(&noise(1, LEN), 3), span);
+    /// Scales in place memory that the host can reach, and that kernels see at `seen_at`.
+    fn in_place(self, span: Span, seen_at: u64) -> Outcome {
+        span.write(self.rig.driver, &bytes_of(input(1)))?;
+        self.run(seen_at, 3, seen_at)?;
+        self.rig.wait(self.queue)?;
+        let wanted = bytes_of(|index| scaled(input(1)(index), 3, index));
+        span.holds(self.rig.driver, &wanted, "a kernel's output in host memory is wrong")
     }
 }
 
 fn words_reach_the_kernel(rig: &Rig) -> Outcome {
     let scale = Scale::new(rig)?;
-    let (out, input) = scale.buffers(1);
-    scale.run(out.address, 3, input.address);
-    scale.expect(out, 1, 3);
+    let (out, input) = (scale.array(99)?, scale.array(1)?.address);
+    scale.run(out.address, 3, input)?;
+    scale.expect(out, 1, 3)?;
     // The factor takes the low half of its word, and the last two words are spare.
-    scale.launch(Arguments::Words(&[out.address, 0xDEAD_0000_0005, input.address, COUNT, 1, 2]));
-    scale.expect(out, 1, 5);
-    Ok(())
+    scale.launch(Arguments::Words(&[out.address, 0xDEAD_0000_0005, input, scale.len / 4, 1, 2]))?;
+    scale.expect(out, 1, 5)
 }
 
 fn packed_arguments_reach_the_kernel(rig: &Rig) -> Outcome {
-    if !rig.suite.packed_arguments {
-        return Err(Skip("the driver takes no packed arguments".to_owned()));
-    }
+    skip_unless(rig.target.packed_arguments, "the driver takes no packed arguments")?;
     let scale = Scale::new(rig)?;
-    let (out, input) = scale.buffers(1);
-    let [to, from, count] = [out.address, input.address, COUNT].map(u64::to_ne_bytes);
-    let packed = [&to[..], &7u32.to_ne_bytes(), &[0xCC; 4], &from, &count].concat();
-    scale.launch(Arguments::Packed(&packed));
-    scale.expect(out, 1, 7);
-    Ok(())
+    let (out, input) = (scale.array(99)?, scale.array(1)?);
+    let [a, b, c, d] = 7u32.to_ne_bytes();
+    let factor_and_padding = u64::from_ne_bytes([a, b, c, d, 0xCC, 0xCC, 0xCC, 0xCC]);
+    let packed = [out.address, factor_and_padding, input.address, scale.len / 4];
+    scale.launch(Arguments::Packed(Arguments::Words(&packed).bytes()))?;
+    scale.expect(out, 1, 7)
 }
 
 fn arguments_are_read_at_once(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::CALLBACKS)?;
     let scale = Scale::new(rig)?;
-    let ((first, input), (second, _)) = (scale.buffers(1), scale.buffers(1));
+    let (first, second, input) = (scale.array(99)?, scale.array(99)?, scale.array(1)?.address);
     // A first launch may have to load the kernel, and wait for the device to do so.
-    scale.run(first.address, 1, input.address);
-    let gate = rig.hold(scale.queue);
+    scale.run(first.address, 1, input)?;
+    let gate = super::queues::hold_if_possible(rig, scale.queue)?;
     let mut words = [0; 4];
     for (out, factor) in [(first, 3), (second, 5)] {
-        words = [out.address, factor, input.address, COUNT];
-        scale.launch(Arguments::Words(&words));
+        words = [out.address, factor, input, scale.len / 4];
+        scale.launch(Arguments::Words(&words))?;
     }
-    std::hint::black_box(&mut words).fill(0);
-    gate.open();
-    scale.expect(first, 1, 3);
-    scale.expect(second, 1, 5);
-    Ok(())
+    core::hint::black_box(&mut words).fill(0);
+    core::hint::black_box(&words);
+    gate.map_or(Ok(()), |gate| gate.open())?;
+    scale.expect(first, 1, 3)?;
+    scale.expect(second, 1, 5)
 }
 
 fn the_shape_reaches_the_kernel(rig: &Rig) -> Outcome {
-    let (queue, info) = (rig.queue(), rig.info());
-    let kernel = rig.kernel(rig.load()?, c"suite_shape").unwrap();
-    let out = rig.upload(queue, &[0; 24]);
-    let cap = |wanted: [u32; 3], most: [u32; 3]| [0, 1, 2].map(|i| wanted[i].min(most[i]));
+    let (kernel, info) = (rig.kernel(rig.load()?, c"suite_shape")?, rig.info());
+    let queue = rig.queue()?;
+    let out = rig.upload(queue, rig.size(24), &|_| 0)?;
+    let cap = |[x, y, z]: [u32; 3], most: [u32; 3]| [x.min(most[0]), y.min(most[1]), z.min(most[2])];
     let small = if kernel.max_threads >= 24 { [4, 3, 2] } else { [1; 3] };
     for (grid, block) in
         [([1; 3], [1; 3]), ([5, 6, 7], small), ([3, 1, 1], [kernel.max_threads, 1, 1])]
     {
         let (grid, block) = (cap(grid, info.max_grid), cap(block, info.max_block));
-        let words = [out.address];
-        rig.launch(queue, &Launch::new(kernel, grid, block, Arguments::Words(&words)));
-        assert_eq!(rig.download(queue, out), bytes_of(grid.into_iter().chain(block)));
+        rig.launch(queue, &Launch::new(kernel, grid, block, Arguments::Words(&[out.address])))?;
+        rig.expect(queue, out, &words([grid, block].as_flattened()), "a kernel saw another shape")?;
     }
     Ok(())
 }
 
 fn kernels_run_in_order(rig: &Rig) -> Outcome {
     let scale = Scale::new(rig)?;
-    let ((mut out, mut input), mut wanted) = (scale.buffers(2), noise(1, LEN));
-    rig.copy(scale.queue, input, rig.pinned(&wanted));
-    for factor in (3..100).step_by(2) {
-        scale.run(out.address, factor, input.address);
-        wanted = scaled(&wanted, factor);
-        (out, input) = (input, out);
+    let (mut to, mut from) = (scale.array(99)?, scale.array(2)?);
+    rig.copy(scale.queue, from, rig.pinned(scale.len, &bytes_of(input(1)))?)?;
+    // Together the launches make `element * product + index * sum` of each element.
+    let (mut product, mut sum) = (1u32, 0);
+    for factor in (0..rig.rounds(49) as u32).map(|round| 2 * round + 3) {
+        scale.run(to.address, factor, from.address)?;
+        (product, sum, to, from) = (product.wrapping_mul(factor), scaled(sum, factor, 1), from, to);
     }
-    assert_bytes(&rig.download(scale.queue, input), &wanted, "the last output");
-    Ok(())
-}
-
-fn kernels_use_allocated(rig: &Rig, kind: MemoryKind, capability: Capabilities) -> Outcome {
-    rig.need(capability)?;
-    let span = rig.allocate(kind, LEN + 8).part(8, LEN);
-    Scale::new(rig).map(|scale| scale.in_place(span, span.address))
+    let wanted = bytes_of(|index| scaled(input(1)(index), product, index.wrapping_mul(sum)));
+    rig.expect(scale.queue, from, &wanted, "kernels ran out of order")
 }
 
 fn kernels_use_host_memory(rig: &Rig) -> Outcome {
-    kernels_use_allocated(rig, MemoryKind::Host, Capabilities::HOST_MEMORY)
+    need!(rig, HOST_MEMORY);
+    let scale = Scale::new(rig)?;
+    let span = rig.pinned(scale.len + 8, &|_| 0)?.part(8, scale.len);
+    scale.in_place(span, span.address)
 }
 
 fn kernels_use_shared_memory(rig: &Rig) -> Outcome {
-    kernels_use_allocated(rig, MemoryKind::Shared, Capabilities::SHARED_MEMORY)
+    need!(rig, SHARED_MEMORY);
+    let scale = Scale::new(rig)?;
+    let span = rig.allocate(MemoryKind::Shared, scale.len + 8)?.part(8, scale.len);
+    scale.in_place(span, span.address)
 }
 
 fn kernels_use_locked_memory(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::PINNING)?;
-    let pages = rig.pageable(&noise(0, LEN.next_multiple_of(rig.info().lock_size)));
-    Scale::new(rig).map(|scale| scale.in_place(pages.part(0, LEN), rig.lock(pages)))
+    need!(rig, PINNING);
+    let scale = Scale::new(rig)?;
+    let pages = rig.pages(round_up(scale.len, rig.info().lock_size), &|_| 0)?;
+    scale.in_place(pages.part(0, scale.len), rig.lock(pages)?)
 }
 
 fn kernels_use_pageable_memory(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::PAGEABLE_ACCESS)?;
-    let span = rig.pageable(&noise(0, LEN));
-    Scale::new(rig).map(|scale| scale.in_place(span, span.address))
+    need!(rig, PAGEABLE_ACCESS);
+    let scale = Scale::new(rig)?;
+    let span = rig.pageable(scale.len, &|_| 0)?;
+    scale.in_place(span, span.address)
 }
 
+#[cfg(feature = "std")]
 fn threads_share_a_kernel(rig: &Rig) -> Outcome {
-    let shared = Scale::new(rig)?;
-    let work = |thread: u32| {
-        let scale = Scale { queue: rig.queue(), ..shared };
-        let (out, input) = scale.buffers(thread.into());
+    let Scale { kernel, len, .. } = Scale::new(rig)?;
+    super::threads::on_threads(rig, if rig.is_large() { 4 } else { 2 }, &|rig, thread| {
+        let (scale, thread) = (Scale { rig, kernel, queue: rig.queue()?, len }, thread as u32);
+        let (out, input) = (scale.array(99)?, scale.array(thread)?);
         for factor in thread * 100..thread * 100 + 25 {
-            scale.run(out.address, factor, input.address);
-            scale.expect(out, thread.into(), factor);
+            scale.run(out.address, factor, input.address)?;
+            scale.expect(out, thread, factor)?;
         }
-    };
-    thread::scope(|scope| (0..4).for_each(|thread| drop(scope.spawn(move || work(thread)))));
-    Ok(())
+        Ok(())
+    })
 }

@@ -1,19 +1,22 @@
 //! Allocation, page locks and hints.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use outboard_core::driver::{Advice, Direction, Failure, Locked, MemoryKind, MemoryKind::*};
 
-use outboard_core::driver::{
-    Advice, Capabilities, Direction, Failure, Locked, MemoryKind, MemoryKind::*,
-};
-
-use crate::rig::{Outcome, Rig, Skip, Span, assert_bytes, noise};
+use crate::arena::round_up;
+use crate::rig::{Rig, Span, noise};
+use crate::verdict::{Outcome, Verdict, ensure, refusal};
 
 checks!("memory":
     device_allocations_are_aligned_and_disjoint,
     host_allocations_are_aligned_and_disjoint,
     shared_allocations_are_aligned_and_disjoint,
     too_much_is_out_of_memory,
+    freed_memory_can_be_allocated_again,
+    #[cfg(feature = "std")]
+    memory_that_the_idle_trim_frees_can_be_allocated_again,
+    #[cfg(feature = "std")]
     memory_is_placed_where_asked,
+    an_allocation_is_found_by_any_of_its_bytes,
     host_allocations_are_known_as_locked,
     other_memory_is_not_known_as_locked,
     pages_lock_and_unlock,
@@ -22,167 +25,202 @@ checks!("memory":
     hints_keep_the_contents,
 );
 
-fn aligned_and_disjoint(rig: &Rig, kind: MemoryKind) {
-    let queue = rig.queue();
-    let filled = |len| match kind {
-        Device => rig.upload(queue, &noise(len, len)),
-        _ => rig.allocate(kind, len).write(&noise(len, len)),
-    };
-    let mut spans = [1, 3, 65, 255, 256, 4097, 65_537, (2 << 20) + 1].map(filled).to_vec();
-    for span in spans.drain(2..5) {
-        rig.free(kind, span);
-    }
-    spans.extend([64, 257, 1000].map(filled));
+const NO_LOCKED: Verdict = Verdict::Skipped("the driver lacks `locked`");
 
-    spans.sort_by_key(|span| span.address);
-    assert!(spans.windows(2).all(|it| it[0].address + it[0].len <= it[1].address), "{spans:x?}");
-    for span in spans {
-        assert!(span.address != 0 && span.address % rig.info().alignment == 0, "{span:x?}");
-        let got = if kind == Host { span.read() } else { rig.download(queue, span) };
-        assert_bytes(&got, &noise(span.len, span.len), span);
+fn aligned_and_disjoint(rig: &Rig, kind: MemoryKind) -> Outcome {
+    let queue = rig.queue()?;
+    let filled = |wanted| {
+        let (span, bytes) = (rig.allocate(kind, rig.size(wanted))?, noise(wanted));
+        ensure(span.address & (rig.info().alignment - 1) == 0, "an allocation is not aligned")?;
+        if kind == Device { rig.store(queue, span, &bytes) } else { span.write(rig.driver, &bytes) }
+    };
+    let mut spans = [1, 3, 65, 255, 256, 4097, 65_537, (2 << 20) + 1].map(|it| (it, Span::on_device(0, 0)));
+    for (wanted, span) in &mut spans {
+        *span = filled(*wanted)?;
     }
+    spans.iter().skip(2).take(3).try_for_each(|&(_, span)| rig.free(kind, span))?;
+    for (place, wanted) in spans.iter_mut().skip(2).zip([64, 257, 1000]) {
+        *place = (wanted, filled(wanted)?);
+    }
+
+    for (wanted, span) in spans {
+        let overlaps = |(_, other): &&(u64, Span)| {
+            span.address < other.address + other.len && other.address < span.address + span.len
+        };
+        ensure(spans.iter().filter(overlaps).count() == 1, "two allocations overlap")?;
+        match kind {
+            Host => span.holds(rig.driver, &noise(wanted), "an allocation lost its contents"),
+            _ => rig.expect(queue, span, &noise(wanted), "an allocation lost its contents"),
+        }?;
+    }
+    Ok(())
 }
 
 fn device_allocations_are_aligned_and_disjoint(rig: &Rig) -> Outcome {
-    aligned_and_disjoint(rig, Device);
-    Ok(())
+    aligned_and_disjoint(rig, Device)
 }
 
 fn host_allocations_are_aligned_and_disjoint(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::HOST_MEMORY).map(|()| aligned_and_disjoint(rig, Host))
+    need!(rig, HOST_MEMORY);
+    aligned_and_disjoint(rig, Host)
 }
 
 fn shared_allocations_are_aligned_and_disjoint(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::SHARED_MEMORY).map(|()| aligned_and_disjoint(rig, Shared))
+    need!(rig, SHARED_MEMORY);
+    aligned_and_disjoint(rig, Shared)
 }
 
 fn too_much_is_out_of_memory(rig: &Rig) -> Outcome {
+    let refused = |size| refusal(rig.driver.allocate(Device, size), "it gave more than it has");
     for size in [rig.info().memory.saturating_mul(64).min(1 << 59), 1 << 60] {
-        let error = rig.driver.allocate(Device, size).unwrap_err();
-        assert_eq!(error.failure, Failure::OutOfMemory, "{size} bytes: {error}");
-        assert!(!error.call.is_empty() && !error.text.is_empty());
+        ensure(refused(size)? == Failure::OutOfMemory, "the error is not `OutOfMemory`")?;
     }
     // Rounding this up wraps around to a size that would fit.
-    let error = rig.driver.allocate(Device, u64::MAX).unwrap_err();
-    assert_ne!(error.failure, Failure::DeviceLost);
-
-    let (queue, bytes) = (rig.queue(), noise(1, 4096));
-    assert_bytes(&rig.download(queue, rig.upload(queue, &bytes)), &bytes, "afterwards");
-    Ok(())
+    refused(u64::MAX)?;
+    rig.round_trip(1)
 }
 
+/// On a device of up to 64 MiB, the rounds together take more memory than there is.
+fn allocate_again(rig: &Rig, free: &dyn Fn(Span) -> Outcome) -> Outcome {
+    let size = (rig.info().memory / 8).clamp(1, 4 << 20);
+    (0..20).try_for_each(|_| free(rig.allocate(Device, size)?))
+}
+
+fn freed_memory_can_be_allocated_again(rig: &Rig) -> Outcome {
+    allocate_again(rig, &|span| rig.free(Device, span))
+}
+
+#[cfg(feature = "std")]
+fn memory_that_the_idle_trim_frees_can_be_allocated_again(rig: &Rig) -> Outcome {
+    allocate_again(rig, &|span| {
+        rig.disown(crate::rig::Owned::Memory(Device, span.address));
+        // SAFETY: it was just allocated, and the rig will not free it.
+        Ok(unsafe { rig.driver.free_idle(Device, span.address) }?)
+    })
+}
+
+#[cfg(feature = "std")]
 fn memory_is_placed_where_asked(rig: &Rig) -> Outcome {
+    use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
     // A reservation is for good, so each device gets its own.
     static NEXT: AtomicU64 = AtomicU64::new(0x3000_0000_0000);
     let (start, page) = (NEXT.fetch_add(1 << 30, Relaxed), rig.info().page_size);
-    match rig.driver.reserve(start, 1 << 30) {
-        Err(error) if error.failure == Failure::Unsupported => return Err(Skip(error.to_string())),
-        reserved => reserved.unwrap(),
-    }
-    let queue = rig.queue();
+    crate::verdict::optional(rig.driver.reserve(start, 1 << 30), "the driver lacks `reserve`")?;
+    let queue = rig.queue()?;
     for round in 0..2 {
-        let spans =
-            [(1, 2), (3, 1)].map(|(at, len)| rig.allocate_at(start + at * page, len * page));
-        let bytes = |span: Span| noise(round + span.len, span.len);
-        spans.iter().for_each(|&span| rig.copy(queue, span, rig.pageable(&bytes(span))));
+        let spans = [(1, 2), (3, 1)].map(|(at, len)| Span::on_device(start + at * page, len * page));
         for span in spans {
-            assert_bytes(&rig.download(queue, span), &bytes(span), span);
-            rig.free(Device, span);
+            // SAFETY: these are whole pages of our reservation, which hold no allocation.
+            unsafe { rig.driver.allocate_at(Device, span.address, span.len) }?;
+            rig.own(crate::rig::Owned::Memory(Device, span.address))?;
+            rig.store(queue, span, &noise(round + span.len))?;
         }
-        let again = rig.driver.reserve(start + page, page);
-        assert_eq!(again.unwrap_err().failure, Failure::Other, "the addresses are still reserved");
+        for span in spans {
+            rig.expect(queue, span, &noise(round + span.len), "placed memory lost its contents")?;
+            rig.free(Device, span)?;
+        }
+        let again = refusal(rig.driver.reserve(start + page, page), "it reserved a range twice")?;
+        ensure(again == Failure::Other, "the error for a range that is taken is not `Other`")?;
     }
     Ok(())
 }
 
-/// What the driver says of the span, which must be the same for all of its bytes.
+fn an_allocation_is_found_by_any_of_its_bytes(rig: &Rig) -> Outcome {
+    let span = rig.allocate(Device, rig.size(100_000))?;
+    let found = rig.driver.allocation_at(span.address);
+    let found = found.ok_or(Verdict::Skipped("the driver lacks `allocation_at`"))?;
+    ensure(found.address == span.address && found.len >= span.len, "it found another range")?;
+    let by_last = rig.driver.allocation_at(span.address + span.len - 1);
+    ensure(by_last == Some(found), "it found another range by the last byte")
+}
+
+/// What the driver says of the span, if anything, which must be the same for all of its bytes.
 #[track_caller]
-fn locked(rig: &Rig, span: Span) -> Locked {
-    let found = rig.driver.locked(span.address).expect("the memory is not known as locked");
-    assert!(found.host == span.address && found.len >= span.len, "{found:x?} for {span:x?}");
+fn locked(rig: &Rig, span: Span) -> Outcome<Option<Locked>> {
+    let found = rig.driver.locked(span.address);
+    let is_right = found.is_none_or(|it| it.host == span.address && it.len >= span.len);
+    ensure(is_right, "`locked` gives another range")?;
     for offset in [span.len / 2, span.len - 1] {
-        assert_eq!(rig.driver.locked(span.address + offset), Some(found));
+        ensure(rig.driver.locked(span.address + offset) == found, "`locked` gives two ranges")?;
     }
-    found
+    Ok(found)
 }
 
 fn host_allocations_are_known_as_locked(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::HOST_MEMORY)?;
-    let span = rig.allocate(Host, 100_000);
-    assert_eq!(locked(rig, span).device, span.address);
-    rig.free(Host, span);
-    assert_eq!(rig.driver.locked(span.address), None);
-    Ok(())
+    need!(rig, HOST_MEMORY);
+    let span = rig.allocate(Host, rig.size(100_000))?;
+    let found = locked(rig, span)?.ok_or(NO_LOCKED)?;
+    ensure(found.device == span.address, "kernels see host memory at another address")?;
+    rig.free(Host, span)?;
+    ensure(rig.driver.locked(span.address).is_none(), "freed memory is known as locked")
 }
 
 fn other_memory_is_not_known_as_locked(rig: &Rig) -> Outcome {
-    for span in [rig.pageable(&[0; 10_000]), rig.allocate(Device, 10_000)] {
-        assert_eq!(rig.driver.locked(span.address + 5000), None, "{span:x?}");
+    let len = rig.size(10_000);
+    for span in [rig.pageable(len, &|_| 0)?, rig.allocate(Device, len)?] {
+        ensure(rig.driver.locked(span.address + len / 2).is_none(), "it is known as locked")?;
     }
     Ok(())
 }
 
 fn pages_lock_and_unlock(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::PINNING)?;
-    let (queue, len) = (rig.queue(), 5 * rig.info().lock_size.max(4096));
-    let (host, device) = (rig.pageable(&noise(0, len)), rig.allocate(Device, len));
+    need!(rig, PINNING);
+    let (queue, len) = (rig.queue()?, rig.page() * if rig.is_large() { 5 } else { 1 });
+    let (host, used) = (rig.pages(len, &noise(0))?, rig.size(len));
+    let (start, device) = (host.part(0, used), rig.allocate(Device, used)?);
     for round in 0..2 {
-        let seen_at = rig.lock(host);
-        assert_eq!(locked(rig, host), Locked { host: host.address, len, device: seen_at });
-        assert_bytes(&host.read(), &noise(round, len), "after locking");
-        rig.copy(queue, device, host);
-        assert_bytes(&rig.download(queue, device), &noise(round, len), "uploaded");
-        rig.copy(queue, host, rig.upload(queue, &noise(round + 1, len)));
-        rig.wait(queue);
-        rig.unlock(host);
-        assert_eq!(rig.driver.locked(host.address), None);
-        assert_bytes(&host.read(), &noise(round + 1, len), "after unlocking");
+        let wanted = Locked { host: host.address, len, device: rig.lock(host)? };
+        ensure(locked(rig, host)?.is_none_or(|it| it == wanted), "`locked` gives another range")?;
+        rig.expect(queue, start, &noise(round), "locking changed the contents")?;
+        rig.copy(queue, device, start)?;
+        rig.expect(queue, device, &noise(round), "an upload of locked pages is wrong")?;
+        rig.copy(queue, start, rig.upload(queue, used, &noise(round + 1))?)?;
+        rig.wait(queue)?;
+        rig.unlock(host)?;
+        ensure(rig.driver.locked(host.address).is_none(), "unlocked pages are known as locked")?;
+        rig.expect(queue, start, &noise(round + 1), "a download to locked pages is wrong")?;
     }
     Ok(())
 }
 
 fn neighbouring_locks_are_independent(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::PINNING)?;
-    let unit = rig.info().lock_size;
-    let len = 100u64.next_multiple_of(unit);
-    let both = rig.pageable(&noise(0, 2 * len));
+    need!(rig, PINNING);
+    let len = round_up(100, rig.info().lock_size);
+    let both = rig.pages(2 * len, &noise(0))?;
     let (low, high) = (both.part(0, len), both.part(len, len));
-    rig.lock(low);
-    let seen_at = rig.lock(high);
-    rig.unlock(low);
-    assert_eq!(locked(rig, high).device, seen_at);
-    assert_eq!(rig.driver.locked(low.address), None);
-    Ok(())
+    rig.lock(low)?;
+    let seen_at = rig.lock(high)?;
+    locked(rig, low)?.ok_or(NO_LOCKED)?;
+    rig.unlock(low)?;
+    let is_kept = locked(rig, high)?.is_some_and(|it| it.device == seen_at);
+    ensure(is_kept, "unlocking a range unlocked or moved its neighbour")?;
+    ensure(rig.driver.locked(low.address).is_none(), "unlocked pages are known as locked")
 }
 
 /// The user may have pinned only the start of the page.
 fn a_queued_copy_survives_the_unlocking_of_its_page(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::PINNING)?;
-    let (queue, page) = (rig.queue(), rig.info().lock_size.max(4096));
-    let (bytes, device) = (noise(0, page), rig.allocate(Device, page / 2));
-    let host = rig.pageable(&bytes);
-    let pinned = host.part(0, 100u64.next_multiple_of(rig.info().lock_size));
-    rig.lock(pinned);
-    rig.copy(queue, device, host.part(page / 2, page / 2));
-    rig.unlock(pinned);
-    assert_bytes(&rig.download(queue, device), &bytes[page as usize / 2..], "uploaded");
-    Ok(())
+    need!(rig, PINNING);
+    let (queue, half) = (rig.queue()?, rig.page() / 2);
+    let (device, host) = (rig.allocate(Device, rig.size(half))?, rig.pages(2 * half, &noise(0))?);
+    let pinned = host.part(0, round_up(100, rig.info().lock_size));
+    rig.lock(pinned)?;
+    rig.copy(queue, device, host.part(half, device.len))?;
+    rig.unlock(pinned)?;
+    rig.expect(queue, device, &|at| noise(0)(half + at), "the upload is wrong")
 }
 
 fn hints_keep_the_contents(rig: &Rig) -> Outcome {
-    rig.need(Capabilities::SHARED_MEMORY)?;
-    let (queue, len) = (rig.queue(), 1 << 20);
-    let span = rig.allocate(Shared, len);
-    for (seed, advice) in (0..).zip([Advice::ReadMostly, Advice::PreferDevice, Advice::PreferHost])
-    {
-        let bytes = noise(seed, len);
-        span.write(&bytes);
-        rig.advise(span.address, len, advice);
-        rig.prefetch(queue, Direction::ToDevice, span.address, len);
-        assert_bytes(&rig.download(queue, span), &bytes, advice);
-        rig.prefetch(queue, Direction::ToHost, span.address + 100, len - 200);
-        rig.wait(queue);
-        assert_bytes(&span.read(), &bytes, advice);
+    need!(rig, SHARED_MEMORY);
+    let (queue, len) = (rig.queue()?, rig.size(1 << 20));
+    let span = rig.allocate(Shared, len)?;
+    for (seed, advice) in [(0, Advice::ReadMostly), (1, Advice::PreferDevice), (2, Advice::PreferHost)] {
+        span.write(rig.driver, &noise(seed))?;
+        rig.advise(span.address, len, advice)?;
+        rig.prefetch(queue, Direction::ToDevice, span.address, len)?;
+        rig.expect(queue, span, &noise(seed), "a hint changed the contents on the device")?;
+        rig.prefetch(queue, Direction::ToHost, span.address + 100, len - 200)?;
+        rig.wait(queue)?;
+        span.holds(rig.driver, &noise(seed), "a hint changed the contents on the host")?;
     }
     Ok(())
 }

@@ -2,10 +2,20 @@
 
 /// Lists a module's checks under their own names.
 macro_rules! checks {
-    ($subject:literal: $($check:ident),* $(,)?) => {
+    ($subject:literal: $($(#[$condition:meta])* $check:ident),* $(,)?) => {
         pub(super) const CHECKS: &[super::Check] =
-            &[$((concat!($subject, "::", stringify!($check)), $check)),*];
+            &[$($(#[$condition])* (concat!($subject, "::", stringify!($check)), $check)),*];
     };
+}
+
+/// Skips the check unless the device has these capabilities.
+macro_rules! need {
+    ($rig:ident, $($capability:ident)|+) => {$(
+        crate::verdict::skip_unless(
+            super::has($rig, outboard_core::driver::Capabilities::$capability),
+            concat!("the device lacks ", stringify!($capability)),
+        )?;
+    )+};
 }
 
 mod copies;
@@ -15,20 +25,33 @@ mod launches;
 mod memory;
 mod modules;
 mod queues;
+#[cfg(feature = "std")]
+mod threads;
 
-use crate::rig::{Outcome, Rig};
+use outboard_core::driver::Capabilities;
+
+use crate::rig::Rig;
+use crate::verdict::Outcome;
 
 pub(crate) type Check = (&'static str, fn(&Rig<'_>) -> Outcome);
 
-pub(crate) fn plain() -> impl Iterator<Item = Check> {
-    [device::CHECKS, memory::CHECKS, copies::CHECKS, queues::CHECKS, events::CHECKS]
-        .into_iter()
-        .flatten()
-        .copied()
-}
+pub(crate) const PLAIN: &[&[Check]] = &[
+    device::CHECKS,
+    memory::CHECKS,
+    copies::CHECKS,
+    queues::CHECKS,
+    events::CHECKS,
+    #[cfg(feature = "std")]
+    threads::CHECKS,
+];
 
-pub(crate) fn on_image() -> impl Iterator<Item = Check> {
-    modules::CHECKS.iter().chain(launches::CHECKS).copied()
-}
+pub(crate) const ON_IMAGE: &[&[Check]] = &[modules::CHECKS, launches::CHECKS];
 
-pub(crate) const LAST: Check = ("queues::failed_work_is_reported", queues::failed_work_is_reported);
+pub(crate) const LAST: &[&[Check]] =
+    &[&[("queues::failed_work_is_reported", queues::failed_work_is_reported)]];
+
+/// The core queues no callbacks behind a cache that DMA does not snoop, so neither does the suite.
+fn has(rig: &Rig<'_>, capability: Capabilities) -> bool {
+    rig.info().has(capability)
+        && (capability != Capabilities::CALLBACKS || rig.info().cache_line().is_none())
+}
