@@ -18,6 +18,9 @@ const BASE: u64 = 0x1_0000_0000;
 static INFO: DeviceInfo = {
     let mut info = DeviceInfo::MINIMAL;
     (info.memory, info.alignment, info.page_size) = (PAGES as u64 * PAGE, PAGE, PAGE);
+    // The processor does the copying here. Real DMA behind a data cache is `NonCoherent`, and has a
+    // `max_transfer` and a `transfer_alignment` too.
+    info.host_cache = HostCache::Coherent;
     info
 };
 
@@ -25,6 +28,12 @@ struct Dma {
     ram: Mutex<[u8; PAGES * PAGE as usize]>,
     /// For each page, the address of the block that it is in, or 0.
     pages: Mutex<[u64; PAGES]>,
+}
+
+impl Dma {
+    const fn new() -> Self {
+        Self { ram: Mutex::new([0; _]), pages: Mutex::new([0; _]) }
+    }
 }
 
 // SAFETY: blocks are disjoint pages, and a copy has completed when the call returns.
@@ -107,10 +116,7 @@ unsafe impl Shell for Board {
     }
 }
 
-static BOARD: Board = Board {
-    dma: Dma { ram: Mutex::new([0; _]), pages: Mutex::new([0; _]) },
-    ledger: Mutex::new(Ledger::new()),
-};
+static BOARD: Board = Board { dma: Dma::new(), ledger: Mutex::new(Ledger::new()) };
 
 fn main() -> outboard_core::Result<()> {
     BOARD.ledger().configure_for(&INFO);
@@ -136,4 +142,14 @@ fn main() -> outboard_core::Result<()> {
 #[test]
 fn runs() {
     assert_eq!(main(), Ok(()));
+}
+
+#[test]
+fn passes_the_driver_suite() {
+    let (dma, start) = (Dma::new(), std::time::Instant::now());
+    let milliseconds = || start.elapsed().as_millis() as u32;
+    let target = outboard_driver_suite::Target::new(&dma, &milliseconds);
+    let summary =
+        target.run(&mut [0; 16 << 10], &mut |name, verdict| println!("{name}: {verdict}"));
+    assert!(summary.failed == 0 && summary.passed > 0, "{summary:?}");
 }

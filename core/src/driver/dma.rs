@@ -75,14 +75,14 @@ impl DeviceInfo {
     }
 
     /// The largest transfer that keeps the next one aligned, and a fill's pattern in step.
-    pub(crate) fn largest_piece(&self) -> u64 {
+    pub fn largest_piece(&self) -> u64 {
         self.max_transfer & !(self.transfer_alignment.wrapping_sub(1) | 3)
     }
 
     /// What is wrong with the facts about DMA, worded for [`Error::Unsupported`].
     ///
     /// [`Error::Unsupported`]: crate::Error::Unsupported
-    pub(crate) fn dma_fault(&self) -> Option<&'static str> {
+    pub fn dma_fault(&self) -> Option<&'static str> {
         let is_unit = |bytes: u64| bytes.wrapping_sub(1) < LARGEST_UNIT && bytes & (bytes - 1) == 0;
         if self.host_cache == HostCache::Unknown {
             Some("copies until its driver sets `host_cache`")

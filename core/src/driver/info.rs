@@ -41,7 +41,7 @@ bitflags::bitflags! {
 }
 
 /// What the core needs to know of a device. Start from [`DeviceInfo::MINIMAL`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// The optional methods that work.

@@ -46,7 +46,10 @@ impl Gate<'_> {
     /// Lets the queue go on.
     #[track_caller]
     pub(crate) fn open(self) -> Outcome {
-        ensure(!self.state.gave_up.load(SeqCst), "a call that must not wait waited for a held queue")
+        ensure(
+            !self.state.gave_up.load(SeqCst),
+            "a call that must not wait waited for a held queue",
+        )
     }
 }
 

@@ -71,7 +71,8 @@ impl Suite {
         for device in 0..suite.devices.as_ref().map_or(1, Vec::len) {
             trials.extend(each(checks::PLAIN).map(|check| suite.check(device, check, None)));
             for &image in &images {
-                trials.extend(each(checks::ON_IMAGE).map(|it| suite.check(device, it, Some(image))));
+                trials
+                    .extend(each(checks::ON_IMAGE).map(|it| suite.check(device, it, Some(image))));
             }
         }
         trials.extend(each(checks::LAST).map(|check| suite.check(0, check, None)));

@@ -10,6 +10,7 @@ use std::alloc::Layout;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::CStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 const PAGE: u64 = 4096;
 /// Set in the addresses of device memory, which makes them invalid on the host.
@@ -39,6 +40,8 @@ struct State {
     blocks: BTreeMap<u64, (MemoryKind, u64)>,
     queues: BTreeMap<u64, Lane>,
     events: BTreeSet<u64>,
+    /// When each event was last reached.
+    times: BTreeMap<u64, Instant>,
     modules: BTreeSet<u64>,
     locks: BTreeMap<u64, u64>,
     advised: Vec<(u64, u64)>,
@@ -138,7 +141,8 @@ impl State {
             Some(Work::Add { to, len, amount }) => {
                 bytes(to, len).iter_mut().for_each(|byte| *byte = byte.wrapping_add(amount));
             }
-            None | Some(Work::Mark(_) | Work::Follow { .. }) => {}
+            Some(Work::Mark(event)) => _ = self.times.insert(event.0, Instant::now()),
+            None | Some(Work::Follow { .. }) => {}
             Some(Work::Fail(error)) => lane.failure = Some(error),
         }
         false
@@ -460,9 +464,9 @@ unsafe impl Driver for Simulated {
         Ok(())
     }
 
-    // Work takes no time here.
-    unsafe fn elapsed(&self, _start: Event, _end: Event) -> DriverResult<u64> {
-        Ok(0)
+    unsafe fn elapsed(&self, start: Event, end: Event) -> DriverResult<u64> {
+        let times = &self.plain().times;
+        Ok(times[&end.0].duration_since(times[&start.0]).as_nanos() as u64)
     }
 
     unsafe fn fence(&self, event: Event) -> DriverResult<()> {

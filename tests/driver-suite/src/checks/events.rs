@@ -182,11 +182,18 @@ fn elapsed_time_is_in_nanoseconds(rig: &Rig) -> Outcome {
         rig.wait_event(end)?;
         let most = passed() + 1;
         // SAFETY: the rig keeps the events, which are timed and have completed.
-        let got = optional(unsafe { rig.driver.elapsed(start, end) }, "the driver lacks `elapsed`")?;
+        let got =
+            optional(unsafe { rig.driver.elapsed(start, end) }, "the driver lacks `elapsed`")?;
         // The device has a clock of its own, and on a small board either may tick only every 10 ms.
         let tick = if rig.is_large() { 0 } else { 10 };
-        ensure(got >= u64::from(pause - tick) * 900_000, "the time between two events is too short")?;
-        ensure(got <= u64::from(most + tick) * 1_100_000, "the time between two events is too long")?;
+        ensure(
+            got >= u64::from(pause - tick) * 900_000,
+            "the time between two events is too short",
+        )?;
+        ensure(
+            got <= u64::from(most + tick) * 1_100_000,
+            "the time between two events is too long",
+        )?;
     }
     Ok(())
 }

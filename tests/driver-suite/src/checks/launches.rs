@@ -133,7 +133,8 @@ fn the_shape_reaches_the_kernel(rig: &Rig) -> Outcome {
     let (kernel, info) = (rig.kernel(rig.load()?, c"suite_shape")?, rig.info());
     let queue = rig.queue()?;
     let out = rig.upload(queue, rig.size(24), &|_| 0)?;
-    let cap = |[x, y, z]: [u32; 3], most: [u32; 3]| [x.min(most[0]), y.min(most[1]), z.min(most[2])];
+    let cap =
+        |[x, y, z]: [u32; 3], most: [u32; 3]| [x.min(most[0]), y.min(most[1]), z.min(most[2])];
     let small = if kernel.max_threads >= 24 { [4, 3, 2] } else { [1; 3] };
     for (grid, block) in
         [([1; 3], [1; 3]), ([5, 6, 7], small), ([3, 1, 1], [kernel.max_threads, 1, 1])]

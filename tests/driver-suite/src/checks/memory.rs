@@ -34,7 +34,8 @@ fn aligned_and_disjoint(rig: &Rig, kind: MemoryKind) -> Outcome {
         ensure(span.address & (rig.info().alignment - 1) == 0, "an allocation is not aligned")?;
         if kind == Device { rig.store(queue, span, &bytes) } else { span.write(rig.driver, &bytes) }
     };
-    let mut spans = [1, 3, 65, 255, 256, 4097, 65_537, (2 << 20) + 1].map(|it| (it, Span::on_device(0, 0)));
+    let mut spans =
+        [1, 3, 65, 255, 256, 4097, 65_537, (2 << 20) + 1].map(|it| (it, Span::on_device(0, 0)));
     for (wanted, span) in &mut spans {
         *span = filled(*wanted)?;
     }
@@ -108,7 +109,8 @@ fn memory_is_placed_where_asked(rig: &Rig) -> Outcome {
     crate::verdict::optional(rig.driver.reserve(start, 1 << 30), "the driver lacks `reserve`")?;
     let queue = rig.queue()?;
     for round in 0..2 {
-        let spans = [(1, 2), (3, 1)].map(|(at, len)| Span::on_device(start + at * page, len * page));
+        let spans =
+            [(1, 2), (3, 1)].map(|(at, len)| Span::on_device(start + at * page, len * page));
         for span in spans {
             // SAFETY: these are whole pages of our reservation, which hold no allocation.
             unsafe { rig.driver.allocate_at(Device, span.address, span.len) }?;
@@ -213,7 +215,9 @@ fn hints_keep_the_contents(rig: &Rig) -> Outcome {
     need!(rig, SHARED_MEMORY);
     let (queue, len) = (rig.queue()?, rig.size(1 << 20));
     let span = rig.allocate(Shared, len)?;
-    for (seed, advice) in [(0, Advice::ReadMostly), (1, Advice::PreferDevice), (2, Advice::PreferHost)] {
+    for (seed, advice) in
+        [(0, Advice::ReadMostly), (1, Advice::PreferDevice), (2, Advice::PreferHost)]
+    {
         span.write(rig.driver, &noise(seed))?;
         rig.advise(span.address, len, advice)?;
         rig.prefetch(queue, Direction::ToDevice, span.address, len)?;

@@ -36,7 +36,7 @@ fn expect_counters(rig: &Rig, queue: Queue, module: Module, wanted: [u32; 4]) ->
 
 fn a_bad_image_is_refused(rig: &Rig) -> Outcome {
     rig.image()?;
-    for image in [b"?", NO_IMAGE.split_last().map_or(NO_IMAGE, |(_, text)| text)] {
+    for image in [&b"?"[..], NO_IMAGE.split_last().map_or(NO_IMAGE, |(_, text)| text)] {
         refusal(rig.try_load(image, &mut Log(false))?, "it loaded what is no image")?;
     }
     rig.kernel(rig.load()?, c"suite_scale")?;
@@ -47,7 +47,8 @@ fn a_bad_object_is_not_linked(rig: &Rig) -> Outcome {
     rig.image()?;
     let mut is_linked = false;
     // SAFETY: the object is not code at all, and ends in a zero byte.
-    let result = unsafe { rig.driver.link(&[NO_IMAGE], None, &mut Log(false), &mut |_| is_linked = true) };
+    let result =
+        unsafe { rig.driver.link(&[NO_IMAGE], None, &mut Log(false), &mut |_| is_linked = true) };
     let failure = refusal(result, "it linked what is no object")?;
     ensure(!is_linked, "a link that failed gave an image")?;
     skip_unless(failure != Failure::Unsupported, "the driver lacks `link`")

@@ -82,7 +82,9 @@ fn a_queue_can_change_threads(rig: &Rig) -> Outcome {
     let (queue, len) = (rig.queue()?, rig.size(10_000));
     let (host, device) = (rig.pinned(len, &noise(1))?, rig.allocate(MemoryKind::Device, len)?);
     on_threads(rig, 1, &|rig, _| rig.copy(queue, device, host))?;
-    on_threads(rig, 1, &|rig, _| rig.expect(queue, device, &noise(1), "the other's upload is wrong"))
+    on_threads(rig, 1, &|rig, _| {
+        rig.expect(queue, device, &noise(1), "the other's upload is wrong")
+    })
 }
 
 fn recording_again_frees_no_earlier_waiter(rig: &Rig) -> Outcome {

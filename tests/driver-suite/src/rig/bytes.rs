@@ -17,7 +17,8 @@ pub(crate) type Bytes<'a> = &'a dyn Fn(u64) -> u8;
 /// Bytes without a short period, which differ for each seed.
 pub(crate) fn noise(seed: u64) -> impl Fn(u64) -> u8 + Copy {
     move |offset| {
-        let mixed = (offset as u32 ^ (seed as u32).wrapping_mul(0x85eb_ca6b)).wrapping_mul(0x9e37_79b9);
+        let mixed =
+            (offset as u32 ^ (seed as u32).wrapping_mul(0x85eb_ca6b)).wrapping_mul(0x9e37_79b9);
         ((mixed ^ mixed >> 15).wrapping_mul(0x2c1b_3c6d) >> 24) as u8
     }
 }
@@ -47,7 +48,9 @@ impl Span {
         let start = self.address & !(line - 1);
         let len = round_up(self.address + self.len, line) - start;
         // SAFETY: a buffer shares its lines with nothing, and they are cleaned once written.
-        unsafe { if invalidates { driver.invalidate(start, len) } else { driver.clean(start, len) } }
+        unsafe {
+            if invalidates { driver.invalidate(start, len) } else { driver.clean(start, len) }
+        }
     }
 
     /// Writes memory that the host can reach, and that no running work uses.
@@ -65,12 +68,20 @@ impl Span {
 
     /// Compares memory that the host can reach with what it should hold.
     #[track_caller]
-    pub(crate) fn holds(self, driver: &dyn Driver, bytes: Bytes<'_>, what: &'static str) -> Outcome {
+    pub(crate) fn holds(
+        self,
+        driver: &dyn Driver,
+        bytes: Bytes<'_>,
+        what: &'static str,
+    ) -> Outcome {
         self.maintain(driver, true)?;
         for offset in 0..self.len {
             // SAFETY: the span is live, and checks read only what no running work should write.
             if unsafe { *pointer(self.address + offset) } != bytes(offset) {
-                return Err(Verdict::Failed(Fault { byte: Some(offset as u32), ..Fault::new(what) }));
+                return Err(Verdict::Failed(Fault {
+                    byte: Some(offset as u32),
+                    ..Fault::new(what)
+                }));
             }
         }
         Ok(())
@@ -83,7 +94,8 @@ impl Rig<'_> {
     pub(crate) fn allocate(&self, kind: MemoryKind, len: u64) -> Outcome<Span> {
         let address = self.driver.allocate(kind, len)?;
         self.own(Owned::Memory(kind, address))?;
-        ensure(address != 0, "an allocation is at address 0").map(|()| Span::on_device(address, len))
+        ensure(address != 0, "an allocation is at address 0")
+            .map(|()| Span::on_device(address, len))
     }
 
     /// Frees an allocation that the check no longer uses.
@@ -117,7 +129,8 @@ impl Rig<'_> {
         }
         let line = self.info().cache_line().unwrap_or(1);
         let block = self.allocate(MemoryKind::Host, round_up(len, line) + line - 1)?;
-        Span { address: round_up(block.address, line), len, on_host: true }.write(self.driver, bytes)
+        Span { address: round_up(block.address, line), len, on_host: true }
+            .write(self.driver, bytes)
     }
 
     /// Gives device memory these contents, and waits.

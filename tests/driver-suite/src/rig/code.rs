@@ -43,7 +43,8 @@ impl<'a> Rig<'a> {
         // SAFETY: the arena has just given out that many bytes.
         let loaded = unsafe {
             copy.copy_from_nonoverlapping(image.as_ptr(), image.len());
-            let loaded = self.try_load(core::slice::from_raw_parts(copy, image.len()), &mut Log(true));
+            let loaded =
+                self.try_load(core::slice::from_raw_parts(copy, image.len()), &mut Log(true));
             copy.write_bytes(0, image.len());
             loaded
         };
