@@ -119,7 +119,6 @@ unsafe impl Shell for Board {
 static BOARD: Board = Board { dma: Dma::new(), ledger: Mutex::new(Ledger::new()) };
 
 fn main() -> outboard_core::Result<()> {
-    BOARD.ledger().configure_for(&INFO);
     let executor = Executor::new(&BOARD);
 
     let mut numbers = [1u32, 2, 3, 4];

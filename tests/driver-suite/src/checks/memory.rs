@@ -3,13 +3,14 @@
 use outboard_core::driver::{Advice, Direction, Failure, Locked, MemoryKind, MemoryKind::*};
 
 use crate::arena::round_up;
-use crate::rig::{Rig, Span, noise};
+use crate::rig::{Owned, Rig, Span, noise};
 use crate::verdict::{Outcome, Verdict, ensure, refusal};
 
 checks!("memory":
     device_allocations_are_aligned_and_disjoint,
     host_allocations_are_aligned_and_disjoint,
     shared_allocations_are_aligned_and_disjoint,
+    banks_are_disjoint_and_copies_reach_them,
     too_much_is_out_of_memory,
     freed_memory_can_be_allocated_again,
     #[cfg(feature = "std")]
@@ -71,6 +72,29 @@ fn shared_allocations_are_aligned_and_disjoint(rig: &Rig) -> Outcome {
     aligned_and_disjoint(rig, Shared)
 }
 
+fn banks_are_disjoint_and_copies_reach_them(rig: &Rig) -> Outcome {
+    let (queue, banks) = (rig.queue()?, rig.info().banks);
+    let least = banks.into_iter().filter(|&bytes| bytes != 0).min();
+    let len = rig.size(least.ok_or(Verdict::Skipped("the device lacks banks"))?.div_ceil(4));
+    // Bank 0 comes first, so that the others are made while its memory is live.
+    let mut spans = [Some(rig.upload(queue, len, &noise(0))?), None, None, None];
+    for ((bank, bytes), span) in (1..).zip(banks).zip(spans.iter_mut().skip(1)) {
+        if bytes != 0 {
+            let address = rig.driver.allocate_in_bank(bank, len)?;
+            rig.own(Owned::Memory(Device, address))?;
+            let is_aligned = address != 0 && address & (rig.info().alignment - 1) == 0;
+            ensure(is_aligned, "an allocation is not aligned")?;
+            *span = Some(rig.store(queue, Span::on_device(address, len), &noise(bank.into()))?);
+        }
+    }
+    let spare = rig.allocate(Device, len)?;
+    for (bank, span) in (0..).zip(spans).filter_map(|(bank, span)| Some((bank, span?))) {
+        rig.copy(queue, spare, span)?;
+        rig.expect(queue, spare, &noise(bank), "banks overlap, or a copy between them is wrong")?;
+    }
+    Ok(())
+}
+
 fn too_much_is_out_of_memory(rig: &Rig) -> Outcome {
     let refused = |size| refusal(rig.driver.allocate(Device, size), "it gave more than it has");
     for size in [rig.info().memory.saturating_mul(64).min(1 << 59), 1 << 60] {
@@ -94,7 +118,7 @@ fn freed_memory_can_be_allocated_again(rig: &Rig) -> Outcome {
 #[cfg(feature = "std")]
 fn memory_that_the_idle_trim_frees_can_be_allocated_again(rig: &Rig) -> Outcome {
     allocate_again(rig, &|span| {
-        rig.disown(crate::rig::Owned::Memory(Device, span.address));
+        rig.disown(Owned::Memory(Device, span.address));
         // SAFETY: it was just allocated, and the rig will not free it.
         Ok(unsafe { rig.driver.free_idle(Device, span.address) }?)
     })
@@ -114,7 +138,7 @@ fn memory_is_placed_where_asked(rig: &Rig) -> Outcome {
         for span in spans {
             // SAFETY: these are whole pages of our reservation, which hold no allocation.
             unsafe { rig.driver.allocate_at(Device, span.address, span.len) }?;
-            rig.own(crate::rig::Owned::Memory(Device, span.address))?;
+            rig.own(Owned::Memory(Device, span.address))?;
             rig.store(queue, span, &noise(round + span.len))?;
         }
         for span in spans {

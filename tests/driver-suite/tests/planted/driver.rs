@@ -1,6 +1,6 @@
 //! A driver around a correct one, with a fault that can be planted in any one of its methods.
 //!
-//! It also adds what a fault needs in order to show: small tables of handles, a default queue, and
+//! It also adds what a fault needs in order to show: small tables of handles, a default queue, a bank, and
 //! a memory of whether it is open.
 
 use outboard_core::driver::*;
@@ -33,6 +33,7 @@ pub struct Planted<'a> {
 impl<'a> Planted<'a> {
     pub fn new(inner: &'a dyn Driver, method: &'a str) -> Self {
         let mut info = inner.info().clone();
+        info.banks = [0, 1 << 10, 0];
         if method == "info" {
             info.alignment = 1 << 20;
         }
@@ -61,6 +62,11 @@ impl<'a> Planted<'a> {
     }
 
     unsafe fn release(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
+        let mut state = self.state();
+        let Some(at) = state.blocks.iter().position(|it| it.address == address) else {
+            return Ok(());
+        };
+        state.blocks.remove(at);
         unsafe { self.inner.free(kind, address - if self.is("allocate") { 128 } else { 0 }) }
     }
 
@@ -120,8 +126,6 @@ unsafe impl Driver for Planted<'_> {
         [unsafe] abort() -> () => ();
         free_memory() -> Option<u64> => Some(this.info.memory + 1);
         reserve(address: u64, len: u64) -> DriverResult<()> => this.inner.reserve(address, len).or(Ok(()));
-        [unsafe] allocate_at(kind: MemoryKind, address: u64, size: u64) -> DriverResult<()>
-            => if this.calls() < 2 { this.inner.allocate_at(kind, address, size) } else { Err(FAILED) };
         [unsafe] reach_peer(peer: Native) -> DriverResult<bool> => Ok(this.calls() == 0);
         [unsafe] record(queue: Queue, event: Event) -> DriverResult<()> => Ok(());
         [unsafe] query_event(event: Event) -> DriverResult<bool> => Ok(true);
@@ -181,6 +185,22 @@ unsafe impl Driver for Planted<'_> {
         let address = self.inner.allocate(kind, len + header)? + header;
         self.state().blocks.push(Global { address, len });
         Ok(address)
+    }
+
+    fn allocate_in_bank(&self, _: u32, len: u64) -> DriverResult<u64> {
+        let in_bank_0 =
+            self.state().blocks.first().filter(|_| self.is("allocate_in_bank")).copied();
+        in_bank_0.map_or_else(|| self.allocate(MemoryKind::Device, len), |it| Ok(it.address))
+    }
+
+    unsafe fn allocate_at(&self, kind: MemoryKind, address: u64, len: u64) -> DriverResult<()> {
+        // It forgets that freed addresses can be used again.
+        if self.is("allocate_at") && self.calls() >= 2 {
+            return Err(FAILED);
+        }
+        unsafe { self.inner.allocate_at(kind, address, len) }?;
+        self.state().blocks.push(Global { address, len });
+        Ok(())
     }
 
     unsafe fn free(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {

@@ -40,6 +40,7 @@ const FAULTS: &[(&str, Base, &str)] = &[
     ("invalidate", Board, "pageable_memory_goes_each_way"),
     ("abort", Board, "an_abort_stops_all_work"),
     ("free_idle", Board, "memory_that_the_idle_trim_frees_can_be_allocated_again"),
+    ("allocate_in_bank", Board, "banks_are_disjoint_and_copies_reach_them"),
     ("free_memory", Board, "facts_are_consistent"),
     ("reserve", Cpu, "memory_is_placed_where_asked"),
     ("allocate_at", Cpu, "memory_is_placed_where_asked"),
