@@ -157,6 +157,11 @@ impl<H: Shell> Executor<'_, H> {
         }
         // The processor is about to touch memory that the queue's earlier work may be using.
         self.wait(lease)?;
+        // A long copy is worth a staging buffer. An observer may be our caller, though, and an
+        // allocation could call it again.
+        if len > LARGEST_UNIT && self.has_host_pool() && self.shell.observer().is_none() {
+            self.stage(lease, direction)?;
+        }
         let mut on_stack = MaybeUninit::<OnStack>::zeroed();
         // Packed copies use only the first half of a staging buffer, which leaves two quarters.
         let staging = self.staging_buffer(lease);

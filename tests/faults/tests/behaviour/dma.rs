@@ -226,6 +226,17 @@ fn an_aligned_copy_is_only_queued_and_in_as_few_pieces_as_the_limit_allows() {
 }
 
 #[test]
+fn a_long_misaligned_copy_is_bounced_through_a_staging_buffer() {
+    let device = Simulated::new(Simulated::EVERYTHING).with_limits(u64::MAX, 4);
+    let (rig, host) = (Rig::new(&device), HostBuffer::new(2 * LEN as usize, 1));
+    let (executor, at) = (rig.executor(), allocate(&rig, LEN));
+    let odd = |lease: &mut _| unsafe { executor.queue_copy(lease, ToDevice, at, host.at(1), LEN) };
+    executor.with_queue(odd).unwrap();
+    assert!(device.peek(at, LEN) == host[1..][..LEN as usize]);
+    assert_eq!((rig.faults.count("copy"), rig.shut_down()), (1, Ok(())));
+}
+
+#[test]
 fn a_coherent_device_is_asked_for_no_cache_maintenance_and_makes_one_copy() {
     crate::on_device(|rig, _| {
         let (host, at) = (HostBuffer::new(LEN as usize, 1), allocate(rig, LEN));
