@@ -115,6 +115,12 @@ impl<S: Storage> Programs<S> {
         loading
     }
 
+    /// The loaded program of this number.
+    pub(crate) fn find(&self, serial: u64) -> Option<ProgramId> {
+        let (record, _) = self.records.iter().find(|(_, record)| record.0 == serial)?;
+        Some(ProgramId { serial, record }).filter(|&id| self.module(id).is_some())
+    }
+
     /// The module of a loaded program.
     pub fn module(&self, id: ProgramId) -> Option<Module> {
         match self.state(id)? {

@@ -50,6 +50,12 @@ impl<H: Shell> Executor<'_, H> {
         self.checked(unsafe { self.driver().link(objects, optimisation, log, linked) })
     }
 
+    /// The loaded program that has this [number](ProgramId::serial), for a caller that can keep
+    /// only plain numbers.
+    pub fn program(&self, serial: u64) -> Result<ProgramId> {
+        self.with(|ledger| ledger.programs.find(serial)).ok_or(Error::UnknownProgram)
+    }
+
     /// Unloads a program.
     ///
     /// # Safety

@@ -1,93 +1,13 @@
 //! A driver written in C.
 
 use crate::status::*;
-use core::ffi::c_void;
+use crate::table::*;
+use core::ffi::CStr;
+use core::fmt;
 use outboard_core::driver::*;
 
-/// Device memory, which the host cannot read.
-pub const OUTBOARD_DEVICE: u32 = 0;
-/// Page-locked host memory.
-pub const OUTBOARD_HOST: u32 = 1;
-/// Memory that migrates between the two.
-pub const OUTBOARD_SHARED: u32 = 2;
-
-/// A copy from host memory.
-pub const OUTBOARD_TO_DEVICE: u32 = 0;
-/// A copy to host memory.
-pub const OUTBOARD_TO_HOST: u32 = 1;
-/// A copy within the device.
-pub const OUTBOARD_ON_DEVICE: u32 = 2;
-
-/// One device. Each function is given `context`, and keeps the contract of the Rust trait
-/// `outboard_core::driver::Driver`. Those from `open` on may be null. Set members by name and leave
-/// the rest zero: that is what keeps the behaviour when a later release adds one.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct OutboardDriver {
-    pub context: *mut c_void,
-    /// Bytes of device memory.
-    pub memory: u64,
-    /// A power of two that divides the address of every allocation.
-    pub alignment: u64,
-    /// The power of two in which memory is handed out, migrated and locked.
-    pub page_size: u64,
-    /// Whether `allocate` takes `OUTBOARD_HOST`.
-    pub has_host_memory: bool,
-    /// Whether `allocate` takes `OUTBOARD_SHARED`.
-    pub has_shared_memory: bool,
-    pub allocate: Option<
-        unsafe extern "C" fn(
-            context: *mut c_void,
-            kind: u32,
-            size: u64,
-            address: *mut u64,
-        ) -> OutboardStatus,
-    >,
-    pub free: Option<
-        unsafe extern "C" fn(context: *mut c_void, kind: u32, address: u64) -> OutboardStatus,
-    >,
-    pub create_queue:
-        Option<unsafe extern "C" fn(context: *mut c_void, queue: *mut u64) -> OutboardStatus>,
-    pub destroy_queue:
-        Option<unsafe extern "C" fn(context: *mut c_void, queue: u64) -> OutboardStatus>,
-    pub copy: Option<
-        unsafe extern "C" fn(
-            context: *mut c_void,
-            queue: u64,
-            direction: u32,
-            to: u64,
-            from: u64,
-            len: u64,
-        ) -> OutboardStatus,
-    >,
-    /// Says whether all work given to the queue has completed.
-    pub query: Option<
-        unsafe extern "C" fn(context: *mut c_void, queue: u64, done: *mut bool) -> OutboardStatus,
-    >,
-    pub open: Option<unsafe extern "C" fn(context: *mut c_void) -> OutboardStatus>,
-    pub close: Option<unsafe extern "C" fn(context: *mut c_void) -> OutboardStatus>,
-    /// If null, `query` is polled, and a queue whose `query` failed must be idle.
-    pub wait: Option<unsafe extern "C" fn(context: *mut c_void, queue: u64) -> OutboardStatus>,
-    /// Give both of these or neither.
-    pub lock_pages: Option<
-        unsafe extern "C" fn(
-            context: *mut c_void,
-            host: u64,
-            len: u64,
-            device: *mut u64,
-        ) -> OutboardStatus,
-    >,
-    pub unlock_pages:
-        Option<unsafe extern "C" fn(context: *mut c_void, host: u64, len: u64) -> OutboardStatus>,
-    /// Give both of these or neither. The core pools the events; the program records them itself.
-    pub create_event:
-        Option<unsafe extern "C" fn(context: *mut c_void, event: *mut u64) -> OutboardStatus>,
-    pub destroy_event:
-        Option<unsafe extern "C" fn(context: *mut c_void, event: u64) -> OutboardStatus>,
-}
-
 pub(crate) struct Foreign {
-    table: OutboardDriver,
+    pub(crate) table: OutboardDriver,
     info: DeviceInfo,
 }
 
@@ -98,28 +18,27 @@ unsafe impl Sync for Foreign {}
 
 impl Foreign {
     pub(crate) fn new(table: &OutboardDriver) -> Result<Self, Failed> {
-        let complete = table.allocate.is_some()
-            && table.free.is_some()
-            && table.create_queue.is_some()
-            && table.destroy_queue.is_some()
-            && table.copy.is_some()
-            && table.query.is_some()
-            && table.lock_pages.is_some() == table.unlock_pages.is_some()
-            && table.create_event.is_some() == table.destroy_event.is_some();
-        if !complete {
+        if !table.is_complete() {
             return Err(BAD_ARGUMENT);
         }
         if !table.alignment.is_power_of_two() || !table.page_size.is_power_of_two() {
             return Err(Failed(OUTBOARD_BAD_ALIGNMENT));
         }
-        let mut info = DeviceInfo::MINIMAL;
-        (info.memory, info.alignment) = (table.memory, table.alignment);
-        [info.page_size, info.shared_page_size, info.lock_size] = [table.page_size; 3];
-        info.capabilities.set(Capabilities::HOST_MEMORY, table.has_host_memory);
-        info.capabilities.set(Capabilities::SHARED_MEMORY, table.has_shared_memory);
-        info.capabilities.set(Capabilities::PINNING, table.lock_pages.is_some());
-        info.capabilities.set(Capabilities::EVENTS, table.create_event.is_some());
+        let info = table.info();
+        if info.host_cache == HostCache::Unknown {
+            return Err(Failed(OUTBOARD_UNKNOWN_CACHE));
+        }
+        if info.dma_fault().is_some() {
+            return Err(Failed(OUTBOARD_BAD_ALIGNMENT));
+        }
         Ok(Self { table: *table, info })
+    }
+
+    fn poll(&self, is_done: impl Fn() -> DriverResult<bool>) -> DriverResult<()> {
+        while !is_done()? {
+            self.table.relax();
+        }
+        Ok(())
     }
 }
 
@@ -128,15 +47,17 @@ fn outcome(call: &'static str, code: OutboardStatus) -> DriverResult<()> {
         OUTBOARD_OK => return Ok(()),
         OUTBOARD_OUT_OF_MEMORY => Failure::OutOfMemory,
         OUTBOARD_DEVICE_LOST => Failure::DeviceLost,
+        OUTBOARD_UNSUPPORTED => Failure::Unsupported,
+        OUTBOARD_NOT_FOUND => Failure::NotFound,
         _ => Failure::Other,
     };
     Err(DriverError::new(failure, call, "the driver failed").with_code(code))
 }
 
-/// Calls a function of the table. One that is null succeeds: `new` has checked the rest.
+/// Calls a function of the table. One that is null is unsupported.
 macro_rules! call {
     ($driver:ident.$name:ident($($argument:expr),*)) => {
-        $driver.table.$name.map_or(Ok(()), |function| {
+        $driver.table.$name.map_or(Err(DriverError::unsupported(stringify!($name))), |function| {
             // SAFETY: the table's author keeps the contract, and the core its side of it.
             outcome(stringify!($name), unsafe { function($driver.table.context, $($argument),*) })
         })
@@ -165,11 +86,11 @@ unsafe impl Driver for Foreign {
     }
 
     fn open(&self) -> DriverResult<()> {
-        call!(self.open())
+        self.table.open.map_or(Ok(()), |_| call!(self.open()))
     }
 
     unsafe fn close(&self) -> DriverResult<()> {
-        call!(self.close())
+        self.table.close.map_or(Ok(()), |_| call!(self.close()))
     }
 
     fn allocate(&self, kind: MemoryKind, size: u64) -> DriverResult<u64> {
@@ -204,11 +125,11 @@ unsafe impl Driver for Foreign {
     }
 
     unsafe fn wait(&self, queue: Queue) -> DriverResult<()> {
-        // SAFETY: the caller vouches for the queue.
-        while self.table.wait.is_none() && !unsafe { self.query(queue) }? {
-            core::hint::spin_loop();
+        match self.table.wait {
+            // SAFETY: the caller vouches for the queue.
+            None => self.poll(|| unsafe { self.query(queue) }),
+            Some(_) => call!(self.wait(queue.0)),
         }
-        call!(self.wait(queue.0))
     }
 
     unsafe fn lock_pages(&self, host: u64, len: u64) -> DriverResult<u64> {
@@ -226,4 +147,102 @@ unsafe impl Driver for Foreign {
     unsafe fn destroy_event(&self, event: Event) -> DriverResult<()> {
         call!(self.destroy_event(event.0))
     }
+
+    unsafe fn record(&self, queue: Queue, event: Event) -> DriverResult<()> {
+        match self.table.record {
+            // An event behind no work is complete at once.
+            // SAFETY: the caller vouches for the queue.
+            None => unsafe { self.wait(queue) },
+            Some(_) => call!(self.record(queue.0, event.0)),
+        }
+    }
+
+    unsafe fn query_event(&self, event: Event) -> DriverResult<bool> {
+        match self.table.query_event {
+            None => Ok(true),
+            Some(_) => output(|done| call!(self.query_event(event.0, done))),
+        }
+    }
+
+    unsafe fn wait_event(&self, event: Event) -> DriverResult<()> {
+        // SAFETY: the caller vouches for the event.
+        self.poll(|| unsafe { self.query_event(event) })
+    }
+
+    unsafe fn flush(&self, queue: Queue) -> DriverResult<()> {
+        self.table.flush.map_or(Ok(()), |_| call!(self.flush(queue.0)))
+    }
+
+    unsafe fn fill(
+        &self,
+        queue: Queue,
+        address: u64,
+        pattern: &[u8],
+        len: u64,
+    ) -> DriverResult<()> {
+        call!(self.fill(queue.0, address, pattern.as_ptr(), pattern.len(), len))
+    }
+
+    unsafe fn abort(&self) {
+        if let Some(abort) = self.table.abort {
+            // SAFETY: the table's author vouches for it.
+            unsafe { abort(self.table.context) }
+        }
+    }
+
+    unsafe fn clean(&self, host: u64, len: u64) -> DriverResult<()> {
+        call!(self.clean(host, len))
+    }
+
+    unsafe fn invalidate(&self, host: u64, len: u64) -> DriverResult<()> {
+        call!(self.invalidate(host, len))
+    }
+
+    fn allocate_in_bank(&self, bank: u32, size: u64) -> DriverResult<u64> {
+        output(|address| call!(self.allocate_in_bank(bank, size, address)))
+    }
+
+    unsafe fn load(&self, image: &[u8], _: &mut dyn fmt::Write) -> DriverResult<Module> {
+        output(|module| call!(self.load(image.as_ptr().cast(), image.len(), module))).map(Module)
+    }
+
+    unsafe fn unload(&self, module: Module) -> DriverResult<()> {
+        call!(self.unload(module.0))
+    }
+
+    unsafe fn kernel(&self, module: Module, name: &CStr) -> DriverResult<Kernel> {
+        output(|kernel| call!(self.kernel(module.0, name.as_ptr(), kernel))).map(kernel_from_c)
+    }
+
+    unsafe fn global(&self, module: Module, name: &CStr) -> DriverResult<Global> {
+        output(|(address, len)| call!(self.global(module.0, name.as_ptr(), address, len)))
+            .map(|(address, len)| Global { address, len })
+    }
+
+    unsafe fn launch(&self, queue: Queue, launch: &Launch<'_>) -> DriverResult<()> {
+        let Arguments::Words(words) = launch.arguments else {
+            return Err(DriverError::unsupported("launch"));
+        };
+        let launch = OutboardLaunch {
+            kernel: kernel_to_c(launch.kernel, 0),
+            grid: launch.grid,
+            block: launch.block,
+            shared_bytes: launch.shared_bytes,
+            arguments: words.as_ptr(),
+            argument_count: words.len(),
+        };
+        call!(self.launch(queue.0, &launch))
+    }
+}
+
+pub(crate) fn kernel_from_c(kernel: OutboardKernel) -> Kernel {
+    Kernel::new(kernel.handle, kernel.max_threads)
+        .with_static_shared_bytes(kernel.static_shared_bytes)
+        .with_parameters(Some(kernel.parameters).filter(|&count| count != 0))
+}
+
+pub(crate) fn kernel_to_c(kernel: Kernel, program: u64) -> OutboardKernel {
+    let Kernel { handle, max_threads, static_shared_bytes, parameters, .. } = kernel;
+    let parameters = parameters.unwrap_or(0);
+    OutboardKernel { handle, program, max_threads, static_shared_bytes, parameters }
 }

@@ -4,10 +4,16 @@
 
 mod device;
 mod driver;
+mod events;
+mod lock;
 mod mapping;
 mod memory;
+mod plans;
+mod programs;
 mod queues;
+mod records;
 mod status;
+mod table;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {

@@ -1,7 +1,8 @@
 //! Device copies of host memory, with OpenMP's rules.
 
-use crate::device::{OutboardDevice, Records};
+use crate::device::OutboardDevice;
 use crate::memory::span_of;
+use crate::records::Records;
 use crate::status::*;
 use outboard_core::Error;
 use outboard_core::executor::{Executor, Shell};
@@ -45,7 +46,8 @@ unsafe fn construct<'a>(
 ) -> OutboardStatus {
     status_of(|| {
         let device = device.filter(|_| count == 0 || !maps.is_null()).ok_or(BAD_ARGUMENT)?;
-        let mut plan = device.plan.lock();
+        // SAFETY: it is the device's table.
+        let mut plan = unsafe { device.plans.take(&device.driver.table) }?;
         plan.clear();
         for index in 0..count {
             // SAFETY: the caller gives `count` maps.

@@ -1,25 +1,42 @@
 //! The heap and pinned ranges.
 
 use crate::device::{OutboardDevice, on};
+use crate::records::Records;
 use crate::status::*;
-use outboard_core::Span;
 use outboard_core::executor::Shell;
-use outboard_core::heap::{Pool, Request};
+use outboard_core::heap::{Allocation, Heap, Pool, Request};
+use outboard_core::{Error, Span};
 
 /// A pool is one of the three kinds of memory, or this: device memory for one operation.
 pub const OUTBOARD_SCRATCH: u32 = 3;
 /// Or this: device memory that is handed out zeroed.
 pub const OUTBOARD_ZEROED: u32 = 4;
+/// Or one of the further banks of device memory. `OUTBOARD_POOLS` in the environment of the
+/// library's build says how many of these eight pools exist: by default, the first five.
+pub const OUTBOARD_BANK_1: u32 = 5;
+pub const OUTBOARD_BANK_2: u32 = 6;
+pub const OUTBOARD_BANK_3: u32 = 7;
 
-const _: () =
-    assert!(Pool::Scratch as u32 == OUTBOARD_SCRATCH && Pool::Zeroed as u32 == OUTBOARD_ZEROED);
+const _: () = assert!(
+    Pool::Scratch as u32 == OUTBOARD_SCRATCH
+        && Pool::Zeroed as u32 == OUTBOARD_ZEROED
+        && Pool::Bank1 as u32 == OUTBOARD_BANK_1
+        && Pool::Bank2 as u32 == OUTBOARD_BANK_2
+        && Pool::Bank3 as u32 == OUTBOARD_BANK_3
+);
 
 pub(crate) fn pool_of(pool: u32) -> Result<Pool, Failed> {
-    Pool::ALL.get(pool as usize).copied().ok_or(BAD_ARGUMENT)
+    let missing = if pool <= OUTBOARD_BANK_3 { Failed(OUTBOARD_UNSUPPORTED) } else { BAD_ARGUMENT };
+    Heap::<Records>::pools().find(|&it| it as u32 == pool).ok_or(missing)
 }
 
 pub(crate) fn span_of(start: u64, len: u64) -> Result<Span, Failed> {
     Span::new(start, len).ok_or(Failed(OUTBOARD_BAD_SIZE))
+}
+
+fn request_of(pool: u32, size: u64, alignment: u64) -> Result<Request, Failed> {
+    let request = Request::new(pool_of(pool)?, size);
+    Ok(if alignment == 0 { request } else { request.aligned(alignment) })
 }
 
 /// A live allocation.
@@ -28,6 +45,14 @@ pub struct OutboardAllocation {
     pub address: u64,
     pub size: u64,
     pub pool: u32,
+}
+
+/// An allocation with a handle. Unlike an address, the handle does not come to name the memory's
+/// next owner, so a second free is refused. It may be copied.
+#[repr(C)]
+pub struct OutboardBuffer {
+    pub address: u64,
+    handle: u64,
 }
 
 /// The figures of one pool.
@@ -79,10 +104,42 @@ pub extern "C" fn outboard_allocate(
     address: Option<&mut u64>,
 ) -> OutboardStatus {
     on(device, |executor| {
-        let (address, request) = (address.ok_or(BAD_ARGUMENT)?, Request::new(pool_of(pool)?, size));
-        let request = if alignment == 0 { request } else { request.aligned(alignment) };
-        *address = executor.allocate(&request)?.address();
+        let address = address.ok_or(BAD_ARGUMENT)?;
+        *address = executor.allocate(&request_of(pool, size, alignment)?)?.address();
         Ok(())
+    })
+}
+
+/// Like `outboard_allocate`, but also gives a handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn outboard_allocate_buffer(
+    device: Option<&OutboardDevice>,
+    pool: u32,
+    size: u64,
+    alignment: u64,
+    buffer: Option<&mut OutboardBuffer>,
+) -> OutboardStatus {
+    on(device, |executor| {
+        let buffer = buffer.ok_or(BAD_ARGUMENT)?;
+        let made = executor.allocate(&request_of(pool, size, alignment)?)?;
+        [buffer.address, buffer.handle] = made.to_bits();
+        Ok(())
+    })
+}
+
+/// Frees a buffer, or returns `OUTBOARD_STALE` if it was freed already.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn outboard_free_buffer(
+    device: Option<&OutboardDevice>,
+    buffer: Option<&OutboardBuffer>,
+) -> OutboardStatus {
+    on(device, |executor| {
+        let allocation = buffer.and_then(|it| Allocation::from_bits([it.address, it.handle]));
+        // SAFETY: the caller's promise.
+        match unsafe { executor.free_allocation(allocation.ok_or(BAD_ARGUMENT)?) } {
+            Err(Error::NotAllocated(_)) => Err(Failed(OUTBOARD_STALE)),
+            freed => Ok(freed?),
+        }
     })
 }
 

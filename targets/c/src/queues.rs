@@ -1,11 +1,12 @@
-//! Queues, events and copies.
+//! Queues and copies.
 
 use crate::device::{OutboardDevice, on};
 use crate::memory::pool_of;
 use crate::status::*;
 use core::mem::MaybeUninit;
-use outboard_core::driver::{Direction, Event};
+use outboard_core::driver::Direction;
 use outboard_core::events::Lease;
+use outboard_core::executor::Executor;
 
 /// The sole right to give work to a queue, from `outboard_lease` until `outboard_release`.
 /// It must not be copied.
@@ -21,10 +22,22 @@ pub struct OutboardLease {
 const SEAL: u64 = u64::from_be_bytes(*b"outboard");
 const _: () = assert!(size_of::<Lease>() <= 16 * 8 && align_of::<Lease>() <= align_of::<u64>());
 
-fn held(lease: Option<&mut OutboardLease>) -> Result<&mut Lease, Failed> {
-    let lease = lease.filter(|lease| lease.seal == SEAL).ok_or(BAD_ARGUMENT)?;
+/// Each device has a seal of its own, so that it refuses another's leases.
+fn seal_of(device: Option<&OutboardDevice>) -> u64 {
+    SEAL ^ device.map_or(0, |device| core::ptr::from_ref(device).addr() as u64)
+}
+
+pub(crate) fn held<'a>(
+    device: Option<&OutboardDevice>,
+    lease: Option<&'a mut OutboardLease>,
+) -> Result<&'a mut Lease, Failed> {
+    let lease = lease.filter(|lease| lease.seal == seal_of(device)).ok_or(BAD_ARGUMENT)?;
     // SAFETY: only `outboard_lease` sets the seal, after it has written a lease there.
-    Ok(unsafe { &mut *lease.opaque.as_mut_ptr().cast() })
+    let lease = unsafe { &mut *lease.opaque.as_mut_ptr().cast::<Lease>() };
+    match Executor::new(device.ok_or(BAD_ARGUMENT)?).holds(lease) {
+        true => Ok(lease),
+        false => Err(Failed(OUTBOARD_STALE)),
+    }
 }
 
 fn direction_of(direction: u32) -> Result<Direction, Failed> {
@@ -40,7 +53,7 @@ pub extern "C" fn outboard_lease(
 ) -> OutboardStatus {
     on(device, |executor| {
         let (lease, new) = (lease.ok_or(BAD_ARGUMENT)?, executor.lease()?);
-        (lease.queue, lease.seal) = (new.queue().0, SEAL);
+        (lease.queue, lease.seal) = (new.queue().0, seal_of(device));
         // SAFETY: it fits, as asserted above.
         unsafe { lease.opaque.as_mut_ptr().cast::<Lease>().write(new) };
         Ok(())
@@ -56,7 +69,7 @@ pub extern "C" fn outboard_release(
     on(device, |executor| {
         let lease = lease.ok_or(BAD_ARGUMENT)?;
         // SAFETY: the seal is broken at once, so the lease is moved and not copied.
-        let mut taken = unsafe { core::ptr::read(held(Some(lease))?) };
+        let mut taken = unsafe { core::ptr::read(held(device, Some(lease))?) };
         lease.seal = 0;
         // The program may have given the queue work that the executor does not know of.
         let waited = executor.wait(&mut taken);
@@ -70,7 +83,17 @@ pub extern "C" fn outboard_wait(
     device: Option<&OutboardDevice>,
     lease: Option<&mut OutboardLease>,
 ) -> OutboardStatus {
-    on(device, |executor| Ok(executor.wait(held(lease)?)?))
+    on(device, |executor| Ok(executor.wait(held(device, lease)?)?))
+}
+
+/// Like `outboard_wait`, with a timeout of its own. The table must have a clock.
+#[unsafe(no_mangle)]
+pub extern "C" fn outboard_wait_timeout(
+    device: Option<&OutboardDevice>,
+    lease: Option<&mut OutboardLease>,
+    milliseconds: u32,
+) -> OutboardStatus {
+    on(device, |executor| Ok(executor.wait_timeout(held(device, lease)?, milliseconds)?))
 }
 
 /// Says whether the queue's work has completed. If so, this is as good as a wait.
@@ -82,7 +105,7 @@ pub extern "C" fn outboard_poll(
 ) -> OutboardStatus {
     on(device, |executor| {
         let done = done.ok_or(BAD_ARGUMENT)?;
-        *done = executor.poll(held(lease)?)?;
+        *done = executor.poll(held(device, lease)?)?;
         Ok(())
     })
 }
@@ -102,7 +125,7 @@ pub unsafe extern "C" fn outboard_copy(
         let direction = direction_of(direction)?;
         Ok(match lease {
             None => executor.copy(direction, to, from, len),
-            lease => executor.queue_copy(held(lease)?, direction, to, from, len),
+            lease => executor.queue_copy(held(device, lease)?, direction, to, from, len),
         }?)
     })
 }
@@ -117,31 +140,6 @@ pub unsafe extern "C" fn outboard_free_after(
 ) -> OutboardStatus {
     // SAFETY: the caller's promise.
     on(device, |executor| unsafe {
-        Ok(executor.free_after(held(lease)?, address, pool_of(pool)?.kind())?)
-    })
-}
-
-/// Takes one of the driver's events from the pool.
-#[unsafe(no_mangle)]
-pub extern "C" fn outboard_take_event(
-    device: Option<&OutboardDevice>,
-    event: Option<&mut u64>,
-) -> OutboardStatus {
-    on(device, |executor| {
-        let event = event.ok_or(BAD_ARGUMENT)?;
-        *event = executor.take_event(false)?.0;
-        Ok(())
-    })
-}
-
-/// Returns an event that `outboard_take_event` gave.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn outboard_give_event(
-    device: Option<&OutboardDevice>,
-    event: u64,
-) -> OutboardStatus {
-    on(device, |executor| {
-        executor.give_event(false, Event(event));
-        Ok(())
+        Ok(executor.free_after(held(device, lease)?, address, pool_of(pool)?.kind())?)
     })
 }

@@ -26,6 +26,15 @@ pub const OUTBOARD_OVERLAP: OutboardStatus = -13;
 pub const OUTBOARD_NOT_PINNED: OutboardStatus = -14;
 pub const OUTBOARD_NOT_PRESENT: OutboardStatus = -15;
 pub const OUTBOARD_IN_USE: OutboardStatus = -16;
+/// From a driver's `kernel` or `global`, this says that the program has none of that name.
+pub const OUTBOARD_NOT_FOUND: OutboardStatus = -17;
+pub const OUTBOARD_BAD_LAUNCH: OutboardStatus = -18;
+pub const OUTBOARD_STALE: OutboardStatus = -19;
+/// The device's work was aborted, and the device is lost until `outboard_reset`.
+pub const OUTBOARD_TIMED_OUT: OutboardStatus = -20;
+pub const OUTBOARD_NEEDS_LOCK: OutboardStatus = -21;
+pub const OUTBOARD_UNKNOWN_CACHE: OutboardStatus = -22;
+pub const OUTBOARD_TEST_FAILED: OutboardStatus = -23;
 
 /// A failure, which `?` makes from the core's.
 pub(crate) struct Failed(pub(crate) OutboardStatus);
@@ -52,6 +61,12 @@ impl From<Error> for Failed {
             Error::NotPinned(_) => OUTBOARD_NOT_PINNED,
             Error::NotPresent { .. } => OUTBOARD_NOT_PRESENT,
             Error::InUse => OUTBOARD_IN_USE,
+            Error::EmptyImage => OUTBOARD_BAD_SIZE,
+            Error::LaunchLimit { .. } | Error::MissingArguments { .. } | Error::BadShape(_) => {
+                OUTBOARD_BAD_LAUNCH
+            }
+            Error::Stale | Error::UnknownProgram => OUTBOARD_STALE,
+            Error::TimedOut => OUTBOARD_TIMED_OUT,
             _ => OUTBOARD_BAD_ARGUMENT,
         })
     }
@@ -82,6 +97,13 @@ pub extern "C" fn outboard_status_text(status: OutboardStatus) -> *const c_char 
         OUTBOARD_NOT_PINNED => c"the address is not pinned",
         OUTBOARD_NOT_PRESENT => c"the range is not mapped",
         OUTBOARD_IN_USE => c"a queue is still leased",
+        OUTBOARD_NOT_FOUND => c"the program has nothing of that name",
+        OUTBOARD_BAD_LAUNCH => c"the launch is empty, exceeds a limit or lacks arguments",
+        OUTBOARD_STALE => c"the handle was released already, or is from before a reset",
+        OUTBOARD_TIMED_OUT => c"the device did not answer in time",
+        OUTBOARD_NEEDS_LOCK => c"this processor needs the table's lock, unlock and yield",
+        OUTBOARD_UNKNOWN_CACHE => c"the table sets neither is_coherent nor cache_line",
+        OUTBOARD_TEST_FAILED => c"the driver failed a check",
         _ => c"an error of the driver's own",
     };
     text.as_ptr()
