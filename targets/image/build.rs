@@ -3,7 +3,7 @@
 fn main() {
     let arm = std::env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "arm");
     let board =
-        format!("{}/boards/{}", env!("CARGO_MANIFEST_DIR"), if arm { "mps2" } else { "virt" });
+        format!("{}/boards/{}", env!("CARGO_MANIFEST_DIR"), if arm { "cortex-m" } else { "virt" });
     println!("cargo::rerun-if-changed={board}");
     println!("cargo::rustc-link-search={board}");
     // cortex-m-rt includes memory.x itself.

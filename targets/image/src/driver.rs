@@ -11,6 +11,7 @@ static INFO: DeviceInfo = {
     info.capabilities =
         Capabilities::HOST_MEMORY.union(Capabilities::EVENTS).union(Capabilities::PINNING);
     (info.memory, info.alignment) = (DEVICE_PAGES as u64 * PAGE, PAGE);
+    info.host_cache = HostCache::Coherent;
     info
 };
 

@@ -1,12 +1,14 @@
 //! Sends defmt's frames to the host's standard output by semihosting.
 
+use outboard_core::lock::CriticalSectionMutex;
 use semihosting::io::Write;
-use spin::mutex::SpinMutex;
 
 #[defmt::global_logger]
 struct Logger;
 
-static ENCODER: SpinMutex<defmt::Encoder> = SpinMutex::new(defmt::Encoder::new());
+// SAFETY: every guard here ends with its statement.
+static ENCODER: CriticalSectionMutex<defmt::Encoder> =
+    unsafe { CriticalSectionMutex::new(defmt::Encoder::new()) };
 
 fn send(bytes: &[u8]) {
     // A log that cannot be written has nowhere to say so.

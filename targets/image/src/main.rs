@@ -2,7 +2,7 @@
 #![no_std]
 #![no_main]
 
-#[cfg_attr(target_arch = "arm", path = "board/mps2.rs")]
+#[cfg_attr(target_arch = "arm", path = "board/cortex_m.rs")]
 #[cfg_attr(not(target_arch = "arm"), path = "board/virt.rs")]
 mod board;
 mod driver;
@@ -13,15 +13,15 @@ mod workload;
 use core::ops::DerefMut;
 use outboard_core::driver::Driver;
 use outboard_core::executor::{Ledger, Shell, Tuning};
+use outboard_core::lock::CriticalSectionMutex;
 use outboard_core::storage::Fixed;
-use spin::mutex::SpinMutex;
 
 type Records = Fixed<96, 24>;
 
-struct Device(SpinMutex<Ledger<Records>>);
+struct Device(CriticalSectionMutex<Ledger<Records>>);
 
-/// The timer's interrupt touches only the engine, so a spin lock cannot deadlock.
-static DEVICE: Device = Device(SpinMutex::new(Ledger::new()));
+// SAFETY: every guard here ends with its scope.
+static DEVICE: Device = Device(unsafe { CriticalSectionMutex::new(Ledger::new()) });
 
 static TUNING: Tuning = {
     let mut tuning = Tuning::DEFAULT;
@@ -47,7 +47,6 @@ unsafe impl Shell for Device {
 }
 
 fn main() -> ! {
-    DEVICE.ledger().configure_for(DEVICE.driver().info());
     defmt::info!(
         "{}-bit pointers, a ledger of {} bytes",
         usize::BITS,

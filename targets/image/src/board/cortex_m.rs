@@ -1,4 +1,4 @@
-//! QEMU's `mps2-an386`: a Cortex-M4 with SysTick.
+//! Any Cortex-M with SysTick, such as QEMU's `mps2-an386` and `microbit`.
 
 use cortex_m::peripheral::syst::SystClkSource;
 use cortex_m_rt::{entry, exception};
