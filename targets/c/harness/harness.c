@@ -39,6 +39,8 @@ static void refuses_bad_tables(void) {
     REFUSED((add_cache(), driver.cache_line = 48), OUTBOARD_BAD_ALIGNMENT);
     REFUSED(driver.transfer_alignment = 3, OUTBOARD_BAD_ALIGNMENT);
 #if !__STDC_HOSTED__
+    /* Programs that follow the manual give the default build this much. */
+    CHECK(OUTBOARD_POOLS != 5 || outboard_storage_size() <= 8192 * sizeof(uint64_t));
     REFUSED(driver.is_coherent = false, OUTBOARD_UNKNOWN_CACHE);
 #endif
     reset_card(), start();
