@@ -6,11 +6,11 @@ use outboard_core::Result;
 use outboard_core::driver::DeviceInfo;
 use outboard_core::executor::{Ledger, Region};
 use outboard_core::heap::{Heap, Pool};
-use outboard_core::internal::{Operations, ProgramOperations};
 use outboard_core::internal::launch::{self, tuner::Tuner, unhinted};
+use outboard_core::internal::{Operations, ProgramOperations};
+use outboard_core::lock::CriticalSectionMutex;
 use outboard_core::mapping::{Plan, Table};
 use outboard_core::transfer::Strided;
-use outboard_core::lock::CriticalSectionMutex;
 use outboard_link_check::{Opaque, Records, state};
 
 static LEDGER: CriticalSectionMutex<Ledger<Records>> = state(Ledger::new());
