@@ -19,24 +19,32 @@
 //! 3. The executor gets a fence number from [`Deferred::begin_fence`], and then has the driver
 //!    wait.
 //! 4. The wait ends. For a queue position, [`Deferred::pass_queue`] gives the memory back to the
-//!    heap. For a fence, [`Deferred::pass_fence`] makes the entry *ripe*: it is safe to reuse, but
-//!    stays on the list.
-//! 5. New allocations reuse ripe entries, oldest first, as long as each asks for the same pool and
-//!    size as the entry has ([`Deferred::recycle`]). In a loop, this saves the heap from coalescing
-//!    and splitting the same memory in every batch. Any other request, the next fence or a trim
-//!    gives the remaining ripe entries to the heap.
+//!    heap. For a fence, [`Deferred::pass_fence`] makes the entry *completed*: it is safe to reuse,
+//!    but stays on the list.
+//! 5. New allocations reuse completed entries, oldest first, as long as each asks for the same pool
+//!    and size as the entry has ([`Deferred::recycle`]). In a loop, this saves the heap from
+//!    coalescing and splitting the same memory in every batch. Any other request, the next fence or
+//!    a trim gives the remaining completed entries to the heap.
 //!
 //! Memory that was allocated and freed inside one target region never comes here: the program has
 //! not seen its address, and the region has been waited for. Any other entry of the mapping table
 //! is freed with [`Deferred::free_exposed`]. Its caller reads `wants_fence` before it drops the
-//! lock, and if that is true calls `Executor::relieve` afterwards.
+//! lock, and if that is true calls `Executor::process_frees` afterwards.
 //!
 //! The list has no byte limit of its own: retired memory counts against the heap's limit on unused
 //! memory.
 
 use crate::heap::{Allocation, Heap, Pool, Request};
-use crate::lists::{Arena, Full, Id, List, ManyArena, Storage};
+use crate::lists::{Arena, Full, Head, Id, List, ManyArena, Storage};
 use crate::queues::Ticket;
+
+/// Without this feature the list is always full, and the code that takes frees off it is left out.
+pub(crate) const HAS_DEFERRED: bool = cfg!(feature = "deferred-frees");
+
+#[cfg(feature = "deferred-frees")]
+type Entries<S> = ManyArena<Entry, S>;
+#[cfg(not(feature = "deferred-frees"))]
+type Entries<S> = ManyArena<Entry, <S as Storage>::Minimal>;
 
 /// Fences serve other libraries and other front ends, which firmware does not have. Without `alloc`
 /// their code is left out, and a driver that announces foreign work is refused.
@@ -91,25 +99,25 @@ struct Entry {
 /// The entries that wait for one queue, or for fences, oldest first.
 #[derive(Clone, Copy)]
 struct Chain {
-    oldest: Id,
-    newest: Id,
+    oldest: Head,
+    newest: Head,
     count: u32,
 }
 
 impl Chain {
-    const EMPTY: Self = Self { oldest: Id::NONE, newest: Id::NONE, count: 0 };
+    const EMPTY: Self = Self { oldest: Head::NONE, newest: Head::NONE, count: 0 };
 
     #[inline]
     fn push<S: Storage>(
         &mut self,
-        entries: &mut ManyArena<Entry, S>,
+        entries: &mut Entries<S>,
         allocation: Allocation,
         until: u64,
     ) -> Result<(), Full> {
         let id = entries.insert(Entry { allocation, until, next: Id::NONE })?;
-        match entries.get_mut(core::mem::replace(&mut self.newest, id)) {
+        match entries.get_mut(self.newest.replace(id)) {
             Some(newest) => newest.next = id,
-            None => self.oldest = id,
+            None => self.oldest.set(id),
         }
         self.count += 1;
         Ok(())
@@ -119,29 +127,24 @@ impl Chain {
     #[inline]
     fn remove_after<S: Storage>(
         &mut self,
-        entries: &mut ManyArena<Entry, S>,
+        entries: &mut Entries<S>,
         earlier: Id,
     ) -> Option<Allocation> {
-        let entry = entries.remove(entries.get(earlier).map_or(self.oldest, |it| it.next))?;
+        let entry = entries.remove(entries.get(earlier).map_or(self.oldest.get(), |it| it.next))?;
         match entries.get_mut(earlier) {
             Some(earlier) => earlier.next = entry.next,
-            None => self.oldest = entry.next,
+            None => self.oldest.set(entry.next),
         }
         if entry.next == Id::NONE {
-            self.newest = earlier;
+            self.newest.set(earlier);
         }
         self.count -= 1;
         Some(entry.allocation)
     }
 
     /// Gives the heap the memory of every entry whose position or fence number is at most `passed`.
-    fn reclaim<S: Storage>(
-        &mut self,
-        entries: &mut ManyArena<Entry, S>,
-        heap: &mut Heap<S>,
-        passed: u64,
-    ) {
-        while entries.get(self.oldest).is_some_and(|oldest| oldest.until <= passed)
+    fn reclaim<S: Storage>(&mut self, entries: &mut Entries<S>, heap: &mut Heap<S>, passed: u64) {
+        while entries.get(self.oldest.get()).is_some_and(|oldest| oldest.until <= passed)
             && let Some(allocation) = self.remove_after::<S>(entries, Id::NONE)
         {
             // It was retired when it was listed, so this cannot be refused.
@@ -172,7 +175,7 @@ impl Batch {
 
 /// The deferred frees of one device. See the [module](self).
 pub struct Deferred<S: Storage> {
-    entries: ManyArena<Entry, S>,
+    entries: Entries<S>,
     /// The frees that wait for each queue, indexed by the queue's slot.
     queues: S::Few<Chain>,
     fenced: Chain,
@@ -180,8 +183,8 @@ pub struct Deferred<S: Storage> {
     next_fence: u64,
     /// Every fence with a lower number has passed.
     first_unpassed: u64,
-    /// Some entries may be ripe. While this is false, allocations need not look at the list.
-    has_ripe: bool,
+    /// Some entries may be completed. While this is false, allocations need not look at the list.
+    has_completed: bool,
     batch: Batch,
     /// Pinned host memory or shared memory is waiting for a fence. Any device can be using such
     /// memory, so the fence must cover the other devices too.
@@ -206,11 +209,11 @@ impl<S: Storage> Deferred<S> {
             fenced: Chain::EMPTY,
             next_fence: 0,
             first_unpassed: 0,
-            has_ripe: false,
+            has_completed: false,
             batch: Batch::EMPTY,
             has_host_memory: false,
             is_shared: false,
-            policy: Policy { has_foreign_work: false, fence_blocks: true, keep: 0 },
+            policy: Policy { has_foreign_work: false, fence_blocks: false, keep: 0 },
         }
     }
 
@@ -239,6 +242,9 @@ impl<S: Storage> Deferred<S> {
         allocation: Allocation,
         ticket: Ticket,
     ) -> Result<(), Full> {
+        if !HAS_DEFERRED {
+            return Err(Full);
+        }
         while self.queues.len() <= ticket.slot().0 as usize {
             self.queues.push(Chain::EMPTY)?;
         }
@@ -313,7 +319,7 @@ impl<S: Storage> Deferred<S> {
         HAS_FENCES
             && self
                 .entries
-                .get(self.fenced.newest)
+                .get(self.fenced.newest.get())
                 .is_some_and(|it| it.until >= self.first_unpassed)
     }
 
@@ -330,35 +336,38 @@ impl<S: Storage> Deferred<S> {
         Fence(self.next_fence - 1)
     }
 
-    /// Notes that the fence has passed. What waited for it, or for an earlier one, is ripe.
+    /// Notes that the fence has passed. What waited for it, or for an earlier one, is completed.
     pub fn pass_fence(&mut self, heap: &mut Heap<S>, fence: Fence) {
-        self.reclaim_ripe(heap);
+        self.reclaim_completed(heap);
         self.first_unpassed = self.first_unpassed.max(fence.0 + 1);
-        self.has_ripe = true;
+        self.has_completed = true;
         self.has_host_memory &= self.awaits_fence();
     }
 
-    /// Gives the heap every ripe entry.
+    /// Gives the heap every completed entry.
     #[inline(never)]
-    pub fn reclaim_ripe(&mut self, heap: &mut Heap<S>) {
-        if HAS_FENCES && core::mem::take(&mut self.has_ripe) {
+    pub fn reclaim_completed(&mut self, heap: &mut Heap<S>) {
+        if HAS_FENCES && core::mem::take(&mut self.has_completed) {
             self.fenced.reclaim(&mut self.entries, heap, self.first_unpassed - 1);
         }
     }
 
-    /// Reuses the oldest ripe entry for `request`, if it is an exact match. Otherwise the heap gets
-    /// all ripe entries back, so that it does not grow while they lie unused.
+    /// Reuses the oldest completed entry for `request`, if it is an exact match. Otherwise the heap
+    /// gets all completed entries back, so that it does not grow while they lie unused.
     #[inline]
     pub fn recycle(&mut self, heap: &mut Heap<S>, request: &Request) -> Option<Allocation> {
-        if !HAS_FENCES || !self.has_ripe {
+        if !HAS_FENCES || !self.has_completed {
             return None;
         }
-        let oldest = self.entries.get(self.fenced.oldest);
-        let ripe = oldest.filter(|oldest| oldest.until < self.first_unpassed);
-        if ripe.is_some_and(|ripe| heap.revive(ripe.allocation, request)) {
-            return self.fenced.remove_after::<S>(&mut self.entries, Id::NONE);
+        let oldest = self.entries.get(self.fenced.oldest.get());
+        let completed = oldest.filter(|oldest| oldest.until < self.first_unpassed);
+        if let Some(revived) =
+            completed.and_then(|completed| heap.revive(completed.allocation, request))
+        {
+            self.fenced.remove_after::<S>(&mut self.entries, Id::NONE);
+            return Some(revived);
         }
-        self.reclaim_ripe(heap);
+        self.reclaim_completed(heap);
         None
     }
 
@@ -366,7 +375,7 @@ impl<S: Storage> Deferred<S> {
     #[inline]
     pub fn pass_queue(&mut self, heap: &mut Heap<S>, ticket: Ticket) {
         let chain = self.queues.get_mut(ticket.slot().0 as usize);
-        if let Some(chain) = chain.filter(|chain| chain.count != 0) {
+        if let Some(chain) = chain.filter(|chain| HAS_DEFERRED && chain.count != 0) {
             chain.reclaim(&mut self.entries, heap, ticket.sequence());
         }
     }
@@ -374,7 +383,7 @@ impl<S: Storage> Deferred<S> {
     /// The last position that a free waits for in the ticket's queue.
     pub fn last_on_queue(&self, ticket: Ticket) -> Option<Ticket> {
         let chain = self.queues.get(ticket.slot().0 as usize)?;
-        Some(ticket.at(self.entries.get(chain.newest)?.until))
+        Some(ticket.at(self.entries.get(chain.newest.get())?.until))
     }
 
     /// Whether the owner of the ticket's queue should wait for it before it allocates from `pool`.
@@ -393,11 +402,12 @@ impl<S: Storage> Deferred<S> {
         request: &Request,
     ) -> Option<Allocation> {
         let chain = self.queues.get_mut(ticket.slot().0 as usize)?;
-        let (mut earlier, mut id) = (Id::NONE, chain.oldest);
+        let (mut earlier, mut id) = (Id::NONE, chain.oldest.get());
         loop {
             let entry = self.entries.get(id)?;
-            if heap.revive(entry.allocation, request) {
-                return chain.remove_after::<S>(&mut self.entries, earlier);
+            if let Some(revived) = heap.revive(entry.allocation, request) {
+                chain.remove_after::<S>(&mut self.entries, earlier);
+                return Some(revived);
             }
             (earlier, id) = (id, entry.next);
         }
@@ -408,6 +418,6 @@ impl<S: Storage> Deferred<S> {
         self.entries.clear();
         self.queues.clear();
         (self.fenced, self.batch, self.has_host_memory) = (Chain::EMPTY, Batch::EMPTY, false);
-        self.has_ripe = false;
+        self.has_completed = false;
     }
 }

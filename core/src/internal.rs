@@ -12,43 +12,49 @@ pub use crate::executor::deferred::WatchedQueues;
 pub use crate::executor::hooks::{Help, Hooks};
 pub use crate::executor::ordered::UploadRing;
 pub use crate::executor::transfer::Order;
+#[cfg(feature = "alloc")]
+pub use crate::heap::guards::Guarded;
 pub use crate::lists::List;
-pub use crate::queues::{Events, Queues, Ticket};
+pub use crate::queues::{Queues, Ticket};
 pub use crate::states::{DeviceStep, Programs};
 pub use crate::steps::{Attempt, Clue, Step, Work};
-#[cfg(feature = "alloc")]
-pub use crate::{executor::unwaited::Passed, heap::guards::Guarded, mapping::unwaited::Unwaited};
+#[cfg(all(feature = "alloc", feature = "mapping"))]
+pub use crate::{executor::unwaited::Passed, mapping::unwaited::Unwaited};
 
 pub mod launch {
     pub use crate::launch::*;
 }
 
-pub mod pins {
-    pub use crate::pins::*;
-}
-
 pub mod prelude {
+    #[cfg(feature = "programs")]
+    pub use super::ProgramOperations as _;
     pub use super::{
         DeviceStateInternals as _, LeaseInternals as _, LedgerInternals as _, Operations as _,
-        PlanInternals as _, StridedInternals as _, TableInternals as _,
+        StridedInternals as _,
     };
     #[cfg(feature = "alloc")]
-    pub use super::{
-        GuardedHeap as _, HostedOperations as _, HostedPlan as _, UnwaitedOperations as _,
-    };
+    pub use super::{GuardedHeap as _, HostedOperations as _};
+    #[cfg(all(feature = "alloc", feature = "mapping"))]
+    pub use super::{HostedPlan as _, UnwaitedOperations as _};
+    #[cfg(feature = "mapping")]
+    pub use super::{PlanInternals as _, TableInternals as _, TableOperations as _};
 }
 
 use crate::driver::*;
+use crate::events::Events;
+#[cfg(feature = "alloc")]
+use crate::events::Loan;
 use crate::executor::*;
 use crate::heap::*;
 use crate::lists::Storage;
+#[cfg(feature = "mapping")]
 use crate::mapping::*;
 use crate::pins::Pins;
 use crate::queues::Lease;
 use crate::states::*;
 use crate::transfer::Strided;
 use crate::{Result, Span};
-#[cfg(feature = "alloc")]
+#[cfg(all(feature = "alloc", feature = "mapping"))]
 use alloc::boxed::Box;
 use core::ffi::CStr;
 use core::fmt;
@@ -82,7 +88,7 @@ methods! {
         fn watch(self: &Self, lease: &mut Lease);
         fn reuse(self: &Self, lease: &mut Lease, request: &Request) -> Option<Allocation>;
         fn is_too_far_ahead(self: &Self, lease: &Lease, pool: Pool) -> bool;
-        fn relieve(self: &Self, queues: WatchedQueues) -> Result<()>;
+        fn process_frees(self: &Self, queues: WatchedQueues) -> Result<()>;
         fn finish_device(self: &Self, spare_captures: bool) -> Result<()>;
         fn finish_fenced(self: &Self) -> Result<()>;
         // executor/device.rs
@@ -103,15 +109,9 @@ methods! {
         fn locate(self: &Self, address: u64) -> Option<Option<Found>>;
         fn expect_scratch(self: &Self, bytes: u64);
         fn available_memory(self: &Self) -> Result<u64>;
-        // executor/programs.rs
-        [unsafe] fn link(self: &Self, objects: &[&[u8]], optimisation: Option<u8>, log: &mut dyn fmt::Write, linked: &mut dyn FnMut(&[u8])) -> Result<()>;
-        fn name_kernel(self: &Self, kernel: Kernel, name: &CStr);
-        [unsafe] fn fullest_block(self: &Self, kernel: &Kernel, shared_bytes: u32) -> Result<Option<u32>>;
         // executor/queues.rs
         fn drain(self: &Self, lease: &mut Lease) -> Result<()>;
         [unsafe] fn settle(self: &Self, queue: Queue, flush: bool) -> Result<()>;
-        // executor/table.rs
-        fn address_in_kernels(self: &Self, host: u64) -> Option<u64>;
         // executor/transfer.rs
         [unsafe] fn transfer(self: &Self, direction: Direction, to: u64, from: u64, shape: &Strided, order: Order<'_>) -> Result<()>;
     }
@@ -124,7 +124,7 @@ methods! {
         fn allocate_for_kernel(self: &Self, size: u64) -> Option<u64>;
         [unsafe] fn free_for_kernel(self: &Self, address: u64) -> Result<()>;
         // executor/for_tools.rs
-        [unsafe] fn stamp(self: &Self, queue: Queue) -> Option<Event>;
+        [unsafe] fn stamp(self: &Self, queue: Queue) -> Option<Loan>;
         [unsafe] fn has_reached(self: &Self, stamp: Event) -> bool;
         [unsafe] fn time_between(self: &Self, start: Event, end: Event) -> Option<u64>;
         fn foreign_allocation(self: &Self, address: u64) -> Option<Span>;
@@ -140,7 +140,7 @@ methods! {
     }
 }
 
-#[cfg(feature = "alloc")]
+#[cfg(all(feature = "alloc", feature = "mapping"))]
 methods! {
     UnwaitedOperations[H: Shell][H: Shell] for Executor<'_, H> {
         // executor/unwaited.rs
@@ -152,7 +152,7 @@ methods! {
     }
 }
 
-#[cfg(feature = "alloc")]
+#[cfg(all(feature = "alloc", feature = "mapping"))]
 methods! {
     HostedPlan[S: Storage][] for Plan<S> {
         // mapping/unwaited.rs
@@ -181,12 +181,30 @@ methods! {
     }
 }
 
+#[cfg(feature = "programs")]
+methods! {
+    ProgramOperations[H: Shell][] for Executor<'_, H> {
+        [unsafe] fn link(self: &Self, objects: &[&[u8]], optimisation: Option<u8>, log: &mut dyn fmt::Write, linked: &mut dyn FnMut(&[u8])) -> Result<()>;
+        fn name_kernel(self: &Self, kernel: Kernel, name: &CStr);
+        [unsafe] fn fullest_block(self: &Self, kernel: &Kernel, shared_bytes: u32) -> Result<Option<u32>>;
+    }
+}
+
+#[cfg(feature = "mapping")]
+methods! {
+    TableOperations[H: Shell][] for Executor<'_, H> {
+        fn address_in_kernels(self: &Self, host: u64) -> Option<u64>;
+    }
+}
+
+#[cfg(feature = "mapping")]
 methods! {
     TableInternals[S: Storage][] for Table<S> {
         fn attachment_in(self: &Self, host: Span) -> Option<Span>;
     }
 }
 
+#[cfg(feature = "mapping")]
 methods! {
     PlanInternals[S: Storage][] for Plan<S> {
         fn used_device(self: &Self) -> bool;

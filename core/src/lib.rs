@@ -37,19 +37,35 @@
 //!
 //! # Features
 //!
-//! `alloc` adds growable storage. `log` or `defmt`, not both, turns logging on.
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `deferred-frees` | On | `free_after`, which frees once a queue has completed its work |
+//! | `mapping` | On | The mapping table, and the constructs that use it |
+//! | `programs` | On | Loading programs, and launching their kernels |
+//! | `alloc` | | Growable storage |
+//! | `critical-section` | | The module `lock`, which has a lock for firmware |
+//! | `log` or `defmt`, not both | | Logging |
+//! | `testing` | | The module of that name, with property tests to run on a driver. It needs `std`. |
+//!
+//! [`storage::Compact`] leaves out more, for the smallest firmware.
 #![no_std]
 #![deny(unsafe_code)]
+// Some helpers of the heap, the queues and the copies serve only the default features.
+#![cfg_attr(
+    not(all(feature = "deferred-frees", feature = "mapping", feature = "programs")),
+    allow(dead_code, unused_imports)
+)]
 
-#[cfg(feature = "alloc")]
+#[cfg(any(test, feature = "alloc"))]
 extern crate alloc;
-#[cfg(test)]
+#[cfg(any(test, feature = "testing"))]
 extern crate std;
 
 mod deferred;
 #[allow(unsafe_code)]
 pub mod driver;
 mod error;
+pub mod events;
 #[allow(unsafe_code)]
 pub mod executor;
 pub mod heap;
@@ -58,19 +74,23 @@ pub mod heap;
 pub mod internal;
 mod launch;
 mod lists;
+#[cfg(feature = "critical-section")]
+#[allow(unsafe_code)]
+pub mod lock;
+#[cfg(feature = "mapping")]
 pub mod mapping;
 pub mod observe;
-mod pins;
+pub mod pins;
 mod queues;
 mod ranges;
 mod states;
 mod steps;
+#[cfg(feature = "testing")]
+#[allow(unsafe_code)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 pub mod transfer;
-
-/// Leases. A lease is the exclusive right to submit work to a queue.
-pub mod events {
-    pub use crate::queues::Lease;
-}
 
 /// The states of a device, and the ids of the programs loaded on it.
 pub mod lifecycle {
@@ -79,9 +99,9 @@ pub mod lifecycle {
 
 /// Where the core keeps its records: in place with fixed capacity, or on the global allocator.
 pub mod storage {
-    #[cfg(feature = "alloc")]
+    #[cfg(any(test, feature = "alloc"))]
     pub use crate::lists::Growable;
-    pub use crate::lists::{Fixed, Full, Storage};
+    pub use crate::lists::{Compact, Fixed, Full, Storage};
 }
 
 pub use error::{Error, Result};

@@ -1,4 +1,4 @@
-//! Pools of queues (streams) and events, and a record of how far each queue has got.
+//! The pool of queues (streams), and a record of how far each queue has got.
 //!
 //! An operation takes a [`Lease`] on an idle queue, submits its work, and gives the queue back. A
 //! [`Ticket`] names a position in a queue's work, so that another thread or a deferred free can
@@ -6,7 +6,8 @@
 
 use crate::driver::{DriverError, Event, Queue};
 use crate::heap::Allocation;
-use crate::lists::{Arena, FewArena, Full, Id, List, Storage};
+use crate::lists::{Arena, FewArena, Full, Head, Id, Storage};
+use crate::ranges::Span;
 
 const SEQUENCE_BITS: u32 = 48;
 
@@ -48,10 +49,12 @@ pub(crate) struct QueueResources {
 
 /// The exclusive right to submit work to a queue, until the lease is released.
 #[derive(Debug)]
-#[must_use = "a lease that is not released keeps its queue for ever"]
+#[must_use = "a lease that is not released keeps its queue until the device is reset"]
 pub struct Lease {
     queue: Queue,
     last: Ticket,
+    /// Tells this lease from earlier and later ones of the same slot.
+    serial: u32,
     pub(crate) resources: QueueResources,
     /// Work has been submitted since the last wait.
     pub(crate) busy: bool,
@@ -61,6 +64,8 @@ pub struct Lease {
     pub(crate) has_deferred: bool,
     /// Fences wait for this queue.
     pub(crate) is_watched: bool,
+    /// The host cache lines to invalidate once the queue's downloads have completed.
+    pub(crate) landing: Span,
 }
 
 impl Lease {
@@ -94,6 +99,8 @@ struct Slot {
     queue: Queue,
     /// The queue belongs to someone else, so it is never pooled or destroyed.
     adopted: bool,
+    /// The serial number of its lease, or 0 while it is idle.
+    lease: u32,
     passed: u64,
     /// A sequence number, and the event that was recorded at that position.
     marked: Option<(u64, Event)>,
@@ -101,9 +108,9 @@ struct Slot {
     resources: QueueResources,
     next_idle: Id,
     is_watched: bool,
-    /// How many *guests* there are: threads that wait for this queue without holding its lease.
+    /// How many waiters there are: threads that wait for this queue without holding its lease.
     /// `failure` is the first error that the driver gave one of them.
-    guests: u32,
+    waiters: u32,
     failure: Option<DriverError>,
 }
 
@@ -112,8 +119,9 @@ pub struct Queues<S: Storage> {
     slots: FewArena<Slot, S>,
     /// The head of the idle list. The queue released last comes first, since its buffers are still
     /// in the processor's cache.
-    idle: Id,
+    idle: Head,
     leased: usize,
+    last_serial: u32,
     /// Where a new slot's sequence numbers start. Slots are reused, and the tickets of a slot's
     /// earlier queue must still count as passed.
     floor: u64,
@@ -128,7 +136,7 @@ impl<S: Storage> Default for Queues<S> {
 impl<S: Storage> Queues<S> {
     /// No queues.
     pub const fn new() -> Self {
-        Self { slots: Arena::new(), idle: Id::NONE, leased: 0, floor: 0 }
+        Self { slots: Arena::new(), idle: Head::NONE, leased: 0, last_serial: 0, floor: 0 }
     }
 
     /// How many queues there are, and how many of them are leased.
@@ -139,8 +147,8 @@ impl<S: Storage> Queues<S> {
     /// Leases an idle queue.
     #[inline]
     pub fn lease(&mut self) -> Option<Lease> {
-        let id = self.idle;
-        self.idle = self.slots.get(id)?.next_idle;
+        let id = self.idle.get();
+        self.idle.set(self.slots.get(id)?.next_idle);
         self.lend(id)
     }
 
@@ -153,12 +161,13 @@ impl<S: Storage> Queues<S> {
         let id = self.slots.insert(Slot {
             queue,
             adopted,
+            lease: 0,
             passed: self.floor,
             marked: None,
             resources: QueueResources::default(),
             next_idle: Id::NONE,
             is_watched: false,
-            guests: 0,
+            waiters: 0,
             failure: None,
         })?;
         self.lend(id).ok_or(Full)
@@ -168,16 +177,29 @@ impl<S: Storage> Queues<S> {
     fn lend(&mut self, id: Id) -> Option<Lease> {
         let slot = self.slots.get_mut(id)?;
         self.leased += 1;
+        // It is odd, so it is never 0.
+        self.last_serial = self.last_serial.wrapping_add(2) | 1;
+        slot.lease = self.last_serial;
         let last = Ticket::new(id, slot.passed);
         Some(Lease {
             queue: slot.queue,
             last,
+            serial: slot.lease,
             resources: core::mem::take(&mut slot.resources),
             busy: false,
             starts_next: false,
             has_deferred: false,
+            landing: Span::NOWHERE,
             is_watched: false,
         })
+    }
+
+    /// Whether the lease is current. It is not after a reset, or if it is a bitwise copy of one
+    /// that has been released.
+    #[cfg_attr(feature = "alloc", inline)]
+    #[cfg_attr(not(feature = "alloc"), inline(never))]
+    pub fn holds(&self, lease: &Lease) -> bool {
+        self.slots.get(lease.last.slot()).is_some_and(|slot| slot.lease == lease.serial)
     }
 
     /// Ends a lease whose work has completed and whose deferred frees have ended.
@@ -186,34 +208,44 @@ impl<S: Storage> Queues<S> {
         self.give_back(lease);
     }
 
-    /// Ends a lease. An adopted queue leaves the pool, so its queue resources are returned for the
-    /// caller to free.
-    #[inline]
+    /// Ends a lease, if it is current. An adopted queue leaves the pool, so its queue resources are
+    /// returned for the caller to free.
+    #[cfg_attr(feature = "alloc", inline)]
+    #[cfg_attr(not(feature = "alloc"), inline(never))]
     pub(crate) fn give_back(&mut self, lease: Lease) -> Option<QueueResources> {
         let id = lease.last.slot();
-        let slot = self.slots.get_mut(id)?;
+        let slot = self.slots.get_mut(id).filter(|slot| slot.lease == lease.serial)?;
         self.leased -= 1;
-        slot.passed = lease.last.sequence();
+        (slot.lease, slot.passed) = (0, lease.last.sequence());
         self.floor = self.floor.max(slot.passed);
         if slot.adopted {
             self.slots.remove(id);
             return Some(lease.resources);
         }
         (slot.resources, slot.marked) = (lease.resources, None);
-        slot.next_idle = core::mem::replace(&mut self.idle, id);
+        slot.next_idle = self.idle.replace(id);
         None
     }
 
     /// Takes an idle queue out of the pool, to be destroyed.
     pub(crate) fn take_idle(&mut self) -> Option<(Queue, QueueResources)> {
-        let slot = self.slots.remove(self.idle)?;
-        self.idle = slot.next_idle;
+        let slot = self.slots.remove(self.idle.get())?;
+        self.idle.set(slot.next_idle);
         Some((slot.queue, slot.resources))
+    }
+
+    /// For a reset, once no queue is idle: takes a leased queue out of the pool, and says whether
+    /// it was adopted. Its lease must not be used again.
+    pub(crate) fn take_leased(&mut self) -> Option<(Queue, bool)> {
+        let (id, _) = self.slots.iter().next()?;
+        let slot = self.slots.remove(id)?;
+        self.leased -= 1;
+        Some((slot.queue, slot.adopted))
     }
 
     /// Calls `visit` with the resources of each idle queue.
     pub(crate) fn idle_resources(&mut self, mut visit: impl FnMut(&mut QueueResources)) {
-        let mut id = self.idle;
+        let mut id = self.idle.get();
         while let Some(slot) = self.slots.get_mut(id) {
             visit(&mut slot.resources);
             id = slot.next_idle;
@@ -255,11 +287,11 @@ impl<S: Storage> Queues<S> {
     }
 
     /// Finds the next queue, after that of `last`, for which `until` returns a ticket, and counts
-    /// the caller as its guest. `until` gets the queue's last passed ticket, and whether fences
+    /// the caller as its waiter. `until` gets the queue's last passed ticket, and whether fences
     /// wait for the queue.
     ///
-    /// The caller waits for the queue, and then calls [`Queues::leave`].
-    pub(crate) fn visit(
+    /// The caller waits for the queue, and then calls [`Queues::remove_waiter`].
+    pub(crate) fn add_waiter(
         &mut self,
         last: Option<Ticket>,
         until: impl Fn(Ticket, bool) -> Option<Ticket>,
@@ -269,73 +301,24 @@ impl<S: Storage> Queues<S> {
             rest.find_map(|(id, slot)| until(Ticket::new(id, slot.passed), slot.is_watched));
         drop(rest);
         let slot = self.slots.get_mut(ticket?.slot())?;
-        slot.guests += 1;
+        slot.waiters += 1;
         Some((slot.queue, ticket?))
     }
 
-    /// Ends a guest's wait. A driver reports each failure only once, so one that the guest received
-    /// is kept for the holder of the lease.
-    pub(crate) fn leave(&mut self, ticket: Ticket, failure: Option<DriverError>) {
+    /// Ends a waiter's wait. A driver reports each failure only once, so one that the waiter
+    /// received is kept for the holder of the lease.
+    pub(crate) fn remove_waiter(&mut self, ticket: Ticket, failure: Option<DriverError>) {
         if let Some(slot) = self.slots.get_mut(ticket.slot()) {
-            (slot.guests, slot.failure) = (slot.guests - 1, slot.failure.or(failure));
+            (slot.waiters, slot.failure) = (slot.waiters - 1, slot.failure.or(failure));
         }
     }
 
-    /// Takes the failure, if any, that guests received for this queue. Returns `None` while a guest
-    /// is still waiting.
+    /// Takes the failure, if any, that waiters received for this queue. Returns `None` while a
+    /// waiter is still waiting.
     pub(crate) fn take_report(&mut self, ticket: Ticket) -> Option<Result<(), DriverError>> {
         match self.slots.get_mut(ticket.slot()) {
-            Some(slot) if slot.guests != 0 => None,
+            Some(slot) if slot.waiters != 0 => None,
             slot => Some(slot.and_then(|slot| slot.failure.take()).map_or(Ok(()), Err)),
         }
-    }
-}
-
-/// A pool of events, all timed or all untimed.
-pub struct Events<S: Storage> {
-    idle: S::Few<Event>,
-    lent: usize,
-}
-
-impl<S: Storage> Default for Events<S> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<S: Storage> Events<S> {
-    /// No events.
-    pub const fn new() -> Self {
-        Self { idle: List::EMPTY, lent: 0 }
-    }
-
-    /// How many events there are, and how many of them are lent.
-    pub fn counts(&self) -> (usize, usize) {
-        (self.idle.len() + self.lent, self.lent)
-    }
-
-    /// Adds a new event, and reserves room so that returning a lent event can never fail.
-    pub fn add(&mut self, event: Event) -> Result<(), Full> {
-        self.idle.reserve(self.lent + 1)?;
-        self.idle.push(event)
-    }
-
-    /// Lends an idle event.
-    pub fn take(&mut self) -> Option<Event> {
-        let event = self.idle.pop()?;
-        self.lent += 1;
-        Some(event)
-    }
-
-    /// Takes back a lent event.
-    pub fn give_back(&mut self, event: Event) {
-        if self.lent > 0 && self.idle.push(event).is_ok() {
-            self.lent -= 1;
-        }
-    }
-
-    /// Takes an idle event out of the pool, to be destroyed.
-    pub(crate) fn take_idle(&mut self) -> Option<Event> {
-        self.idle.pop()
     }
 }

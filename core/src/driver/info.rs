@@ -2,7 +2,7 @@
 
 #[cfg(doc)]
 use super::Driver;
-use super::MemoryKind;
+use super::{HostCache, MemoryKind};
 
 bitflags::bitflags! {
     /// What a device can do beyond the required methods.
@@ -35,17 +35,22 @@ bitflags::bitflags! {
         const FOREIGN_WORK = 1 << 11;
         /// [`Driver::fence`] works. It needs [`Capabilities::EVENTS`].
         const FENCE = 1 << 12;
+        /// [`Driver::abort`] works, so waits can time out.
+        const ABORT = 1 << 13;
     }
 }
 
 /// What the core needs to know of a device. Start from [`DeviceInfo::MINIMAL`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// The optional methods that work.
     pub capabilities: Capabilities,
-    /// Bytes of device memory.
+    /// Bytes of device memory. If it has several banks, these are the bytes of bank 0.
     pub memory: u64,
+    /// The bytes of banks 1, 2 and 3, or 0 for one that the device lacks. A bank is a separate
+    /// memory, such as SRAM beside DRAM, from which [`Driver::allocate_in_bank`] allocates.
+    pub banks: [u64; 3],
     /// A power of two that divides the address of every allocation.
     pub alignment: u64,
     /// The unit in which device memory is really handed out; a power of two.
@@ -57,6 +62,14 @@ pub struct DeviceInfo {
     pub lock_size: u64,
     /// The largest row pitch of a rectangle.
     pub max_pitch: u64,
+    /// Whether DMA sees the host's data cache. Firmware must set it, or the device does not open.
+    /// Under Linux, macOS and Windows it starts as [`HostCache::Coherent`].
+    pub host_cache: HostCache,
+    /// The most bytes of one copy, rectangle or fill. It is at least 4, and at least the alignment.
+    pub max_transfer: u64,
+    /// A power of two that must divide the addresses and the length of each copy, rectangle and
+    /// fill. It is at most `alignment`, and at most [`LARGEST_UNIT`](super::LARGEST_UNIT).
+    pub transfer_alignment: u64,
     /// Multiprocessors, subslices or cores.
     pub compute_units: u32,
     /// Threads that one compute unit keeps resident.
@@ -78,11 +91,15 @@ impl DeviceInfo {
     pub const MINIMAL: Self = Self {
         capabilities: Capabilities::empty(),
         memory: 0,
+        banks: [0; 3],
         alignment: 256,
         page_size: 4096,
         shared_page_size: 4096,
         lock_size: 4096,
         max_pitch: u64::MAX,
+        host_cache: HostCache::UNSAID,
+        max_transfer: u64::MAX,
+        transfer_alignment: 1,
         compute_units: 1,
         threads_per_unit: 1,
         warp_size: 1,
@@ -95,6 +112,15 @@ impl DeviceInfo {
     /// Whether the device has all of `wanted`.
     pub const fn has(&self, wanted: Capabilities) -> bool {
         self.capabilities.contains(wanted)
+    }
+
+    /// The bytes of a bank of device memory, or 0 if there is no such bank.
+    pub const fn bank_size(&self, bank: u32) -> u64 {
+        match bank {
+            0 => self.memory,
+            1..=3 => self.banks[bank as usize - 1],
+            _ => 0,
+        }
     }
 
     /// Whether the device has this kind of memory.

@@ -98,5 +98,7 @@ impl<H: Shell> Executor<'_, H> {
             && len <= self.shell.tuning().largest_staged
             && !info.has(Capabilities::FAST_PAGEABLE_COPY)
             && info.has(Capabilities::EVENTS)
+            // Otherwise the second half of each staging buffer is its queue's bounce buffer.
+            && !info.needs_bouncing()
     }
 }

@@ -19,7 +19,7 @@ const ROWS_AT_ONCE: usize = 4096;
 
 /// A region whose data has been entered. End it with [`Executor::end_region`] or
 /// [`Executor::abandon_region`].
-#[must_use = "a region that is not ended keeps its queue and mappings for ever"]
+#[must_use = "a region that is not ended keeps its queue and mappings until the device is reset"]
 pub struct Region {
     pub(super) lease: Lease,
     pub(super) entered: Ticket,
@@ -99,6 +99,8 @@ impl<H: Shell> Executor<'_, H> {
             outcome = self.notify_dropping(observer, plan, exposes);
         }
         let is_due = self.with(|ledger| {
+            // After a reset, the plan's records belong to other constructs.
+            ledger.queues.holds(&lease).then_some(()).ok_or(Error::Stale)?;
             let Ledger { table, heap, deferred, .. } = ledger;
             let mut release = Release { heap, deferred, exposes, is_due: false };
             #[cfg(feature = "alloc")]
@@ -111,10 +113,10 @@ impl<H: Shell> Executor<'_, H> {
                 // Every later construct runs behind this one, so for them its uploads have arrived.
                 ledger.queues.advance(lease.last_ticket());
                 unwaited.lease = Some(lease);
-                return release.is_due;
+                return Ok(release.is_due);
             }
-            release.is_due | ledger.end_lease(lease)
-        });
+            Ok::<_, Error>(release.is_due | ledger.end_lease(lease))
+        })?;
         if let Err(error @ (Error::Extends { item, .. } | Error::NotPresent { item, .. })) = outcome
         {
             self.refuse(
@@ -123,7 +125,7 @@ impl<H: Shell> Executor<'_, H> {
             );
         }
         let unpinned = self.departed(plan);
-        outcome.and(unpinned).and(if is_due { self.relieve_mappings() } else { Ok(()) })
+        outcome.and(unpinned).and(if is_due { self.process_mapping_frees() } else { Ok(()) })
     }
 
     /// Notifies the observer that entries are about to be freed. The checker then reads their
@@ -144,16 +146,16 @@ impl<H: Shell> Executor<'_, H> {
         Ok(())
     }
 
-    /// [`Executor::relieve`], after making room on the list for any extents that found it full.
+    /// [`Executor::process_frees`], after making room on the list for any extents that found it full.
     #[cold]
-    fn relieve_mappings(&self) -> Result<()> {
+    fn process_mapping_frees(&self) -> Result<()> {
         while self.with(|ledger| ledger.table.has_stranded()) {
             self.finish_fenced()?;
             if !self.with(|it| it.table.free_stranded(&mut it.heap, &mut it.deferred)) {
                 break;
             }
         }
-        self.relieve(super::deferred::WatchedQueues::Unknown)
+        self.process_frees(super::deferred::WatchedQueues::Unknown)
     }
 
     fn departed(&self, plan: &Plan<H::Storage>) -> Result<()> {
@@ -461,6 +463,7 @@ impl<H: Shell> Executor<'_, H> {
     /// region's queue is only flushed, polled or waited for until the region ends or this is called
     /// again.
     #[inline]
+    #[cfg(feature = "programs")]
     pub unsafe fn run_region(
         &self,
         region: &mut Region,
@@ -486,6 +489,9 @@ impl<H: Shell> Executor<'_, H> {
         let waited = self.drain(&mut region.lease);
         let planned = waited.and_then(|()| {
             self.planned(|ledger| {
+                if !ledger.queues.holds(&region.lease) {
+                    return Err(Stop::Failed(Error::Stale));
+                }
                 ledger.queues.advance(region.entered);
                 ledger.table.exit(plan, ticket, &ledger.queues, true)
             })

@@ -105,23 +105,32 @@ impl<'a, H: Shell> Executor<'a, H> {
     }
 
     pub(super) fn open_driver(&self) -> Result<()> {
-        let (driver, tuning) = (self.driver(), self.shell.tuning());
+        let driver = self.driver();
         let page_sizes = || (self.info().page_size, self.info().shared_page_size);
         let estimates = page_sizes();
         if !HAS_FENCES && self.info().has(Capabilities::FOREIGN_WORK) {
             return Err(Error::Unsupported("FOREIGN_WORK without the `alloc` feature"));
         }
-        driver.open()?;
-        if page_sizes() != estimates {
-            let info = self.info();
-            self.with(|ledger| ledger.take_page_sizes(info));
+        if let Some(what) = self.info().dma_fault() {
+            return Err(Error::Unsupported(what));
         }
+        self.check_timeouts()?;
+        driver.open()?;
+        let (info, has_new_pages) = (self.info(), page_sizes() != estimates);
+        self.with(|ledger| {
+            #[cfg(feature = "mapping")]
+            ledger.table.keep_apart(info.transfer_alignment);
+            ledger.heap.complete_settings(info, has_new_pages);
+        });
         if HAS_FENCES {
             let policy = self.deferral_policy();
             self.with(|ledger| ledger.deferred.configure(policy));
         }
-        for (limit, bytes) in [(Limit::Stack, tuning.stack_bytes), (Limit::Heap, tuning.heap_bytes)]
-        {
+        #[cfg(feature = "programs")]
+        for (limit, bytes) in [
+            (Limit::Stack, self.shell.tuning().stack_bytes),
+            (Limit::Heap, self.shell.tuning().heap_bytes),
+        ] {
             if let Some(Err(error)) = bytes.map(|bytes| driver.set_limit(limit, bytes)) {
                 // SAFETY: nothing has been made since it was opened.
                 let _ = unsafe { driver.close() };
@@ -132,34 +141,55 @@ impl<'a, H: Shell> Executor<'a, H> {
     }
 
     /// Releases everything on the device and closes it; the next use opens it again. It releases
-    /// all that it can, and then reports the first failure.
+    /// all that it can, and then reports the first failure. While a queue is leased it fails with
+    /// [`Error::InUse`]: see [`Executor::reset`].
     ///
     /// # Safety
     ///
     /// No allocation, mapping, kernel or event of the device is used afterwards, and no other
-    /// thread is in a call for it. Events that were taken have been given back.
+    /// thread is in a call for it.
     pub unsafe fn shut_down(&self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.close(false) }
+    }
+
+    /// Like [`Executor::shut_down`], but also takes back every lease, mark, region and event, such
+    /// as those that a cancelled task dropped. Their work is aborted if the driver can do that, and
+    /// otherwise waited for.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Executor::shut_down`]. What it takes back may be dropped, but is not used again, not
+    /// even to release it.
+    pub unsafe fn reset(&self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.close(true) }
+    }
+
+    unsafe fn close(&self, takes_back: bool) -> Result<()> {
         if let Some(observer) = self.shell.observer()
             && self.with(|it| matches!(it.state, DeviceState::Ready) && it.queues.counts().1 == 0)
         {
             observer.observe(&Happening::Step(Step::Closing));
         }
         let mut ledger = self.shell.ledger();
-        while ledger.has_guests() {
+        while ledger.has_waiters() {
             drop(ledger);
             self.shell.relax(u16::MAX.into());
             ledger = self.shell.ledger();
         }
-        if ledger.queues.counts().1 != 0 {
+        let has_leases = ledger.queues.counts().1 != 0;
+        if has_leases && !takes_back {
             return Err(Error::InUse);
         }
         if !ledger.state.step(DeviceStep::Close) {
             return Ok(());
         }
+        #[cfg(feature = "mapping")]
         ledger.table.clear();
         ledger.deferred.clear();
-        if HAS_FENCES && let Some((_, event)) = ledger.fence.take() {
-            ledger.events[0].give_back(event);
+        if HAS_FENCES {
+            ledger.fence = None;
         }
         ledger.staging_buffers = 0;
         drop(ledger);
@@ -167,20 +197,31 @@ impl<'a, H: Shell> Executor<'a, H> {
         let driver = self.driver();
         let mut outcome = Ok(());
         let mut note = |result| keep_first_failure(&mut outcome, &result);
-        // SAFETY: each handle is taken out of the ledger before it is destroyed, and no queue is
-        // leased, so no work is in flight.
+        // SAFETY: each handle is taken out of the ledger before it is destroyed, and the queues
+        // go first, once they are idle, so no work uses the rest.
         unsafe {
+            let aborts = has_leases && self.info().has(Capabilities::ABORT);
+            if aborts {
+                driver.abort();
+            }
+            while let Some((queue, _)) = self.with(|ledger| ledger.queues.take_idle()) {
+                note(driver.destroy_queue(queue));
+            }
+            while let Some((queue, is_adopted)) = self.with(|ledger| ledger.queues.take_leased()) {
+                if !aborts {
+                    // Nobody is left who wants the outcome of this work.
+                    let _ = self.wait_queue(queue);
+                }
+                if !is_adopted {
+                    note(driver.destroy_queue(queue));
+                }
+            }
+            #[cfg(feature = "programs")]
             while let Some(module) = self.with(|ledger| ledger.programs.take_any()) {
                 note(driver.unload(module));
             }
-            while let Some((queue, resources)) = self.with(|ledger| ledger.queues.take_idle()) {
-                for &event in resources.events.iter().flatten() {
-                    self.give_event(false, event);
-                }
-                note(driver.destroy_queue(queue));
-            }
             while let Some(event) =
-                self.with(|ledger| ledger.events.iter_mut().find_map(|pool| pool.take_idle()))
+                self.with(|ledger| ledger.events.iter_mut().find_map(|pool| pool.take_any()))
             {
                 note(driver.destroy_event(event));
             }
@@ -202,5 +243,22 @@ impl<'a, H: Shell> Executor<'a, H> {
     #[inline]
     pub(super) fn with<T>(&self, step: impl FnOnce(&mut Ledger<H::Storage>) -> T) -> T {
         step(&mut self.shell.ledger())
+    }
+
+    /// Runs `change` while no other thread runs one with the same flag. The flag leaves the
+    /// ledger's lock free during slow driver calls.
+    pub(super) fn one_at_a_time<T>(
+        &self,
+        flag: impl Fn(&mut Ledger<H::Storage>) -> &mut bool,
+        change: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let mut attempt = 0u32;
+        while self.with(|ledger| core::mem::replace(flag(ledger), true)) {
+            self.shell.relax(attempt);
+            attempt = attempt.saturating_add(1);
+        }
+        let changed = change();
+        self.with(|ledger| *flag(ledger) = false);
+        changed
     }
 }

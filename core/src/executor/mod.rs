@@ -7,14 +7,19 @@
 //! The lock is never held across a driver call or while an observer is notified.
 
 mod bulk;
+mod caches;
+#[cfg(feature = "mapping")]
 mod constructs;
 mod copies;
 pub(crate) mod deferred;
 mod device;
+mod events;
+mod fitting;
 #[cfg(feature = "alloc")]
 mod for_kernels;
 #[cfg(feature = "alloc")]
 mod for_tools;
+mod futures;
 #[cfg(feature = "alloc")]
 mod guards;
 pub(crate) mod hooks;
@@ -25,6 +30,7 @@ mod pinning;
 #[cfg(target_has_atomic = "ptr")]
 mod pipeline;
 mod pools;
+#[cfg(feature = "programs")]
 mod programs;
 mod queued;
 mod queues;
@@ -32,45 +38,42 @@ mod rows;
 #[cfg(feature = "alloc")]
 mod sharing;
 mod staging;
+#[cfg(feature = "mapping")]
 mod table;
+mod timeouts;
 pub(crate) mod transfer;
-#[cfg(feature = "alloc")]
+#[cfg(all(feature = "alloc", feature = "mapping"))]
 pub(crate) mod unwaited;
 
+#[cfg(feature = "mapping")]
 pub use constructs::Region;
 pub(crate) use hooks::Hooks;
 pub use marks::Mark;
 
 use crate::deferred::{Deferred, Fence};
-use crate::driver::{DeviceInfo, Direction, Driver, DriverError, DriverResult, Event, Failure};
-use crate::heap::{Heap, Pool, PoolSettings};
+use crate::driver::{DeviceInfo, Direction, Driver, DriverError, DriverResult, Failure};
+use crate::events::{Events, Loan};
+use crate::heap::Heap;
 use crate::lists::Storage;
+#[cfg(feature = "mapping")]
 use crate::mapping::Table;
 use crate::observe::{Happening, Observer};
 use crate::pins::Pins;
-use crate::queues::{Events, Lease, Queues};
+use crate::queues::{Lease, Queues};
 use crate::states::{DeviceState, DeviceStep, Programs};
 use crate::steps::{Attempt, Clue, Step, Work};
 use crate::{Error, Result};
 use core::ops::DerefMut;
 
 /// All of the runtime's state for one device.
+// The small fields come first, where instructions with short offsets reach them.
+#[repr(C)]
 pub struct Ledger<S: Storage> {
-    /// Its memory. Read it and configure it; allocate and free through the executor.
-    pub heap: Heap<S>,
-    /// Its mappings.
-    pub table: Table<S>,
-    pins: Pins<S>,
-    queues: Queues<S>,
-    deferred: Deferred<S>,
-    /// A fence that is under way, and the event that was recorded for it.
-    fence: Option<(Fence, Event)>,
-    /// The pools of untimed and of timed events.
-    events: [Events<S>; 2],
-    programs: Programs<S>,
     state: DeviceState,
     /// One thread is locking or unlocking pages.
     pinning: bool,
+    /// One thread is writing part of a unit of the device's transfer alignment.
+    patching: bool,
     /// Some construct has had to wait for another. From then on, regions record an event behind
     /// their uploads.
     contended: bool,
@@ -78,8 +81,22 @@ pub struct Ledger<S: Storage> {
     #[cfg(feature = "alloc")]
     is_trimming: bool,
     /// How many threads are waiting for this device as part of another device's fence.
-    guests: u32,
+    waiters: u32,
     staging_buffers: u32,
+    pins: Pins<S>,
+    queues: Queues<S>,
+    /// A fence that is under way, and the event that was recorded for it.
+    fence: Option<(Fence, Loan)>,
+    /// The pools of untimed and of timed events.
+    events: [Events<S>; 2],
+    #[cfg(feature = "programs")]
+    programs: Programs<S>,
+    /// Its memory. Read it and configure it; allocate and free through the executor.
+    pub heap: Heap<S>,
+    deferred: Deferred<S>,
+    /// Its mappings.
+    #[cfg(feature = "mapping")]
+    pub table: Table<S>,
 }
 
 impl<S: Storage> Default for Ledger<S> {
@@ -93,37 +110,30 @@ impl<S: Storage> Ledger<S> {
     pub const fn new() -> Self {
         Self {
             heap: Heap::new(),
+            #[cfg(feature = "mapping")]
             table: Table::new(),
             pins: Pins::new(),
             queues: Queues::new(),
             deferred: Deferred::new(),
             fence: None,
             events: [Events::new(), Events::new()],
+            #[cfg(feature = "programs")]
             programs: Programs::new(),
             state: DeviceState::Closed,
             pinning: false,
+            patching: false,
             contended: false,
             #[cfg(feature = "alloc")]
             is_trimming: false,
-            guests: 0,
+            waiters: 0,
             staging_buffers: 0,
         }
     }
 
-    /// Gives every pool the settings that suit the device.
+    /// Gives every pool the settings that suit the device and the storage. Opening the device does
+    /// that for each pool that has not been configured, so call this only to change them from there.
     pub fn configure_for(&mut self, info: &DeviceInfo) {
-        for pool in Pool::ALL {
-            self.heap.configure(pool, PoolSettings::for_device(pool, info));
-        }
-    }
-
-    /// Changes only the settings that follow from the device's page sizes.
-    fn take_page_sizes(&mut self, info: &DeviceInfo) {
-        for pool in Pool::ALL {
-            let PoolSettings { page_size, isolation, .. } = PoolSettings::for_device(pool, info);
-            let settings = PoolSettings { page_size, isolation, ..self.heap.settings(pool) };
-            self.heap.configure(pool, settings);
-        }
+        self.heap.configure_for(info);
     }
 
     /// Where the device is in its life.
@@ -137,12 +147,12 @@ impl<S: Storage> Ledger<S> {
 
     /// Whether the idle trim, or another device's fence, is using this device's driver. A shutdown
     /// waits for those.
-    fn has_guests(&self) -> bool {
+    fn has_waiters(&self) -> bool {
         #[cfg(feature = "alloc")]
         if self.is_trimming {
             return true;
         }
-        self.guests != 0
+        self.waiters != 0
     }
 
     /// Its pinned ranges.
@@ -177,7 +187,8 @@ pub enum PinMapped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tuning {
-    /// The bytes of a queue's staging buffer, which is used in halves. 0 turns staging off.
+    /// The bytes of a queue's staging buffer, which is used in halves. 0 turns staging off. A
+    /// buffer is never larger than 1/16 of the device's memory.
     pub staging_bytes: u32,
     /// The most staging buffers. A queue that gets none makes one driver call for each piece of a
     /// copy.
@@ -202,6 +213,9 @@ pub struct Tuning {
     /// Never invalidate a CUDA graph that the program is capturing. With this off, a fence for
     /// deferred frees is quicker and does not block, but invalidates such captures.
     pub spare_captures: bool,
+    /// How long a wait may last before the device is given up: see [`Error::TimedOut`]. It needs
+    /// [`Shell::milliseconds`]. `None` means 10 seconds if there is that clock, and `u32::MAX` never.
+    pub timeout_ms: Option<u32>,
     /// The bytes of cached device memory that the idle trim leaves. `None` means 1/256 of the
     /// device's memory.
     #[cfg(feature = "alloc")]
@@ -222,6 +236,7 @@ impl Tuning {
         pin_mapped: PinMapped::Never,
         synchronous: false,
         spare_captures: true,
+        timeout_ms: None,
         #[cfg(feature = "alloc")]
         cache_keep: None,
     };
@@ -232,7 +247,7 @@ impl Tuning {
 ///
 /// # Safety
 ///
-/// Every call returns the same driver, tuning and ledger. Only one caller at a time gets the
+/// Every call returns the same driver, tuning and ledger, and there is always a clock or never. Only one caller at a time gets the
 /// ledger, and no other shell returns that ledger. `fan_out` returns only after every call of
 /// `work` has returned, and `copy_host` really copies the bytes.
 ///
@@ -241,7 +256,7 @@ impl Tuning {
 ///
 /// - changes the ledger only to configure it, and to associate device memory that stays valid;
 /// - passes a [`Lease`], [`Mark`], [`Region`] or taken event only to the executor that made it,
-///   gives an event back only once, and uses none of them after a shutdown;
+///   gives an event back only once, and uses none of them after a shutdown or a reset;
 /// - uses a region only with the plan that began it, unchanged.
 pub unsafe trait Shell: Sync {
     /// What the ledger is made of.
@@ -250,7 +265,9 @@ pub unsafe trait Shell: Sync {
     /// The device.
     fn driver(&self) -> &dyn Driver;
 
-    /// Takes the lock. It is held only for short stretches of bookkeeping.
+    /// Takes the lock. It is held only for short stretches of bookkeeping, and never across a wait
+    /// or a driver call. Where tasks have priorities, it must not be a plain spin lock: firmware
+    /// can use `lock::CriticalSectionMutex`, or its RTOS's mutex.
     fn ledger(&self) -> impl DerefMut<Target = Ledger<Self::Storage>>;
 
     /// How to go about the work.
@@ -258,11 +275,28 @@ pub unsafe trait Shell: Sync {
         &Tuning::DEFAULT
     }
 
-    /// Backs off while waiting for another thread, as by yielding. `attempt` counts the calls in
-    /// one wait, from 0.
+    /// Backs off while waiting for another thread, as by yielding. With a clock, it is also called
+    /// between the polls of a wait for the device. `attempt` counts the calls in one wait, from 0. Where tasks have priorities, it must let those of lower priority run, as
+    /// by sleeping for a tick.
     fn relax(&self, attempt: u32) {
         let _ = attempt;
         core::hint::spin_loop();
+    }
+
+    /// A clock that counts milliseconds and may wrap around. With one, every wait has a
+    /// [timeout](Tuning::timeout_ms), and polls the driver instead of calling [`Driver::wait`]. The
+    /// driver then needs [`Capabilities::ABORT`](crate::driver::Capabilities::ABORT).
+    #[inline]
+    fn milliseconds(&self) -> Option<u32> {
+        None
+    }
+
+    /// Has `waker` woken at the device's next interrupt, and at the latest after `within_ms`. Several
+    /// tasks may be waiting at once. Waking early is harmless, and the default wakes at once, so
+    /// that [`Executor::wait_async`] polls.
+    fn register_waker(&self, waker: &core::task::Waker, within_ms: Option<u32>) {
+        let _ = within_ms;
+        waker.wake_by_ref();
     }
 
     /// Serves calls from running kernels to the host (RPC), and returns whether any kernel may make
@@ -343,6 +377,13 @@ impl<'a, H: Shell> Executor<'a, H> {
 
     fn info(&self) -> &'a DeviceInfo {
         self.driver().info()
+    }
+
+    /// Shares the chunks of a copy between threads. They claim chunks from an atomic counter, so a
+    /// processor without compare-and-swap uses only this thread.
+    #[inline]
+    fn fan_out(&self, threads: usize, work: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
+        if cfg!(target_has_atomic = "ptr") { self.shell.fan_out(threads, work) } else { work() }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use super::hooks::Help;
 use super::staging::LARGEST_STAGED;
 use super::{Executor, Hooks, Shell, pointer};
 use crate::Result;
-use crate::driver::{Capabilities, Direction, Queue};
+use crate::driver::{Direction, Queue};
 use crate::heap::{Allocation, Pool, Request};
 use crate::observe::Happening;
 use crate::queues::Lease;
@@ -141,7 +141,7 @@ impl<H: Shell> Executor<'_, H> {
             }
             source = buffer.address() + ring.used;
             // SAFETY: the caller vouches for the host memory, and no queued work uses this part.
-            unsafe { self.stow(source, from, len) }?;
+            unsafe { self.copy_to_ring(source, from, len) }?;
             // Each upload starts a cache line.
             ring.used = (ring.used + len + 63) & !63;
         }
@@ -153,7 +153,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Copies into an upload ring, on several threads if that pays. They make no driver call.
-    unsafe fn stow(&self, to: u64, from: u64, len: u64) -> Result<()> {
+    unsafe fn copy_to_ring(&self, to: u64, from: u64, len: u64) -> Result<()> {
         if len <= LARGEST_STAGED {
             // SAFETY: the caller's promise.
             unsafe { pointer(to).copy_from_nonoverlapping(pointer(from), len as usize) };
@@ -167,7 +167,12 @@ impl<H: Shell> Executor<'_, H> {
             unsafe { self.shell.copy_host(Direction::ToDevice, to, from, part as usize, len) };
             Help::Given
         };
-        let threads = self.shell.threads().min(chunks.count());
+        // Chunks are claimed from an atomic counter.
+        let threads = if cfg!(target_has_atomic = "ptr") {
+            self.shell.threads().min(chunks.count())
+        } else {
+            1
+        };
         self.shell.hooks().with_helpers(self.shell, threads, len, &help, &mut || {
             while help() == Help::Given {}
             Ok(())
@@ -184,13 +189,12 @@ impl<H: Shell> Executor<'_, H> {
         let tuning = self.shell.tuning();
         let cap = u64::from(tuning.staging_buffers) * u64::from(tuning.staging_bytes);
         let pays = len <= LARGEST_STAGED || self.staging_pays(len);
-        if len > size / 4 || size > cap || !pays || !self.info().has(Capabilities::HOST_MEMORY) {
+        if len > size / 4 || size > cap || !pays || !self.has_host_pool() {
             return Ok(false);
         }
         self.drain(lease)?;
-        let buffer = match self.allocate(&Request::new(Pool::Host, size).for_runtime()) {
-            Err(crate::Error::OutOfMemory { .. } | crate::Error::Full) => return Ok(false),
-            other => other?,
+        let Some(buffer) = self.try_pinned(&Request::new(Pool::Host, size).for_runtime())? else {
+            return Ok(false);
         };
         let smaller =
             core::mem::replace(ring, UploadRing { buffer: Some(buffer), size, used: 0, ..*ring });

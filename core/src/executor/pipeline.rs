@@ -183,11 +183,11 @@ impl<H: Shell> Executor<'_, H> {
     /// Whether a ring's event has completed. It waits for that if there is nothing else to do.
     fn has_completed(&self, event: Event, waits: bool) -> Result<bool> {
         // SAFETY: the event is in the resources of a leased queue, and has been recorded.
-        self.checked(unsafe {
+        unsafe {
             match waits {
-                true => self.driver().wait_event(event).map(|()| true),
-                false => self.driver().query_event(event),
+                true => self.wait_event(event, self.deadline()).map(|()| true),
+                false => self.checked(self.driver().query_event(event)),
             }
-        })
+        }
     }
 }

@@ -113,7 +113,7 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     /// Queues an upload of `bytes`, which are copied at once into a pinned buffer that is freed
-    /// when the upload has completed. If the device has no pinned host memory, this waits instead.
+    /// when the upload has completed. If there is no pinned host memory, this waits instead.
     ///
     /// # Safety
     ///
@@ -165,15 +165,13 @@ impl<H: Shell> Executor<'_, H> {
         pattern: &[u8],
         len: u64,
     ) -> Result<()> {
-        let driver = self.driver();
         let unit = pattern.len() as u64;
         if matches!(unit, 1 | 2 | 4)
             && address & (unit - 1) == 0
             && self.info().has(Capabilities::FILL)
         {
             // SAFETY: the caller's promise.
-            return self
-                .submit(lease, |queue| unsafe { driver.fill(queue, address, pattern, len) });
+            return unsafe { self.fill_straight(lease, address, pattern, len) };
         }
         // SAFETY: the caller's promise.
         let mut done = unsafe { self.seed(lease, address, pattern, len) }?;
@@ -196,12 +194,11 @@ impl<H: Shell> Executor<'_, H> {
             unsafe { self.copy_unstaged(lease, Direction::ToDevice, to, from, len) }
         };
         let unit = pattern.len() as u64;
-        if !self.info().has(Capabilities::HOST_MEMORY) {
+        let size = (SEED - SEED.checked_rem(unit).unwrap_or(0)).max(unit).min(len);
+        let Some(buffer) = self.try_pinned(&Request::new(Pool::Host, size).for_runtime())? else {
             let sent = upload(lease, pattern.as_ptr().expose_provenance() as u64, unit);
             return sent.and(self.wait(lease)).map(|()| unit);
-        }
-        let size = (SEED - SEED.checked_rem(unit).unwrap_or(0)).max(unit).min(len);
-        let buffer = self.allocate(&Request::new(Pool::Host, size).for_runtime())?;
+        };
         let mut at = 0;
         while at < size {
             let place = pointer(buffer.address() + at);
@@ -232,7 +229,8 @@ impl<H: Shell> Executor<'_, H> {
         function: unsafe extern "C" fn(*mut c_void),
         argument: *mut c_void,
     ) -> Result<()> {
-        if !self.info().has(Capabilities::CALLBACKS) {
+        // Queued, the function could write memory whose lines a later upload has already cleaned.
+        if !self.info().has(Capabilities::CALLBACKS) || self.info().cache_line().is_some() {
             // SAFETY: the caller's promise.
             return self.wait(lease).map(|()| unsafe { function(argument) });
         }

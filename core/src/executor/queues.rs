@@ -1,14 +1,14 @@
-//! Leasing queues and events from their pools, and waiting for a queue's work.
+//! Leasing queues from their pool, and waiting for a queue's work.
 
+use super::timeouts::Deadline;
 use super::{Executor, Ledger, Shell};
-use crate::driver::{Capabilities, DriverResult, Event, Queue};
+use crate::deferred::HAS_DEFERRED;
+use crate::driver::{DriverResult, Event, Queue};
 use crate::lists::Storage;
 use crate::observe::Happening;
 use crate::queues::{Lease, QueueResources, Ticket};
 use crate::steps::Step;
 use crate::{Error, Result};
-
-const EVENT_BATCH: u32 = 8;
 
 impl<S: Storage> Ledger<S> {
     /// Notes that a queue has passed the ticket, and frees what was waiting for that.
@@ -18,7 +18,8 @@ impl<S: Storage> Ledger<S> {
         self.deferred.pass_queue(&mut self.heap, ticket);
     }
 
-    /// Ends a lease whose work has completed, and returns whether blocks may have to be released.
+    /// Ends a current lease whose work has completed, and returns whether blocks may have to be
+    /// released.
     #[inline]
     pub(super) fn end_lease(&mut self, lease: Lease) -> bool {
         self.pass(lease.last_ticket());
@@ -28,7 +29,7 @@ impl<S: Storage> Ledger<S> {
                 let _ = self.heap.free(allocation);
             }
             for &event in events.iter().flatten() {
-                self.events[0].give_back(event);
+                self.events[0].give_back_event(event);
             }
         }
         self.heap.may_have_surplus()
@@ -69,15 +70,24 @@ impl<H: Shell> Executor<'_, H> {
     pub fn release(&self, mut lease: Lease) -> Result<()> {
         self.unwatch(&mut lease);
         let waited = self.drain(&mut lease);
-        let surplus = self.with(|ledger| ledger.end_lease(lease));
-        waited.and(if surplus { self.release_surplus() } else { Ok(()) })
+        match self.with(|ledger| ledger.queues.holds(&lease).then(|| ledger.end_lease(lease))) {
+            Some(surplus) => waited.and(if surplus { self.release_surplus() } else { Ok(()) }),
+            None => Err(Error::Stale),
+        }
+    }
+
+    /// Whether the lease is current. It is not after a [reset](Executor::reset), or if it is a
+    /// bitwise copy of one that has been released, as C can make. Such a lease frees nothing, but
+    /// it names a queue that may be gone, so ask this before any other use of it.
+    pub fn holds(&self, lease: &Lease) -> bool {
+        self.with(|ledger| ledger.queues.holds(lease))
     }
 
     /// Stops fences from waiting for this queue. The lease's next wait then also waits until the
     /// threads that are already waiting for the queue have left.
     #[inline]
     pub(super) fn unwatch(&self, lease: &mut Lease) {
-        if lease.is_watched {
+        if HAS_DEFERRED && lease.is_watched {
             self.with(|ledger| ledger.queues.watch(lease, false));
             (lease.has_deferred, lease.busy) = (true, true);
         }
@@ -117,15 +127,20 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Waits until the queue's work has completed, and returns how that went.
     pub fn wait(&self, lease: &mut Lease) -> Result<()> {
-        let waited = self.wait_watched(lease.queue());
+        self.wait_until(lease, self.deadline())
+    }
+
+    #[inline]
+    pub(super) fn wait_until(&self, lease: &mut Lease, deadline: Option<Deadline>) -> Result<()> {
+        let waited = self.wait_watched(lease.queue(), deadline);
         // Even a failed wait leaves the queue idle.
         waited.and(self.completed(lease))
     }
 
     #[inline]
-    pub(super) fn wait_watched(&self, queue: Queue) -> Result<()> {
+    pub(super) fn wait_watched(&self, queue: Queue, deadline: Option<Deadline>) -> Result<()> {
         self.notify(|| Happening::Step(Step::Waiting { queue }));
-        let waited = self.wait_queue(queue);
+        let waited = self.wait_queue_until(queue, deadline);
         self.notify(|| Happening::Completed { queue, failure: waited.as_ref().err() });
         waited
     }
@@ -144,6 +159,19 @@ impl<H: Shell> Executor<'_, H> {
     }
 
     pub(super) fn wait_queue(&self, queue: Queue) -> Result<()> {
+        self.wait_queue_until(queue, self.deadline())
+    }
+
+    #[inline]
+    fn wait_queue_until(&self, queue: Queue, deadline: Option<Deadline>) -> Result<()> {
+        match deadline {
+            // SAFETY: as in `block_on_queue`.
+            Some(it) => self.poll_until(it, true, &|| unsafe { self.driver().query(queue) }),
+            None => self.block_on_queue(queue),
+        }
+    }
+
+    fn block_on_queue(&self, queue: Queue) -> Result<()> {
         let mut polled = Ok(false);
         while matches!(polled, Ok(false)) && self.shell.progress() {
             // SAFETY: pooled queues are destroyed only by a shutdown, which nobody runs beside us.
@@ -162,6 +190,7 @@ impl<H: Shell> Executor<'_, H> {
         self.shell.progress();
         // SAFETY: the queue is leased.
         let done = self.checked(unsafe { self.driver().query(lease.queue()) });
+        let done = self.stop_if_lost().map_or_else(|lost| done.and(Err(lost)), |()| done);
         self.notify(|| match done {
             Ok(false) => Happening::Step(Step::Pending { queue: lease.queue() }),
             _ => Happening::Completed { queue: lease.queue(), failure: done.as_ref().err() },
@@ -176,22 +205,28 @@ impl<H: Shell> Executor<'_, H> {
     #[inline]
     fn completed(&self, lease: &mut Lease) -> Result<()> {
         lease.busy = false;
-        if !core::mem::take(&mut lease.has_deferred) && !lease.is_watched {
-            return Ok(());
+        let landed = if lease.landing.is_empty() { Ok(()) } else { self.take_from_dma(lease) };
+        if !HAS_DEFERRED || !core::mem::take(&mut lease.has_deferred) && !lease.is_watched {
+            return landed;
         }
-        self.release_deferred(lease.last_ticket())
+        landed.and(self.release_deferred(lease.last_ticket(), Some(lease)))
     }
 
     /// Passes the ticket, which completes the frees that waited for it. Returns any failure that
-    /// the driver reported to another thread that waited for this queue.
-    pub(super) fn release_deferred(&self, ticket: Ticket) -> Result<()> {
+    /// the driver reported to another thread that waited for this queue. The ticket's `lease`, if
+    /// it is given, must be current.
+    pub(super) fn release_deferred(&self, ticket: Ticket, lease: Option<&Lease>) -> Result<()> {
         let mut attempt = 0u32;
         loop {
-            let report = self.with(|ledger| {
-                ledger.pass(ticket);
-                Some((ledger.queues.take_report(ticket)?, ledger.heap.may_have_surplus()))
-            });
-            if let Some((report, surplus)) = report {
+            let mut ledger = self.shell.ledger();
+            if lease.is_some_and(|lease| !ledger.queues.holds(lease)) {
+                return Err(Error::Stale);
+            }
+            ledger.pass(ticket);
+            let (report, surplus) =
+                (ledger.queues.take_report(ticket), ledger.heap.may_have_surplus());
+            drop(ledger);
+            if let Some(report) = report {
                 let released = if surplus { self.release_surplus() } else { Ok(()) };
                 return report.map_err(Error::Driver).and(released);
             }
@@ -205,7 +240,9 @@ impl<H: Shell> Executor<'_, H> {
     /// later work.
     #[cold]
     pub(super) fn await_ticket(&self, ticket: Ticket) -> Result<()> {
+        let deadline = self.deadline();
         for attempt in 0..=u32::MAX {
+            let is_late = deadline.is_some_and(|it| self.time_left(it) == 0);
             let mut ledger = self.ready()?;
             ledger.contended = true;
             if ledger.queues.passed(ticket) {
@@ -218,48 +255,17 @@ impl<H: Shell> Executor<'_, H> {
             // SAFETY: a queue's events are destroyed only by a shutdown.
             let query = |event| unsafe { self.driver().query_event(event) };
             if self.checked(marker.map_or(Ok(false), query))? {
+                self.stop_if_lost()?;
                 self.with(|ledger| ledger.queues.advance(ticket));
                 break;
+            }
+            if is_late {
+                return Err(self.time_out());
             }
             self.shell.progress();
             self.shell.relax(attempt);
         }
         Ok(())
-    }
-
-    /// Takes an event from the pool, which grows by a batch when it is empty.
-    pub fn take_event(&self, timed: bool) -> Result<Event> {
-        if !self.info().has(Capabilities::EVENTS) {
-            return Err(Error::Unsupported("events"));
-        }
-        loop {
-            if let Some(event) = self.ready()?.events[usize::from(timed)].take() {
-                return Ok(event);
-            }
-            self.make_events(timed, EVENT_BATCH)?;
-        }
-    }
-
-    /// Adds up to `count` events to the pool. Fails only if it could make none.
-    pub(super) fn make_events(&self, timed: bool, count: u32) -> Result<()> {
-        for made in 0..count {
-            let added = self.checked(self.driver().create_event(timed)).and_then(|event| {
-                self.with(|ledger| ledger.events[usize::from(timed)].add(event)).map_err(|full| {
-                    // SAFETY: it was just made.
-                    let _ = unsafe { self.driver().destroy_event(event) };
-                    full.into()
-                })
-            });
-            if added.is_err() {
-                return if made == 0 { added } else { Ok(()) };
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns an event that [`Executor::take_event`] gave for the same `timed`.
-    pub fn give_event(&self, timed: bool, event: Event) {
-        self.with(|ledger| ledger.events[usize::from(timed)].give_back(event));
     }
 
     /// One of the two events in the queue resources, which is taken from the pool on first use.
@@ -270,6 +276,7 @@ impl<H: Shell> Executor<'_, H> {
 
     /// Records one of the two events in the queue resources behind the queue's work so far.
     pub(super) fn record(&self, lease: &mut Lease, which: bool) -> Result<Event> {
+        self.land(lease)?;
         let event = self.own_event(lease, which)?;
         // SAFETY: the queue is leased, and the event is in its resources.
         self.submit(lease, |queue| unsafe { self.driver().record(queue, event) })?;

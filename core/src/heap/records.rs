@@ -34,10 +34,11 @@ pub(super) trait Record: Copy {
     fn next(&mut self) -> &mut Link;
 }
 
+#[repr(C)]
 pub(super) struct Records<L> {
-    list: L,
     vacant: Link,
     spare: u32,
+    list: L,
 }
 
 impl<T: Record, L: List<T> + DerefMut<Target = [T]>> Records<L> {
@@ -83,6 +84,14 @@ impl<T: Record, L: List<T> + DerefMut<Target = [T]>> Records<L> {
         *usually(self.list.get_mut(link.0 as usize))?.next() = self.vacant;
         (self.vacant, self.spare) = (link, self.spare + 1);
         Some(())
+    }
+
+    /// Every record, including the dummy and the vacant ones.
+    pub(super) fn iter<'a>(&'a self) -> impl Iterator<Item = (Link, &'a T)>
+    where
+        T: 'a,
+    {
+        self.list.iter().enumerate().map(|(index, record)| (Link(index as u32), record))
     }
 
     #[inline]

@@ -30,7 +30,7 @@ pub(crate) use plan::Outcome;
 #[cfg(feature = "alloc")]
 pub(crate) use unwaited::Unwaited;
 
-use crate::lists::{Arena, Full, Id, List, ManyArena, Storage};
+use crate::lists::{Arena, Full, Head, Id, List, ManyArena, Storage};
 use crate::queues::{Queues, Ticket};
 use crate::ranges::{Layered, ManyRanges, RangeMap, Ranged, Rejected, Span};
 use crate::{Error, Result};
@@ -168,12 +168,14 @@ pub struct Table<S: Storage> {
     extents: ManyArena<Extent, S>,
     /// The head of the list of *stranded* extents: unused ones that wait for room on the list of
     /// deferred frees.
-    stranded: Id,
+    stranded: Head,
     /// Attached pointers by host address, with their values on the device.
     attachments: ManyRanges<u64, S>,
     /// A construct failed while attaching, so the device may not have those values.
     attachments_in_doubt: bool,
     unified: bool,
+    /// One less than the device's transfer alignment.
+    unit_mask: u8,
     /// The last construct to plan anything, if nothing else has changed the table since.
     latest: Ticket,
 }
@@ -190,10 +192,11 @@ impl<S: Storage> Table<S> {
         Self {
             entries: Layered::new(),
             extents: Arena::new(),
-            stranded: Id::NONE,
+            stranded: Head::NONE,
             attachments: RangeMap::new(),
             attachments_in_doubt: false,
             unified: false,
+            unit_mask: 0,
             latest: Ticket::NONE,
         }
     }
@@ -362,7 +365,7 @@ impl<S: Storage> Table<S> {
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
         self.extents.clear();
-        self.stranded = Id::NONE;
+        self.stranded = Head::NONE;
         self.attachments.clear();
         self.attachments_in_doubt = false;
     }

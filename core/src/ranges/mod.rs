@@ -1,14 +1,14 @@
 //! An ordered map of disjoint address ranges, with O(log n) operations.
 //!
 //! The heap's blocks, the mapping table and the pins all use it to find the range that contains an
-//! address.
+//! address. In compact storage it has no tree, and a search looks at every range.
 
 mod index;
 mod layered;
 
 pub(crate) use layered::Layered;
 
-use crate::lists::{Arena, Full, Id, List, Slot, Storage};
+use crate::lists::{Arena, Array, Empty, Full, Id, List, Slot, Storage};
 use core::ops::DerefMut;
 use index::Index;
 
@@ -113,19 +113,22 @@ pub(crate) enum Rejected {
 
 /// Non-empty, disjoint ranges with values. A range keeps its [`Id`] until it is removed.
 pub(crate) struct RangeMap<L, S: Storage> {
-    starts: Index<S>,
+    starts: S::Extra<Index<S>>,
     items: Arena<L>,
 }
 
 pub(crate) type ManyRanges<T, S> = RangeMap<<S as Storage>::Many<Slot<Ranged<T>>>, S>;
 pub(crate) type FewRanges<T, S> = RangeMap<<S as Storage>::Few<Slot<Ranged<T>>>, S>;
+/// For ranges that are seldom looked up. In fixed storage they get no tree, which saves its memory.
+pub(crate) type RareRanges<T, S> =
+    RangeMap<<S as Storage>::Few<Slot<Ranged<T>>>, <S as Storage>::Minimal>;
 
 impl<T, L, S: Storage> RangeMap<L, S>
 where
     L: List<Slot<Ranged<T>>> + DerefMut<Target = [Slot<Ranged<T>>]>,
 {
     pub(crate) const fn new() -> Self {
-        Self { starts: Index::new(), items: Arena::new() }
+        Self { starts: Empty::EMPTY, items: Arena::new() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -145,17 +148,33 @@ where
     /// The range that holds `address`.
     #[inline]
     pub(crate) fn at(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
-        let id = self.starts.floor(address)?;
+        let Some(starts) = self.starts.optional() else {
+            return self.scan(address).filter(|(_, item)| item.span.start <= address);
+        };
+        let id = starts.floor(address)?;
         self.get(id).filter(|item| address < item.span.end).map(|item| (id, item))
     }
 
     /// The first range that holds `address` or lies above it.
     #[inline]
     pub(crate) fn at_or_above(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
+        let Some(starts) = self.starts.optional() else { return self.scan(address) };
         self.at(address).or_else(|| {
-            let id = self.starts.above(address)?;
+            let id = starts.above(address)?;
             Some((id, self.get(id)?))
         })
+    }
+
+    /// [`Self::at_or_above`] without the tree.
+    #[inline(never)]
+    fn scan(&self, address: u64) -> Option<(Id, &Ranged<T>)> {
+        let mut first: Option<(Id, &Ranged<T>)> = None;
+        for (id, item) in self.items.iter() {
+            if address < item.span.end && first.is_none_or(|(_, it)| item.span.end < it.span.end) {
+                first = Some((id, item));
+            }
+        }
+        first
     }
 
     /// The first range that shares a byte with `span`.
@@ -165,8 +184,11 @@ where
     }
 
     fn search(&self, span: Span) -> Option<(Id, &Ranged<T>)> {
+        let Some(starts) = self.starts.optional() else {
+            return self.scan(span.start).filter(|(_, item)| item.span.start < span.end);
+        };
         // One descent settles the usual cases: nothing there, or one range around the start.
-        let id = self.starts.floor(span.end - 1)?;
+        let id = starts.floor(span.end - 1)?;
         let last = self.get(id).filter(|last| span.start < last.span.end)?;
         if last.span.start <= span.start { Some((id, last)) } else { self.at_or_above(span.start) }
     }
@@ -189,12 +211,16 @@ where
 
     /// Adds a new record to the tree, or drops the record if the tree is full.
     fn give_key(&mut self, span: Span, id: Id) -> Result<Id, Full> {
-        self.starts.insert(span.start, id).inspect_err(|Full| drop(self.items.remove(id)))?;
+        if let Some(starts) = self.starts.optional_mut() {
+            starts.insert(span.start, id).inspect_err(|Full| drop(self.items.remove(id)))?;
+        }
         Ok(id)
     }
 
     fn take_key(&mut self, span: Span) {
-        self.starts.remove(span.start);
+        if let Some(starts) = self.starts.optional_mut() {
+            starts.remove(span.start);
+        }
     }
 
     pub(crate) fn remove(&mut self, id: Id) -> Option<Ranged<T>> {
@@ -204,7 +230,7 @@ where
     }
 
     pub(crate) fn clear(&mut self) {
-        self.starts.clear();
+        self.starts.as_mut().iter_mut().for_each(Index::clear);
         self.items.clear();
     }
 }

@@ -6,12 +6,21 @@ use core::ops::DerefMut;
 use outboard_core::Result;
 use outboard_core::driver::Driver;
 use outboard_core::executor::{Executor, Ledger, Shell, Tuning};
+use outboard_core::lock::CriticalSectionMutex;
 use outboard_core::observe::Observer;
-use outboard_core::storage::Fixed;
-use spin::mutex::SpinMutex;
 
 /// The storage that sizes are given for.
-pub type Records = Fixed<256, 32>;
+#[cfg(feature = "compact")]
+pub type Records = outboard_core::storage::Compact<32, 4>;
+/// The storage that sizes are given for.
+#[cfg(not(feature = "compact"))]
+pub type Records = outboard_core::storage::Fixed<64, 16>;
+
+/// A `static` that the program may change, as firmware has for its heap or its ledger.
+pub const fn state<T>(value: T) -> CriticalSectionMutex<T> {
+    // SAFETY: nothing locks it.
+    unsafe { CriticalSectionMutex::new(value) }
+}
 
 /// The executor over a shell of which nothing is known at compile time, so that no path is
 /// optimised away.
@@ -38,7 +47,7 @@ unsafe impl Shell for PlainDevice {
 
 /// See [`Opaque`].
 pub struct Device {
-    ledger: SpinMutex<Ledger<Records>>,
+    ledger: CriticalSectionMutex<Ledger<Records>>,
     driver: &'static dyn Driver,
     observer: Option<&'static dyn Observer>,
     tuning: Tuning,
@@ -84,13 +93,32 @@ unsafe impl Shell for Device {
     }
 }
 
-/// The address of a function.
+/// A critical section of which the optimiser knows nothing, as if it were in the board's code.
+struct Section;
+
+critical_section::set_impl!(Section);
+
+// SAFETY: the programs that are linked with it have one thread, and no interrupt.
+unsafe impl critical_section::Impl for Section {
+    #[inline(never)]
+    unsafe fn acquire() {
+        core::hint::black_box(());
+    }
+
+    #[inline(never)]
+    unsafe fn release((): ()) {
+        core::hint::black_box(());
+    }
+}
+
+/// The address of a function or of a `static`.
 pub struct Operation(pub *const ());
 
 // SAFETY: nothing reads through it.
 unsafe impl Sync for Operation {}
 
-/// Makes the linker keep these functions, whole, as if they could be called with any arguments.
+/// Makes the linker keep these functions, whole, as if they could be called with any arguments. It
+/// keeps a `static` whose address is given too.
 #[macro_export]
 macro_rules! keep {
     ($($function:expr),* $(,)?) => {

@@ -53,6 +53,7 @@ pub fn discover(options: &Options) -> Result<Vec<Discovered>, String> {
         return Err("it is set to have no devices".to_owned());
     }
     let mut info = DeviceInfo::MINIMAL;
+    info.host_cache = outboard_core::driver::HostCache::Coherent;
     info.capabilities = Capabilities::HOST_MEMORY
         | Capabilities::SHARED_MEMORY
         | Capabilities::EVENTS
@@ -192,6 +193,11 @@ unsafe impl Driver for CpuDevice {
 
     unsafe fn copy_rect(&self, queue: Queue, _: Direction, rect: &Rect) -> DriverResult<()> {
         unsafe { push(queue, Job::Rect(*rect)) }
+    }
+
+    unsafe fn write_word(&self, queue: Queue, address: u64, value: u32) -> DriverResult<()> {
+        // SAFETY: the caller's promise, and a fill works on this device's host memory too.
+        unsafe { self.fill(queue, address, &value.to_ne_bytes(), 4) }
     }
 
     unsafe fn fill(

@@ -196,6 +196,11 @@ unsafe impl Driver for Device {
         unsafe { object::<List>(queue.0).copy_rect(rect) }
     }
 
+    unsafe fn write_word(&self, queue: Queue, address: u64, value: u32) -> DriverResult<()> {
+        // SAFETY: the caller's promise, and a fill works on this device's host memory too.
+        unsafe { self.fill(queue, address, &value.to_ne_bytes(), 4) }
+    }
+
     unsafe fn fill(
         &self,
         queue: Queue,

@@ -6,11 +6,11 @@
 use super::Device;
 use super::launches::tag;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use outboard_core::Result;
-use outboard_core::driver::Kernel;
+use outboard_core::driver::{Failure, Kernel};
 use outboard_core::events::Lease;
 use outboard_core::heap::{Allocation, Pool, Request};
 use outboard_core::internal::prelude::*;
+use outboard_core::{Error, Result};
 
 /// For kernels that are queued one behind another without a wait.
 pub struct Trail {
@@ -43,7 +43,16 @@ impl Trail {
             0 => self.word().store(tag, Relaxed),
             last if last == tag => {}
             // SAFETY: the word is freed only after the queue's wait.
-            _ => unsafe { self.device.executor().write_word(lease, self.word.address(), tag) }?,
+            _ => {
+                match unsafe { self.device.executor().write_word(lease, self.word.address(), tag) }
+                {
+                    // No kernel is then named, which is better than the wrong one.
+                    Err(Error::Driver(error)) if error.failure == Failure::Unsupported => {
+                        self.word().store(0, Relaxed)
+                    }
+                    written => written?,
+                }
+            }
         }
         Ok(())
     }

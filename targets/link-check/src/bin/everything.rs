@@ -6,11 +6,15 @@ use outboard_core::Result;
 use outboard_core::driver::DeviceInfo;
 use outboard_core::executor::{Ledger, Region};
 use outboard_core::heap::{Heap, Pool};
-use outboard_core::internal::Operations;
 use outboard_core::internal::launch::{self, tuner::Tuner, unhinted};
+use outboard_core::internal::{Operations, ProgramOperations};
+use outboard_core::lock::CriticalSectionMutex;
 use outboard_core::mapping::{Plan, Table};
 use outboard_core::transfer::Strided;
-use outboard_link_check::{Opaque, Records};
+use outboard_link_check::{Opaque, Records, state};
+
+static LEDGER: CriticalSectionMutex<Ledger<Records>> = state(Ledger::new());
+static PLAN: CriticalSectionMutex<Plan<Records>> = state(Plan::new());
 
 unsafe fn begin_region(executor: Opaque, plan: &mut Plan<Records>, shared: bool) -> Result<Region> {
     // SAFETY: never called.
@@ -36,6 +40,8 @@ fn open_shapes(device: &DeviceInfo, most: u32, wish: [u32; 3], blocks: u32) -> R
 }
 
 outboard_link_check::keep![
+    &raw const LEDGER,
+    &raw const PLAN,
     Ledger::<Records>::configure_for,
     Heap::<Records>::configure,
     Heap::<Records>::find,
@@ -55,6 +61,10 @@ outboard_link_check::keep![
     Opaque::poll,
     Opaque::wait,
     Opaque::release,
+    Opaque::holds,
+    Opaque::holds_mark,
+    Opaque::borrow_event,
+    Opaque::return_event,
     Opaque::take_event,
     Opaque::give_event,
     Opaque::mark,
@@ -93,7 +103,7 @@ outboard_link_check::keep![
     <Opaque as Operations>::transfer,
     <Opaque as Operations>::free_exposed,
     <Opaque as Operations>::free_fenced,
-    <Opaque as Operations>::relieve,
+    <Opaque as Operations>::process_frees,
     <Opaque as Operations>::finish_device,
     <Opaque as Operations>::scratch,
     <Opaque as Operations>::reuse,
@@ -102,7 +112,7 @@ outboard_link_check::keep![
     <Opaque as Operations>::destroy_ordered_queue,
     <Opaque as Operations>::attach_thread,
     <Opaque as Operations>::release_ring,
-    <Opaque as Operations>::link,
+    <Opaque as ProgramOperations>::link,
     Plan::<Records>::push,
     Plan::<Records>::attach,
     Table::<Records>::associate,

@@ -4,15 +4,23 @@
 
 use outboard_core::executor::Ledger;
 use outboard_core::heap::Heap;
-use outboard_link_check::{Plain, Records};
+use outboard_core::lock::CriticalSectionMutex;
+use outboard_link_check::{Plain, Records, state};
+
+static LEDGER: CriticalSectionMutex<Ledger<Records>> = state(Ledger::new());
+
+#[cfg(feature = "deferred-frees")]
+const FREE_AFTER: *const () = Plain::free_after as _;
+#[cfg(not(feature = "deferred-frees"))]
+const FREE_AFTER: *const () = core::ptr::null();
 
 outboard_link_check::keep![
-    Ledger::<Records>::configure_for,
+    &raw const LEDGER,
     Heap::<Records>::find,
     Heap::<Records>::stats,
     Plain::allocate,
     Plain::free,
-    Plain::free_after,
+    FREE_AFTER,
     Plain::trim,
     Plain::pin,
     Plain::unpin,

@@ -2,17 +2,22 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "the simulated device checks each call")]
 
 mod deferred_frees;
+mod dma;
 mod extents;
 mod for_kernels;
+mod futures;
 mod guards;
 mod memory;
 mod pins;
+mod properties;
 mod queued;
 mod queues;
 mod regions;
 mod rows;
 mod sharing;
+mod stale_handles;
 mod threads;
+mod timeouts;
 mod unmapping;
 mod unwaited;
 
