@@ -11,7 +11,7 @@ use bytemuck::Pod;
 use core::fmt;
 use core::marker::PhantomData;
 use core::ops::RangeBounds;
-use outboard_core::driver::{Capabilities, MemoryKind};
+use outboard_core::driver::{Advice, Capabilities, MemoryKind};
 use outboard_core::heap::{Pool, Request};
 use outboard_core::internal::prelude::*;
 use std::sync::Arc;
@@ -82,14 +82,19 @@ pub(crate) fn bytes_of<T>(len: usize) -> Result<u64> {
 }
 
 #[inline]
+fn request_for(kind: MemoryKind, bytes: u64, align: u64) -> Request {
+    let request = Request::new(Pool::of(kind), bytes);
+    request.aligned(request.align.max(align))
+}
+
+#[inline]
 fn allocate(stream: &Arc<Stream>, kind: MemoryKind, bytes: u64, align: u64) -> Result<Block> {
     check_thread()?;
     stream.progress().check()?;
     if bytes == 0 {
         return Ok(Block::new(stream, (align, 0), kind, Ownership::Borrowed, 0));
     }
-    let request = Request::new(Pool::of(kind), bytes);
-    let request = request.aligned(request.align.max(align));
+    let request = request_for(kind, bytes, align);
     let block = |address, submission| {
         Block::new(stream, (address, bytes), kind, Ownership::Allocated, submission)
     };
@@ -103,6 +108,22 @@ fn allocate(stream: &Arc<Stream>, kind: MemoryKind, bytes: u64, align: u64) -> R
         submission.throttle(request.pool)?;
     }
     Ok(block(stream.executor().allocate(&request)?.address(), 0))
+}
+
+/// Shared memory that the driver has been given advice on.
+fn allocate_advised(stream: &Arc<Stream>, bytes: u64, align: u64, advice: Advice) -> Result<Block> {
+    let kind = MemoryKind::Shared;
+    if bytes == 0 {
+        return allocate(stream, kind, bytes, align);
+    }
+    check_thread()?;
+    stream.progress().check()?;
+    let request = request_for(kind, bytes, align);
+    if stream.has_deferred() {
+        stream.submit()?.throttle(request.pool)?;
+    }
+    let address = stream.executor().allocate_advised_as(&request, advice)?.address();
+    Ok(Block::new(stream, (address, bytes), kind, Ownership::Allocated, 0))
 }
 
 impl<T: Pod, M: Memory> Buffer<T, M> {
@@ -264,11 +285,38 @@ impl Queue {
     #[track_caller]
     pub fn alloc_shared<T: Pod>(&self, len: usize) -> Result<Buffer<T, Shared>> {
         let _call = begin_call("Queue::alloc_shared");
+        self.check_shared_memory()?;
+        Buffer::allocate(&self.0, len)
+    }
+
+    /// The same as [`alloc_shared`](Self::alloc_shared), with a hint on where to keep the memory.
+    /// The hint changes no result, and a device that has no use for it ignores it.
+    ///
+    /// A driver keeps advice for whole pages, so such a buffer is not pooled: each one costs an
+    /// allocation by the driver. Make it once and keep it.
+    ///
+    /// ```
+    /// # use outboard::Advice;
+    /// # let queue = outboard::Device::cpu()?.queue()?;
+    /// let mut table = queue.alloc_advised::<u32>(3, Advice::ReadMostly)?;
+    /// table.as_mut_slice()?[1] = 7;
+    /// assert_eq!(queue.download(&table)?, [0, 7, 0]);
+    /// # outboard::Result::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn alloc_advised<T: Pod>(&self, len: usize, advice: Advice) -> Result<Buffer<T, Shared>> {
+        let _call = begin_call("Queue::alloc_advised");
+        self.check_shared_memory()?;
+        let block = allocate_advised(&self.0, bytes_of::<T>(len)?, align_of::<T>() as u64, advice)?;
+        Ok(Buffer::of(block, len))
+    }
+
+    fn check_shared_memory(&self) -> Result<()> {
         if self.0.device.info().has(Capabilities::EXCLUSIVE_SHARED_MEMORY) {
             let what = "shared memory that the host can use while kernels run";
             return Err(outboard_core::Error::Unsupported(what).into());
         }
-        Buffer::allocate(&self.0, len)
+        Ok(())
     }
 
     /// Makes a buffer of another queue on the same device belong to this one. If that queue may still

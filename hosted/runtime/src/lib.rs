@@ -90,5 +90,5 @@ pub use view::{View, ViewMut};
 
 #[doc(no_inline)]
 pub use bytemuck::{Pod, Zeroable};
-pub use outboard_core::driver::{self, DeviceInfo, MemoryKind};
+pub use outboard_core::driver::{self, Advice, DeviceInfo, MemoryKind};
 pub use outboard_core::heap::PoolStats as HeapStats;

@@ -1,8 +1,9 @@
 use crate::rig::{Rig, kind, message, pattern};
-use outboard::{Buffer, Context, Device, ErrorKind, MemoryKind, Result, Side};
+use outboard::{Advice, Buffer, Context, Device, ErrorKind, MemoryKind, Result, Side};
 
 on_each_device! {
     recycled_memory_of_every_kind_reads_as_zeros,
+    advised_memory_starts_as_zeros_serves_both_sides_and_is_given_back,
     a_buffer_dropped_in_use_is_not_given_to_another_queue,
     a_forgotten_buffer_keeps_its_memory,
     a_busy_queue_reuses_its_own_memory_in_order,
@@ -38,6 +39,22 @@ fn recycled_memory_of_every_kind_reads_as_zeros(Rig { queue, .. }: &Rig) -> Resu
             queue.wait()?;
         }
     }
+    Ok(())
+}
+
+fn advised_memory_starts_as_zeros_serves_both_sides_and_is_given_back(rig: &Rig) -> Result<()> {
+    let (queue, data, before) = (&rig.queue, pattern(5000), rig.taken(MemoryKind::Shared));
+    for advice in [Advice::ReadMostly, Advice::PreferDevice, Advice::PreferHost] {
+        let mut input = queue.alloc_advised::<u32>(5000, advice)?;
+        let mut output = queue.alloc_advised::<u32>(5001, advice)?;
+        assert_eq!(input.as_slice()?, [0; 5000]);
+        input.as_mut_slice()?.copy_from_slice(&data);
+        rig.scale(queue, &mut output, &input, 1)?;
+        assert_eq!(output.as_slice()?, [&data[..], &[0]].concat());
+        assert!(queue.alloc_advised::<u32>(0, advice)?.as_slice()?.is_empty());
+        assert_eq!(kind(queue.alloc_advised::<u32>(usize::MAX, advice)), ErrorKind::InvalidInput);
+    }
+    assert_eq!(rig.taken(MemoryKind::Shared), before);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use crate::events::{PATIENCE, poll};
 use crate::rig::{ONE, Rig, alone, image, kind, message};
 use outboard::driver::{Capabilities, Driver, Failure};
-use outboard::{Context, Device, ErrorKind, MemoryKind, Program, Result};
+use outboard::{Advice, Context, Device, ErrorKind, MemoryKind, Program, Result};
 use outboard_faults::{Faulty, Simulated};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
@@ -112,7 +112,29 @@ fn shared_memory_is_refused_where_any_kernel_keeps_the_host_from_it() -> Result<
     let driver = Box::new(Simulated::new(Simulated::EVERYTHING | exclusive));
     let queue = Device::register("Exclusive", driver)?.queue()?;
     assert_eq!(kind(queue.alloc_shared::<u8>(1)), ErrorKind::Unsupported);
+    assert_eq!(kind(queue.alloc_advised::<u8>(1, Advice::ReadMostly)), ErrorKind::Unsupported);
     assert_eq!(simulated()?.queue()?.alloc_shared::<u8>(1)?.as_slice()?, [0]);
+    Ok(())
+}
+
+#[test]
+fn advice_reaches_the_driver_for_that_buffer_alone_and_a_refusal_keeps_no_memory() -> Result<()> {
+    let _alone = alone();
+    let driver: &Simulated = Box::leak(Box::new(Simulated::new(Simulated::EVERYTHING)));
+    let faulty = Box::into_raw(Box::new(Faulty::new(driver)));
+    // A registered driver is never dropped.
+    let (device, faulty) =
+        unsafe { (Device::register("Advised", Box::from_raw(faulty))?, &*faulty) };
+    let queue = device.queue()?;
+    let advised = queue.alloc_advised::<u32>(25, Advice::PreferDevice)?;
+    let plain = queue.alloc_shared::<u32>(25)?;
+    assert_eq!(driver.advised(), [(advised.raw()?, 100)]);
+    assert_ne!(driver.block_around(advised.raw()?), driver.block_around(plain.raw()?));
+
+    let before = device.heap_stats(MemoryKind::Shared)?.in_use;
+    faulty.fail_named("advise", 0, Failure::Other);
+    assert!(message(queue.alloc_advised::<u32>(25, Advice::PreferHost)).contains("advise"));
+    assert_eq!(device.heap_stats(MemoryKind::Shared)?.in_use, before);
     Ok(())
 }
 
