@@ -11,6 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use rustix::time::Timespec;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Once};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -67,6 +68,24 @@ pub fn spawn(
         work();
     };
     signals::blocked_during(|| thread.stack_size(stack.bytes()).spawn(run))
+}
+
+/// Runs `work` on a new thread and waits for it, inside an `exit` that the last thread's end has begun.
+///
+/// The new thread then stays until the process is gone. If it ended, the C library would take it for the
+/// last thread too, and call `exit` again: that races with this call, and from glibc 2.41 on waits for it.
+pub fn run_during_exit(name: &str, work: fn()) -> io::Result<()> {
+    let done = Arc::new(Once::new());
+    let signal = Arc::clone(&done);
+    spawn(name, Stack::Program, move || {
+        // A panic has been printed, and must not keep the process from ending.
+        signal.call_once(|| _ = std::panic::catch_unwind(work));
+        loop {
+            std::thread::park();
+        }
+    })?;
+    done.wait();
+    Ok(())
 }
 
 /// Whether this is the process's first thread.

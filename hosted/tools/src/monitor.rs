@@ -13,8 +13,7 @@ use outboard_core::internal::Step;
 use outboard_core::observe::{Happening, Observer};
 use outboard_engine::observers::{is_unobserved, unobserved};
 use outboard_engine::{Device, Monitor};
-use outboard_process::threads::{self, Stack};
-use outboard_process::{exit, faults, last_report, state};
+use outboard_process::{exit, faults, last_report, state, threads};
 use parking_lot::ReentrantMutex;
 
 /// Cleared once it is known that no tool is on.
@@ -146,10 +145,9 @@ fn at_exit() {
     if !outboard_process::calls::is_inside() {
         // After `main`, the exit runs on whichever thread ends last. Its thread-local values are gone
         // by then, and the standard library needs them, so a new thread writes the reports.
-        let spawn = || threads::spawn("exit", Stack::Program, || finish(Ending::Exit)).ok();
-        match threads::main_has_ended().then(spawn).flatten() {
-            Some(thread) => drop(thread.join()),
-            None => finish(Ending::Exit),
+        let report = || finish(Ending::Exit);
+        if !threads::main_has_ended() || threads::run_during_exit("exit", report).is_err() {
+            report();
         }
     } else {
         // A signal handler or a kernel has called `exit` in the middle of a call. If the report then
