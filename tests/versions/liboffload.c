@@ -2,6 +2,7 @@
 
    It opens the libraries that its arguments name, and the argument `start` calls olInit there and then.
    With -DOPENS it is linked with no liboffload, and looks each function up in the last of them. */
+#define _GNU_SOURCE
 #include <stdbool.h>
 
 #include <dlfcn.h>

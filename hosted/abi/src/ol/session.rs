@@ -41,10 +41,11 @@ const NOT_STARTED: &str = "liboffload is not initialised: call olInit first";
 
 #[inline]
 pub(super) fn with<T>(call: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-    match &*SESSION.read() {
-        Some(session) => call(session),
-        None => not_started(),
+    if let Some(session) = &*SESSION.read() {
+        return call(session);
     }
+    // It takes the dynamic loader's lock, which comes before the session's.
+    not_started()
 }
 
 /// The error of a call outside a session. A program that is not served ends here instead.
