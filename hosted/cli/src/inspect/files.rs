@@ -17,10 +17,36 @@ pub(super) fn locate(name: &OsStr) -> PathBuf {
     places.find(|path| path.is_file()).unwrap_or_else(|| name.into())
 }
 
-/// Each library that the loader would load with the program, by name, and where it is if it is found.
-pub(super) fn libraries(program: &Path) -> Result<Vec<(String, Option<PathBuf>)>> {
-    let listed = Command::new("ldd").arg(std::path::absolute(program)?).env("LC_ALL", "C").output();
-    let listed = listed.context("cannot run ldd, which lists a program's libraries")?.stdout;
+/// What the loader says that it would do with a program.
+pub(super) struct Listing {
+    /// Each library that it would load, by name, and where that is if it is found.
+    pub(super) libraries: Vec<(String, Option<PathBuf>)>,
+    pub(super) too_old: Vec<TooOld>,
+}
+
+/// A library that lacks a symbol version which a file needs, so that the program cannot start.
+pub(super) struct TooOld {
+    pub(super) library: PathBuf,
+    pub(super) version: String,
+    pub(super) needed_by: PathBuf,
+}
+
+/// Reads ``PROGRAM: LIBRARY: version `NAME' not found (required by FILE)``.
+fn too_old(program: &Path, line: &[u8]) -> Option<TooOld> {
+    fn split<'a>(text: &'a [u8], at: &str) -> Option<(&'a [u8], &'a [u8])> {
+        memmem::find(text, at.as_bytes()).map(|start| (&text[..start], &text[start + at.len()..]))
+    }
+    let line = line.strip_prefix(program.as_os_str().as_bytes())?.strip_prefix(b": ")?;
+    let (library, rest) = split(line, ": version `")?;
+    let (version, file) = split(rest.strip_suffix(b")")?, "' not found (required by ")?;
+    let [library, needed_by] = [library, file].map(|path| OsStr::from_bytes(path).into());
+    Some(TooOld { library, version: String::from_utf8_lossy(version).into_owned(), needed_by })
+}
+
+pub(super) fn listing(program: &Path) -> Result<Listing> {
+    let program = std::path::absolute(program)?;
+    let listed = Command::new("ldd").arg(&program).env("LC_ALL", "C").output();
+    let listed = listed.context("cannot run ldd, which lists a program's libraries")?;
     let read = |line: &[u8]| {
         let line = line.strip_prefix(b"\t")?;
         // A library that the program names by its path has no arrow.
@@ -31,7 +57,12 @@ pub(super) fn libraries(program: &Path) -> Result<Vec<(String, Option<PathBuf>)>
         let path = memmem::rfind(rest, b" (0x").map(|end| OsStr::from_bytes(&rest[..end]).into());
         Some((String::from_utf8_lossy(name).into_owned(), path))
     };
-    Ok(listed.split(|&byte| byte == b'\n').filter_map(read).collect())
+    let output = [listed.stdout, listed.stderr].concat();
+    let lines = || output.split(|&byte| byte == b'\n');
+    Ok(Listing {
+        libraries: lines().filter_map(read).collect(),
+        too_old: lines().filter_map(|line| too_old(&program, line)).collect(),
+    })
 }
 
 /// A file's bytes, of which only those that are looked at are read: libraries can have gigabytes.
@@ -90,6 +121,17 @@ impl<'a> Binary<'a> {
 
     pub(super) fn clang_images(&self) -> Vec<Result<Image<'a>, ImageError>> {
         Image::all_in(self.section(".llvm.offloading"))
+    }
+
+    /// Whether its table of offload entries has one for `requires unified_shared_memory`. That is
+    /// where clang puts it from release 19 on.
+    pub(super) fn requires_unified_memory(&self, has_short_entries: bool) -> bool {
+        const REQUIREMENT: [u8; 4] = 0x10u32.to_le_bytes();
+        const UNIFIED_MEMORY: u8 = 0x8;
+        let (size, flags, data) = if has_short_entries { (32, 24, 28) } else { (56, 12, 40) };
+        let tables = ["omp_offloading_entries", "llvm_offload_entries"].map(|it| self.section(it));
+        let mut entries = tables.iter().flat_map(|table| table.chunks_exact(size));
+        entries.any(|it| it[flags..].starts_with(&REQUIREMENT) && it[data] & UNIFIED_MEMORY != 0)
     }
 
     /// GCC keeps its images as strings of PTX, one for each object file.

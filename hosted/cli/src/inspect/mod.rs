@@ -3,8 +3,9 @@
 mod files;
 
 use anyhow::{Context, Result};
-use files::Binary;
+use files::{Binary, Listing, TooOld};
 use outboard_backend::{Format, machine};
+use outboard_core::driver::Capabilities;
 use outboard_engine::llvm_releases::{LIBOFFLOAD, LIBOMPTARGET, LlvmRelease, major_of};
 use outboard_engine::report::printable;
 use outboard_engine::{Image, ImageError, backends, discovery, gcc_releases, loader};
@@ -41,7 +42,7 @@ struct Held {
     why_not: Option<String>,
 }
 
-fn device_for(image: &Image<'_>) -> Result<&'static str, String> {
+fn device_for(image: &Image<'_>, needs_unified_memory: bool) -> Result<&'static str, String> {
     let backend = image.backend().ok_or("Outboard has no driver for it")?;
     let devices = discovery::devices(backend)?;
     let device = devices.iter().find(|device| image.fit(device).is_some()).ok_or_else(|| {
@@ -49,17 +50,26 @@ fn device_for(image: &Image<'_>) -> Result<&'static str, String> {
         found.dedup();
         format!("the devices here are {}", found.join(" and "))
     })?;
+    if needs_unified_memory && !device.info().has(Capabilities::PAGEABLE_ACCESS) {
+        return Err(format!(
+            "{} cannot reach pageable host memory, which `requires unified_shared_memory` needs",
+            device.name()
+        ));
+    }
     if image.format == Format::Bitcode {
         loader::check_compiler().map_err(|why| why.to_string())?;
     }
     Ok(device.name())
 }
 
-fn held(images: Vec<Result<Image<'_>, ImageError>>) -> Vec<Held> {
+fn held(images: Vec<Result<Image<'_>, ImageError>>, needs_unified_memory: bool) -> Vec<Held> {
     let mut all = Vec::new();
     for image in images {
         let (architecture, device) = match image {
-            Ok(image) => (printable(&image.architecture).into_owned(), device_for(&image)),
+            Ok(image) => (
+                printable(&image.architecture).into_owned(),
+                device_for(&image, needs_unified_memory),
+            ),
             Err(error) => ("an unknown device".into(), Err(error.to_string())),
         };
         let one =
@@ -92,7 +102,8 @@ impl Report {
         if binary.machine() != machine::HOST {
             report.why_not.push(format!("it is not built for {}", std::env::consts::ARCH));
         }
-        let libraries = files::libraries(&program)?;
+        let Listing { libraries, too_old } = files::listing(&program)?;
+        let mut loaded = vec![std::path::absolute(&program)?];
         report.add(&program, &binary, &libraries);
         let mut wanted: Vec<String> = binary.needed().into_iter().map(String::from).collect();
         let mut seen = BTreeSet::new();
@@ -110,8 +121,18 @@ impl Report {
                     let bytes = files::map(path).with_context(cannot)?;
                     let library = Binary::parse(&bytes).with_context(cannot)?;
                     report.add(path, &library, &libraries);
+                    loaded.push(path.clone());
                     wanted.extend(library.needed().into_iter().map(String::from));
                 }
+            }
+        }
+        for TooOld { library, version, needed_by } in too_old {
+            if loaded.contains(&library) && loaded.contains(&needed_by) {
+                let (file, version, library) =
+                    (shown(&needed_by), printable(&version), shown(&library));
+                report
+                    .why_not
+                    .push(format!("{file} needs {version}, which {library} is too old for"));
             }
         }
         if report.parts.is_empty() {
@@ -156,11 +177,14 @@ impl Report {
             let (runtime, images) = (linked("libomptarget."), binary.clang_images());
             let version = version_in(runtime);
             let refusal = refusal(version, "libomptarget", |it| it.openmp_is_served);
+            let is_short =
+                LlvmRelease::find(|it| Some(it.major) == version && it.has_short_entries);
+            let needs_unified_memory = binary.requires_unified_memory(is_short.is_some());
             push(
                 "OpenMP by clang or flang",
                 runtime.unwrap_or(ours),
                 version,
-                Some(held(images)),
+                Some(held(images, needs_unified_memory)),
                 refusal,
             );
         }
@@ -195,7 +219,7 @@ impl Report {
                 "OpenMP or OpenACC by GCC",
                 runtime,
                 version,
-                Some(held(binary.gcc_images())),
+                Some(held(binary.gcc_images(), false)),
                 refusal.or(too_new),
             );
         }
