@@ -1,6 +1,6 @@
 /* Bitcode is optimised as the settings say, is written out before and after, and can be replaced by a
    module or an object. The cache answers none of that, and keeps none of it. */
-// needs: cpu 22
+// needs: 22
 // flags: -fopenmp-target-jit -Wl,--device-compiler=-fuse-ld=lld
 #include "check.h"
 
@@ -38,7 +38,9 @@ int main(int argc, char **argv) {
   expect(EDITED JIT "OPT_LEVEL=0", "answer 654321");
   SHELL("grep -q %zero after.ll");
 
-  SHELL("sed s/123456/777/ before.ll | clang-22 -w -fPIC -c -x ir - -o other.o");
+  /* A GPU's object is PTX, which the cache has behind a digest of 32 bytes. */
+  SHELL("if grep -q 'triple.*nvptx' before.ll; then tail -c +33 cache/* | sed s/123456/777/ >other.o; "
+        "else sed s/123456/777/ before.ll | clang-22 -w -fPIC -c -x ir - -o other.o; fi");
   expect(JIT "REPLACEMENT_OBJECT=other.o", "answer 777");
   expect(JIT "REPLACEMENT_OBJECT=missing.o", "cannot read LIBOMPTARGET_JIT_REPLACEMENT_OBJECT, missing.o");
   SHELL("echo nonsense >bad.ll");

@@ -1,5 +1,5 @@
 /* The client in LLVM's own device runtime calls the host from whole warps, each lane with its own length. */
-// needs: gpu 22
+// needs: gpu 21+
 #include "check.h"
 enum { CALLS = 20000 };
 

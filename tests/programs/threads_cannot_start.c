@@ -4,19 +4,8 @@
 // run: OUTBOARD_CPU_STAGING=on OUTBOARD_COPY_THREADS=3 OUTBOARD_CACHE_KEEP=0
 #define _GNU_SOURCE
 #include "check.h"
-#include <dlfcn.h>
-#include <errno.h>
-#include <pthread.h>
+#include "no_threads.h"
 enum { BYTES = 16 << 20, REGIONS = 40 };
-static _Atomic int is_refusing;
-
-/* The limit itself does not hold for root. */
-int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *data) {
-  __typeof__(pthread_create) *create = dlsym(RTLD_NEXT, "pthread_create");
-  Dl_info caller;
-  int is_libomps = dladdr(__builtin_return_address(0), &caller) && strstr(caller.dli_fname, "libomp.");
-  return is_refusing && !is_libomps ? EAGAIN : create(thread, attributes, run, data);
-}
 
 int main(void) {
   is_refusing = 1;

@@ -116,7 +116,6 @@ impl Program {
             unsafe { loader::Program::load(device.0, &image, &device.0.uid(), |_, _| Ok(())) };
         let loaded =
             Loaded { device, code: Arc::new(code.map_err(refusal)?), lent: Mutex::default() };
-        loaded.code.answer_in_background().map_err(|why| Error::new(ErrorKind::Other, why))?;
         Ok(Self(Arc::new(loaded)))
     }
 

@@ -101,9 +101,9 @@ impl Library {
                 images: images.iter().map(read_image).collect(),
                 entries: read_entries(descriptor.entries),
             };
-            let is_short = !library.entries.is_empty() && !has_long_entries(descriptor.entries);
-            if REQUIREMENTS_CAME_FIRST.swap(false, Relaxed) && !has_long_entries(descriptor.entries)
-            {
+            let is_long = has_long_entries(descriptor.entries);
+            let is_short = !library.entries.is_empty() && !is_long;
+            if REQUIREMENTS_CAME_FIRST.swap(false, Relaxed) && !is_long {
                 // What is loaded starts further on only if there is a container around it.
                 let mut read = images.iter().zip(&library.images);
                 let has_containers = read.any(|(given, image)| {

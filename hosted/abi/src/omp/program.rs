@@ -57,10 +57,7 @@ impl Program {
         let loaded =
             unsafe { loader::Program::load(target.device, image, &target.number, prepare) };
         // The first failure is the one to report.
-        let code = loaded.inspect_err(|_| _ = program.unmap(target))?;
-        // Without the thread, as under `ulimit -u`, calls are still answered whenever a region waits.
-        let _ = code.answer_in_background();
-        program.code = Some(code);
+        program.code = Some(loaded.inspect_err(|_| _ = program.unmap(target))?);
         let mut known = target.kernels.write();
         kernels.into_iter().for_each(|(host, kernel)| _ = known.entry(host).or_insert(kernel));
         Ok(program)

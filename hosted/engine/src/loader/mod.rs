@@ -104,9 +104,9 @@ impl Program {
             let module = unsafe { give_to_driver(device, image.bytes) }?;
             let symbols = image.symbols();
             let program = Self { module, destructors: DESTRUCTORS.listed_in(&symbols) };
+            let construct = || CONSTRUCTORS.run(module, &CONSTRUCTORS.listed_in(&symbols));
             let started = prepare(module, image)
-                .and_then(|()| rpc::start(module, image, &symbols, label))
-                .and_then(|()| CONSTRUCTORS.run(module, &CONSTRUCTORS.listed_in(&symbols)));
+                .and_then(|()| rpc::start(module, image, &symbols, label, construct));
             // SAFETY: none of its kernels has been handed out. The first failure is the one to report.
             started.inspect_err(|_| _ = unsafe { program.unload() }).map_err(LoadError::Start)?;
             Ok(program)
@@ -154,11 +154,6 @@ impl Program {
             }
             load(&image).inspect(|_| _ = entry.inspect(|entry| entry.write(&image)))
         })
-    }
-
-    /// Has its kernels' calls to the host answered also while no thread waits for them in Outboard.
-    pub fn answer_in_background(&self) -> Result<()> {
-        rpc::standby::start()
     }
 
     /// Runs its destructors on the device, and waits.

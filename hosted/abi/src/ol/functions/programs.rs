@@ -65,11 +65,6 @@ pub(in crate::ol) unsafe fn create(
     // SAFETY: the caller's promise.
     let code = unsafe { loader::Program::load(device, &image, &device.uid(), |_, _| Ok(())) };
     let program = Program { code: code.map_err(load_error)?, symbols: Mutex::default() };
-    if let Err(why) = program.code.answer_in_background() {
-        // The first failure is the one to report.
-        let _ = program.unload();
-        return Err(load_error(LoadError::Start(why)));
-    }
     out.write(session.programs.add(Arc::new(program)));
     Ok(())
 }

@@ -81,7 +81,7 @@ fn candidates() -> Vec<PathBuf> {
         return vec![chosen.clone()];
     }
     let versions =
-        (19..=30).rev().flat_map(|n| [format!("libLLVM.so.{n}.1"), format!("libLLVM-{n}.so")]);
+        (18..=30).rev().flat_map(|n| [format!("libLLVM.so.{n}.1"), format!("libLLVM-{n}.so")]);
     versions.chain(["libLLVM.so".to_owned()]).map(PathBuf::from).collect()
 }
 

@@ -7,7 +7,7 @@ pub(super) mod callbacks;
 mod calls;
 mod port;
 mod printf;
-pub(crate) mod standby;
+mod standby;
 
 use super::module::Module;
 use crate::device::{Device, fatal};
@@ -69,14 +69,15 @@ fn client_of(module: Module, image: &Image<'_>, symbols: &[&str]) -> Result<Opti
     Ok(Some((global, release.rpc)))
 }
 
-/// Connects the image's client, if there is one.
+/// Connects the image's client, if there is one, and has `construct` run the image's constructors.
 pub(crate) fn start(
     module: Module,
     image: &Image<'_>,
     symbols: &[&str],
     label: &dyn Display,
+    construct: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let Some((global, rpc)) = client_of(module, image, symbols)? else { return Ok(()) };
+    let Some((global, rpc)) = client_of(module, image, symbols)? else { return construct() };
     let device = module.device;
     let lanes = device.info().warp_size.clamp(1, 64) as usize;
     let size = Layout::size(lanes);
@@ -92,7 +93,10 @@ pub(crate) fn start(
     module.write(global, &server.layout.client()[..])?;
     SERVERS.write().push(Arc::new(server));
     device.serve_with(move || serve(device));
-    Ok(())
+    // This thread answers the constructors itself. It may hold the dynamic loader's lock, which a host
+    // function would wait for if the standby thread called it.
+    construct()?;
+    standby::start(device)
 }
 
 /// Answers the calls that needed no reply and so outlived their kernel, and disconnects.

@@ -1,3 +1,3 @@
-// needs: cpu 19
+// needs: cpu -20+
 // flags: -fopenmp-target-jit
 #include "jit.h"
