@@ -112,8 +112,8 @@ def last_change(source: Path) -> float:
 
 def language_flags(source: Path, output: Path, gcc: bool) -> list[str]:
     if not gcc:
-        mode = ["--driver-mode=g++"] if source.suffix == ".cpp" else []
-        return [*mode, "-fopenmp", "-fopenmp-version=51"]
+        own = {".cpp": ["--driver-mode=g++"], ".F90": ["-J", str(output.parent)]}
+        return [*own.get(source.suffix, []), "-fopenmp", "-fopenmp-version=51"]
     # A ptxas on the path would refuse GCC's old architectures, and the image that is bad on purpose.
     flags = ["-foffload=nvptx-none", "-foffload-options=nvptx-none=-Wa,--no-verify -latomic"]
     flags += ["-pthread", "-fopenacc" if source.name.startswith("acc_") else "-fopenmp"]
