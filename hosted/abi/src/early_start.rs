@@ -36,7 +36,7 @@ pub(crate) fn begin(backend: &'static dyn Backend, then: fn(&'static Device)) {
     }
     // An exit must tell the thread to stop, and wait for it, before any of the libraries shuts down.
     static AT_EXIT: exit::Point =
-        exit::Point::new(|| _ = THREAD.get().lock().take().map(JoinHandle::join));
+        exit::Point::new(|| _ = THREAD.get().lock().take().map(threads::join));
     AT_EXIT.renew();
     exit::watch();
     // Both must know what there was before the driver.

@@ -11,6 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use rustix::time::Timespec;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::{Arc, Once};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -68,6 +69,16 @@ pub fn spawn(
         work();
     };
     signals::blocked_during(|| thread.stack_size(stack.bytes()).spawn(run))
+}
+
+/// Waits for one of our threads to end, unless it is this one. The last thread of a process runs its exit
+/// handlers, and that may be any of ours.
+pub fn join(thread: JoinHandle<()>) {
+    // SAFETY: `pthread_self` has no preconditions.
+    if thread.as_pthread_t() != unsafe { libc::pthread_self() } {
+        // A panic has been printed, and the thread has ended either way.
+        let _ = thread.join();
+    }
 }
 
 /// Runs `work` on a new thread and waits for it, inside an `exit` that the last thread's end has begun.

@@ -140,5 +140,5 @@ impl Callbacks {
 
 fn join(thread: Option<JoinHandle<()>>) {
     // A thread that panicked has ended too.
-    let _ = thread.map(JoinHandle::join);
+    thread.into_iter().for_each(outboard_process::threads::join);
 }

@@ -80,8 +80,7 @@ impl WrapWatcher {
     pub(crate) fn stop(&self) {
         if let Some((sender, thread)) = self.0.lock().take() {
             drop(sender);
-            // It has ended either way.
-            let _ = thread.join();
+            outboard_process::threads::join(thread);
         }
     }
 }

@@ -42,10 +42,10 @@ impl Trail {
         match core::mem::replace(&mut self.last, tag) {
             0 => self.word().store(tag, Relaxed),
             last if last == tag => {}
-            // SAFETY: the word is freed only after the queue's wait.
             _ => {
-                match unsafe { self.device.executor().write_word(lease, self.word.address(), tag) }
-                {
+                let (executor, address) = (self.device.executor(), self.word.address());
+                // SAFETY: the word is freed only after the queue's wait.
+                match unsafe { executor.write_word(lease, address, tag) } {
                     // No kernel is then named, which is better than the wrong one.
                     Err(Error::Driver(error)) if error.failure == Failure::Unsupported => {
                         self.word().store(0, Relaxed)
