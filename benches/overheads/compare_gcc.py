@@ -2,7 +2,7 @@
 """Runs the overhead benchmarks, built by GCC, on Outboard and on GCC's own nvptx plugin.
 
 The contenders take turns, each running all its groups in one process. A figure is the median of the
-rounds. The floor is measured for the 256 MiB updates.
+rounds. The floor is hand-written CUDA for the same work.
 """
 
 import argparse
@@ -17,6 +17,8 @@ from compare import HERE, ROOT, earlier_samples, measure, medians, table
 SHARED_GROUPS = "launch reduce data alloc update startup lookup threads nowait saturating".split()
 GROUPS = {"omp": [*SHARED_GROUPS, "long", "rect"], "acc": SHARED_GROUPS}
 LANGUAGES = {"omp": "OpenMP", "acc": "OpenACC"}
+# The floor's groups for each of these.
+FLOOR_GROUPS = {"launch": "launch", "update": "staged", "threads": "threads", "nowait": "nowait"}
 PLUGIN = "libgomp-plugin-nvptx.so.1"
 
 
@@ -56,8 +58,8 @@ def main() -> None:
             program = [str(out / f"{api}_overheads"), *groups]
             commands[f"{api} outboard"] = [str(options.outboard), "run", "--", *program]
             commands[f"{api} gcc"] = program
-            if "update" in groups:
-                commands["floor"] = [str(out / "cuda_floor"), "staged"]
+            if floors := [FLOOR_GROUPS[group] for group in groups if group in FLOOR_GROUPS]:
+                commands["floor"] = [str(out / "cuda_floor"), *floors]
     names = [name for name in commands if name.split()[-1] not in options.without]
 
     samples = earlier_samples(options.json)

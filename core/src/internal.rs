@@ -25,6 +25,11 @@ pub mod launch {
     pub use crate::launch::*;
 }
 
+#[cfg(feature = "alloc")]
+pub mod region {
+    pub use crate::transfer::region::*;
+}
+
 pub mod prelude {
     #[cfg(feature = "programs")]
     pub use super::ProgramOperations as _;

@@ -30,6 +30,12 @@ static void unlock(int *unused) { pthread_mutex_unlock(&lock); }
 /* Starts a call that needs a context in which no kernel has faulted. */
 #define IN_CONTEXT LOCKED; if (in_callback) return NOT_PERMITTED; if (!current) return NO_CONTEXT; if (sticky) return sticky
 
+/* Calls one of the test's hooks without the lock, so that it can use the driver. */
+static void call_once(void (**hook)(void)) {
+  void (*call)(void) = *hook;
+  if (call) *hook = NULL, pthread_mutex_unlock(&lock), call(), pthread_mutex_lock(&lock);
+}
+
 /* The clock. While blocks cost time, it is the main thread's too. */
 
 static _Atomic long now_us;
@@ -125,6 +131,7 @@ static int await(int stream, long point) {
 static int await_all(void) {
   mock.device_waits++;
   for (int stream = 0; stream < stream_count; stream++) await(stream, streams[stream].given);
+  call_once(&mock.after_device_wait);
   return sticky;
 }
 
@@ -179,7 +186,7 @@ int cuStreamCreate(void **stream, unsigned flags) {
   return mock.objects++, *stream = &streams[stream_count++], 0;
 }
 int cuStreamDestroy_v2(void *stream) { IN_CONTEXT; return mock.objects--, streams[number(stream)].destroyed = 1, 0; }
-int cuStreamSynchronize(void *stream) { IN_CONTEXT; return await(number(stream), streams[number(stream)].given); }
+int cuStreamSynchronize(void *stream) { IN_CONTEXT; return mock.waits++, await(number(stream), streams[number(stream)].given); }
 int cuStreamQuery(void *stream) { IN_CONTEXT; return want(number(stream), streams[number(stream)].given) ? 0 : NOT_READY; }
 int cuStreamWaitEvent(void *stream, struct event *event, unsigned flags) {
   IN_CONTEXT;
@@ -292,7 +299,7 @@ static int copy(struct work work, int to_host, int from_host, void *stream) {
   size_t from_len = (work.depth - 1) * work.from_slice + (work.height - 1) * work.from_pitch + work.width;
   if ((!to_host && !holding(work.to, to_len, 0)) || (!from_host && !holding(work.from, from_len, 0))) return INVALID;
   if (from_host && !holding(work.from, from_len, 1)) work.from = work.owned = memcpy(malloc(from_len), work.from, from_len);
-  mock.uploads += from_host;
+  mock.uploads += from_host, mock.downloads += to_host;
   long point = give(stream, work);
   return to_host && !holding(work.to, to_len, 1) ? await(number(stream), point) : 0;
 }
@@ -403,7 +410,7 @@ int mock_linked(const char *text) { return strstr(last_module->text, text) != NU
 
 /* Kernels. The mock is linked ahead of libgomp, and so learns each one's function on the host. */
 
-static struct kernel { const char *name; void (*function)(void *); } kernels[256];
+static struct kernel { const char *name; void (*function)(void *); int words; } kernels[256];
 static int kernel_count;
 
 void GOMP_offload_register_ver(unsigned version, void ***host_table, int type, void **data) {
@@ -418,10 +425,19 @@ static void destruct(void *stack) { if (mock.destructors) mock.destructors(stack
 static struct kernel of_libgcc[] = {{"__do_global_ctors__entry", construct}, {"__do_global_ctors__entry__mgomp", construct},
                                     {"__do_global_dtors__entry", destruct}, {"__do_global_dtors__entry__mgomp", destruct}};
 
+/* How many parameters its entry has beyond the three of GCC's own. */
+static int words_of(const char *text, const char *name) {
+  char heading[300];
+  int count = 0;
+  snprintf(heading, sizeof heading, ".entry %s (", name);
+  for (const char *at = strstr(text, heading); at && *at != ')'; at++) count += !strncmp(at, "%word", 5);
+  return count;
+}
+
 static void do_nothing(void *unused) {}
 int cuModuleGetFunction(struct kernel **kernel, struct module *module, const char *name) {
   for (*kernel = kernels; *kernel < kernels + kernel_count; ++*kernel)
-    if (!strcmp((*kernel)->name, name) && strstr(module->text, name)) return 0;
+    if (!strcmp((*kernel)->name, name) && strstr(module->text, name)) return (*kernel)->words = words_of(module->text, name), 0;
   for (*kernel = of_libgcc; *kernel < of_libgcc + 4; ++*kernel) {
     const char *at = strstr(module->text, name);
     if (!strcmp((*kernel)->name, name) && at && at[strlen(name)] != '_') return 0;
@@ -446,5 +462,12 @@ int cuLaunchKernel(struct kernel *kernel, unsigned blocks, unsigned gy, unsigned
   int has_stacks = mock_linked("gomp_nvptx_main");
   if (has_stacks && !holding(*parameters[1], (size_t)*parameters[2] * blocks * y, 0)) return INVALID;
   mock.launches++, mock.blocks = blocks, mock.threads[0] = x, mock.threads[1] = y, mock.shared_bytes = shared_bytes;
-  return give(stream, (struct work){.kernel = kernel->function, .from = *parameters[0], .value = blocks}), 0;
+  call_once(&mock.before_launch);
+  struct work work = {.kernel = kernel->function, .from = *parameters[0], .value = blocks};
+  /* Without a list of arguments, a leaf kernel makes one of its further parameters. */
+  if (kernel->words && !work.from) {
+    work.from = work.owned = malloc(kernel->words * sizeof(char *));
+    for (int i = 0; i < kernel->words; i++) ((char **)work.from)[i] = *parameters[3 + i];
+  }
+  return give(stream, work), 0;
 }

@@ -8,7 +8,7 @@ enum { MOCK_COSTLY = 8 };
 
 extern struct mock {
   /* Calls so far. */
-  long allocations, uploads, rectangles, launches, links, device_waits;
+  long allocations, uploads, downloads, waits, rectangles, launches, links, device_waits;
   /* What exists now. `objects` are streams, events, modules and allocations of any kind. */
   long objects, device_bytes, primary_users;
   /* The last launch and link. */
@@ -21,6 +21,8 @@ extern struct mock {
   /* Another thread is capturing a graph in this mode, and so many calls have spoilt it. */
   enum { MOCK_GLOBAL = 1, MOCK_THREAD_LOCAL } capture;
   int spoilt;
+  /* Each is called once, on the thread that next launches a kernel or has waited for the device. */
+  void (*before_launch)(void), (*after_device_wait)(void);
   /* What the kernels do that run an image's constructors and destructors. They get the top of their stack, or null. */
   void (*constructors)(void *), (*destructors)(void *);
 } mock;

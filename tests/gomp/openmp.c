@@ -32,8 +32,11 @@ static void teams_keep_within_clauses_and_occupancy(void) {
   SHAPE_IS(MOCK_UNITS, MOCK_WARPS);
 #pragma omp target map(tofrom : data)
   data[0]++;
+  SHAPE_IS(1, 1);
+#pragma omp target map(tofrom : data)
+  data[0] += omp_get_num_threads();
   SHAPE_IS(1, 8);
-  MUST(data[0] == 13 && data[N - 1] == 12);
+  MUST(data[0] == 14 && data[N - 1] == 12);
 }
 
 static void teams_get_their_own_allocator(void) {
@@ -130,12 +133,67 @@ static void boxes_take_one_call(void) {
     long calls = mock.rectangles;
     memset(back, 0, sizeof back);
     MUST(!BOX(device, data, there, here, 0, HOST) && !BOX(other, device, here, there, 0, 0) && !BOX(back, other, there, here, HOST, 0));
-    MUST(LIBGOMP < 14 || mock.rectangles == calls + 3);
+    MUST(mock.rectangles == calls + (LIBGOMP >= 14 || getenv("LD_PRELOAD") ? 3 : 0));
     for (int i = 0; i < N; i++) {
       int inside = (skip ? i < 100 : i >= 700) && i / 10 % 10 >= 6 && i % 10 >= 5;
       CHECK(back[i] == (inside ? i - (skip ? 42 : 642) : 0), "element %d is %d", i, back[i]);
     }
     MUST(skip || BOX(device, data, beyond, here, 0, HOST));
+    static int on_host[N];
+    memset(on_host, 0, sizeof on_host);
+    MUST(!BOX(on_host, data, there, here, HOST, HOST) && !memcmp(on_host, back, sizeof back));
+  }
+}
+
+static void upload_and_look(void) {
+  long *device = omp_target_alloc(8 + 31, 0), value = 77;
+  MUST(!omp_target_memcpy(device, &value, sizeof value, 0, 0, 0, HOST) && *device == value);
+}
+/* These uploads have the size of the region's arguments, but are the program's own. */
+static void code_that_runs_inside_a_region_gets_its_uploads(void) {
+  void (*look)(void) = upload_and_look;
+  open_loop();
+#pragma omp target if (0)
+  look();
+#pragma omp target device(HOST)
+  look();
+  double amount = 2;
+#pragma omp parallel num_threads(1)
+  {
+#pragma omp task depend(out : data)
+    look(), data[0] = 10;
+#pragma omp target depend(inout : data)
+    data[0]++;
+#pragma omp task depend(out : data)
+    look(), data[0] *= 2;
+#pragma omp target depend(inout : data)
+    data[0] += amount;
+  }
+  MUST(data[0] == 24);
+}
+
+static void add_later(int at) {
+#pragma omp target nowait
+  data[at]++;
+}
+/* A barrier waits for tasks, even outside a parallel region. */
+static void nowait_regions_end_at_barriers(void) {
+  int *mapped = data, *device;
+#pragma omp target data map(to : data) use_device_ptr(mapped)
+  {
+    device = mapped;
+#pragma omp for schedule(dynamic)
+    for (int i = 0; i < 10; i++) add_later(i);
+    ALL_ARE(device, 10, 1);
+    add_later(0);
+#pragma omp barrier
+    MUST(device[0] == 2);
+#pragma omp parallel num_threads(3)
+    {
+#pragma omp single
+      mock.hold = 1, add_later(0), mock.hold = 0;
+      MUST(device[0] == 3);
+    }
   }
 }
 
@@ -181,4 +239,4 @@ CASES(CASE(teams_keep_within_clauses_and_occupancy), CASE(stacks_are_kept_until_
       CASE(kernels_of_threads_take_turns_on_the_same_stacks), CASE(an_image_gets_its_tables), CASE(copies_stay_inside_allocations),
       CASE(boxes_take_one_call), CASE(copy_threads_are_not_bound), CASE(a_forked_child_is_refused), CASE(say_devices), CASE(double_free),
       CASE(the_programs_callback_can_free), CASE(teams_get_their_own_allocator), CASE(an_upload_lands_behind_another_threads_kernel),
-      CASE(fault))
+      CASE(code_that_runs_inside_a_region_gets_its_uploads), CASE(nowait_regions_end_at_barriers), CASE(fault))

@@ -7,6 +7,8 @@
 mod chunks;
 #[cfg(target_has_atomic = "ptr")]
 pub(crate) mod pieces;
+#[cfg(feature = "alloc")]
+pub(crate) mod region;
 mod runs;
 mod strided;
 

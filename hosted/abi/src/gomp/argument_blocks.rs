@@ -1,7 +1,8 @@
-//! Device copies of the arguments of OpenACC kernels, which libgomp 12 leaves to its plugin.
+//! Device copies of kernels' arguments: those that libgomp 12 leaves to its plugin for OpenACC, and
+//! those whose upload a [region](super::region) has held back.
 //!
-//! A kernel only reads its argument block, and usually gets the same arguments as last time. So
-//! each stream caches a block for each kernel, and uploads it only when the arguments change.
+//! A kernel only reads its argument block, and usually gets arguments that it has had before. So each
+//! stream caches a few blocks for each kernel, and uploads only arguments that none of them holds.
 
 use crate::boundary::{Result, address};
 use outboard_core::driver::Direction;
@@ -14,6 +15,10 @@ use outboard_engine::Executor;
 use outboard_engine::observers::housekeeping;
 use rustc_hash::FxHashMap;
 
+/// The most blocks that are kept for a kernel, which may be called on different arrays or by different
+/// threads.
+const MOST_KEPT: usize = 16;
+
 pub(super) struct Block {
     key: Key,
     memory: Allocation,
@@ -24,13 +29,17 @@ pub(super) struct Block {
 /// The address of the `Kernel`, and the number of argument words.
 type Key = (u64, usize);
 
-/// The blocks of one stream that no synchronous launch is using.
+/// The blocks of one stream that no launch is about to use. A kernel's most recently used is last.
 #[derive(Default)]
 pub(super) struct ArgumentBlocks(FxHashMap<Key, Vec<Block>>);
 
 impl Block {
     pub(super) fn address(&self) -> u64 {
         self.memory.address()
+    }
+
+    pub(super) fn holds(&self, words: &[u64]) -> bool {
+        self.words == words
     }
 
     /// Makes the block hold `words` for the stream's later work.
@@ -40,40 +49,35 @@ impl Block {
         (lease, ring): (&mut Lease, &mut UploadRing),
         words: &[u64],
     ) -> Result<()> {
-        if self.words != words {
-            self.words.clear();
-            let (from, len) = (address(words.as_ptr()), size_of_val(words) as u64);
-            // SAFETY: the block was made for this many words, and only this stream's earlier work
-            // can be reading it.
-            housekeeping(|| unsafe {
-                let order = Order::Posted(lease, ring);
-                executor.transfer(
-                    Direction::ToDevice,
-                    self.address(),
-                    from,
-                    &Strided::row(len),
-                    order,
-                )
-            })?;
-            self.words.extend_from_slice(words);
-        }
+        self.words.clear();
+        let (from, row) = (address(words.as_ptr()), Strided::row(size_of_val(words) as u64));
+        let order = Order::Posted(lease, ring);
+        // SAFETY: the block was made for this many words, and only this stream's earlier work can
+        // be reading it.
+        housekeeping(|| unsafe {
+            executor.transfer(Direction::ToDevice, self.address(), from, &row, order)
+        })?;
+        self.words.extend_from_slice(words);
         Ok(())
     }
 }
 
 impl ArgumentBlocks {
-    /// Takes a cached block of `count` words for the kernel at this address, or allocates one.
+    /// Takes a block for the kernel at this address, if possible one that holds `words` already.
     pub(super) fn take(
         &mut self,
         executor: Executor<'_>,
         kernel: u64,
-        count: usize,
+        words: &[u64],
     ) -> Result<Block> {
-        let key = (kernel, count);
-        if let Some(block) = self.0.get_mut(&key).and_then(Vec::pop) {
-            return Ok(block);
+        let key = (kernel, words.len());
+        if let Some(kept) = self.0.get_mut(&key) {
+            let oldest = (kept.len() >= MOST_KEPT).then_some(0);
+            if let Some(index) = kept.iter().rposition(|block| block.holds(words)).or(oldest) {
+                return Ok(kept.remove(index));
+            }
         }
-        let request = Request::new(Pool::Device, count as u64 * 8).for_runtime();
+        let request = Request::new(Pool::Device, size_of_val(words) as u64).for_runtime();
         Ok(Block { key, memory: executor.allocate(&request)?, words: Vec::new() })
     }
 

@@ -46,6 +46,17 @@ impl AsyncQueue {
         Ok(Arc::clone(&self.stream.lock()))
     }
 
+    /// Its stream, for work that may read what a region has uploaded. CUDA orders our own streams
+    /// behind those uploads, but the program's may be non-blocking.
+    #[inline]
+    pub(super) fn stream_for_work(&self) -> Result<Arc<Stream>> {
+        let stream = self.stream()?;
+        if !stream.is_owned && !self.serves_reverse_offload {
+            self.gpu.land_uploads()?;
+        }
+        Ok(stream)
+    }
+
     /// Sends later work to another stream, and returns the old one.
     pub(super) fn replace_stream(&self, stream: Arc<Stream>) -> Arc<Stream> {
         core::mem::replace(&mut *self.stream.lock(), stream)
@@ -72,7 +83,7 @@ impl AsyncQueue {
             Direction::OnDevice => false,
         };
         // SAFETY: the caller's promise.
-        self.stream()?.submit_with(|submitter| unsafe {
+        self.stream_for_work()?.submit_with(|submitter| unsafe {
             if !blocks || self.serves_reverse_offload {
                 return Ok(executor.queue_copy(&mut submitter.lease, direction, to, from, len)?);
             }

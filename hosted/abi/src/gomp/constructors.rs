@@ -1,7 +1,7 @@
 //! The kernels that run an image's constructors and destructors, which GCC links in from 15 on.
 
 use super::gpu::Gpu;
-use super::kernel::{Kernel, Shape};
+use super::kernel::{Kernel, Shape, Wait};
 use super::stacks::STACK_BYTES;
 use crate::boundary::{Failure, Result};
 use core::ffi::CStr;
@@ -37,7 +37,9 @@ impl Functions {
             let top = stack.as_ref().map(|(stack, _)| stack.address() + STACK_BYTES);
             let shape = Shape { blocks: 1, threads: [1, 1], shared_bytes: 0 };
             // SAFETY: the image is trusted, and the stack lasts until the kernel has ended.
-            let ran = unsafe { kernel.run(&kernel.launch(shape, top.as_slice()), None, || {}) };
+            let ran = unsafe {
+                kernel.run(&kernel.launch(shape, top.as_slice()), None, Wait::Kernel, || {})
+            };
             return ran.map_err(|why| Failure::new(format_args!("its {}: {why}", self.what)));
         }
         Ok(())

@@ -61,9 +61,10 @@ impl Slot {
     }
 }
 
+static SLOTS: OnceLock<Vec<Slot>> = OnceLock::new();
+
 #[inline]
 pub(super) fn slots() -> &'static [Slot] {
-    static SLOTS: OnceLock<Vec<Slot>> = OnceLock::new();
     outboard_process::calls::get_or_race::<Vec<_>>(&SLOTS, || {
         outboard_tools::install();
         let devices = outboard_engine::discovery::devices_of("cuda").unwrap_or_else(|why| {
@@ -97,13 +98,27 @@ pub(super) fn gpu(ordinal: c_int) -> Result<&'static Gpu> {
     opened(ordinal).map(|open| &open.gpu)
 }
 
+/// The GPUs that this process has open. It does not look for devices.
+#[inline]
+pub(super) fn open_gpus() -> impl Iterator<Item = &'static Gpu> {
+    let slots = SLOTS.get().filter(|_| check_fork().is_ok()).into_iter().flatten();
+    // SAFETY: as in `opened`.
+    slots.filter_map(|slot| unsafe { slot.open.load(Ordering::Acquire).as_ref() }).map(|it| &it.gpu)
+}
+
+/// The device of this OpenACC thread.
+pub(super) fn of_this_thread() -> Option<&'static Gpu> {
+    // SAFETY: it is null or from `create_thread_data`, and libgomp clears it before a shutdown.
+    unsafe { (libgomp::get().thread_data)().cast::<Gpu>().as_ref() }
+}
+
 /// Looks up an open device and makes its context current on this thread, as GCC's plugin does.
 #[inline]
 pub(super) fn attached(ordinal: c_int) -> Result<&'static Gpu> {
     gpu(ordinal).inspect(|gpu| gpu.attach_thread())
 }
 
-pub(super) fn open(slot: &Slot) -> Result<()> {
+pub(super) fn open(ordinal: c_int) -> Result<()> {
     static FIRST: Once = Once::new();
     FIRST.call_once(|| {
         // This exit handler is registered after libgomp's, so it runs first. That is how we know
@@ -112,6 +127,7 @@ pub(super) fn open(slot: &Slot) -> Result<()> {
         // With OMP_PROC_BIND, libgomp bound this thread before we could read its affinity.
         allow_cores(libgomp::get().cores());
     });
+    let slot = slot(ordinal)?;
     let (device, executor) = (slot.device, slot.device.executor());
     device.hold();
     executor.open()?;
@@ -119,11 +135,15 @@ pub(super) fn open(slot: &Slot) -> Result<()> {
     stacks::raise_scratch_cap(device);
     let gpu = Gpu {
         device,
+        ordinal,
         nameplate: slot.properties().nameplate,
         handle: executor.native()?.device as c_int,
         main: Stream::main(device)?,
         queues: StreamList::default(),
         fence_is_due: AtomicBool::new(false),
+        device_wait: Default::default(),
+        queued_uploads: Default::default(),
+        queued_by_main_thread: Default::default(),
     };
     let open = OpenDevice { gpu, images: Mutex::default() };
     slot.open.store(Box::into_raw(Box::new(open)), Ordering::Release);
@@ -138,7 +158,8 @@ pub(super) fn close(slot: &Slot) -> Result<()> {
     }
     // SAFETY: `open` leaked it, and libgomp has ended every use of the device.
     let open = unsafe { Box::from_raw(open) };
-    let OpenDevice { gpu: Gpu { device, main, queues, .. }, images } = *open;
+    let OpenDevice { gpu: Gpu { device, main, queues, queued_uploads, .. }, images } = *open;
+    queued_uploads.release(device.executor());
     let streams = queues.close().and(main.close());
     let unloaded = images.into_inner().into_iter().map(Image::unload).fold(streams, Result::and);
     // SAFETY: all of ours is released. What the program still holds on the device is gone after

@@ -3,6 +3,7 @@
 use super::constructors::{CONSTRUCTORS, DESTRUCTORS};
 use super::gpu::Gpu;
 use super::kernel::Kernel;
+use super::leaf_kernels::{self, Leaf};
 use super::reverse::Mailbox;
 use super::{indirect, libgomp, team_memory};
 use crate::boundary::{Failure, Result, address, array};
@@ -58,14 +59,28 @@ pub(super) struct Image {
 /// # Safety
 ///
 /// The objects are trusted PTX that ends in a zero byte.
-unsafe fn link_and_load(gpu: &Gpu, objects: &[&[u8]]) -> Result<Program> {
+unsafe fn link_and_load(gpu: &Gpu, objects: &[&[u8]], leaves: &[Leaf<'_>]) -> Result<Program> {
     // The cache key includes the kernel module's release, because the CUDA version stays the same
     // across the driver's patch releases.
     let release = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
     let linker = format!("{} {release}", gpu.nameplate.driver_version);
-    let key = [&[linker.as_bytes(), team_memory::ALLOCATOR], objects].concat();
+    // Kernels are launched as their entries expect, so a cached image must have the same leaves.
+    let names = leaves
+        .iter()
+        .fold(leaf_kernels::MOST_WORDS.to_string(), |all, leaf| all + " " + leaf.name)
+        .into_bytes();
+    let key = [
+        &[linker.as_bytes(), team_memory::ALLOCATOR, leaf_kernels::ENTRY.as_bytes(), &names],
+        objects,
+    ]
+    .concat();
+    let with_entries = std::cell::OnceCell::new();
+    let prepare = || {
+        let objects = with_entries.get_or_init(|| leaf_kernels::replace_entries(objects, leaves));
+        team_memory::link_in(&objects.iter().map(|object| &**object).collect::<Vec<_>>())
+    };
     // SAFETY: the caller's promise.
-    Ok(unsafe { Program::link(gpu.device, &key, || team_memory::link_in(objects)) }?)
+    Ok(unsafe { Program::link(gpu.device, &key, prepare) }?)
 }
 
 /// Copies the items into memory from `malloc`, which libgomp frees.
@@ -149,6 +164,7 @@ impl Image {
         &mut self,
         gpu: &'static Gpu,
         contents: &Contents,
+        leaves: &[Leaf<'_>],
     ) -> Result<Vec<[u64; 2]>> {
         // SAFETY: the lists have the lengths given, and names end in a zero byte.
         let (kernels, variables) = unsafe {
@@ -161,13 +177,10 @@ impl Image {
             let Some(found) = gpu.executor().kernel(self.program.module.id, name)? else {
                 fail!("the image has no kernel {name:?}");
             };
-            self.kernels.push(Kernel::new(
-                gpu,
-                name,
-                found,
-                dimensions.map(u32::from),
-                self.mailbox.clone(),
-            ));
+            let mut kernel =
+                Kernel::new(gpu, name, found, dimensions.map(u32::from), self.mailbox.clone());
+            kernel.is_leaf = leaves.iter().any(|leaf| leaf.name.as_bytes() == name.to_bytes());
+            self.kernels.push(kernel);
         }
         let span = |Global { address, len }| [address, address + len];
         let mut table: Vec<_> = self
@@ -238,7 +251,8 @@ pub(super) unsafe fn load(
     unsafe {
         let objects = array(contents.objects, contents.object_count as usize).iter();
         let objects: Vec<_> = objects.map(|object| array(object.ptx, object.len)).collect();
-        let program = link_and_load(gpu, &objects)?;
+        let leaves = leaf_kernels::find(&objects);
+        let program = link_and_load(gpu, &objects, &leaves)?;
         let mut image = Image {
             key: address(contents),
             program,
@@ -258,7 +272,7 @@ pub(super) unsafe fn load(
                 *extras.reverse_table = functions
                     .map_or(Ok(core::ptr::null_mut()), |functions| malloc_copy(&functions))?;
             }
-            let symbols = image.find_symbols(gpu, contents)?;
+            let symbols = image.find_symbols(gpu, contents, &leaves)?;
             CONSTRUCTORS.run(gpu, &image.program)?;
             *table = malloc_copy(&symbols)?;
             Ok(symbols.len() as c_int)

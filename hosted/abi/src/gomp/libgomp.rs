@@ -4,6 +4,7 @@ use super::releases::{self, NEWEST, OLDEST, Release, ReverseCopies};
 use super::stop;
 use crate::boundary::{Failure, Result};
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use core::ops::Range;
 use libloading::os::unix::Library;
 use std::ffi::OsStr;
 use std::sync::OnceLock;
@@ -44,10 +45,20 @@ pub(super) enum RunOnHost {
     OnQueue(unsafe extern "C" fn(u64, u64, u64, u64, u64, c_int, *const c_void)),
 }
 
+/// The routines of OpenMP that our wrappers call.
+pub(super) struct Routines {
+    pub(super) default_device: extern "C" fn() -> c_int,
+    pub(super) is_present: extern "C" fn(u64, c_int) -> c_int,
+    pub(super) level: extern "C" fn() -> c_int,
+    pub(super) can_cancel: extern "C" fn() -> c_int,
+    pub(super) wait_for_dependences: unsafe extern "C" fn(u64),
+}
+
 pub(super) struct Libgomp {
     pub(super) release: Release,
-    /// The library's load address.
-    base: u64,
+    /// Where the library is loaded.
+    pub(super) addresses: Range<u64>,
+    pub(super) routines: Routines,
     pub(super) debug: unsafe extern "C" fn(c_int, *const c_char, ...),
     pub(super) default_dimension: extern "C" fn(c_uint) -> c_int,
     /// What `create_thread_data` gave for this thread.
@@ -76,21 +87,27 @@ fn take_the_name() {
     }
 }
 
+/// The libgomp that has loaded us, if one has yet.
+#[inline]
+pub(super) fn registered() -> Option<&'static Libgomp> {
+    LIBGOMP.get()
+}
+
 #[inline]
 pub(super) fn get() -> &'static Libgomp {
     LIBGOMP.get().unwrap_or_else(|| stop(format_args!("GCC's plugin was not loaded by libgomp")))
 }
 
-/// Binds the libgomp that is loaded at `base`, or ends the program if we cannot be its plugin.
-pub(super) fn register(base: u64, path: &OsStr) -> &'static Libgomp {
-    let bound = Libgomp::bind(base, path).unwrap_or_else(|why| {
+/// Binds the libgomp that is loaded at these addresses, or ends the program if we cannot be its plugin.
+pub(super) fn register(addresses: &Range<u64>, path: &OsStr) -> &'static Libgomp {
+    let bound = Libgomp::bind(addresses, path).unwrap_or_else(|why| {
         stop(format_args!(
             "cannot be the plugin of {}: {why}. Outboard serves the shared libgomp of GCC {OLDEST} to {NEWEST}; run the program with one of those, or without Outboard",
             path.display()
         ))
     });
     let first = LIBGOMP.get_or_init(|| bound);
-    if first.base != base {
+    if first.addresses != *addresses {
         stop(format_args!(
             "cannot be the plugin of {}: another copy of libgomp in this program has loaded it already",
             path.display()
@@ -100,7 +117,7 @@ pub(super) fn register(base: u64, path: &OsStr) -> &'static Libgomp {
 }
 
 impl Libgomp {
-    fn bind(base: u64, path: &OsStr) -> Result<Self> {
+    fn bind(addresses: &Range<u64>, path: &OsStr) -> Result<Self> {
         // SAFETY: the library is loaded already, so this runs none of it.
         let library = unsafe { Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
             .map_err(|_| {
@@ -118,7 +135,14 @@ impl Libgomp {
         }
         let bound = Self {
             release,
-            base,
+            addresses: addresses.clone(),
+            routines: Routines {
+                default_device: find!(c"omp_get_default_device"),
+                is_present: find!(c"omp_target_is_present"),
+                level: find!(c"omp_get_level"),
+                can_cancel: find!(c"omp_get_cancellation"),
+                wait_for_dependences: find!(c"GOMP_taskwait_depend"),
+            },
             debug: find!(c"GOMP_PLUGIN_debug"),
             default_dimension: find!(c"GOMP_PLUGIN_acc_default_dim"),
             thread_data: find!(c"GOMP_PLUGIN_acc_thread"),

@@ -11,29 +11,42 @@
 //! | `releases` | What differs between the releases of libgomp |
 //! | `libgomp`, `profiling` | The functions of libgomp that we call, and OpenACC's profiling events |
 //! | `stacks`, `argument_blocks`, `team_memory`, `indirect` | Device memory that GCC's kernels need |
-//! | `stream`, `stream_list` | A CUDA stream with its resources, and the list of a device's streams |
-//! | `gpu`, `async_queue` | An open GPU, and an OpenACC queue on it |
+//! | `leaf_kernels` | A shorter start for OpenMP kernels that call no function |
+//! | `turns`, `stream`, `stream_list` | A CUDA stream with its resources, and the list of a device's streams |
+//! | `device_wait`, `queued_uploads`, `gpu`, `async_queue` | An open GPU with its copies and waits, and an OpenACC queue on it |
+//! | `region`, `rectangle` | The call of the program that a copy belongs to, if that is known |
 //! | `reverse`, `kernel`, `constructors`, `image` | Reverse offload, kernels, and the loaded images that own them |
 //! | `devices` | The table of devices, and opening and closing them |
+//! | `wrappers` | Wrappers around libgomp's own functions, which tell us of the program's calls |
 //! | `entry` | The exported functions |
+
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "it serves the wrappers"))]
 
 mod argument_blocks;
 mod async_queue;
 mod constructors;
+mod device_wait;
 mod devices;
 mod entry;
 mod gpu;
 mod image;
 mod indirect;
 mod kernel;
+mod leaf_kernels;
 mod libgomp;
 mod profiling;
+mod queued_uploads;
+mod rectangle;
+mod region;
 mod releases;
 mod reverse;
 mod stacks;
 mod stream;
 mod stream_list;
 mod team_memory;
+mod turns;
+#[cfg(target_arch = "x86_64")]
+mod wrappers;
 
 use crate::boundary::{Result, or_report};
 use core::fmt;

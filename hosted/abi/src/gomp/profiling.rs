@@ -69,6 +69,13 @@ impl Event {
     }
 }
 
+/// Whether this thread is in a construct or routine that is being profiled.
+#[inline]
+pub(super) fn is_on() -> bool {
+    // SAFETY: the thread's record is null or its own.
+    unsafe { (libgomp::get().thread)().as_ref() }.is_some_and(|thread| !thread.profile.is_null())
+}
+
 #[inline]
 pub(super) fn allocated(memory: u64, size: u64) {
     Event::data(size, 0, memory).send(ALLOC);

@@ -38,6 +38,8 @@ pub(super) struct Release {
     pub(super) has_indirect_functions: bool,
     /// OpenMP kernels are given shared memory for `omp_low_lat_mem_alloc`.
     pub(super) has_low_latency_pool: bool,
+    /// It passes a rectangle in one call, and not row by row.
+    pub(super) passes_rectangles: bool,
     /// It stops copying mapped data if the program requires unified shared memory or self maps.
     pub(super) can_share_memory: bool,
 }
@@ -52,6 +54,7 @@ const GCC_12: Release = Release {
     reverse_offload: None,
     has_indirect_functions: false,
     has_low_latency_pool: false,
+    passes_rectangles: false,
     can_share_memory: false,
 };
 const GCC_13: Release = Release {
@@ -71,6 +74,7 @@ const GCC_14: Release = Release {
     reverse_offload: Some(ReverseCopies::OnQueue),
     has_indirect_functions: true,
     has_low_latency_pool: true,
+    passes_rectangles: true,
     ..GCC_13
 };
 const GCC_15: Release = Release {

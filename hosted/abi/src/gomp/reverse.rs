@@ -6,14 +6,17 @@
 use super::async_queue::AsyncQueue;
 use super::gpu::{Gpu, REVERSE_OFFLOAD_KERNELS};
 use super::libgomp::{self, RunOnHost};
+use super::stacks::StacksInUse;
 use super::stream::Stream;
 use crate::boundary::{Result, fatal, guard, pointer};
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicU64, Ordering};
-use outboard_core::driver::Direction;
+use outboard_core::driver::{Direction, Launch};
 use outboard_core::events::Lease;
 use outboard_core::heap::{Allocation, Pool, Request};
+use outboard_core::internal::prelude::*;
+use outboard_engine::lock::{self, REVERSE_OFFLOAD};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -33,13 +36,16 @@ struct HostCall {
 /// kernels take to use it is a variable of the image.
 pub(super) struct Mailbox {
     memory: Allocation,
-    /// The stream for the image's kernels. On the main stream, a kernel that waits for the host
-    /// would block the host's own copies.
-    pub(super) kernels: Stream,
+    gpu: &'static Gpu,
+    /// The non-blocking queue for the image's kernels. On the main stream, a kernel that waits for
+    /// the host would block the host's own copies. It is no `Stream`, because a launch may wait and
+    /// serve requests, whose copies then take the locks of streams.
+    kernels: lock::Mutex<REVERSE_OFFLOAD, Lease>,
+    pub(super) stacks: StacksInUse,
     /// The queue for libgomp's copies. The thread that holds this lock serves the request.
     queue: Mutex<AsyncQueue>,
-    /// The non-blocking CUDA streams behind `kernels` and `queue`.
-    leases: [Lease; 2],
+    /// The non-blocking CUDA stream behind `queue`.
+    copies: Lease,
 }
 
 thread_local! {
@@ -76,15 +82,15 @@ impl Mailbox {
     pub(super) fn new(gpu: &'static Gpu) -> Result<Self> {
         let (executor, size) = (gpu.executor(), size_of::<HostCall>());
         let memory = executor.allocate(&Request::new(Pool::Host, size as u64).for_runtime())?;
-        let leases = [executor.lease()?, executor.lease()?];
+        let (kernels, copies) = (lock::Mutex::new(executor.lease()?), executor.lease()?);
         gpu.device.serve_with(serve);
-        // SAFETY: it is host memory of that size, and the leases outlast the streams.
-        let [kernels, copies] = unsafe {
+        // SAFETY: it is host memory of that size, and the lease outlasts the stream.
+        let stream = unsafe {
             pointer::<u8>(memory.address()).write_bytes(0, size);
-            leases.each_ref().map(|lease| Stream::borrowed(gpu.device, lease.queue()))
-        };
-        let queue = Mutex::new(AsyncQueue::new(gpu, Arc::new(copies?), true));
-        Ok(Self { memory, kernels: kernels?, queue, leases })
+            Stream::borrowed(gpu.device, copies.queue())
+        }?;
+        let queue = Mutex::new(AsyncQueue::new(gpu, Arc::new(stream), true));
+        Ok(Self { memory, gpu, kernels, stacks: StacksInUse::default(), queue, copies })
     }
 
     /// The address at which kernels post their requests.
@@ -92,9 +98,37 @@ impl Mailbox {
         self.memory.address()
     }
 
+    /// Launches a kernel behind the main stream's work, calls `queued`, and serves the kernel until it
+    /// has ended.
+    ///
+    /// # Safety
+    ///
+    /// The kernel is one of the image's, and is sound with this launch.
+    pub(super) unsafe fn run(&self, launch: &Launch<'_>, queued: impl FnOnce()) -> Result<()> {
+        let (executor, main) = (self.gpu.executor(), &self.gpu.main);
+        let (index, mark) = (main.submitted(), executor.mark(&mut main.lock().lease, false)?);
+        let ran = self.serve_during(|| {
+            let mut lease = self.kernels.lock();
+            let queue = lease.queue();
+            // SAFETY: the caller's promise. The mark is this device's, and the lease outlasts the wait.
+            unsafe {
+                executor.follow(&mut lease, mark.event())?;
+                executor.launch(&mut lease, launch)?;
+                drop(lease);
+                queued();
+                executor.wait_beside(queue, None)
+            }
+        });
+        executor.release_mark(mark);
+        ran?;
+        main.progress().pass(index);
+        // The wait above polled. The driver flushes device `printf` only in a blocking wait.
+        Ok(executor.with_queue(|idle| executor.wait(idle))?)
+    }
+
     /// Makes this thread serve requests whenever it waits for the device inside `work`. Its other
     /// waits must not, because libgomp may then hold the lock that serving a request needs.
-    pub(super) fn serve_during<T>(&self, work: impl FnOnce() -> T) -> T {
+    fn serve_during<T>(&self, work: impl FnOnce() -> T) -> T {
         let outer = SERVED.replace(self);
         REVERSE_OFFLOAD_KERNELS.fetch_add(1, Ordering::Relaxed);
         let result = work();
@@ -134,10 +168,10 @@ impl Mailbox {
     /// No kernel of the image runs any more.
     pub(super) unsafe fn close(self) -> Result<()> {
         let queue = self.queue.into_inner();
-        let executor = self.kernels.executor();
+        let executor = self.gpu.executor();
         let closed = Arc::into_inner(queue.into_stream()).map_or(Ok(()), Stream::close);
-        let closed = closed.and(self.kernels.close());
-        let [first, second] = self.leases.map(|lease| executor.release(lease));
+        let [first, second] =
+            [self.kernels.into_inner(), self.copies].map(|lease| executor.release(lease));
         // SAFETY: the caller's promise.
         let freed = unsafe { executor.free_allocation(self.memory) };
         closed.and(first.and(second).and(freed).map_err(Into::into))

@@ -8,6 +8,7 @@ use outboard_core::Error;
 use outboard_core::heap::{Allocation, Pool, Request};
 use outboard_core::internal::prelude::*;
 use outboard_engine::Device;
+use outboard_engine::stream::Progress;
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 
@@ -24,7 +25,11 @@ pub(super) struct Stacks {
 /// The stacks that launches on one stream are using. A stream runs one kernel at a time, so its
 /// launches can share them.
 #[derive(Default)]
-pub(super) struct StacksInUse(Mutex<Weak<Stacks>>);
+pub(super) struct StacksInUse {
+    latest: Mutex<Weak<Stacks>>,
+    /// Those of kernels that nobody is waiting for, with the last submission that uses each.
+    queued: Mutex<Vec<(Arc<Stacks>, u64)>>,
+}
 
 /// Lets the heap cache the stacks of a fully occupied device, which exceed its usual cap on scratch
 /// memory.
@@ -35,6 +40,23 @@ pub(super) fn raise_scratch_cap(device: &Device) {
 }
 
 impl StacksInUse {
+    /// Keeps stacks until the stream has passed this submission.
+    pub(super) fn keep(&self, stacks: Arc<Stacks>, index: u64) {
+        let mut queued = self.queued.lock();
+        match queued.iter_mut().find(|(kept, _)| Arc::ptr_eq(kept, &stacks)) {
+            Some((_, last_use)) => *last_use = index.max(*last_use),
+            None => queued.push((stacks, index)),
+        }
+    }
+
+    /// Lets go of the kept stacks whose kernels have ended.
+    pub(super) fn release_finished(&self, progress: &Progress<Error>) {
+        let is_finished = |(_, last_use): &mut (_, u64)| progress.has_passed(*last_use);
+        // They are freed without the lock, since that may wait for the device.
+        let finished: Vec<_> = self.queued.lock().extract_if(.., is_finished).collect();
+        drop(finished);
+    }
+
     /// Returns stacks, and the number of teams that they are for. That is less than `teams` when
     /// memory is short, which is allowed because any number of teams can run a region.
     pub(super) fn get(
@@ -45,7 +67,7 @@ impl StacksInUse {
     ) -> Result<(Arc<Stacks>, u32)> {
         loop {
             let size = u64::from(teams) * u64::from(warps) * STACK_BYTES;
-            let in_use = self.0.lock().upgrade();
+            let in_use = self.latest.lock().upgrade();
             if let Some(stacks) = in_use.filter(|stacks| stacks.size >= size) {
                 return Ok((stacks, teams));
             }
@@ -54,7 +76,7 @@ impl StacksInUse {
                 Err(error) => fail!("its stacks: {error}"),
                 Ok(memory) => {
                     let stacks = Arc::new(Stacks { device, memory, size });
-                    *self.0.lock() = Arc::downgrade(&stacks);
+                    *self.latest.lock() = Arc::downgrade(&stacks);
                     return Ok((stacks, teams));
                 }
             }

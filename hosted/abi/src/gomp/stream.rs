@@ -4,15 +4,17 @@
 //! driver's thread would stall the stream for each one. Instead a thread of the program runs them,
 //! once it sees that their submission has completed.
 
-use super::argument_blocks::ArgumentBlocks;
+use super::argument_blocks::{ArgumentBlocks, Block};
 use super::stacks::StacksInUse;
+use super::turns::Turns;
 use crate::boundary::{Result, address, pointer};
 use core::cell::Cell;
 use core::ffi::c_void;
 use outboard_core::driver::Queue;
 use outboard_core::internal::UploadRing;
 use outboard_core::internal::prelude::*;
-use outboard_engine::{Device, stream};
+use outboard_engine::{Device, Trail, stream};
+use parking_lot::Mutex;
 
 /// The main stream's upload ring carries the program's uploads of up to 2 MiB. The rings of other
 /// streams carry only argument blocks.
@@ -31,7 +33,8 @@ pub(super) fn is_calling_back() -> bool {
 
 pub(super) struct Resources {
     pub(super) ring: UploadRing,
-    pub(super) blocks: ArgumentBlocks,
+    /// Tells whose fault a failure is, while `nowait` kernels are queued on the main stream.
+    pub(super) trail: Option<Trail>,
 }
 
 pub(super) type Submission<'a> = stream::Submission<'a, Resources, outboard_core::Error>;
@@ -41,6 +44,8 @@ pub(super) struct Stream {
     /// Whether we created the CUDA stream, and so must destroy it.
     pub(super) is_owned: bool,
     pub(super) stacks: StacksInUse,
+    pub(super) blocks: Mutex<ArgumentBlocks>,
+    pub(super) turns: Turns,
 }
 
 impl core::ops::Deref for Stream {
@@ -85,9 +90,15 @@ impl Stream {
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let lease = unsafe { device.executor().adopt(queue) }?;
-        let resources = Resources { ring, blocks: ArgumentBlocks::default() };
+        let resources = Resources { ring, trail: None };
         let inner = stream::Stream::new(device, lease, resources);
-        Ok(Self { inner, is_owned: owned, stacks: StacksInUse::default() })
+        Ok(Self {
+            inner,
+            is_owned: owned,
+            stacks: StacksInUse::default(),
+            blocks: Mutex::default(),
+            turns: Turns::default(),
+        })
     }
 
     /// Submits work that may still be queued on return.
@@ -96,7 +107,18 @@ impl Stream {
         &self,
         work: impl FnOnce(&mut Submission<'_>) -> Result<T>,
     ) -> Result<T> {
-        work(&mut self.submit())
+        self.turns.take(|| work(&mut self.submit()))
+    }
+
+    /// Makes one of its argument blocks hold `words` for its later work.
+    pub(super) fn fill(&self, block: &mut Block, words: &[u64]) -> Result<()> {
+        if block.holds(words) {
+            return Ok(());
+        }
+        self.submit_with(|submitter| {
+            let stream::Submitter { lease, resources, .. } = &mut **submitter;
+            block.fill(self.executor(), (lease, &mut resources.ring), words)
+        })
     }
 
     /// Runs `work`, which must end by waiting for the stream, and records that all earlier
@@ -108,6 +130,13 @@ impl Stream {
     ) -> Result<()> {
         let mut submission = self.lock();
         work(&mut submission).map(|()| self.progress().pass(submission.index()))
+    }
+
+    /// Ends the trail if all work has completed.
+    pub(super) fn end_trail(&self) -> Result<()> {
+        let trail = self.lock().resources.trail.take_if(|_| self.is_idle());
+        // SAFETY: the stream has passed every write to it.
+        Ok(trail.map_or(Ok(()), |trail| unsafe { trail.end() })?)
     }
 
     /// Waits unless the stream is known to be idle, and then runs the callbacks that are due.
@@ -141,10 +170,11 @@ impl Stream {
     /// Waits, runs the tasks that are due, and releases all that it can.
     pub(super) fn close(self) -> Result<()> {
         let (executor, queue) = (self.executor(), self.queue());
-        let (closed, Resources { ring, blocks }) = self.inner.close();
+        let (closed, Resources { ring, trail }) = self.inner.close();
         // SAFETY: the queue is idle, even after a failed wait, and nobody else knows of these.
         let released = unsafe {
-            let freed = executor.release_ring(ring).and(blocks.release(executor));
+            let freed = executor.release_ring(ring).and(self.blocks.into_inner().release(executor));
+            let freed = freed.and(trail.map_or(Ok(()), |trail| trail.end()));
             freed.and(if self.is_owned { executor.destroy_ordered_queue(queue) } else { Ok(()) })
         };
         Ok(closed.and(released)?)

@@ -25,6 +25,9 @@ macro_rules! ranks {
 }
 
 ranks! {
+    /// The right to launch the kernels of a GCC image that uses reverse offload. A launch that waits
+    /// runs the kernel's host regions under it.
+    REVERSE_OFFLOAD,
     /// The programs on the OpenMP devices. It is held while images load and their constructors run.
     PROGRAMS,
     /// The OpenMP constructs whose waits are deferred. The main thread holds it through a construct.

@@ -1,7 +1,7 @@
 //! Identifying the plugin, counting, opening and closing GPUs, and OpenACC's device queries.
 
 use crate::boundary::{or_report, pointer};
-use crate::gomp::devices::{attached, close, gpu, open, opened, slot, slots};
+use crate::gomp::devices::{attached, close, gpu, of_this_thread, open, opened, slot, slots};
 use crate::gomp::gpu::Gpu;
 use crate::gomp::{libgomp, stop, succeeds};
 use core::ffi::{c_char, c_int, c_uint, c_void};
@@ -54,12 +54,6 @@ fn unmet_requirement(required: c_uint) -> Option<String> {
     ))
 }
 
-/// The device of this OpenACC thread.
-fn current() -> Option<&'static Gpu> {
-    // SAFETY: it is null or from `create_thread_data`, and libgomp clears it before a shutdown.
-    unsafe { (libgomp::get().thread_data)().cast::<Gpu>().as_ref() }
-}
-
 entry_points! {
     /// libgomp's first call, which asks for the version of the plugin interface.
     ///
@@ -71,7 +65,10 @@ entry_points! {
         let Some(file) = files::caller().and_then(files::at) else {
             stop(format_args!("cannot tell which libgomp loaded GCC's plugin"))
         };
-        libgomp::register(file.addresses.start, file.path().as_os_str()).release.interface
+        let libgomp = libgomp::register(&file.addresses, file.path().as_os_str());
+        #[cfg(target_arch = "x86_64")]
+        crate::gomp::wrappers::prepare();
+        libgomp.release.interface
     }
 
     fn GOMP_OFFLOAD_get_name() -> *const c_char {
@@ -103,7 +100,7 @@ entry_points! {
     }
 
     fn GOMP_OFFLOAD_init_device(ordinal: c_int) -> bool {
-        succeeds("opening a device", || open(slot(ordinal)?))
+        succeeds("opening a device", || open(ordinal))
     }
 
     fn GOMP_OFFLOAD_fini_device(ordinal: c_int) -> bool {
@@ -145,12 +142,12 @@ entry_points! {
     fn GOMP_OFFLOAD_openacc_destroy_thread_data(_gpu: *const Gpu) {}
 
     fn GOMP_OFFLOAD_openacc_cuda_get_current_device() -> *const c_int {
-        current().map_or(null(), |gpu| &gpu.handle)
+        of_this_thread().map_or(null(), |gpu| &gpu.handle)
     }
 
     fn GOMP_OFFLOAD_openacc_cuda_get_current_context() -> *mut c_void {
         or_report("acc_get_current_cuda_context", null_mut(), || {
-            current().map_or(Ok(null_mut()), |gpu| Ok(pointer(gpu.executor().native()?.context)))
+            of_this_thread().map_or(Ok(null_mut()), |gpu| Ok(pointer(gpu.executor().native()?.context)))
         })
     }
 }

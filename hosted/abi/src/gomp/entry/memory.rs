@@ -3,17 +3,16 @@
 use crate::boundary::{Result, address, or_report, pointer};
 use crate::gomp::async_queue::AsyncQueue;
 use crate::gomp::gpu::Gpu;
-use crate::gomp::{devices, profiling, stream, succeeds};
+use crate::gomp::region::{self, Region};
+use crate::gomp::{devices, profiling, rectangle, stream, succeeds};
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering;
 use outboard_core::driver::{Direction, MemoryKind};
 use outboard_core::heap::{Pool, Request};
-use outboard_core::internal::Order;
 use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
 use outboard_core::{Error, Span};
-use outboard_engine::stream::Submitter;
 use outboard_tools as tools;
 use outboard_tools::Site;
 
@@ -87,55 +86,6 @@ fn name(direction: Direction) -> &'static str {
 ///
 /// As for `Executor::copy`.
 #[inline]
-unsafe fn copy_shape(
-    gpu: &Gpu,
-    direction: Direction,
-    to: u64,
-    from: u64,
-    shape: &Strided,
-) -> Result<()> {
-    match shape.is_empty() || direction == Direction::OnDevice && to == from {
-        true => Ok(()),
-        false => gpu.main.run_blocking(|submitter| {
-            // SAFETY: the caller's promise.
-            Ok(unsafe {
-                gpu.executor().transfer(
-                    direction,
-                    to,
-                    from,
-                    shape,
-                    Order::Ordered(&mut submitter.lease),
-                )
-            }?)
-        }),
-    }
-}
-
-/// # Safety
-///
-/// As for `Executor::copy`.
-#[inline]
-unsafe fn upload(gpu: &Gpu, to: u64, from: u64, len: u64) -> Result<()> {
-    if len == 0 {
-        return Ok(());
-    }
-    let executor = gpu.executor();
-    // The upload must complete before we return, since the program may next hand the memory to MPI
-    // or to a non-blocking stream.
-    gpu.main.run_blocking(|submitter| {
-        let Submitter { lease, resources, .. } = &mut **submitter;
-        let order = Order::Posted(lease, &mut resources.ring);
-        // SAFETY: the caller's promise, and the upload ring is the lease's own.
-        let posted =
-            unsafe { executor.transfer(Direction::ToDevice, to, from, &Strided::row(len), order) };
-        Ok(posted.and(executor.drain(&mut submitter.lease))?)
-    })
-}
-
-/// # Safety
-///
-/// As for `Executor::copy`.
-#[inline]
 unsafe fn copy(
     ordinal: c_int,
     direction: Direction,
@@ -146,12 +96,20 @@ unsafe fn copy(
     let _call = tools::call(name(direction), Site::caller);
     succeeds(name(direction), || {
         let (gpu, (to, from)) = (devices::attached(ordinal)?, addresses(to, from, len)?);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise, which for a rectangle the program has given for every row.
         unsafe {
-            match direction {
-                Direction::ToDevice => upload(gpu, to, from, len),
-                _ => copy_shape(gpu, direction, to, from, &Strided::row(len)),
-            }
+            let in_region = |region: &mut Region| match direction {
+                Direction::ToDevice => region.upload(gpu, to, from, len),
+                Direction::ToHost => region.download(gpu, to, from, len),
+                Direction::OnDevice => {
+                    region.copies.note_write();
+                    gpu.copy(direction, to, from, &Strided::row(len))
+                }
+            };
+            region::with(in_region).unwrap_or_else(|| {
+                let shape = rectangle::take(to, from).unwrap_or(Strided::row(len));
+                gpu.copy(direction, to, from, &shape)
+            })
         }
     })
 }
@@ -211,8 +169,7 @@ unsafe fn copy_box(volume: [u64; 3], to: Side, from: Side) -> c_int {
         let start = |array: u64, offset| array.checked_add(offset).ok_or(Error::BadSize(offset));
         // SAFETY: the caller's promise.
         unsafe {
-            copy_shape(
-                devices::attached(ordinal)?,
+            devices::attached(ordinal)?.copy(
                 direction,
                 start(to, to_start)?,
                 start(from, from_start)?,
@@ -230,7 +187,9 @@ entry_points! {@quick
         }
         let _call = tools::call("allocate", Site::caller);
         or_report("allocating device memory", null_mut(), || {
-            let memory = allocate(devices::attached(ordinal)?, Pool::Device, size)??;
+            let gpu = devices::attached(ordinal)?;
+            let memory = allocate(gpu, Pool::Device, size)??;
+            region::with(|region| Span::new(memory, size).map(|it| region.copies.note_block(it)));
             profiling::allocated(memory, size);
             Ok(pointer(memory))
         })

@@ -3,23 +3,17 @@
 use crate::boundary::{Failure, Result, address, array};
 use crate::gomp::argument_blocks::Block;
 use crate::gomp::async_queue::AsyncQueue;
-use crate::gomp::kernel::{Kernel, Shape};
+use crate::gomp::kernel::{Kernel, Shape, Wait};
 use crate::gomp::libgomp;
 use crate::gomp::profiling::{self, Event, LAUNCH_END, LAUNCH_START, UPLOAD_END, UPLOAD_START};
+use crate::gomp::region::{self, Words};
 use crate::gomp::stream::Stream;
 use core::ffi::c_void;
-use outboard_core::internal::launch::tuner::{Choice, Tuner};
+use outboard_core::internal::launch::tuner::Choice;
 use outboard_core::internal::launch::unhinted::{self, MOST_WORKERS_WITH_BARRIERS};
-use outboard_core::internal::prelude::*;
-use outboard_engine::stream::Submitter;
 use outboard_process::state::check_fork;
 use outboard_tools as tools;
 use outboard_tools::Site;
-use parking_lot::Mutex;
-use smallvec::SmallVec;
-
-/// What the two events that time an asynchronous launch may cost, in nanoseconds.
-const QUEUE_TIMING_COST: u64 = 20_000;
 
 /// A region, as libgomp passes it.
 struct Region<'a> {
@@ -35,7 +29,7 @@ struct Region<'a> {
 
 impl Region<'_> {
     /// Gangs, workers and vector length, and the tuner's choice if the gangs were left to it.
-    fn dimensions(&self, tuner: &Mutex<Tuner>, timing: u64) -> Result<([u32; 3], Option<Choice>)> {
+    fn dimensions(&self, is_queued: bool) -> Result<([u32; 3], Option<Choice>)> {
         let (kernel, info) = (self.kernel, self.kernel.gpu.device.info());
         let request =
             core::array::from_fn(|axis| match (kernel.compiled_for[axis], self.asked[axis]) {
@@ -58,7 +52,8 @@ impl Region<'_> {
                 "{workers} workers with vectors of {vector} need more barriers than a gang has. Lower one of the two and recompile: any number of workers can have vectors of {warp}, and only {most} can have longer ones. The num_workers and vector_length clauses set them, and so does -fopenacc-dim"
             );
         }
-        let choice = if request[0] == 0 { kernel.choose(tuner, most, timing) } else { None };
+        let choose = if is_queued { Kernel::choose_queued } else { Kernel::choose_blocking };
+        let choice = if request[0] == 0 { choose(kernel, most) } else { None };
         Ok(([choice.map_or(most, |choice| choice.teams), workers, vector], choice))
     }
 
@@ -69,6 +64,14 @@ impl Region<'_> {
     ///
     /// The lists have `count` entries.
     unsafe fn arguments(&self, stream: &Stream) -> Result<(u64, Option<Block>)> {
+        let held_back = region::with(|region| {
+            region.note_launch();
+            region.arguments.take()
+        });
+        if let Some(words) = held_back.flatten() {
+            let block = self.kernel.argument_block(stream, &words)?;
+            return Ok((block.address(), Some(block)));
+        }
         if libgomp::get().release.uploads_arguments {
             return Ok((address(self.on_device), None));
         }
@@ -80,18 +83,15 @@ impl Region<'_> {
             array(self.on_device, self.count).iter().zip(array(self.on_host, self.count))
         };
         // An argument that is passed by value has no device address.
-        let words: SmallVec<[u64; 64]> =
+        let words: Words =
             lists.map(|(&device, &host)| if device == 0 { host } else { device }).collect();
         let bytes = size_of_val(&*words) as u64;
         let (executor, kernel) = (self.kernel.gpu.executor(), address(self.kernel));
-        let mut block = stream.lock().resources.blocks.take(executor, kernel, self.count)?;
+        let mut block = stream.blocks.lock().take(executor, kernel, &words)?;
         profiling::allocated(block.address(), bytes);
         let mut upload = Event::data(bytes, address(words.as_ptr()), block.address());
         upload.send(UPLOAD_START);
-        stream.submit_with(|submitter| {
-            let Submitter { lease, resources, .. } = &mut **submitter;
-            block.fill(executor, (lease, &mut resources.ring), &words)
-        })?;
+        stream.fill(&mut block, &words)?;
         upload.send(UPLOAD_END);
         Ok((block.address(), Some(block)))
     }
@@ -103,12 +103,9 @@ impl Region<'_> {
     /// The kernel is an OpenACC one, and these are its arguments.
     unsafe fn start(&self, queue: Option<&AsyncQueue>) -> Result<()> {
         check_fork().map_err(Failure::new)?;
-        let (kernel, executor) = (self.kernel, self.kernel.gpu.executor());
-        let (dimensions, choice) = match queue {
-            None => self.dimensions(&kernel.blocking_tuner, 0)?,
-            Some(_) => self.dimensions(&kernel.async_tuner, QUEUE_TIMING_COST)?,
-        };
-        let own = queue.map(AsyncQueue::stream).transpose()?;
+        let kernel = self.kernel;
+        let (dimensions, choice) = self.dimensions(queue.is_some())?;
+        let own = queue.map(AsyncQueue::stream_for_work).transpose()?;
         let stream = own.as_deref().unwrap_or(&kernel.gpu.main);
         // SAFETY: the caller's promise.
         let (argument, block) = unsafe { self.arguments(stream) }?;
@@ -118,32 +115,18 @@ impl Region<'_> {
         let mut event = Event::launch(&kernel.name, dimensions);
         event.send(LAUNCH_START);
         if queue.is_some() {
-            stream.submit_with(|submitter| {
-                let timed = choice.filter(|choice| choice.timed);
-                let start = timed.map(|_| executor.mark(&mut submitter.lease, true)).transpose()?;
-                // SAFETY: the caller's promise. libgomp keeps the memory until its callback.
-                unsafe { executor.launch(&mut submitter.lease, &launch) }?;
-                let Some((choice, start)) = timed.zip(start) else { return Ok(()) };
-                let tuner = kernel.async_tuner.clone();
-                Ok(submitter.then(true, move |end| {
-                    if let Some(Ok(time)) = end.map(|end| executor.elapsed(&start, end)) {
-                        tuner.lock().report(choice, time);
-                    }
-                    executor.release_mark(start);
-                })?)
-            })?;
+            // SAFETY: the caller's promise. libgomp keeps the memory until its callback.
+            unsafe { kernel.queue(stream, &launch, choice, false) }?;
             event.send(LAUNCH_END);
         } else {
-            // SAFETY: the caller's promise.
-            unsafe { kernel.run(&launch, choice, || event.send(LAUNCH_END)) }?;
             // GCC's plugin ends a region by freeing its arguments with `cuMemFree`, which also
             // waits for the program's other streams. Programs may rely on that wait.
-            if self.count != 0 {
-                executor.finish_device(true)?;
-            }
+            let wait = if self.count == 0 { Wait::Kernel } else { Wait::DeviceSparingCaptures };
+            // SAFETY: the caller's promise.
+            unsafe { kernel.run(&launch, choice, wait, || event.send(LAUNCH_END)) }?;
         }
         if let Some(block) = block {
-            stream.lock().resources.blocks.put_back(block);
+            stream.blocks.lock().put_back(block);
             profiling::freed(argument);
         }
         Ok(())
