@@ -1,5 +1,6 @@
 /* A program that cannot tell has its GPU started while it does something else. */
 // needs: gpu
+// also: gcc
 // run: early
 // own
 // unchecked

@@ -6,6 +6,7 @@
 
 use crate::boundary::guard;
 use crate::loader_lock;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use outboard_backend::Backend;
 use outboard_engine::settings::{EarlyStart, Offload};
 use outboard_engine::{Device, discovery, settings};
@@ -31,7 +32,10 @@ pub(crate) fn is_wanted() -> bool {
 /// Loads the back end's driver in the background. If it has one device, opens that and gives it to `then`.
 /// A failure is dropped here, since the program's first use meets it again.
 pub(crate) fn begin(backend: &'static dyn Backend, then: fn(&'static Device)) {
-    if backend.facts().runs_on_host || !backend.facts().works_inside_loader {
+    // An executable can have images from both clang and GCC.
+    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    let facts = backend.facts();
+    if facts.runs_on_host || !facts.works_inside_loader || HAS_BEGUN.swap(true, Relaxed) {
         return;
     }
     // An exit must tell the thread to stop, and wait for it, before any of the libraries shuts down.

@@ -12,7 +12,6 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use outboard_core::driver::Nameplate;
 use outboard_core::internal::prelude::*;
 use outboard_engine::{Device, say};
-use outboard_process::cores::allow as allow_cores;
 use outboard_process::state::check_fork;
 use parking_lot::Mutex;
 use std::ffi::CString;
@@ -124,8 +123,7 @@ pub(super) fn open(ordinal: c_int) -> Result<()> {
         // This exit handler is registered after libgomp's, so it runs first. That is how we know
         // that a later call comes from libgomp's exit handler.
         outboard_process::exit::watch();
-        // With OMP_PROC_BIND, libgomp bound this thread before we could read its affinity.
-        allow_cores(libgomp::get().cores());
+        libgomp::get().places.allow();
     });
     let slot = slot(ordinal)?;
     let (device, executor) = (slot.device, slot.device.executor());

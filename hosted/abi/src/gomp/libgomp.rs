@@ -1,5 +1,6 @@
 //! The libgomp that loaded us: its release, and the functions that it exports for plugins.
 
+use super::places::Places;
 use super::releases::{self, NEWEST, OLDEST, Release, ReverseCopies};
 use super::stop;
 use crate::boundary::{Failure, Result};
@@ -66,9 +67,7 @@ pub(super) struct Libgomp {
     pub(super) thread: extern "C" fn() -> *const Thread,
     pub(super) dispatch: unsafe extern "C" fn(*mut ProfileInfo, *mut c_void, *mut ApiInfo),
     pub(super) run_on_host: Option<RunOnHost>,
-    places: extern "C" fn() -> c_int,
-    place_size: extern "C" fn(c_int) -> c_int,
-    place_cores: unsafe extern "C" fn(c_int, *mut c_int),
+    pub(super) places: Places,
 }
 
 static LIBGOMP: OnceLock<Libgomp> = OnceLock::new();
@@ -157,22 +156,12 @@ impl Libgomp {
                 }
                 None => None,
             },
-            places: find!(c"omp_get_num_places"),
-            place_size: find!(c"omp_get_place_num_procs"),
-            place_cores: find!(c"omp_get_place_proc_ids"),
+            // SAFETY: it is libgomp, and is never closed.
+            places: unsafe { Places::find(&library) }
+                .ok_or_else(|| Failure::new("it has no functions for places"))?,
         };
         // The function pointers are used until exit, so the library is never closed.
         library.into_raw();
         Ok(bound)
-    }
-
-    /// The cores of OpenMP's places. There are none unless threads are bound.
-    pub(super) fn cores(&self) -> impl Iterator<Item = usize> {
-        (0..(self.places)()).flat_map(|place| {
-            let mut cores = vec![0; (self.place_size)(place).max(0) as usize];
-            // SAFETY: it writes as many numbers as the place has cores.
-            unsafe { (self.place_cores)(place, cores.as_mut_ptr()) };
-            cores.into_iter().map(|core| core as usize)
-        })
     }
 }

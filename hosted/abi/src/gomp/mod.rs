@@ -9,7 +9,7 @@
 //! | Files, lowest layer first | What they hold |
 //! |---|---|
 //! | `releases` | What differs between the releases of libgomp |
-//! | `libgomp`, `profiling` | The functions of libgomp that we call, and OpenACC's profiling events |
+//! | `places`, `libgomp`, `profiling` | The functions of libgomp that we call, and OpenACC's profiling events |
 //! | `stacks`, `argument_blocks`, `team_memory`, `indirect` | Device memory that GCC's kernels need |
 //! | `leaf_kernels` | A shorter start for OpenMP kernels that call no function |
 //! | `turns`, `stream`, `stream_list` | A CUDA stream with its resources, and the list of a device's streams |
@@ -18,7 +18,7 @@
 //! | `reverse`, `kernel`, `constructors`, `image` | Reverse offload, kernels, and the loaded images that own them |
 //! | `devices` | The table of devices, and opening and closing them |
 //! | `wrappers` | Wrappers around libgomp's own functions, which tell us of the program's calls |
-//! | `entry` | The exported functions |
+//! | `early`, `entry` | The early start, and the exported functions |
 
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "it serves the wrappers"))]
 
@@ -27,6 +27,7 @@ mod async_queue;
 mod constructors;
 mod device_wait;
 mod devices;
+mod early;
 mod entry;
 mod gpu;
 mod image;
@@ -34,6 +35,7 @@ mod indirect;
 mod kernel;
 mod leaf_kernels;
 mod libgomp;
+mod places;
 mod profiling;
 mod queued_uploads;
 mod rectangle;
