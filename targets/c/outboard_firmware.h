@@ -261,6 +261,25 @@ typedef struct OutboardLease {
   uint64_t opaque[16];
 } OutboardLease;
 
+// What `outboard_test_driver` needs. Its functions are given the table's `context`.
+typedef struct OutboardTest {
+  // At least 16 KiB of host memory that the device's DMA can reach.
+  void *memory;
+  size_t size;
+  // A clock, which may wrap.
+  uint32_t (*milliseconds)(void *context);
+  // Prints a piece of the report, which has a line for each check. The text does not end in a
+  // zero byte. It may be null.
+  void (*write)(void *context, const char *text, size_t len);
+  // An image with the suite's kernels, or null to skip the checks of programs.
+  const void *image;
+  size_t image_len;
+  // How many checks ended each way. The suite sets these.
+  uint32_t passed;
+  uint32_t skipped;
+  uint32_t failed;
+} OutboardTest;
+
 #define OUTBOARD_OK 0
 
 // From a driver, this makes the core release what it has cached and try again.
@@ -492,6 +511,10 @@ OutboardStatus outboard_free_after(const struct OutboardDevice *device,
 
 // What a status means, as a string that lasts for ever.
 const char *outboard_status_text(OutboardStatus status);
+
+// Checks a driver against the contract, on the machine that this runs on. No device may be using
+// the driver meanwhile. Returns `OUTBOARD_TEST_FAILED` if any check fails.
+OutboardStatus outboard_test_driver(const struct OutboardDriver *driver, struct OutboardTest *test);
 
 #ifdef __cplusplus
 }  // extern "C"

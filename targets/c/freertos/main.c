@@ -13,7 +13,7 @@
 
 #define ADDRESS(pointer) ((uint64_t)(uintptr_t)(pointer))
 
-enum { WORDS = 64, ROUNDS = 300, STACK_WORDS = 768, PATIENCE_TICKS = 100 };
+enum { WORDS = 64, ROUNDS = 300, STACK_WORDS = 1024, PATIENCE_TICKS = 100 };
 
 /* The port to FreeRTOS is these three functions. The mutex has priority inheritance. */
 
@@ -77,12 +77,24 @@ static void run_background(void *unused) {
     vTaskDelay(portMAX_DELAY);
 }
 
+static uint32_t milliseconds(void *context) { return pdTICKS_TO_MS(xTaskGetTickCount()); }
+
+/* A port does this once, before it trusts its driver. Give the test a `write` to see each check. */
+static void test_driver(const OutboardDriver *driver) {
+    static uint8_t memory[16 << 10];
+    OutboardTest test = {.memory = memory, .size = sizeof memory, .milliseconds = milliseconds};
+    OK(outboard_test_driver(driver, &test));
+    CHECK(test.passed > 0);
+}
+
 static void run_urgent(void *unused) {
     static uint64_t storage[(80 << 10) / 8];
     static StaticSemaphore_t mutex_storage;
     mutex = xSemaphoreCreateMutexStatic(&mutex_storage);
     OutboardDriver driver = accelerator_driver();
     driver.lock = lock, driver.unlock = unlock, driver.yield = yield;
+    test_driver(&driver);
+    yields = 0;
     CHECK(outboard_storage_size_for(2) <= sizeof storage);
     OK(outboard_init(storage, outboard_storage_size_for(2), &driver, 0, &device));
 
@@ -114,10 +126,10 @@ int main(void) {
     return 1;
 }
 
-/* A watchdog, which ends the program if the urgent task gets nowhere. */
+/* A watchdog, which ends the program if the urgent task gets nowhere with the device. */
 void vApplicationTickHook(void) {
     static uint32_t seen, ticks;
-    ticks = seen == urgent.rounds ? ticks + 1 : 0;
+    ticks = device && seen == urgent.rounds ? ticks + 1 : 0;
     seen = urgent.rounds;
     if (ticks > PATIENCE_TICKS) {
         say("the tasks hang\n");

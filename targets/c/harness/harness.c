@@ -315,11 +315,55 @@ static void survives_failures(void) {
     allocated(OUTBOARD_DEVICE, 8);
 }
 
+static char report[8 << 10];
+static size_t report_len;
+
+static void add_to_report(void *, const char *text, size_t len) {
+    for (size_t i = 0; i < len && report_len < sizeof report - 1; i++) report[report_len++] = text[i];
+    report[report_len] = 0;
+}
+
+static bool report_has(const char *text) {
+    for (size_t start = 0; start < report_len; start++) {
+        size_t same = 0;
+        while (text[same] && text[same] == report[start + same]) same++;
+        if (!text[same]) return true;
+    }
+    return false;
+}
+
+static uint32_t ticking_clock(void *) { return card.clock++ / 16; }
+
+static OutboardStatus run_suite(OutboardTest *test) {
+    *test = (OutboardTest){cached, sizeof cached, ticking_clock, .write = add_to_report};
+    report_len = 0;
+    return outboard_test_driver(&driver, test);
+}
+
+static void passes_the_driver_suite(void) {
+    OutboardTest test;
+    for (int is_awkward = 0; is_awkward <= 1; is_awkward++) {
+        if (is_awkward) add_cache(), driver.max_transfer = 1024, driver.transfer_alignment = 8;
+        if (run_suite(&test) != OUTBOARD_OK) say(report);
+        CHECK(test.failed == 0 && test.passed >= 20 && report_has(": passed\n") && report_has(": skipped: "));
+    }
+}
+
+static OutboardStatus do_nothing(void *, uint64_t, uint64_t) { return OUTBOARD_OK; }
+
+static void fails_the_driver_suite(void) {
+    OutboardTest test;
+    card.drops_last_byte = true;
+    CHECK(run_suite(&test) == OUTBOARD_TEST_FAILED && test.failed > 0 && report_has(", from byte "));
+    reset_card(), add_cache(), driver.invalidate = do_nothing;
+    CHECK(run_suite(&test) == OUTBOARD_TEST_FAILED && report_has(": FAILED at "));
+}
+
 int main(void) {
     static void (*const tests[])(void) = {
         refuses_bad_tables, allocates, allocates_in_banks, queues, pins_and_maps, maps_beside_a_waiting_task,
         has_a_lock_of_its_own, launches, refuses_stale_handles, maintains_the_cache, keeps_to_dma_limits,
-        does_both, times_out, survives_failures,
+        does_both, times_out, survives_failures, passes_the_driver_suite, fails_the_driver_suite,
     };
     for (size_t test = 0; test < sizeof tests / sizeof *tests; test++) {
         for (int i = 0; i < 4; i++) numbers[i] = i + 1, back[i] = 0;

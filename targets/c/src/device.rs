@@ -45,7 +45,7 @@ unsafe impl Shell for OutboardDevice {
     }
 
     fn relax(&self, _: u32) {
-        self.driver.table.relax();
+        self.driver.relax();
     }
 
     fn milliseconds(&self) -> Option<u32> {

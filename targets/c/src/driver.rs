@@ -2,7 +2,7 @@
 
 use crate::status::*;
 use crate::table::*;
-use core::ffi::CStr;
+use core::ffi::{CStr, c_void};
 use core::fmt;
 use outboard_core::driver::*;
 
@@ -34,9 +34,17 @@ impl Foreign {
         Ok(Self { table: *table, info })
     }
 
+    pub(crate) fn context(&self) -> *mut c_void {
+        self.table.context
+    }
+
+    pub(crate) fn relax(&self) {
+        self.table.relax();
+    }
+
     fn poll(&self, is_done: impl Fn() -> DriverResult<bool>) -> DriverResult<()> {
         while !is_done()? {
-            self.table.relax();
+            self.relax();
         }
         Ok(())
     }
@@ -167,6 +175,13 @@ unsafe impl Driver for Foreign {
     unsafe fn wait_event(&self, event: Event) -> DriverResult<()> {
         // SAFETY: the caller vouches for the event.
         self.poll(|| unsafe { self.query_event(event) })
+    }
+
+    // No function of this library makes one queue follow another, so the table is not asked for
+    // that. Waiting here keeps the contract.
+    unsafe fn follow(&self, _: Queue, event: Event) -> DriverResult<()> {
+        // SAFETY: the caller vouches for the event.
+        unsafe { self.wait_event(event) }
     }
 
     unsafe fn flush(&self, queue: Queue) -> DriverResult<()> {

@@ -13,6 +13,7 @@ mod programs;
 mod queues;
 mod records;
 mod status;
+mod suite;
 mod table;
 
 #[panic_handler]

@@ -1,19 +1,21 @@
 //! A pretend DMA engine and its driver. The board's first timer plays the hardware: each of its
 //! interrupts completes one copy of each channel.
 
+use crate::shell;
 use core::cell::{RefCell, UnsafeCell};
+use core::mem::take;
 use core::ptr::with_exposed_provenance_mut as pointer;
 use critical_section::Mutex;
 use heapless::Deque;
 use outboard_core::driver::*;
 
-const BLOCK: u64 = 4096;
-const BLOCKS: usize = 4;
+const PAGE: u64 = 4096;
+const PAGES: usize = 32;
 const NO_ROOM: DriverError = DriverError::new(Failure::OutOfMemory, "dma", "no room");
 
 /// The device's memory is a part of RAM, so that a device address is also a pointer.
 #[repr(C, align(4096))]
-struct Memory(UnsafeCell<[[u8; BLOCK as usize]; BLOCKS]>);
+struct Memory(UnsafeCell<[[u8; PAGE as usize]; PAGES]>);
 
 // SAFETY: only copies reach it, through raw pointers.
 unsafe impl Sync for Memory {}
@@ -23,7 +25,8 @@ static MEMORY: Memory = Memory(UnsafeCell::new([[0; _]; _]));
 struct Engine {
     /// The destination, source and length of each copy that is queued.
     channels: [Option<Deque<[usize; 3], 8>>; 4],
-    is_allocated: [bool; BLOCKS],
+    /// For each page, the address of the block that it is in, or 0.
+    owners: [u64; PAGES],
     is_jammed: bool,
     interrupts: u32,
     queries: u32,
@@ -31,7 +34,7 @@ struct Engine {
 
 static ENGINE: Mutex<RefCell<Engine>> = Mutex::new(RefCell::new(Engine {
     channels: [const { None }; _],
-    is_allocated: [false; _],
+    owners: [0; _],
     is_jammed: false,
     interrupts: 0,
     queries: 0,
@@ -60,9 +63,9 @@ pub fn jam() {
     with(|engine| engine.is_jammed = true);
 }
 
-/// How many interrupts completed work, and how often the core asked whether a queue was done.
-pub fn counts() -> (u32, u32) {
-    with(|engine| (engine.interrupts, engine.queries))
+/// Since the last call: how many interrupts completed work, and how often a queue was polled.
+pub fn take_counts() -> (u32, u32) {
+    with(|engine| (take(&mut engine.interrupts), take(&mut engine.queries)))
 }
 
 // The board has no crate of peripherals that would give the handler a name.
@@ -84,13 +87,13 @@ unsafe fn DefaultHandler(irq: i16) {
         has_worked
     });
     if has_worked {
-        crate::shell::wake();
+        shell::wake();
     }
 }
 
 static INFO: DeviceInfo = {
     let mut info = DeviceInfo::MINIMAL;
-    (info.memory, info.alignment) = (BLOCKS as u64 * BLOCK, BLOCK);
+    (info.memory, info.alignment) = (PAGES as u64 * PAGE, PAGE);
     info.host_cache = HostCache::Coherent;
     info.capabilities = Capabilities::ABORT;
     info
@@ -105,17 +108,18 @@ unsafe impl Driver for Dma {
     }
 
     fn allocate(&self, _: MemoryKind, size: u64) -> DriverResult<u64> {
+        let count = usize::try_from(size.div_ceil(PAGE)).or(Err(NO_ROOM))?;
         with(|engine| {
-            let vacant = engine.is_allocated.iter().position(|&taken| !taken && size <= BLOCK);
-            let block = vacant.ok_or(NO_ROOM)?;
-            engine.is_allocated[block] = true;
-            Ok(MEMORY.0.get().expose_provenance() as u64 + block as u64 * BLOCK)
+            let is_free = |run: &[u64]| run.iter().all(|&owner| owner == 0);
+            let first = engine.owners.windows(count).position(is_free).ok_or(NO_ROOM)?;
+            let address = MEMORY.0.get().expose_provenance() as u64 + first as u64 * PAGE;
+            engine.owners[first..first + count].fill(address);
+            Ok(address)
         })
     }
 
     unsafe fn free(&self, _: MemoryKind, address: u64) -> DriverResult<()> {
-        let block = (address - MEMORY.0.get().addr() as u64) / BLOCK;
-        with(|engine| engine.is_allocated[block as usize] = false);
+        with(|engine| engine.owners.iter_mut().filter(|it| **it == address).for_each(|it| *it = 0));
         Ok(())
     }
 
@@ -140,11 +144,21 @@ unsafe impl Driver for Dma {
         from: u64,
         len: u64,
     ) -> DriverResult<()> {
-        let full = DriverError::new(Failure::Other, "copy", "the channel is full");
-        with(|engine| {
-            let channel = engine.channels[queue.0 as usize].as_mut().ok_or(full)?;
-            channel.push_back([to as usize, from as usize, len as usize]).or(Err(full))
-        })
+        let (copy, start) = ([to as usize, from as usize, len as usize], shell::now());
+        // The core's timeouts do not cover this wait for room in the channel.
+        while with(|engine| {
+            engine.channels[queue.0 as usize].as_mut().unwrap().push_back(copy).is_err()
+        }) {
+            if shell::now().wrapping_sub(start) > shell::TIMEOUT_MS {
+                return Err(DriverError::new(
+                    Failure::DeviceLost,
+                    "copy",
+                    "the channel stays full",
+                ));
+            }
+            cortex_m::asm::wfi();
+        }
+        Ok(())
     }
 
     unsafe fn query(&self, queue: Queue) -> DriverResult<bool> {

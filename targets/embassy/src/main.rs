@@ -15,6 +15,7 @@ use outboard_core::driver::Direction;
 use outboard_core::executor::Executor;
 use outboard_core::heap::{Pool, Request};
 use outboard_core::{Error, Result};
+use outboard_driver_suite::{Target, Verdict};
 use semihosting::println;
 use shell::{Board, TIMEOUT_MS};
 
@@ -56,10 +57,22 @@ async fn worker(first_value: u8) {
     FINISHED.send(()).await;
 }
 
+/// A port does this once, before it trusts its driver.
+fn test_driver() {
+    let mut target = Target::new(&dma::Dma, &shell::now);
+    target.relax = &cortex_m::asm::wfi;
+    let summary = target.run(&mut [0; 16 << 10], &mut |name, verdict| {
+        assert!(!matches!(verdict, Verdict::Failed(_)), "{name}: {verdict}");
+    });
+    println!("  the driver suite: {} passed, {} skipped", summary.passed, summary.skipped);
+}
+
 #[embassy_executor::main]
 async fn main(spawner: Spawner) {
     shell::start_clock();
     dma::start();
+    test_driver();
+    dma::take_counts();
 
     for task in 0..TASKS {
         spawner.spawn(worker(task as u8 * ROUNDS).unwrap());
@@ -67,7 +80,7 @@ async fn main(spawner: Spawner) {
     for _ in 0..TASKS {
         FINISHED.receive().await;
     }
-    let (interrupts, queries) = dma::counts();
+    let (interrupts, queries) = dma::take_counts();
     println!("  {TASKS} tasks, {interrupts} interrupts, {queries} queries");
     // The tasks overlap, so that one interrupt completes a copy of each.
     assert!(interrupts <= 2 * u32::from(ROUNDS) + 2);

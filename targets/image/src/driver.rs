@@ -1,6 +1,6 @@
 //! The driver for the [engine](crate::engine).
 
-use crate::engine::{self, Command, DEVICE_PAGES, Engine, PAGE, WINDOW};
+use crate::engine::{self, Command, DEVICE_PAGES, Engine, PAGE, Signals, WINDOW};
 use outboard_core::driver::*;
 
 const LOST: DriverError = DriverError::new(Failure::DeviceLost, "engine", "it broke down");
@@ -39,6 +39,15 @@ fn submit(queue: Queue, command: Command) -> DriverResult<()> {
 
 fn is_idle(engine: &Engine, queue: Queue) -> bool {
     engine.rings[queue.0 as usize].as_ref().unwrap().is_empty()
+}
+
+fn signals(engine: &mut Engine, event: Event) -> &mut Signals {
+    engine.events[event.0 as usize].as_mut().unwrap()
+}
+
+fn is_complete(engine: &mut Engine, event: Event) -> bool {
+    let signals = signals(engine, event);
+    signals.run == signals.queued
 }
 
 fn claim<T>(table: &mut [Option<T>], value: T) -> DriverResult<u64> {
@@ -121,7 +130,7 @@ unsafe impl Driver for EngineDriver {
     }
 
     fn create_event(&self, _: bool) -> DriverResult<Event> {
-        working(|engine| claim(&mut engine.events, 0)).map(Event)
+        working(|engine| claim(&mut engine.events, Signals::default())).map(Event)
     }
 
     unsafe fn destroy_event(&self, event: Event) -> DriverResult<()> {
@@ -130,16 +139,26 @@ unsafe impl Driver for EngineDriver {
     }
 
     unsafe fn record(&self, queue: Queue, event: Event) -> DriverResult<()> {
-        engine::with(|engine| *engine.events[event.0 as usize].as_mut().unwrap() += 1);
+        engine::with(|engine| signals(engine, event).queued += 1);
         submit(queue, Command::Signal(event.0 as usize))
     }
 
     unsafe fn query_event(&self, event: Event) -> DriverResult<bool> {
-        working(|engine| Ok(engine.events[event.0 as usize] == Some(0)))
+        working(|engine| Ok(is_complete(engine, event)))
     }
 
     unsafe fn wait_event(&self, event: Event) -> DriverResult<()> {
-        sleep_until(|engine| engine.events[event.0 as usize] == Some(0))
+        sleep_until(|engine| is_complete(engine, event))
+    }
+
+    unsafe fn follow(&self, queue: Queue, event: Event) -> DriverResult<()> {
+        let count = engine::with(|engine| signals(engine, event).queued);
+        submit(queue, Command::Await(event.0 as usize, count))
+    }
+
+    unsafe fn elapsed(&self, start: Event, end: Event) -> DriverResult<u64> {
+        let [start, end] = engine::with(|engine| [start, end].map(|it| signals(engine, it).tick));
+        Ok(u64::from(end.saturating_sub(start)) * 1_000_000)
     }
 
     unsafe fn lock_pages(&self, host: u64, len: u64) -> DriverResult<u64> {

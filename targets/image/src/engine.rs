@@ -21,21 +21,40 @@ static MEMORY: Memory = Memory(UnsafeCell::new([[0; _]; _]));
 
 #[derive(Clone, Copy)]
 pub enum Command {
-    Copy { to: u64, from: u64, len: u64 },
-    Add { to: u64, len: u64, amount: u8 },
+    Copy {
+        to: u64,
+        from: u64,
+        len: u64,
+    },
+    Add {
+        to: u64,
+        len: u64,
+        amount: u8,
+    },
     Signal(usize),
+    /// Holds its ring back until the event has had this many signals.
+    Await(usize, u32),
+}
+
+/// An event: how many of its signals were ever queued and have run, and the tick of the last.
+#[derive(Clone, Copy, Default)]
+pub struct Signals {
+    pub queued: u32,
+    pub run: u32,
+    pub tick: u32,
 }
 
 pub struct Engine {
     pub rings: [Option<Deque<Command, 8>>; 4],
-    /// For each event that exists, how many of its signals are queued.
-    pub events: [Option<u32>; 24],
+    pub events: [Option<Signals>; 24],
     /// The address and length of each block of memory, and of each range of locked pages.
     pub blocks: Vec<(u64, u64), 32>,
     pub locks: Vec<(u64, u64), 32>,
     /// It breaks down when this many more commands have run.
     pub lifetime: u32,
     pub commands_run: u32,
+    /// Its clock. A tick stands for a millisecond, so that the pauses of the driver suite are short.
+    pub ticks: u32,
 }
 
 static ENGINE: Mutex<RefCell<Engine>> = Mutex::new(RefCell::new(Engine {
@@ -45,6 +64,7 @@ static ENGINE: Mutex<RefCell<Engine>> = Mutex::new(RefCell::new(Engine {
     locks: Vec::new(),
     lifetime: u32::MAX,
     commands_run: 0,
+    ticks: 0,
 }));
 
 /// Reaches the engine with its interrupt masked.
@@ -86,7 +106,11 @@ impl Engine {
                     unsafe { core::slice::from_raw_parts_mut(self.pointer(to, len), len as usize) };
                 bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_add(amount));
             }
-            Command::Signal(event) => self.events[event] = self.events[event].map(|left| left - 1),
+            Command::Signal(event) => {
+                let signals = self.events[event].as_mut().unwrap();
+                (signals.run, signals.tick) = (signals.run + 1, self.ticks);
+            }
+            Command::Await(..) => {}
         }
         (self.lifetime, self.commands_run) = (self.lifetime - 1, self.commands_run + 1);
     }
@@ -99,7 +123,14 @@ impl Engine {
 /// The timer's interrupt: runs one command of each ring. Nothing else runs any.
 pub fn tick() {
     with(|engine| {
+        engine.ticks += 1;
         for ring in 0..engine.rings.len() {
+            if let Some(&Command::Await(event, count)) =
+                engine.rings[ring].as_ref().and_then(Deque::front)
+                && engine.events[event].unwrap().run < count
+            {
+                continue;
+            }
             let command = engine.rings[ring].as_mut().and_then(Deque::pop_front);
             if let Some(command) = command.filter(|_| !engine.is_broken()) {
                 engine.run(command);

@@ -8,6 +8,7 @@ mod board;
 mod driver;
 mod engine;
 mod logger;
+mod suite;
 mod workload;
 
 use core::ops::DerefMut;
@@ -52,6 +53,7 @@ fn main() -> ! {
         usize::BITS,
         size_of::<Ledger<Records>>()
     );
+    suite::run();
     workload::run(1);
     semihosting::process::exit(0)
 }

@@ -246,7 +246,10 @@ pub fn run(seed: u64) {
         unsafe { EXECUTOR.shut_down() }.unwrap();
         engine::with(|engine| {
             assert!(engine.blocks.is_empty() && engine.locks.is_empty());
-            assert!(engine.rings.iter().all(Option::is_none) && engine.events == [None; _]);
+            assert!(
+                engine.rings.iter().all(Option::is_none)
+                    && engine.events.iter().all(Option::is_none)
+            );
         });
         defmt::info!("{} steps, {} refused for lack of room, nothing left", steps, refused);
     }
