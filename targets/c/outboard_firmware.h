@@ -129,14 +129,9 @@ typedef struct OutboardDriver {
   // Give both of these or neither.
   OutboardStatus (*lock_pages)(void *context, uint64_t host, uint64_t len, uint64_t *device);
   OutboardStatus (*unlock_pages)(void *context, uint64_t host, uint64_t len);
-  // Give both of these or neither. The core pools the events.
+  // Give both of these or neither. The core pools the events; the program records them itself.
   OutboardStatus (*create_event)(void *context, uint64_t *event);
   OutboardStatus (*destroy_event)(void *context, uint64_t event);
-  // Queues the event behind the queue's work, and says whether that point has been reached. Give
-  // both or neither. If they are null, the core waits for the queue where it would record an event,
-  // so a table with events and a clock needs them.
-  OutboardStatus (*record)(void *context, uint64_t queue, uint64_t event);
-  OutboardStatus (*query_event)(void *context, uint64_t event, bool *done);
   // Starts the queue's work without waiting, if `copy` and the like do not.
   OutboardStatus (*flush)(void *context, uint64_t queue);
   // Queues a fill with a pattern of 1, 2 or 4 bytes. If null, the core copies instead.
@@ -513,7 +508,7 @@ OutboardStatus outboard_free_after(const struct OutboardDevice *device,
 const char *outboard_status_text(OutboardStatus status);
 
 // Checks a driver against the contract, on the machine that this runs on. No device may be using
-// the driver meanwhile. Returns `OUTBOARD_TEST_FAILED` if any check fails.
+// the driver meanwhile. Returns `OUTBOARD_TEST_FAILED` if any check fails. Events are not checked.
 OutboardStatus outboard_test_driver(const struct OutboardDriver *driver, struct OutboardTest *test);
 
 #ifdef __cplusplus

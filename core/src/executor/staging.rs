@@ -36,6 +36,7 @@ pub(super) struct Stage {
 }
 
 impl Stage {
+    #[cfg(target_has_atomic = "ptr")]
     pub(super) fn second_half(self) -> Self {
         Self { address: self.address + self.room, ..self }
     }

@@ -20,9 +20,9 @@ enum { WORDS = 64, ROUNDS = 300, STACK_WORDS = 1024, PATIENCE_TICKS = 100 };
 static SemaphoreHandle_t mutex;
 static unsigned yields;
 
-static uintptr_t lock(void *context) { return xSemaphoreTake(mutex, portMAX_DELAY); }
+static size_t lock(void *context) { return xSemaphoreTake(mutex, portMAX_DELAY); }
 
-static void unlock(void *context, uintptr_t state) { xSemaphoreGive(mutex); }
+static void unlock(void *context, size_t state) { xSemaphoreGive(mutex); }
 
 /* taskYIELD would not do: it never lets a task of lower priority run. */
 static void yield(void *context) {

@@ -12,13 +12,13 @@ enum { LOCK_STATE = 0x5a, MODULE = 9, ADD_KERNEL = 3 };
 /* Every function of the driver starts with this. */
 static void enter(void *context) { CHECK(context == &card && !card.is_locked); }
 
-static uintptr_t lock(void *context) {
+static size_t lock(void *context) {
     enter(context);
     card.is_locked = true, card.lockings++;
     return LOCK_STATE;
 }
 
-static void unlock(void *, uintptr_t state) {
+static void unlock(void *, size_t state) {
     CHECK(card.is_locked && state == LOCK_STATE);
     card.is_locked = false;
 }
@@ -40,12 +40,17 @@ uint32_t card_milliseconds(void *) { return card.clock += card.is_jammed; }
 
 uint8_t *on_card(uint64_t address) { return card.memory + (size_t)(address - BASE); }
 
+static uint64_t address_of(size_t page) {
+    enum { FIRST_HOST_PAGE = PAGES + BANK_PAGES };
+    return page < FIRST_HOST_PAGE ? BASE + page * PAGE : ADDRESS(cached + TEST_BYTES + (page - FIRST_HOST_PAGE) * PAGE);
+}
+
 static OutboardStatus allocate_in(size_t first, size_t end, uint64_t size, uint64_t *address) {
     size_t run = 0;
     for (size_t page = first; page < end; page++) {
         run = card.owners[page] ? 0 : run + 1;
         if (run * PAGE >= size) {
-            *address = BASE + (page + 1 - run) * PAGE;
+            *address = address_of(page + 1 - run);
             while (run--) card.owners[page - run] = *address;
             card.blocks++;
             return OUTBOARD_OK;
@@ -56,6 +61,7 @@ static OutboardStatus allocate_in(size_t first, size_t end, uint64_t size, uint6
 
 static OutboardStatus allocate(void *context, uint32_t kind, uint64_t size, uint64_t *address) {
     enter(context);
+    if (kind == OUTBOARD_HOST && driver.has_host_memory) return allocate_in(PAGES + BANK_PAGES, ALL_PAGES, size, address);
     return kind == OUTBOARD_DEVICE ? allocate_in(0, PAGES, size, address) : OUTBOARD_UNSUPPORTED;
 }
 
@@ -67,9 +73,10 @@ static OutboardStatus allocate_in_bank(void *context, uint32_t bank, uint64_t si
 
 static OutboardStatus free_block(void *context, uint32_t kind, uint64_t address) {
     enter(context);
-    size_t page = (size_t)(address - BASE) / PAGE;
-    CHECK(kind == OUTBOARD_DEVICE && card.owners[page] == address);
-    while (page < PAGES + BANK_PAGES && card.owners[page] == address) card.owners[page++] = 0;
+    size_t page = 0;
+    while (page < ALL_PAGES && card.owners[page] != address) page++;
+    CHECK(page < ALL_PAGES && kind == (page < PAGES + BANK_PAGES ? OUTBOARD_DEVICE : OUTBOARD_HOST));
+    while (page < ALL_PAGES && card.owners[page] == address) card.owners[page++] = 0;
     card.blocks--;
     return OUTBOARD_OK;
 }
@@ -94,9 +101,9 @@ static OutboardStatus destroy_queue(void *context, uint64_t queue) {
 static void run_one(struct ring *ring) {
     if (ring->run == ring->queued || card.is_jammed) return;
     struct command *command = &ring->commands[ring->run++ % SLOTS];
-    if (command->kind == SIGNAL) --*command->to;
     for (size_t i = 0; i < command->len; i++) {
-        command->to[i] = command->kind == ADD ? command->to[i] + command->amount : command->from[i];
+        if (command->kind == ADD) command->to[i] += command->pattern[0];
+        else command->to[i] = command->kind == FILL ? command->pattern[i % 4] : command->from[i];
     }
 }
 
@@ -112,7 +119,6 @@ static OutboardStatus submit(uint64_t queue, struct command command) {
 static void abort_work(void *context) {
     enter(context);
     for (int queue = 0; queue < QUEUES; queue++) card.rings[queue].run = card.rings[queue].queued;
-    for (int event = 0; event < EVENTS; event++) card.event_slots[event].pending = 0;
     card.aborts++;
 }
 
@@ -120,19 +126,33 @@ static bool is_cached(uint64_t host) { return driver.cache_line && host - ADDRES
 
 /* Memory outside `cached` stands for memory that the cache does not cover. */
 static uint8_t *reach(uint64_t address, bool on_host) {
-    if (!on_host) return on_card(address);
+    if (!on_host && address - BASE < sizeof card.memory) return on_card(address);
     return is_cached(address) ? behind_the_cache + (size_t)(address - ADDRESS(cached)) : (uint8_t *)(uintptr_t)address;
+}
+
+static void check_limits(uint64_t addresses, uint64_t len) {
+    CHECK(!driver.max_transfer || len <= driver.max_transfer);
+    CHECK(!driver.transfer_alignment || ((addresses | len) & (driver.transfer_alignment - 1)) == 0);
+}
+
+static OutboardStatus fill(void *context, uint64_t queue, uint64_t address, const uint8_t *pattern,
+                           size_t pattern_len, uint64_t len) {
+    enter(context);
+    check_limits(address, len);
+    card.fills++;
+    struct command command = {.kind = FILL, .to = reach(address, false), .len = (size_t)len};
+    for (size_t i = 0; i < 4; i++) command.pattern[i] = pattern[i & (pattern_len - 1)];
+    return submit(queue, command);
 }
 
 static OutboardStatus copy(void *context, uint64_t queue, uint32_t direction, uint64_t to, uint64_t from,
                            uint64_t len) {
     enter(context);
-    CHECK(!driver.max_transfer || len <= driver.max_transfer);
-    CHECK(!driver.transfer_alignment || ((to | from | len) & (driver.transfer_alignment - 1)) == 0);
+    check_limits(to | from, len);
     card.copies++;
     uint8_t *source = reach(from, direction == OUTBOARD_TO_DEVICE);
     return submit(queue, (struct command){COPY, reach(to, direction == OUTBOARD_TO_HOST), source,
-                                          (size_t)len - card.drops_last_byte, 0});
+                                          (size_t)len - card.drops_last_byte, {0}});
 }
 
 static OutboardStatus query(void *context, uint64_t queue, bool *done) {
@@ -177,8 +197,8 @@ static OutboardStatus unlock_pages(void *context, uint64_t, uint64_t) {
 static OutboardStatus create_event(void *context, uint64_t *event) {
     enter(context);
     for (*event = 0; *event < EVENTS; ++*event) {
-        if (card.event_slots[*event].exists) continue;
-        card.event_slots[*event].exists = true, card.events++;
+        if (card.has_event[*event]) continue;
+        card.has_event[*event] = true, card.events++;
         return OUTBOARD_OK;
     }
     return OUTBOARD_OUT_OF_MEMORY;
@@ -186,21 +206,8 @@ static OutboardStatus create_event(void *context, uint64_t *event) {
 
 static OutboardStatus destroy_event(void *context, uint64_t event) {
     enter(context);
-    CHECK(card.event_slots[event].exists);
-    card.event_slots[event].exists = false, card.events--;
-    return OUTBOARD_OK;
-}
-
-static OutboardStatus record(void *context, uint64_t queue, uint64_t event) {
-    enter(context);
-    card.event_slots[event].pending++;
-    return submit(queue, (struct command){.kind = SIGNAL, .to = &card.event_slots[event].pending});
-}
-
-static OutboardStatus query_event(void *context, uint64_t event, bool *done) {
-    enter(context);
-    *done = card.event_slots[event].pending == 0;
-    for (int queue = 0; queue < QUEUES && !*done; queue++) run_one(&card.rings[queue]);
+    CHECK(card.has_event[event]);
+    card.has_event[event] = false, card.events--;
     return OUTBOARD_OK;
 }
 
@@ -241,7 +248,7 @@ static OutboardStatus launch(void *context, uint64_t queue, const OutboardLaunch
     CHECK(launch->kernel.handle == ADD_KERNEL && launch->argument_count >= 3);
     const uint64_t *words = launch->arguments;
     uint8_t amount = (uint8_t)((uint8_t)words[2] * launch->grid[0] * launch->block[0]);
-    return submit(queue, (struct command){ADD, on_card(words[0]), NULL, (size_t)words[1], amount});
+    return submit(queue, (struct command){ADD, on_card(words[0]), NULL, (size_t)words[1], {amount}});
 }
 
 void reset_card(void) {
@@ -250,7 +257,7 @@ void reset_card(void) {
         .context = &card, .memory = PAGES * PAGE, .alignment = PAGE, .page_size = PAGE, .is_coherent = true,
         .allocate = allocate, .free = free_block, .create_queue = create_queue, .destroy_queue = destroy_queue,
         .copy = copy, .query = query, .lock_pages = lock_pages, .unlock_pages = unlock_pages,
-        .create_event = create_event, .destroy_event = destroy_event, .record = record, .query_event = query_event,
+        .create_event = create_event, .destroy_event = destroy_event,
         .lock = lock, .unlock = unlock, .yield = yield, .abort = abort_work,
         .banks = {BANK_PAGES * PAGE}, .allocate_in_bank = allocate_in_bank,
         .load = load, .unload = unload, .kernel = find_kernel, .global = find_global, .launch = launch,
@@ -262,5 +269,7 @@ void add_cache(void) {
     driver.is_coherent = false, driver.cache_line = LINE;
     driver.clean = clean, driver.invalidate = invalidate;
 }
+
+void add_fill_and_host_memory(void) { driver.fill = fill, driver.has_host_memory = true; }
 
 void add_clock(void) { driver.milliseconds = card_milliseconds; }

@@ -277,7 +277,33 @@ static void keeps_to_dma_limits(void) {
     CHECK(card.copies >= 2 * 512 / 64);
 }
 
-static void does_both(void) { add_cache(), keeps_to_dma_limits(); }
+static void keeps_to_dma_limits_behind_a_cache(void) { add_cache(), keeps_to_dma_limits(); }
+
+/* Neighbouring arrays travel in one copy, through the queue's staging buffer. */
+static void stages_and_fills(void) {
+    enum { ARRAYS = 4, LEN = 24 };
+    OutboardMap maps[ARRAYS];
+    uint64_t seen;
+    add_fill_and_host_memory();
+    OK(outboard_init(storage, sizeof storage, &driver, PAGE, &device));
+    for (size_t i = 0; i < sizeof card.memory; i++) card.memory[i] = 0xa5;
+    uint64_t zeroed = allocated(OUTBOARD_ZEROED, 300);
+    CHECK(card.fills > 0 && card.copies == 0 && *on_card(zeroed + 299) == 0);
+
+    for (size_t i = 0; i < 100 * ARRAYS; i++) cached[i] = (uint8_t)(i % 251);
+    for (size_t i = 0; i < ARRAYS; i++) maps[i] = (OutboardMap){ADDRESS(cached + 100 * i), LEN, OUTBOARD_MAP_TO};
+    OK(outboard_map_enter(device, maps, ARRAYS));
+    CHECK(card.copies < ARRAYS);
+    for (size_t i = 0; i < ARRAYS; i++) {
+        OK(outboard_translate(device, maps[i].host + LEN - 1, &seen));
+        CHECK(*on_card(seen) == cached[100 * i + LEN - 1]);
+        *on_card(seen) = 0xff, maps[i].flags = OUTBOARD_MAP_FROM;
+    }
+    OK(outboard_map_exit(device, maps, ARRAYS));
+    for (size_t i = 0; i < ARRAYS; i++) CHECK(cached[100 * i + LEN - 1] == 0xff && cached[100 * i] == 100 * i % 251);
+}
+
+static void stages_behind_a_cache(void) { add_cache(), stages_and_fills(); }
 
 static void times_out(void) {
     OutboardLease lease;
@@ -335,13 +361,14 @@ static bool report_has(const char *text) {
 static uint32_t ticking_clock(void *) { return card.clock++ / 16; }
 
 static OutboardStatus run_suite(OutboardTest *test) {
-    *test = (OutboardTest){cached, sizeof cached, ticking_clock, .write = add_to_report};
+    *test = (OutboardTest){cached, TEST_BYTES, ticking_clock, .write = add_to_report};
     report_len = 0;
     return outboard_test_driver(&driver, test);
 }
 
 static void passes_the_driver_suite(void) {
     OutboardTest test;
+    add_fill_and_host_memory();
     for (int is_awkward = 0; is_awkward <= 1; is_awkward++) {
         if (is_awkward) add_cache(), driver.max_transfer = 1024, driver.transfer_alignment = 8;
         if (run_suite(&test) != OUTBOARD_OK) say(report);
@@ -363,7 +390,8 @@ int main(void) {
     static void (*const tests[])(void) = {
         refuses_bad_tables, allocates, allocates_in_banks, queues, pins_and_maps, maps_beside_a_waiting_task,
         has_a_lock_of_its_own, launches, refuses_stale_handles, maintains_the_cache, keeps_to_dma_limits,
-        does_both, times_out, survives_failures, passes_the_driver_suite, fails_the_driver_suite,
+        keeps_to_dma_limits_behind_a_cache, stages_and_fills, stages_behind_a_cache, times_out,
+        survives_failures, passes_the_driver_suite, fails_the_driver_suite,
     };
     for (size_t test = 0; test < sizeof tests / sizeof *tests; test++) {
         for (int i = 0; i < 4; i++) numbers[i] = i + 1, back[i] = 0;

@@ -41,13 +41,6 @@ impl Foreign {
     pub(crate) fn relax(&self) {
         self.table.relax();
     }
-
-    fn poll(&self, is_done: impl Fn() -> DriverResult<bool>) -> DriverResult<()> {
-        while !is_done()? {
-            self.relax();
-        }
-        Ok(())
-    }
 }
 
 fn outcome(call: &'static str, code: OutboardStatus) -> DriverResult<()> {
@@ -133,11 +126,14 @@ unsafe impl Driver for Foreign {
     }
 
     unsafe fn wait(&self, queue: Queue) -> DriverResult<()> {
-        match self.table.wait {
-            // SAFETY: the caller vouches for the queue.
-            None => self.poll(|| unsafe { self.query(queue) }),
-            Some(_) => call!(self.wait(queue.0)),
+        if self.table.wait.is_some() {
+            return call!(self.wait(queue.0));
         }
+        // SAFETY: the caller vouches for the queue.
+        while !unsafe { self.query(queue) }? {
+            self.relax();
+        }
+        Ok(())
     }
 
     unsafe fn lock_pages(&self, host: u64, len: u64) -> DriverResult<u64> {
@@ -154,34 +150,6 @@ unsafe impl Driver for Foreign {
 
     unsafe fn destroy_event(&self, event: Event) -> DriverResult<()> {
         call!(self.destroy_event(event.0))
-    }
-
-    unsafe fn record(&self, queue: Queue, event: Event) -> DriverResult<()> {
-        match self.table.record {
-            // An event behind no work is complete at once.
-            // SAFETY: the caller vouches for the queue.
-            None => unsafe { self.wait(queue) },
-            Some(_) => call!(self.record(queue.0, event.0)),
-        }
-    }
-
-    unsafe fn query_event(&self, event: Event) -> DriverResult<bool> {
-        match self.table.query_event {
-            None => Ok(true),
-            Some(_) => output(|done| call!(self.query_event(event.0, done))),
-        }
-    }
-
-    unsafe fn wait_event(&self, event: Event) -> DriverResult<()> {
-        // SAFETY: the caller vouches for the event.
-        self.poll(|| unsafe { self.query_event(event) })
-    }
-
-    // No function of this library makes one queue follow another, so the table is not asked for
-    // that. Waiting here keeps the contract.
-    unsafe fn follow(&self, _: Queue, event: Event) -> DriverResult<()> {
-        // SAFETY: the caller vouches for the event.
-        unsafe { self.wait_event(event) }
     }
 
     unsafe fn flush(&self, queue: Queue) -> DriverResult<()> {

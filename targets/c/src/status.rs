@@ -45,8 +45,9 @@ impl From<Error> for Failed {
     fn from(error: Error) -> Self {
         Self(match error {
             Error::Driver(error) if error.failure == Failure::Unsupported => OUTBOARD_UNSUPPORTED,
-            Error::Driver(error) => error.code,
-            Error::DeviceLost(_) => OUTBOARD_DEVICE_LOST,
+            Error::Driver(error) if error.code != OUTBOARD_OK => error.code,
+            // An error without a code is the core's own, for a device that it has given up on.
+            Error::Driver(_) | Error::DeviceLost(_) => OUTBOARD_DEVICE_LOST,
             Error::OutOfMemory { .. } => OUTBOARD_OUT_OF_MEMORY,
             Error::Unsupported(_) => OUTBOARD_UNSUPPORTED,
             Error::Full => OUTBOARD_STORAGE_FULL,

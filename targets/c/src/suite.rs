@@ -67,7 +67,7 @@ impl Report<'_> {
 }
 
 /// Checks a driver against the contract, on the machine that this runs on. No device may be using
-/// the driver meanwhile. Returns `OUTBOARD_TEST_FAILED` if any check fails.
+/// the driver meanwhile. Returns `OUTBOARD_TEST_FAILED` if any check fails. Events are not checked.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn outboard_test_driver(
     driver: Option<&OutboardDriver>,
@@ -75,6 +75,8 @@ pub unsafe extern "C" fn outboard_test_driver(
 ) -> OutboardStatus {
     status_of(|| {
         let (table, test) = driver.zip(test).ok_or(BAD_ARGUMENT)?;
+        // The suite's checks of events record them, which this library leaves to the program.
+        let table = &OutboardDriver { create_event: None, destroy_event: None, ..*table };
         let (driver, write) = (Foreign::new(table)?, test.write);
         let clock = test.milliseconds.filter(|_| !test.memory.is_null()).ok_or(BAD_ARGUMENT)?;
         if test.size < 16 << 10 {

@@ -79,20 +79,11 @@ pub struct OutboardDriver {
     >,
     pub unlock_pages:
         Option<unsafe extern "C" fn(context: *mut c_void, host: u64, len: u64) -> OutboardStatus>,
-    /// Give both of these or neither. The core pools the events.
+    /// Give both of these or neither. The core pools the events; the program records them itself.
     pub create_event:
         Option<unsafe extern "C" fn(context: *mut c_void, event: *mut u64) -> OutboardStatus>,
     pub destroy_event:
         Option<unsafe extern "C" fn(context: *mut c_void, event: u64) -> OutboardStatus>,
-    /// Queues the event behind the queue's work, and says whether that point has been reached. Give
-    /// both or neither. If they are null, the core waits for the queue where it would record an event,
-    /// so a table with events and a clock needs them.
-    pub record: Option<
-        unsafe extern "C" fn(context: *mut c_void, queue: u64, event: u64) -> OutboardStatus,
-    >,
-    pub query_event: Option<
-        unsafe extern "C" fn(context: *mut c_void, event: u64, done: *mut bool) -> OutboardStatus,
-    >,
     /// Starts the queue's work without waiting, if `copy` and the like do not.
     pub flush: Option<unsafe extern "C" fn(context: *mut c_void, queue: u64) -> OutboardStatus>,
     /// Queues a fill with a pattern of 1, 2 or 4 bytes. If null, the core copies instead.
@@ -238,15 +229,9 @@ impl OutboardDriver {
             && self.query.is_some()
             && self.lock_pages.is_some() == self.unlock_pages.is_some()
             && self.create_event.is_some() == self.destroy_event.is_some()
-            && self.record.is_some() == self.query_event.is_some()
-            && needs(self.record.is_some(), self.create_event.is_some())
             && self.lock.is_some() == self.unlock.is_some()
             && self.lock.is_some() == self.r#yield.is_some()
             && needs(self.milliseconds.is_some(), self.abort.is_some())
-            && needs(
-                self.milliseconds.is_some() && self.create_event.is_some(),
-                self.record.is_some(),
-            )
             && needs(self.timeout_ms != 0, self.milliseconds.is_some())
             && needs(self.is_coherent, self.cache_line == 0)
             && (self.cache_line != 0) == self.clean.is_some()

@@ -9,6 +9,7 @@ mod driver;
 mod engine;
 mod logger;
 mod suite;
+mod timed;
 mod workload;
 
 use core::ops::DerefMut;
@@ -39,7 +40,7 @@ unsafe impl Shell for Device {
     }
 
     fn ledger(&self) -> impl DerefMut<Target = Ledger<Records>> {
-        self.0.lock()
+        timed::Timed::new(self.0.lock())
     }
 
     fn tuning(&self) -> &Tuning {
@@ -55,6 +56,10 @@ fn main() -> ! {
     );
     suite::run();
     workload::run(1);
+    let longest = timed::LONGEST.load(core::sync::atomic::Ordering::Relaxed);
+    if longest != 0 {
+        defmt::info!("the lock was held for at most {} instructions", longest);
+    }
     semihosting::process::exit(0)
 }
 

@@ -176,7 +176,8 @@ impl Workload {
     }
 
     fn check(&self) {
-        let ledger = DEVICE.ledger();
+        // This long look is not the executor's, so it is not timed.
+        let ledger = DEVICE.0.lock();
         let zeroed = self.live.iter().filter(|tagged| tagged.pool == Pool::Zeroed);
         assert_eq!(ledger.heap.stats(Pool::Zeroed).requested, zeroed.map(|it| it.span.len()).sum());
         let reserved: u64 =

@@ -8,6 +8,11 @@ pub use cortex_m::asm::wfi as sleep;
 /// 20 microseconds at 25 MHz.
 const PERIOD: u32 = 500;
 
+/// QEMU's Cortex-M has no counter.
+pub fn instructions() -> u32 {
+    0
+}
+
 #[entry]
 fn start() -> ! {
     let mut timer = cortex_m::Peripherals::take().unwrap().SYST;

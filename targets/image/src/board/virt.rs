@@ -10,6 +10,10 @@ const ALARM: *mut u32 = 0x0200_4000 as _;
 /// 20 microseconds at 10 MHz.
 const PERIOD: u32 = 200;
 
+pub fn instructions() -> u32 {
+    riscv::register::minstret::read() as u32
+}
+
 #[riscv_rt::entry]
 fn start() -> ! {
     // SAFETY: no critical section is open, and the handler below is installed.
