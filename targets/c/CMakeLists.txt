@@ -39,9 +39,11 @@ add_custom_target(outboard_firmware_cargo
   BYPRODUCTS "${library}"
   VERBATIM)
 
+# Rust's objects say that they need no executable stack, and GCC's for bare metal say nothing. GNU ld
+# warns of that mix unless it is told.
 add_library(outboard::firmware STATIC IMPORTED GLOBAL)
 add_dependencies(outboard::firmware outboard_firmware_cargo)
 set_target_properties(outboard::firmware PROPERTIES
   IMPORTED_LOCATION "${library}"
   INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_SOURCE_DIR}"
-  INTERFACE_LINK_OPTIONS "LINKER:--gc-sections")
+  INTERFACE_LINK_OPTIONS "LINKER:--gc-sections,-z,noexecstack")

@@ -13,7 +13,7 @@
 
 #define ADDRESS(pointer) ((uint64_t)(uintptr_t)(pointer))
 
-enum { WORDS = 64, ROUNDS = 300, STACK_WORDS = 1024, PATIENCE_TICKS = 100 };
+enum { WORDS = 64, ROUNDS = 300, STACK_WORDS = 1536, PATIENCE_TICKS = 100 };
 
 /* The port to FreeRTOS is these three functions. The mutex has priority inheritance. */
 

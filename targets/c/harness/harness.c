@@ -386,19 +386,47 @@ static void fails_the_driver_suite(void) {
     CHECK(run_suite(&test) == OUTBOARD_TEST_FAILED && report_has(": FAILED at "));
 }
 
+/* The stack is painted before a test. What is no longer painted afterwards has been used. */
+#if __STDC_HOSTED__
+static void paint_stack(void) {}
+static size_t stack_used(void) { return 0; }
+#else
+extern volatile uint8_t stack_bottom[], stack_top[];
+enum { PAINT = 0xcd };
+
+static void paint_stack(void) {
+    uintptr_t below_this_frame = (uintptr_t)__builtin_frame_address(0) - 256;
+    for (volatile uint8_t *at = stack_bottom; (uintptr_t)at < below_this_frame; at++) *at = PAINT;
+}
+
+static size_t stack_used(void) {
+    volatile uint8_t *at = stack_bottom;
+    while (*at == PAINT) at++;
+    return (uintptr_t)stack_top - (uintptr_t)at;
+}
+#endif
+
+static void run(void (*test)(void), size_t stack_bytes) {
+    for (int i = 0; i < 4; i++) numbers[i] = i + 1, back[i] = 0;
+    reset_card(), device = NULL;
+    paint_stack();
+    test();
+    if (device) OK(outboard_shut_down(device));
+    CHECK(stack_used() <= stack_bytes);
+    CHECK(card.blocks == 0 && card.queues == 0 && card.events == 0 && card.locks == 0 && card.modules == 0);
+}
+
 int main(void) {
     static void (*const tests[])(void) = {
-        refuses_bad_tables, allocates, allocates_in_banks, queues, pins_and_maps, maps_beside_a_waiting_task,
-        has_a_lock_of_its_own, launches, refuses_stale_handles, maintains_the_cache, keeps_to_dma_limits,
-        keeps_to_dma_limits_behind_a_cache, stages_and_fills, stages_behind_a_cache, times_out,
-        survives_failures, passes_the_driver_suite, fails_the_driver_suite,
+        refuses_bad_tables, allocates, allocates_in_banks, queues, pins_and_maps, launches,
+        refuses_stale_handles, maintains_the_cache, keeps_to_dma_limits, keeps_to_dma_limits_behind_a_cache,
+        stages_and_fills, stages_behind_a_cache, times_out, survives_failures,
     };
-    for (size_t test = 0; test < sizeof tests / sizeof *tests; test++) {
-        for (int i = 0; i < 4; i++) numbers[i] = i + 1, back[i] = 0;
-        reset_card(), device = NULL;
-        tests[test]();
-        if (device) OK(outboard_shut_down(device));
-        CHECK(card.blocks == 0 && card.queues == 0 && card.events == 0 && card.locks == 0 && card.modules == 0);
-    }
+    for (size_t test = 0; test < sizeof tests / sizeof *tests; test++) run(tests[test], 4 << 10);
+    /* In these, two tasks share the one stack. */
+    run(maps_beside_a_waiting_task, 8 << 10);
+    run(has_a_lock_of_its_own, 8 << 10);
+    run(passes_the_driver_suite, 6 << 10);
+    run(fails_the_driver_suite, 6 << 10);
     return 0;
 }
