@@ -54,6 +54,7 @@ pub struct Device {
     threads: usize,
     polling: bool,
     in_callback: bool,
+    clock: Option<fn() -> u32>,
 }
 
 // SAFETY: it owns its ledger behind a lock.
@@ -70,6 +71,10 @@ unsafe impl Shell for Device {
 
     fn tuning(&self) -> &Tuning {
         &self.tuning
+    }
+
+    fn milliseconds(&self) -> Option<u32> {
+        self.clock.map(|clock| clock())
     }
 
     fn progress(&self) -> bool {

@@ -2,9 +2,12 @@
 #![no_std]
 #![no_main]
 
+use core::pin::pin;
+use core::task::{Context, Poll};
 use outboard_core::Result;
 use outboard_core::driver::DeviceInfo;
-use outboard_core::executor::{Ledger, Region};
+use outboard_core::events::Lease;
+use outboard_core::executor::{Ledger, Mark, Region};
 use outboard_core::heap::{Heap, Pool};
 use outboard_core::internal::launch::{self, tuner::Tuner, unhinted};
 use outboard_core::internal::{Operations, ProgramOperations};
@@ -19,6 +22,16 @@ static PLAN: CriticalSectionMutex<Plan<Records>> = state(Plan::new());
 unsafe fn begin_region(executor: Opaque, plan: &mut Plan<Records>, shared: bool) -> Result<Region> {
     // SAFETY: never called.
     unsafe { executor.begin_region(plan, || shared) }
+}
+
+fn poll_futures(
+    executor: Opaque,
+    lease: &mut Lease,
+    mark: &Mark,
+    context: &mut Context<'_>,
+) -> [Poll<Result<()>>; 2] {
+    let for_queue = pin!(executor.wait_async(lease)).poll(context);
+    [for_queue, pin!(executor.wait_mark_async(mark)).poll(context)]
 }
 
 fn peaks(heap: &Heap<Records>, pool: Pool) -> Option<(Option<u32>, u64)> {
@@ -60,6 +73,9 @@ outboard_link_check::keep![
     Opaque::adopt,
     Opaque::poll,
     Opaque::wait,
+    Opaque::wait_timeout,
+    Opaque::wait_mark_timeout,
+    poll_futures,
     Opaque::release,
     Opaque::holds,
     Opaque::holds_mark,
@@ -99,6 +115,7 @@ outboard_link_check::keep![
     Opaque::launch,
     Opaque::open,
     Opaque::shut_down,
+    Opaque::reset,
     Opaque::reach_peer,
     <Opaque as Operations>::transfer,
     <Opaque as Operations>::free_exposed,
