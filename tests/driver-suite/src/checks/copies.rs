@@ -1,10 +1,10 @@
 //! Copies, rectangles and fills. Each is compared whole, so a byte written beside it shows.
 
-use outboard_core::driver::{Direction, Failure, Pitched, Queue, Rect};
+use outboard_core::driver::{Direction, Pitched, Queue, Rect};
 
 use crate::arena::round_up;
 use crate::rig::{Bytes, Rig, Span, direction, noise};
-use crate::verdict::{Outcome, skip_unless};
+use crate::verdict::{Outcome, optional, skip_unless};
 
 checks!("copies":
     pageable_memory_goes_each_way,
@@ -190,11 +190,7 @@ fn words_reach_host_memory_in_order(rig: &Rig) -> Outcome {
         // SAFETY: the word is aligned, and lies in host memory that the rig keeps.
         let written =
             unsafe { rig.driver.write_word(queue, span.address + 4, u32::from_ne_bytes(word)) };
-        skip_unless(
-            !written.is_err_and(|it| it.failure == Failure::Unsupported),
-            "it cannot write a word",
-        )?;
-        written?;
+        optional(written, "the driver lacks `write_word`")?;
     }
     rig.wait(queue)?;
     let wanted = |at| if (4..8).contains(&at) { at as u8 - 3 } else { 0 };
