@@ -5,8 +5,15 @@
 //! were prefetched the moment it was invalidated. A dirty line is never evicted in time for DMA to
 //! read it, and always evicted right after DMA has written under it.
 
-use crate::simulated::bytes;
 use std::collections::BTreeMap;
+
+/// Host memory, as the processor sees it.
+pub(crate) fn bytes<'a>(address: u64, len: u64) -> &'a mut [u8] {
+    let start = std::ptr::with_exposed_provenance_mut(address as usize);
+    // SAFETY: device ranges were checked when the work was queued, and cannot be freed before it has
+    // run; the caller of the driver vouches for host ranges.
+    unsafe { std::slice::from_raw_parts_mut(start, len as usize) }
+}
 
 struct Line {
     ram: Vec<u8>,

@@ -4,7 +4,7 @@
 //! memory, and new memory is not zero. It can have the limits of a DMA engine and a host cache that
 //! it does not snoop, and it can hang.
 
-use crate::cache::Cache;
+use crate::cache::{self, Cache};
 use outboard_core::driver::*;
 use std::alloc::Layout;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -49,11 +49,8 @@ struct State {
     has_hung: bool,
 }
 
-pub(crate) fn bytes<'a>(address: u64, len: u64) -> &'a mut [u8] {
-    let start = std::ptr::with_exposed_provenance_mut((address & !DEVICE_BIT) as usize);
-    // SAFETY: device ranges were checked when the work was queued, and cannot be freed before it has
-    // run; the caller of the driver vouches for host ranges.
-    unsafe { std::slice::from_raw_parts_mut(start, len as usize) }
+fn bytes<'a>(address: u64, len: u64) -> &'a mut [u8] {
+    cache::bytes(address & !DEVICE_BIT, len)
 }
 
 fn layout(size: u64) -> Layout {
