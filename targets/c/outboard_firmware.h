@@ -129,14 +129,9 @@ typedef struct OutboardDriver {
   // Give both of these or neither.
   OutboardStatus (*lock_pages)(void *context, uint64_t host, uint64_t len, uint64_t *device);
   OutboardStatus (*unlock_pages)(void *context, uint64_t host, uint64_t len);
-  // Give both of these or neither. The core pools the events.
+  // Give both of these or neither. The core pools the events; the program records them itself.
   OutboardStatus (*create_event)(void *context, uint64_t *event);
   OutboardStatus (*destroy_event)(void *context, uint64_t event);
-  // Queues the event behind the queue's work, and says whether that point has been reached. Give
-  // both or neither. If they are null, the core waits for the queue where it would record an event,
-  // so a table with events and a clock needs them.
-  OutboardStatus (*record)(void *context, uint64_t queue, uint64_t event);
-  OutboardStatus (*query_event)(void *context, uint64_t event, bool *done);
   // Starts the queue's work without waiting, if `copy` and the like do not.
   OutboardStatus (*flush)(void *context, uint64_t queue);
   // Queues a fill with a pattern of 1, 2 or 4 bytes. If null, the core copies instead.
@@ -260,6 +255,25 @@ typedef struct OutboardLease {
   uint64_t seal;
   uint64_t opaque[16];
 } OutboardLease;
+
+// What `outboard_test_driver` needs. Its functions are given the table's `context`.
+typedef struct OutboardTest {
+  // At least 16 KiB of host memory that the device's DMA can reach.
+  void *memory;
+  size_t size;
+  // A clock, which may wrap.
+  uint32_t (*milliseconds)(void *context);
+  // Prints a piece of the report, which has a line for each check. The text does not end in a
+  // zero byte. It may be null.
+  void (*write)(void *context, const char *text, size_t len);
+  // An image with the suite's kernels, or null to skip the checks of programs.
+  const void *image;
+  size_t image_len;
+  // How many checks ended each way. The suite sets these.
+  uint32_t passed;
+  uint32_t skipped;
+  uint32_t failed;
+} OutboardTest;
 
 #define OUTBOARD_OK 0
 
@@ -492,6 +506,10 @@ OutboardStatus outboard_free_after(const struct OutboardDevice *device,
 
 // What a status means, as a string that lasts for ever.
 const char *outboard_status_text(OutboardStatus status);
+
+// Checks a driver against the contract, on the machine that this runs on. No device may be using
+// the driver meanwhile. Returns `OUTBOARD_TEST_FAILED` if any check fails. Events are not checked.
+OutboardStatus outboard_test_driver(const struct OutboardDriver *driver, struct OutboardTest *test);
 
 #ifdef __cplusplus
 }  // extern "C"

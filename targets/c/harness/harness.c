@@ -277,7 +277,33 @@ static void keeps_to_dma_limits(void) {
     CHECK(card.copies >= 2 * 512 / 64);
 }
 
-static void does_both(void) { add_cache(), keeps_to_dma_limits(); }
+static void keeps_to_dma_limits_behind_a_cache(void) { add_cache(), keeps_to_dma_limits(); }
+
+/* Neighbouring arrays travel in one copy, through the queue's staging buffer. */
+static void stages_and_fills(void) {
+    enum { ARRAYS = 4, LEN = 24 };
+    OutboardMap maps[ARRAYS];
+    uint64_t seen;
+    add_fill_and_host_memory();
+    OK(outboard_init(storage, sizeof storage, &driver, PAGE, &device));
+    for (size_t i = 0; i < sizeof card.memory; i++) card.memory[i] = 0xa5;
+    uint64_t zeroed = allocated(OUTBOARD_ZEROED, 300);
+    CHECK(card.fills > 0 && card.copies == 0 && *on_card(zeroed + 299) == 0);
+
+    for (size_t i = 0; i < 100 * ARRAYS; i++) cached[i] = (uint8_t)(i % 251);
+    for (size_t i = 0; i < ARRAYS; i++) maps[i] = (OutboardMap){ADDRESS(cached + 100 * i), LEN, OUTBOARD_MAP_TO};
+    OK(outboard_map_enter(device, maps, ARRAYS));
+    CHECK(card.copies < ARRAYS);
+    for (size_t i = 0; i < ARRAYS; i++) {
+        OK(outboard_translate(device, maps[i].host + LEN - 1, &seen));
+        CHECK(*on_card(seen) == cached[100 * i + LEN - 1]);
+        *on_card(seen) = 0xff, maps[i].flags = OUTBOARD_MAP_FROM;
+    }
+    OK(outboard_map_exit(device, maps, ARRAYS));
+    for (size_t i = 0; i < ARRAYS; i++) CHECK(cached[100 * i + LEN - 1] == 0xff && cached[100 * i] == 100 * i % 251);
+}
+
+static void stages_behind_a_cache(void) { add_cache(), stages_and_fills(); }
 
 static void times_out(void) {
     OutboardLease lease;
@@ -315,18 +341,92 @@ static void survives_failures(void) {
     allocated(OUTBOARD_DEVICE, 8);
 }
 
+static char report[8 << 10];
+static size_t report_len;
+
+static void add_to_report(void *, const char *text, size_t len) {
+    for (size_t i = 0; i < len && report_len < sizeof report - 1; i++) report[report_len++] = text[i];
+    report[report_len] = 0;
+}
+
+static bool report_has(const char *text) {
+    for (size_t start = 0; start < report_len; start++) {
+        size_t same = 0;
+        while (text[same] && text[same] == report[start + same]) same++;
+        if (!text[same]) return true;
+    }
+    return false;
+}
+
+static uint32_t ticking_clock(void *) { return card.clock++ / 16; }
+
+static OutboardStatus run_suite(OutboardTest *test) {
+    *test = (OutboardTest){cached, TEST_BYTES, ticking_clock, .write = add_to_report};
+    report_len = 0;
+    return outboard_test_driver(&driver, test);
+}
+
+static void passes_the_driver_suite(void) {
+    OutboardTest test;
+    add_fill_and_host_memory();
+    for (int is_awkward = 0; is_awkward <= 1; is_awkward++) {
+        if (is_awkward) add_cache(), driver.max_transfer = 1024, driver.transfer_alignment = 8;
+        if (run_suite(&test) != OUTBOARD_OK) say(report);
+        CHECK(test.failed == 0 && test.passed >= 20 && report_has(": passed\n") && report_has(": skipped: "));
+    }
+}
+
+static OutboardStatus do_nothing(void *, uint64_t, uint64_t) { return OUTBOARD_OK; }
+
+static void fails_the_driver_suite(void) {
+    OutboardTest test;
+    card.drops_last_byte = true;
+    CHECK(run_suite(&test) == OUTBOARD_TEST_FAILED && test.failed > 0 && report_has(", from byte "));
+    reset_card(), add_cache(), driver.invalidate = do_nothing;
+    CHECK(run_suite(&test) == OUTBOARD_TEST_FAILED && report_has(": FAILED at "));
+}
+
+/* The stack is painted before a test. What is no longer painted afterwards has been used. */
+#if __STDC_HOSTED__
+static void paint_stack(void) {}
+static size_t stack_used(void) { return 0; }
+#else
+extern volatile uint8_t stack_bottom[], stack_top[];
+enum { PAINT = 0xcd };
+
+static void paint_stack(void) {
+    uintptr_t below_this_frame = (uintptr_t)__builtin_frame_address(0) - 256;
+    for (volatile uint8_t *at = stack_bottom; (uintptr_t)at < below_this_frame; at++) *at = PAINT;
+}
+
+static size_t stack_used(void) {
+    volatile uint8_t *at = stack_bottom;
+    while (*at == PAINT) at++;
+    return (uintptr_t)stack_top - (uintptr_t)at;
+}
+#endif
+
+static void run(void (*test)(void), size_t stack_bytes) {
+    for (int i = 0; i < 4; i++) numbers[i] = i + 1, back[i] = 0;
+    reset_card(), device = NULL;
+    paint_stack();
+    test();
+    if (device) OK(outboard_shut_down(device));
+    CHECK(stack_used() <= stack_bytes);
+    CHECK(card.blocks == 0 && card.queues == 0 && card.events == 0 && card.locks == 0 && card.modules == 0);
+}
+
 int main(void) {
     static void (*const tests[])(void) = {
-        refuses_bad_tables, allocates, allocates_in_banks, queues, pins_and_maps, maps_beside_a_waiting_task,
-        has_a_lock_of_its_own, launches, refuses_stale_handles, maintains_the_cache, keeps_to_dma_limits,
-        does_both, times_out, survives_failures,
+        refuses_bad_tables, allocates, allocates_in_banks, queues, pins_and_maps, launches,
+        refuses_stale_handles, maintains_the_cache, keeps_to_dma_limits, keeps_to_dma_limits_behind_a_cache,
+        stages_and_fills, stages_behind_a_cache, times_out, survives_failures,
     };
-    for (size_t test = 0; test < sizeof tests / sizeof *tests; test++) {
-        for (int i = 0; i < 4; i++) numbers[i] = i + 1, back[i] = 0;
-        reset_card(), device = NULL;
-        tests[test]();
-        if (device) OK(outboard_shut_down(device));
-        CHECK(card.blocks == 0 && card.queues == 0 && card.events == 0 && card.locks == 0 && card.modules == 0);
-    }
+    for (size_t test = 0; test < sizeof tests / sizeof *tests; test++) run(tests[test], 4 << 10);
+    /* In these, two tasks share the one stack. */
+    run(maps_beside_a_waiting_task, 8 << 10);
+    run(has_a_lock_of_its_own, 8 << 10);
+    run(passes_the_driver_suite, 6 << 10);
+    run(fails_the_driver_suite, 6 << 10);
     return 0;
 }

@@ -176,7 +176,8 @@ impl Workload {
     }
 
     fn check(&self) {
-        let ledger = DEVICE.ledger();
+        // This long look is not the executor's, so it is not timed.
+        let ledger = DEVICE.0.lock();
         let zeroed = self.live.iter().filter(|tagged| tagged.pool == Pool::Zeroed);
         assert_eq!(ledger.heap.stats(Pool::Zeroed).requested, zeroed.map(|it| it.span.len()).sum());
         let reserved: u64 =
@@ -246,7 +247,10 @@ pub fn run(seed: u64) {
         unsafe { EXECUTOR.shut_down() }.unwrap();
         engine::with(|engine| {
             assert!(engine.blocks.is_empty() && engine.locks.is_empty());
-            assert!(engine.rings.iter().all(Option::is_none) && engine.events == [None; _]);
+            assert!(
+                engine.rings.iter().all(Option::is_none)
+                    && engine.events.iter().all(Option::is_none)
+            );
         });
         defmt::info!("{} steps, {} refused for lack of room, nothing left", steps, refused);
     }
