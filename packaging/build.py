@@ -29,6 +29,11 @@ COMPLETIONS = {
     "fish": "share/fish/vendor_completions.d/outboard.fish",
     "zsh": "share/zsh/site-functions/_outboard",
 }
+TEMPLATES = {
+    "outboard.pc": "lib/pkgconfig",
+    "outboard-config.cmake": "lib/cmake/outboard",
+    "outboard-config-version.cmake": "lib/cmake/outboard",
+}
 Crate = dict[str, Any]
 
 
@@ -84,9 +89,10 @@ def stage(prefix: Path, tools: Toolchain, built: Path, version: str, licences: s
     for shell, path in COMPLETIONS.items():
         put(prefix / path, output(*tools.launcher, command, "completions", shell))
 
-    template = (ROOT / "packaging/outboard.pc").read_text()
-    filled = template.replace("@VERSION@", version).replace("@DESCRIPTION@", SUMMARY)
-    put(prefix / "lib/pkgconfig/outboard.pc", filled)
+    for name, folder in TEMPLATES.items():
+        template = (ROOT / "packaging" / name).read_text()
+        filled = template.replace("@VERSION@", version).replace("@DESCRIPTION@", SUMMARY)
+        put(prefix / folder / name, filled)
     for header in ROOT.glob("include/*.h"):
         put(prefix / header.relative_to(ROOT), header.read_text())
     manual = prefix / "share/doc/outboard"

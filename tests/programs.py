@@ -4,7 +4,8 @@
 A program passes by exiting 0, and is skipped by exiting 77. Comment lines can ask for more:
 
     // flags: -g              more compiler flags
-    // kernels: FILE          for liboffload: builds FILE for the device, as NAME.image and NAME.bc
+    // kernels: FILE          builds FILE for the device, as NAME.image and NAME.bc
+    // links                  it uses outboard.h, so it is linked with the library of --outboard
     // needs: gpu             only for toolchains with this word in their name; `-gpu` for the others;
                               `22+` for that release and later ones
     // also: gcc 14           for GCC too, if the toolchain has these words in its name
@@ -65,6 +66,7 @@ class Program:
     also: list[str] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)
     alone: bool = False
+    links: bool = False
     runs: list[Run] = field(default_factory=list)
 
     def suits(self, toolchain: str) -> bool:
@@ -84,7 +86,8 @@ class Program:
 
 def read(source: Path) -> Program:
     text = source.read_text()
-    program = Program(source, alone="// alone" in text.splitlines())
+    lines = text.splitlines()
+    program = Program(source, alone="// alone" in lines, links="// links" in lines)
     for mark in re.finditer(r"/\* (@\w+) \*/", text):
         line = mark.string.count("\n", 0, mark.start()) + 1
         text = re.sub(rf"{mark[1]}\b", str(line), text)
@@ -222,6 +225,13 @@ def main() -> int:
     sources = [path for path in files if path.suffixes[0] not in (".h", ".lib")]
     wanted = options.names or [""]
     programs = [read(path) for path in sources if any(name in path.stem for name in wanted)]
+    if options.stock:
+        programs = [each for each in programs if not each.links]
+    building = [each.partition("=")[0] for each in options.toolchain if "=" in each]
+    if linked := [each for each in programs if each.links and any(map(each.suits, building))]:
+        folder = subprocess.check_output([options.outboard, "lib-dir"], text=True).rstrip("\n")
+        for program in linked:
+            program.flags += [f"-L{folder}", "-loutboard"]
     for program in programs if options.checked else []:
         plain = [run for run in program.runs if not run.checked and not run.unchecked]
         program.runs = [under_check(run) for run in plain]

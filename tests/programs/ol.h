@@ -3,9 +3,7 @@
 #ifndef OL_H
 #define OL_H
 #include "ol_results.h"
-#include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
 
 /* The cases are written in 22's signatures, which these turn into 23's. A kernel's whole structure
    becomes one argument, which suits only the CPU device. */
@@ -126,28 +124,8 @@ static inline void fill_there(ol_device_handle_t on, void *memory, size_t len, u
   free(source);
 }
 
-/* A queue goes no further than its gate until `open` is set. */
-typedef struct { atomic_bool reached, open; } Gate;
-
-static inline void stand_at(void *gate) {
-  ((Gate *)gate)->reached = true;
-  while (!((Gate *)gate)->open) usleep(100);
-}
-
 static inline void close_gate(ol_queue_handle_t queue, Gate *gate) {
   gate->reached = gate->open = false;
   OK(olLaunchHostFunction(queue, stand_at, gate));
-}
-
-static inline void *open_soon(void *gate) {
-  usleep(30000);
-  ((Gate *)gate)->open = true;
-  return NULL;
-}
-
-/* Opens the gate from another thread, after this one has had time to start waiting. */
-static inline void open_later(Gate *gate) {
-  pthread_t thread;
-  MUST(!pthread_create(&thread, NULL, open_soon, gate) && !pthread_detach(thread));
 }
 #endif

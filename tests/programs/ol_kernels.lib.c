@@ -1,4 +1,4 @@
-/* The kernels of the liboffload cases, for an NVIDIA GPU or the CPU device. */
+/* The kernels of the cases of liboffload and outboard.h, for an NVIDIA GPU or the CPU device. */
 #include <stddef.h>
 
 #ifdef __NVPTX__

@@ -1,4 +1,4 @@
-/* What the liboffload cases of every release share: checked calls, and reading the kernels. */
+/* What the liboffload cases of every release share: checked calls. */
 #ifndef OL_RESULTS_H
 #define OL_RESULTS_H
 #include <stdbool.h>
@@ -6,7 +6,7 @@
 #include <offload/OffloadAPI.h>
 
 #define CHECK_NO_REGIONS
-#include "check.h"
+#include "queued.h"
 
 #define KERNEL OL_SYMBOL_KIND_KERNEL
 #define VARIABLE OL_SYMBOL_KIND_GLOBAL_VARIABLE
@@ -30,18 +30,4 @@
     OK(olGet##what##Info(subject, property, sizeof value_, &value_));          \
     value_;                                                                    \
   })
-
-typedef struct { char *bytes; size_t len; } Image;
-
-/* The kernels lie beside the program, as NAME.image and as bitcode in NAME.bc. */
-static inline Image read_image(const char *suffix) {
-  char path[4200] = "";
-  MUST(readlink("/proc/self/exe", path, 4096) > 0);
-  FILE *file = fopen(strcat(path, suffix), "rb");
-  CHECK(file, "cannot open %s", path);
-  Image image = {malloc(1 << 20), 0};
-  image.len = fread(image.bytes, 1, 1 << 20, file);
-  fclose(file);
-  return image;
-}
 #endif

@@ -1,4 +1,4 @@
-/* The image for ol.c. A kernel for the CPU device gets a pointer to its packed arguments. */
+/* The image for ol.c and capi.c. A kernel for the CPU device gets a pointer to its packed arguments. */
 long total = 1;
 
 static void add(int factor, long **cell, long *variable) { total += **cell *= factor, *variable += 1000; }

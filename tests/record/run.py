@@ -155,6 +155,12 @@ def a_kernel_of_liboffload_replays(bench: Bench) -> None:
     says(bench.run("replay", "out"), "kernel +scale, launch 2", "variables: [1-9]", "matches")
 
 
+@test("cpu-22", "gpu-22")
+def a_kernel_of_outboard_h_replays(bench: Bench) -> None:
+    bench.run("record", "--out", "out", "--launch", "2", bench.program.with_name("capi"))
+    says(bench.run("replay", "out"), "kernel +scale, launch 2", "variables: [1-9]", "matches")
+
+
 @test("cpu-22")
 def a_bitcode_image_replays_with_the_programs_libraries(bench: Bench) -> None:
     words = ["record", "--out", "out", str(bench.program.with_name("bitcode")), "reduce"]
@@ -293,7 +299,7 @@ def a_bad_recording_is_refused_with_the_reason(bench: Bench) -> None:
     says(bench.run("replay", "out/sound", status=2), "none was recorded", "median")
 
 
-def build(compiler: list[str], kinds: set[str], folder: Path) -> None:
+def build(compiler: list[str], kinds: set[str], folder: Path, outboard: Path) -> None:
     def run(output: str, *command: str) -> None:
         subprocess.run([*command, "-O1", "-o", folder / output], cwd=HERE, check=True)
 
@@ -317,6 +323,9 @@ def build(compiler: list[str], kinds: set[str], folder: Path) -> None:
         run("ol.image", "clang-22", "ol_kernel.c", *target)
         llvm = "/usr/lib/llvm-22"
         run("ol", "clang-22", f"-I{llvm}/include", f"-L{llvm}/lib", "ol.c", "-lLLVMOffload")
+        ours = subprocess.check_output([outboard, "lib-dir"], text=True).rstrip("\n")
+        run("capi.image", "clang-22", "ol_kernel.c", *target)
+        run("capi", "clang-22", f"-L{ours}", "capi.c", "-loutboard")
 
 
 def main() -> int:
@@ -336,7 +345,7 @@ def main() -> int:
         device = "gcc" if "gcc" in words else "gpu" if "gpu" in words else "cpu"
         kinds = {device, f"{device}-22" if "22" in words else device}
         if compiler:
-            build(shlex.split(compiler), kinds, program.parent)
+            build(shlex.split(compiler), kinds, program.parent, options.outboard)
         for function, devices in [] if options.build_only else TESTS:
             is_wanted = any(part in function.__name__ for part in options.names or [""])
             if kinds.isdisjoint(devices) or not is_wanted:

@@ -1,4 +1,4 @@
-//! `liboutboard.so`: Outboard behind the C interfaces of other offload runtimes.
+//! `liboutboard.so`: Outboard behind its own C interface and those of other offload runtimes.
 //!
 //! A front end only decodes its ABI and calls the engine. One library holds them all, reached by a
 //! symbolic link for each name, so that a process has one heap and one set of threads.
@@ -8,11 +8,13 @@ extern crate outboard_engine;
 
 #[macro_use]
 mod boundary;
+mod c;
 mod early_start;
 #[cfg(feature = "faults")]
 mod faults;
 mod gomp;
 mod loader_lock;
+mod objects;
 mod ol;
 mod omp;
 mod unserved;

@@ -1,4 +1,4 @@
-//! `header CRATE` prints the C header of a crate; `log ELF` decodes an image's log from stdin.
+//! `header FOLDER` prints the C header of a crate or module; `log ELF` decodes an image's log from stdin.
 
 use defmt_decoder::{DecodeError, Table};
 use std::error::Error;
@@ -7,7 +7,8 @@ use std::path::Path;
 
 fn header(folder: &Path) -> Result<(), Box<dyn Error>> {
     let config = cbindgen::Config::from_file(folder.join("cbindgen.toml"))?;
-    let builder = cbindgen::Builder::new().with_config(config).with_src(folder.join("src/lib.rs"));
+    let root = if folder.join("Cargo.toml").exists() { "src/lib.rs" } else { "mod.rs" };
+    let builder = cbindgen::Builder::new().with_config(config).with_src(folder.join(root));
     builder.generate()?.write(std::io::stdout());
     Ok(())
 }
@@ -30,6 +31,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [verb, path] if verb == "header" => header(path.as_ref()),
         [verb, path] if verb == "log" => log(path.as_ref()),
-        _ => Err("usage: header CRATE | log ELF".into()),
+        _ => Err("usage: header FOLDER | log ELF".into()),
     }
 }

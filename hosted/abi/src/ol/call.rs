@@ -1,8 +1,9 @@
 //! The wrapper around every call. It refuses calls from a host callback or a forked child, notifies
 //! the tools, traces the call, and turns its error into an `ol_result_t`.
 
-use super::error::{self, Code, Outcome, Result, refuse};
+use super::error::{self, Outcome};
 use super::site::Site;
+use crate::objects::error::{Code, Result, refuse};
 use core::fmt;
 use outboard_engine::{in_callback, say, settings};
 use outboard_process::state::check_fork;
@@ -40,9 +41,9 @@ pub(super) fn run(
 #[inline]
 pub(super) fn may_call() -> Result<()> {
     if in_callback() {
-        refuse!(Unsupported, "a function from olLaunchHostFunction must not call liboffload");
+        refuse!(InCallback, "a function from olLaunchHostFunction must not call liboffload");
     }
-    check_fork().map_err(|why| Code::BackendFailure.because(why))
+    check_fork().map_err(|why| Code::Forked.because(why))
 }
 
 #[cold]

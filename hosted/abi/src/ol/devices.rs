@@ -1,8 +1,8 @@
 //! The platforms and devices that a program sees, and their handles.
 
-use super::error::{Code, Result, refuse};
 use super::ffi::{backend, device_type};
-use super::handles::{Handle, HandleKind};
+use crate::objects::error::{Code, Result, refuse};
+use crate::objects::handles::{Handle, HandleKind};
 use outboard_backend::{Facts, Interop};
 use outboard_engine::{Device, backends, discovery};
 use std::sync::LazyLock;

@@ -4,7 +4,6 @@
 
 use super::devices::{DeviceOrHost, Platform};
 use super::error::Outcome;
-use super::event::Event;
 use super::ffi::{
     CodeLocation, DeviceVisitor, HostFunction, InitArguments, LaunchProperty, LaunchSize, Out,
 };
@@ -13,13 +12,14 @@ use super::functions::launch::Asked;
 use super::functions::listed_arguments::Listed;
 use super::functions::properties::Pointer;
 use super::functions::{contexts, devices, events, launch, memory, programs, queues, transfers};
-use super::handles::Handle;
-use super::program::Symbol;
-use super::queue::Queue;
 use super::releases::{KernelArguments, Release};
 use super::site::Site;
 use super::{call, caller, session};
 use crate::boundary::pointer;
+use crate::objects::event::Event;
+use crate::objects::handles::Handle;
+use crate::objects::program::Symbol;
+use crate::objects::queue::Queue;
 use core::ffi::{c_char, c_void};
 use outboard_engine::contexts::Context;
 use std::sync::Arc;

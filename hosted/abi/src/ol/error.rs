@@ -1,86 +1,42 @@
 //! Errors as the header has them: a code and a text, behind a pointer that stays valid for ever.
 
+use crate::objects::error::Code;
 use core::ffi::{CStr, c_char};
-use core::fmt;
-use outboard_core::driver::Failure;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 
-/// The values of `ol_errc_t` that we return.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(u32)]
-pub(super) enum Code {
-    Unknown = 1,
-    InvalidBinary = 3,
-    InvalidNullPointer = 4,
-    InvalidArgument = 5,
-    NotFound = 6,
-    OutOfResources = 7,
-    InvalidSize = 8,
-    InvalidEnumeration = 9,
-    Unsupported = 13,
-    CompileFailure = 15,
-    BackendFailure = 17,
-    Uninitialized = 18,
-    InvalidNullHandle = 19,
-    InvalidPlatform = 20,
-    InvalidDevice = 21,
-    InvalidQueue = 22,
-    InvalidEvent = 23,
-    SymbolKind = 24,
-}
-
-impl Code {
-    #[cold]
-    pub(super) fn because(self, cause: impl fmt::Display) -> Error {
-        Error { code: self, cause: cause.to_string() }
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Error {
-    pub(super) code: Code,
-    pub(super) cause: String,
-}
-
-pub(super) type Result<T> = core::result::Result<T, Error>;
-
-/// Returns an [`Error`] with this code and message.
-macro_rules! refuse {
-    ($code:ident, $($message:tt)*) => {
-        return Err($crate::ol::error::Code::$code.because(format_args!($($message)*)))
-    };
-}
-pub(super) use refuse;
-
-impl From<outboard_core::Error> for Error {
-    #[cold]
-    fn from(error: outboard_core::Error) -> Self {
-        use outboard_core::Error::*;
-        let code = match error {
-            Driver(error) | DeviceLost(error) => match error.failure {
-                Failure::OutOfMemory => Code::OutOfResources,
-                Failure::Unsupported => Code::Unsupported,
-                Failure::NotFound => Code::NotFound,
-                // The header's comments name `OL_ERRC_DEVICE_LOST`, which it does not define.
-                Failure::DeviceLost => Code::BackendFailure,
-                _ => Code::Unknown,
-            },
-            OutOfMemory { .. } | Full => Code::OutOfResources,
-            BadSize(_) | OutOfBounds { .. } | BadShape(_) | LaunchLimit { .. } => Code::InvalidSize,
-            Unsupported(_) => Code::Unsupported,
-            InUse => Code::BackendFailure,
-            _ => Code::InvalidArgument,
-        };
-        code.because(error)
+/// The value of `ol_errc_t`.
+fn number(code: Code) -> u32 {
+    match code {
+        Code::Unknown => 1,
+        Code::InvalidBinary => 3,
+        Code::InvalidNullPointer => 4,
+        // The header has no code for a bad program or context handle, and gives no value to the code
+        // for a bad symbol handle.
+        Code::InvalidArgument | Code::InvalidHandle => 5,
+        Code::NotFound => 6,
+        Code::OutOfResources => 7,
+        Code::InvalidSize => 8,
+        Code::InvalidEnumeration => 9,
+        Code::Unsupported | Code::InCallback => 13,
+        Code::CompileFailure => 15,
+        // The header's comments name `OL_ERRC_DEVICE_LOST`, which it does not define.
+        Code::BackendFailure | Code::DeviceLost | Code::Forked => 17,
+        Code::Uninitialized => 18,
+        Code::InvalidNullHandle => 19,
+        Code::InvalidPlatform => 20,
+        Code::InvalidDevice => 21,
+        Code::InvalidQueue => 22,
+        Code::InvalidEvent => 23,
+        Code::SymbolKind => 24,
     }
 }
 
 /// `ol_error_struct_t`.
 #[repr(C)]
 pub(crate) struct Report {
-    code: Code,
+    code: u32,
     details: *const c_char,
 }
 
@@ -108,6 +64,6 @@ pub(super) fn report(code: Code, details: &str) -> &'static Report {
     }
     // A key's bytes stay where they are, however the map moves it.
     reports.entry(key).or_insert_with_key(|(_, text)| {
-        Box::leak(Box::new(Report { code, details: text.as_ptr() }))
+        Box::leak(Box::new(Report { code: number(code), details: text.as_ptr() }))
     })
 }

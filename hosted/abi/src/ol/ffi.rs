@@ -1,13 +1,14 @@
 //! The header's structures and numbers, as the newest release has them.
 
-use super::error::{Code, Result};
+use crate::objects::error::{Code, Result};
 use core::ffi::{c_char, c_void};
 use core::fmt;
 use core::mem::MaybeUninit;
 
 pub(super) const VERSION: &str = "v0.0.1";
 
-pub(super) type DeviceVisitor = unsafe extern "C" fn(super::handles::Handle, *mut c_void) -> bool;
+pub(super) type DeviceVisitor =
+    unsafe extern "C" fn(crate::objects::handles::Handle, *mut c_void) -> bool;
 pub(super) type HostFunction = unsafe extern "C" fn(*mut c_void);
 
 #[repr(C)]

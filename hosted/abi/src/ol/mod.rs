@@ -2,12 +2,11 @@
 //!
 //! | Files, lowest layer first | What they hold |
 //! |---|---|
-//! | `error`, `handles`, `ffi`, `site` | The header's errors, handles, structures and source locations |
+//! | `error`, `ffi`, `site` | The header's errors, structures and source locations |
 //! | `releases` | The table of what differs by release |
 //! | `own_names`, `caller` | Which release the program was built for |
-//! | `devices`, `program`, `queue`, `event` | The objects that handles name |
-//! | `live_queues`, `registrations` | Lists of unfinished queues and of registered host memory |
-//! | `session` | The owner of all these, from `olInit` to `olShutDown` |
+//! | `devices`, `registrations` | The devices that are listed, and the registered host memory |
+//! | `session` | The owner of these and of the [objects](crate::objects), from `olInit` to `olShutDown` |
 //! | `functions` | What each function of the header does |
 //! | `call`, `forms`, `entry` | The wrapper around every call, and the exported symbols |
 
@@ -19,14 +18,9 @@ mod caller;
 mod devices;
 mod entry;
 mod error;
-mod event;
 mod ffi;
 mod functions;
-mod handles;
-mod live_queues;
 mod own_names;
-mod program;
-mod queue;
 mod registrations;
 mod releases;
 mod session;

@@ -1,14 +1,14 @@
 //! Everything that lives from the first `olInit` to the last `olShutDown`.
 
-use super::error::{Code, Result, refuse};
-use super::event::Event;
-use super::handles::Table;
-use super::live_queues::LiveQueues;
-use super::program::{Program, Symbol};
-use super::queue::Queue;
 use super::registrations::Registrations;
 use super::releases::Release;
 use super::{caller, devices};
+use crate::objects::error::{Code, Result, refuse};
+use crate::objects::event::Event;
+use crate::objects::handles::Table;
+use crate::objects::live_queues::LiveQueues;
+use crate::objects::program::{Program, Symbol};
+use crate::objects::queue::Queue;
 use outboard_engine::contexts::Context;
 use outboard_engine::loader::{RpcCallback, unregister_rpc_callback};
 use outboard_process::state::note_use;
@@ -61,18 +61,16 @@ pub(super) fn init(release: &'static Release, platforms: &[u32]) -> Result<()> {
     if *users == 0 {
         note_use();
         devices::all().for_each(|device| device.hold());
-        // The header has no error code for a bad program or context handle, and gives no value to the
-        // code for a bad symbol handle.
         *SESSION.write() = Some(Session {
             release,
             platforms: platforms.to_vec(),
-            contexts: Table::new("context", Code::InvalidArgument),
+            contexts: Table::new("context", Code::InvalidHandle),
             queues: Table::new("queue", Code::InvalidQueue),
             events: Table::new("event", Code::InvalidEvent),
-            programs: Table::new("program", Code::InvalidArgument),
-            symbols: Table::new("symbol", Code::InvalidArgument),
+            programs: Table::new("program", Code::InvalidHandle),
+            symbols: Table::new("symbol", Code::InvalidHandle),
             registrations: Registrations::default(),
-            live_queues: LiveQueues::default(),
+            live_queues: LiveQueues::new(devices::all().collect()),
             rpc_callbacks: parking_lot::Mutex::default(),
         });
     }

@@ -25,8 +25,8 @@ impl<'a> Site<'a> {
     }
 
     #[inline]
-    pub(super) fn is_given(self) -> bool {
-        self.0.is_some()
+    pub(super) fn if_given(&self) -> Option<&dyn fmt::Display> {
+        self.0.map(|_| self as _)
     }
 
     /// The file and the function.

@@ -45,7 +45,15 @@ pub(super) fn start() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
         if settings().defer_waits {
-            let other_front_ends = [c"olInit", c"GOMP_offload_register_ver"];
+            // Each call of `outboard.h` that can touch a device needs one of these before it.
+            let other_front_ends = [
+                c"olInit",
+                c"GOMP_offload_register_ver",
+                c"ob_device_get",
+                c"ob_device_find",
+                c"ob_memory_find",
+                c"ob_free",
+            ];
             let is_closed = program::limits().is_closed && !program::names_any(&other_front_ends);
             HAS_OTHER_WAYS.store(!is_closed, Release);
             IS_ON.store(true, Release);

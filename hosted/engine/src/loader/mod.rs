@@ -156,6 +156,11 @@ impl Program {
         })
     }
 
+    /// Whether [`Program::run_destructors`] has anything to run.
+    pub fn has_destructors(&self) -> bool {
+        !self.destructors.is_empty()
+    }
+
     /// Runs its destructors on the device, and waits.
     pub fn run_destructors(&self) -> Result<()> {
         DESTRUCTORS.run(self.module, &self.destructors)

@@ -3,10 +3,10 @@
 use super::info::{Subject, Value, no_such};
 use super::queues;
 use crate::boundary::array;
+use crate::objects::error::{Result, refuse};
+use crate::objects::handles::Handle;
 use crate::ol::devices;
-use crate::ol::error::{Result, refuse};
 use crate::ol::ffi::{self, Out, non_null};
-use crate::ol::handles::Handle;
 use crate::ol::releases::Release;
 use crate::ol::session::Session;
 use outboard_engine::contexts::Context;

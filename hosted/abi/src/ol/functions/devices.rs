@@ -1,9 +1,9 @@
 //! Starting the library, listing its devices, and what is asked of a whole platform.
 
 use crate::boundary::array;
-use crate::ol::error::{Result, refuse};
+use crate::objects::error::{Result, refuse};
+use crate::objects::handles::Handle;
 use crate::ol::ffi::{DeviceVisitor, InitArguments, non_null, required};
-use crate::ol::handles::Handle;
 use crate::ol::releases::Release;
 use crate::ol::session::Session;
 use crate::ol::{devices, session};

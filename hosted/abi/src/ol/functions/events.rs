@@ -1,12 +1,11 @@
 //! Creating, destroying, timing and waiting for events.
 
 use crate::boundary::array;
-use crate::ol::error::{Result, refuse};
-use crate::ol::event::Event;
+use crate::objects::error::{Result, refuse};
+use crate::objects::event::Event;
+use crate::objects::handles::Handle;
 use crate::ol::ffi::{Out, event_flags, non_null};
-use crate::ol::handles::Handle;
 use crate::ol::session::Session;
-use outboard_engine::place::follow;
 use std::sync::Arc;
 
 pub(in crate::ol) fn create(
@@ -48,14 +47,7 @@ pub(in crate::ol) fn elapsed(
 ) -> Result<()> {
     let (start, end) = (session.events.get(start)?, session.events.get(end)?);
     let out = out.required("ElapsedTime")?;
-    let (Some(from), Some(to), true) = (&start.mark, &end.mark, start.is_timed && end.is_timed)
-    else {
-        refuse!(InvalidArgument, "both events must be created with OL_EVENT_FLAGS_ENABLE_PROFILING")
-    };
-    if !core::ptr::eq(start.device, end.device) {
-        refuse!(InvalidDevice, "the events are on {} and {}", start.device.uid(), end.device.uid());
-    }
-    out.write((start.device.executor().elapsed(from, to)? as f64 / 1e6) as f32);
+    out.write((start.until(&end, "OL_EVENT_FLAGS_ENABLE_PROFILING")? as f64 / 1e6) as f32);
     Ok(())
 }
 
@@ -64,8 +56,7 @@ pub(in crate::ol) fn destroy(session: &Session, event: Handle) -> Result<()> {
 }
 
 pub(in crate::ol) fn sync(session: &Session, event: Handle) -> Result<()> {
-    let event = session.events.get(event)?;
-    event.check(|mark| event.device.executor().wait_mark(mark).map(|()| true))?;
+    session.events.get(event)?.wait()?;
     session.live_queues.flush_deferred_frees()
 }
 
@@ -84,10 +75,5 @@ pub(in crate::ol) unsafe fn follow_all(
     let handles = unsafe { array(events, count) }.iter();
     // All handles are looked up first, so that a bad one leaves the queue unchanged.
     let events = handles.map(|&handle| session.events.get(handle)).collect::<Result<Vec<_>>>()?;
-    for event in events.iter().filter(|event| event.queue_handle != queue_handle) {
-        if let Some(mark) = &event.mark {
-            queue.submit(|lease| follow(queue.device, lease, event.device, mark))?;
-        }
-    }
-    Ok(())
+    events.iter().try_for_each(|event| event.hold_back(&queue))
 }

@@ -1,9 +1,9 @@
 //! `olGet…Info` and `olGet…InfoSize`, written once for every kind of object. The values are in
 //! `properties`.
 
-use crate::ol::error::{Code, Result, refuse};
+use crate::objects::error::{Code, Result, refuse};
+use crate::objects::handles::Handle;
 use crate::ol::ffi::{Out, non_null};
-use crate::ol::handles::Handle;
 use crate::ol::releases::Release;
 use crate::ol::session::Session;
 use core::ffi::c_void;

@@ -2,11 +2,11 @@
 
 use super::listed_arguments::Listed;
 use crate::boundary::array;
+use crate::objects::error::{Code, Error, Result, refuse};
+use crate::objects::handles::Handle;
+use crate::objects::queue::Queue;
 use crate::ol::devices;
-use crate::ol::error::{Code, Error, Result, refuse};
 use crate::ol::ffi::{LaunchProperty, LaunchSize, Out, launch_property, non_null, required};
-use crate::ol::handles::Handle;
-use crate::ol::queue::Queue;
 use crate::ol::session::Session;
 use crate::ol::site::Site;
 use outboard_core::driver::{Arguments, Kernel, Launch};
@@ -78,7 +78,7 @@ impl<'a> Asked<'a> {
         let launched = match queue {
             Some(queue) => queue
                 .submit(start)
-                .map(|()| queue.note_kernel(&session.symbols, self.kernel, self.site)),
+                .map(|()| queue.note_kernel(&session.symbols, self.kernel, self.site.if_given())),
             None => executor.with_queue(start),
         };
         launched.map_err(|error| self.naming_kernel(session, error.into()))
@@ -180,16 +180,7 @@ pub(in crate::ol) fn best_group_size(
     out: Out<'_, usize>,
 ) -> Result<()> {
     let (device, symbol) = (devices::real(device)?, session.symbols.get(kernel)?);
-    let (out, kernel) = (out.required("GroupSize")?, symbol.kernel_on(device)?);
-    // SAFETY: the symbol's program is loaded on this device.
-    let best = unsafe { device.executor().fullest_block(&kernel, shared_size(shared_bytes)?) }?;
-    let Some(threads) = best else {
-        refuse!(
-            InvalidSize,
-            "{} cannot run with {shared_bytes} bytes of shared memory",
-            symbol.name
-        )
-    };
-    out.write(threads as usize);
+    let out = out.required("GroupSize")?;
+    out.write(symbol.fullest_block(device, shared_size(shared_bytes)?)? as usize);
     Ok(())
 }

@@ -4,23 +4,9 @@
 //! the parameters. Each is therefore handed to the driver by itself.
 
 use crate::boundary::array;
-use crate::ol::error::{Result, refuse};
-use outboard_core::driver::{Arguments, Kernel};
-use smallvec::SmallVec;
-
-/// More than any device takes. It keeps a wild size from being allocated.
-const MOST_BYTES: usize = 1 << 20;
-
-/// A copy of the arguments.
-#[derive(Default)]
-pub(super) struct Gathered {
-    words: SmallVec<[u64; 32]>,
-    /// The offset of each argument in `words`, in bytes.
-    starts: SmallVec<[u32; 32]>,
-    /// Where the last one ends.
-    len: usize,
-    is_structure: bool,
-}
+use crate::objects::arguments::Gathered;
+use crate::objects::error::{Result, refuse};
+use outboard_core::driver::Kernel;
 
 /// The arguments as the program gives them.
 #[derive(Clone, Copy)]
@@ -52,37 +38,14 @@ impl Listed {
         if let Some(needed) = kernel.parameters.filter(|&needed| needed as usize != count) {
             refuse!(InvalidArgument, "it takes {needed} arguments, and NumArgs is {count}");
         }
-        let mut all = Gathered { is_structure, ..Gathered::default() };
+        let mut all = Gathered::new(is_structure);
         // SAFETY: the caller's promise.
         let (values, sizes) = unsafe { (array(self.values, count), array(self.sizes, count)) };
-        for (index, (&value, &size)) in values.iter().zip(sizes).enumerate() {
-            if value.is_null() {
-                refuse!(InvalidArgument, "argument {index} is null");
-            }
-            if size == 0 || size > MOST_BYTES.saturating_sub(all.len) {
-                refuse!(InvalidSize, "argument {index} cannot have {size} bytes");
-            }
+        for (&value, &size) in values.iter().zip(sizes) {
             let align = if is_structure { 1 << size.trailing_zeros().min(3) } else { 8 };
-            let start = all.len.next_multiple_of(align);
-            all.len = start + size;
-            all.starts.push(start as u32);
-            all.words.resize(all.len.div_ceil(8), 0);
-            // SAFETY: the caller's promise, and the words now reach to the argument's end.
-            unsafe { all.words.as_mut_ptr().cast::<u8>().add(start).copy_from(value, size) };
+            // SAFETY: the caller's promise.
+            unsafe { all.push(value, size, align) }?;
         }
         Ok(all)
-    }
-}
-
-impl Gathered {
-    pub(super) fn arguments(&self) -> Arguments<'_> {
-        let words = Arguments::Words(&self.words);
-        if self.is_structure {
-            Arguments::Packed(words.bytes())
-        } else if self.words.len() == self.starts.len() {
-            words
-        } else {
-            Arguments::Spread { words: &self.words, starts: &self.starts }
-        }
     }
 }

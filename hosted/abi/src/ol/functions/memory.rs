@@ -3,16 +3,15 @@
 //! The devices' heaps are the only record of allocations, so memory from the other front ends is
 //! known here too.
 
+use crate::objects::error::{Result, refuse};
+use crate::objects::handles::Handle;
+use crate::objects::memory;
 use crate::ol::devices;
-use crate::ol::error::{Result, refuse};
 use crate::ol::ffi::{Out, memory_type, non_null};
-use crate::ol::handles::Handle;
 use crate::ol::registrations::Registration;
 use crate::ol::session::Session;
 use core::ffi::c_void;
-use outboard_core::driver::MemoryKind;
 use outboard_core::heap::{Found, Pool, Request};
-use outboard_core::internal::WatchedQueues;
 use outboard_core::internal::prelude::*;
 use outboard_core::{Error, Span};
 use outboard_engine::Device;
@@ -20,7 +19,7 @@ use outboard_engine::Device;
 /// The device whose heap `address` is in, and the allocation there unless it has been freed.
 #[inline]
 pub(super) fn locate(address: u64) -> Option<(&'static Device, Option<Found>)> {
-    devices::all().find_map(|device| Some((device, device.executor().locate(address)?)))
+    memory::locate(devices::all(), address)
 }
 
 #[inline]
@@ -68,27 +67,8 @@ pub(in crate::ol) fn allocate_aligned(
 #[inline]
 pub(in crate::ol) unsafe fn free(session: &Session, memory: *const c_void) -> Result<()> {
     let address = non_null(memory, "Address")?;
-    // An address that is in no heap goes to the first device, which refuses it and notifies the
-    // tools.
-    let anywhere = || Some((devices::all().next()?, None));
-    let (device, found) = locate(address).or_else(anywhere).ok_or(Error::NotAllocated(address))?;
-    let (executor, kind) =
-        (device.executor(), found.map_or(MemoryKind::Device, |it| it.pool.kind()));
-    // SAFETY: the caller's promise, and fences wait for every queue of the session.
-    unsafe {
-        if session.live_queues.are_idle() {
-            session.live_queues.flush_deferred_frees()?;
-            executor.free_exposed(address, kind)?;
-        } else {
-            let is_due = executor.free_fenced(address, kind)?;
-            session.live_queues.note_deferred_free();
-            if is_due {
-                executor.process_frees(WatchedQueues::Busy)?;
-            }
-        }
-    }
-    executor.attach_thread();
-    Ok(())
+    // SAFETY: the caller's promise.
+    unsafe { session.live_queues.free(address) }
 }
 
 /// # Safety

@@ -1,28 +1,15 @@
 //! Loading and unloading programs, and looking up their symbols.
 
 use crate::boundary::array;
+use crate::objects::error::{Result, refuse};
+use crate::objects::handles::Handle;
+use crate::objects::program::{Program, SymbolKind};
 use crate::ol::devices;
-use crate::ol::error::{Code, Error, Result};
-use crate::ol::ffi::{Out, non_null};
-use crate::ol::handles::Handle;
-use crate::ol::program::{Program, Symbol};
+use crate::ol::ffi::{Out, non_null, symbol_kind};
 use crate::ol::session::Session;
 use core::ffi::{CStr, c_char};
-use outboard_core::internal::prelude::*;
-use outboard_engine::loader::{self, LoadError};
-use parking_lot::Mutex;
-use std::collections::hash_map::Entry;
+use outboard_engine::loader;
 use std::sync::Arc;
-
-fn load_error(error: LoadError) -> Error {
-    match error {
-        LoadError::Compile(why) => Code::CompileFailure.because(why),
-        LoadError::Start(why) => {
-            Code::BackendFailure.because(format_args!("starting the program: {why}"))
-        }
-        _ => Code::InvalidBinary.because(error),
-    }
-}
 
 /// # Safety
 ///
@@ -56,24 +43,15 @@ pub(in crate::ol) unsafe fn create(
     let device = devices::real(device)?;
     non_null(image, "ProgData")?;
     let out = out.required("Program")?;
-    // SAFETY: the caller's promise. The bytes are copied because parsing needs an aligned image.
-    let bytes = unsafe { array(image, size) }.to_vec();
-    let image = loader::identify(device, &bytes).map_err(load_error)?;
-    // The device is opened first, so that a failure to open it is not reported as a bad image.
-    device.executor().open()?;
-    device.executor().attach_thread();
     // SAFETY: the caller's promise.
-    let code = unsafe { loader::Program::load(device, &image, &device.uid(), |_, _| Ok(())) };
-    let program = Program { code: code.map_err(load_error)?, symbols: Mutex::default() };
+    let program = unsafe { Program::load(device, array(image, size)) }?;
     out.write(session.programs.add(Arc::new(program)));
     Ok(())
 }
 
 pub(in crate::ol) fn destroy(session: &Session, program: Handle) -> Result<()> {
-    let program = session.programs.remove(program)?;
-    for (_, symbol) in program.symbols.lock().drain() {
-        session.symbols.remove(symbol)?;
-    }
+    let program = session.programs.take(program)?;
+    program.withdraw_symbols(&session.symbols, &session.symbols)?;
     session.live_queues.drain();
     program.unload()
 }
@@ -92,11 +70,11 @@ pub(in crate::ol) unsafe fn symbol(
     non_null(name, "Name")?;
     // SAFETY: the caller's promise.
     let (name, out) = (unsafe { CStr::from_ptr(name) }, out.required("Symbol")?);
-    out.write(match program.symbols.lock().entry((kind, name.to_owned())) {
-        Entry::Occupied(known) => *known.get(),
-        Entry::Vacant(new) => {
-            *new.insert(session.symbols.add(Symbol::look_up(program.code.module, name, kind)?))
-        }
-    });
+    let kind = match kind {
+        symbol_kind::KERNEL => SymbolKind::Kernel,
+        symbol_kind::GLOBAL_VARIABLE => SymbolKind::Variable,
+        _ => refuse!(InvalidEnumeration, "there is no kind {kind} of symbol"),
+    };
+    out.write(program.symbol(&session.symbols, name, kind)?);
     Ok(())
 }

@@ -3,13 +3,13 @@
 use super::info::{Subject, Value, no_such};
 use super::memory::locate;
 use crate::boundary::pointer;
+use crate::objects::error::{Result, refuse};
+use crate::objects::event::Event;
+use crate::objects::handles::Handle;
+use crate::objects::program::{Definition, Symbol};
+use crate::objects::queue::Queue;
 use crate::ol::devices::{self, DeviceOrHost, Platform};
-use crate::ol::error::{Result, refuse};
-use crate::ol::event::Event;
 use crate::ol::ffi::{self, device_type, memory_type, non_null, symbol_kind};
-use crate::ol::handles::Handle;
-use crate::ol::program::{Definition, Symbol};
-use crate::ol::queue::Queue;
 use crate::ol::releases::Release;
 use crate::ol::session::Session;
 use core::ffi::c_void;
@@ -140,9 +140,7 @@ impl Subject for Arc<Event> {
         match property {
             _ if property >= release.event_properties => no_such("an event", property),
             ffi::event::QUEUE => Ok(self.queue_handle.into()),
-            ffi::event::IS_COMPLETE => {
-                self.check(|mark| self.device.executor().poll_mark(mark)).map(Value::from)
-            }
+            ffi::event::IS_COMPLETE => self.poll().map(Value::from),
             _ => no_such("an event", property),
         }
     }

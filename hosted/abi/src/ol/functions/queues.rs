@@ -1,21 +1,15 @@
 //! Creating, destroying and waiting for queues, and queuing host functions on them.
 
-use crate::boundary::{address, pointer};
+use crate::objects::error::Result;
+use crate::objects::handles::Handle;
 use crate::ol::devices;
-use crate::ol::error::Result;
 use crate::ol::ffi::{HostFunction, Out, required};
-use crate::ol::handles::Handle;
-use crate::ol::queue::Queue;
 use crate::ol::session::Session;
 use core::ffi::c_void;
-use std::sync::Arc;
 
 pub(in crate::ol) fn create(session: &Session, device: Handle, out: Out<'_, Handle>) -> Result<()> {
     let (device, out) = (devices::real(device)?, out.required("Queue")?);
-    session.live_queues.release_destroyed();
-    let queue = Arc::new(Queue::new(device)?);
-    session.live_queues.add(Arc::clone(&queue));
-    out.write(session.queues.add(queue));
+    out.write(session.queues.add(session.live_queues.create(device)?));
     Ok(())
 }
 
@@ -52,10 +46,6 @@ pub(in crate::ol) unsafe fn call_host(
     data: *mut c_void,
 ) -> Result<()> {
     let (queue, function) = (session.queues.get(queue)?, required(function, "Callback")?);
-    let data = address(data);
     // SAFETY: the caller's promise.
-    let call = move || unsafe { function(pointer(data)) };
-    queue
-        .submit(|lease| queue.device.call_host(lease, call))
-        .map_err(|error| queue.with_last_kernel(error))
+    unsafe { queue.call_host(function, data) }
 }

@@ -3,34 +3,17 @@
 
 use super::memory::locate;
 use crate::boundary::array;
+use crate::objects::error::{Result, refuse};
+use crate::objects::handles::Handle;
+use crate::objects::memory::place;
 use crate::ol::devices;
-use crate::ol::error::{Result, refuse};
 use crate::ol::ffi::{migration, non_null};
-use crate::ol::handles::Handle;
 use crate::ol::session::Session;
 use core::ffi::c_void;
-use outboard_core::driver::{Direction, MemoryKind};
+use outboard_core::driver::Direction;
 use outboard_core::internal::prelude::*;
 use outboard_core::transfer::Strided;
-use outboard_engine::Device;
-use outboard_engine::place::{self, Place};
-
-/// Refuses a range that leaves its allocation, or is not on the device that the program names.
-/// Memory from elsewhere cannot be checked.
-fn place(device: Option<&'static Device>, address: u64, len: u64, name: &str) -> Result<Place> {
-    if let Some((owner, found)) = locate(address) {
-        if found.is_some_and(|found| found.pool.kind() == MemoryKind::Device)
-            && !device.is_some_and(|device| core::ptr::eq(device, owner))
-        {
-            let named = device.map_or("the host", Device::uid);
-            refuse!(InvalidArgument, "{name} is memory of {}, not of {named}", owner.uid());
-        }
-        if found.is_none_or(|found| len > found.span.end() - address) {
-            owner.executor().check_range(address, len)?;
-        }
-    }
-    Ok(Place { device, address })
-}
+use outboard_engine::place;
 
 /// # Safety
 ///
@@ -54,20 +37,17 @@ pub(in crate::ol) unsafe fn copy(
     if len == 0 {
         return Ok(());
     }
-    let (to, from) =
-        (place(to_device, to, len, "DstPtr")?, place(from_device, from, len, "SrcPtr")?);
+    let (to, from) = (
+        place(locate(to), to_device, to, len, "DstPtr")?,
+        place(locate(from), from_device, from, len, "SrcPtr")?,
+    );
     from.device.or(to.device).inspect(|device| device.executor().attach_thread());
     // SAFETY: the caller's promise.
     unsafe {
-        let Some(queue) = queue else { return Ok(place::copy(to, from, len)?) };
-        if to.device.is_none() && queue.device.serve_kernels() {
-            // The driver may block inside a download until earlier kernels end, and nobody would
-            // serve their RPC meanwhile. Our own wait does serve it.
-            queue.sync()?;
+        match queue {
+            Some(queue) => queue.copy(to, from, &Strided::row(len)),
+            None => Ok(place::copy(to, from, len)?),
         }
-        queue
-            .submit(|lease| place::queue_copy(queue.device, lease, to, from, &Strided::row(len)))
-            .map_err(|error| queue.with_last_kernel(error))
     }
 }
 
@@ -101,7 +81,7 @@ pub(in crate::ol) unsafe fn fill(
             "Ptr is in no allocation or variable, so a queue must give the device"
         )
     };
-    place(Some(device), to, len, "Ptr")?;
+    place(locate(to), Some(device), to, len, "Ptr")?;
     let executor = device.executor();
     // SAFETY: the caller's promise.
     let fill = |lease: &mut _| unsafe {

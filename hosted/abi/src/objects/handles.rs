@@ -17,7 +17,7 @@ const STEP: u64 = 16;
 
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Handle(pub(super) u64);
+pub(crate) struct Handle(pub(crate) u64);
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -26,30 +26,30 @@ impl fmt::Debug for Handle {
 }
 
 /// How to report a bad handle of one kind, such as a queue's.
-pub(super) struct HandleKind {
-    pub(super) name: &'static str,
+pub(crate) struct HandleKind {
+    pub(crate) name: &'static str,
     /// The error for a handle that is neither null nor live.
-    pub(super) invalid: Code,
+    pub(crate) invalid: Code,
 }
 
 impl Handle {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(TAG + STEP);
         Self(NEXT.fetch_add(STEP, Relaxed))
     }
 
     /// Whether it has the form of a handle, which no pointer has.
-    pub(super) fn is_tagged(self) -> bool {
+    pub(crate) fn is_tagged(self) -> bool {
         self.0 >> 48 == TAG >> 48
     }
 
-    pub(super) fn optional(self) -> Option<Self> {
+    pub(crate) fn optional(self) -> Option<Self> {
         (self.0 != 0).then_some(self)
     }
 
     /// Returns `found`, the result of looking this handle up, or else the error for a bad handle.
     #[inline]
-    pub(super) fn or_invalid<T>(self, found: Option<T>, kind: &HandleKind) -> Result<T> {
+    pub(crate) fn or_invalid<T>(self, found: Option<T>, kind: &HandleKind) -> Result<T> {
         match (found, kind.name) {
             (Some(found), _) => Ok(found),
             (None, name) if self.0 == 0 => refuse!(InvalidNullHandle, "the {name} is null"),
@@ -61,50 +61,63 @@ impl Handle {
 }
 
 /// The live objects of one kind.
-pub(super) struct Table<T> {
+pub(crate) struct Table<T> {
     kind: HandleKind,
     live: RwLock<FxHashMap<Handle, Arc<T>>>,
 }
 
 impl<T> Table<T> {
-    pub(super) fn new(name: &'static str, invalid: Code) -> Self {
+    pub(crate) fn new(name: &'static str, invalid: Code) -> Self {
         Self { kind: HandleKind { name, invalid }, live: RwLock::default() }
     }
 
-    pub(super) fn add(&self, object: Arc<T>) -> Handle {
+    pub(crate) fn add(&self, object: Arc<T>) -> Handle {
         let handle = Handle::new();
         self.live.write().insert(handle, object);
         handle
     }
 
     #[inline]
-    pub(super) fn get(&self, handle: Handle) -> Result<Arc<T>> {
+    pub(crate) fn get(&self, handle: Handle) -> Result<Arc<T>> {
         self.with(handle, Arc::clone)
     }
 
     /// Calls `look` on the object. This saves the reference count of [`Table::get`], but the table
     /// is locked meanwhile.
     #[inline]
-    pub(super) fn with<R>(&self, handle: Handle, look: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
+    pub(crate) fn with<R>(&self, handle: Handle, look: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
         handle.or_invalid(self.live.read().get(&handle).map(look), &self.kind)
     }
 
     /// Like [`Table::get`], but a null handle gives `None`.
     #[inline]
-    pub(super) fn get_optional(&self, handle: Handle) -> Result<Option<Arc<T>>> {
+    pub(crate) fn get_optional(&self, handle: Handle) -> Result<Option<Arc<T>>> {
         handle.optional().map(|handle| self.get(handle)).transpose()
     }
 
-    pub(super) fn remove(&self, handle: Handle) -> Result<Arc<T>> {
+    pub(crate) fn remove(&self, handle: Handle) -> Result<Arc<T>> {
         handle.or_invalid(self.live.write().remove(&handle), &self.kind)
     }
 
-    pub(super) fn find<R>(&self, pick: impl Fn(&T) -> Option<R>) -> Option<R> {
+    /// Like [`Table::remove`], but it also waits for the calls of other threads that have looked the
+    /// object up already. Nothing but such calls may hold a reference to it.
+    pub(crate) fn take(&self, handle: Handle) -> Result<T> {
+        let mut shared = self.remove(handle)?;
+        loop {
+            match Arc::try_unwrap(shared) {
+                Ok(object) => return Ok(object),
+                Err(still_shared) => shared = still_shared,
+            }
+            std::thread::sleep(core::time::Duration::from_micros(50));
+        }
+    }
+
+    pub(crate) fn find<R>(&self, pick: impl Fn(&T) -> Option<R>) -> Option<R> {
         self.live.read().values().find_map(|object| pick(object))
     }
 
     /// Removes them all, the newest first.
-    pub(super) fn take_all(&self) -> Vec<Arc<T>> {
+    pub(crate) fn take_all(&self) -> Vec<Arc<T>> {
         let mut all: Vec<_> = self.live.write().drain().collect();
         all.sort_by_key(|(handle, _)| core::cmp::Reverse(handle.0));
         all.into_iter().map(|(_, object)| object).collect()
