@@ -3,7 +3,7 @@
 //! The statistics show them as freed, but their memory is not reused. Together with the cache, they
 //! count against the limit on unused memory.
 //!
-//! A block that holds only retired allocations counts with its full size, since even one retired
+//! A block whose last live allocation retires counts with its full size, since even one retired
 //! 16-byte allocation keeps a 2 MiB block from going back to the driver.
 
 use super::blocks::Block;

@@ -214,7 +214,7 @@ impl<S: Storage> Index<S> {
             child = parent;
         }
         let root = self.nodes.get(self.root)?;
-        if self.height > 1 && root.len == 1 {
+        if root.len == 1 {
             let only = root.ids[0];
             self.nodes.remove(core::mem::replace(&mut self.root, only));
             self.height -= 1;
