@@ -19,7 +19,13 @@ fn a_pool_that_the_storage_lacks_is_refused_and_has_nothing() {
         (heap.stats(Pool::Shared), heap.take_cached(Pool::Shared)),
         (PoolStats::default(), None)
     );
-    assert_eq!(heap.settings(Pool::Host), PoolSettings::DEFAULT);
+}
+
+#[test]
+fn a_new_heap_has_the_default_settings_and_no_guards() {
+    let heap = Heap::<Growable>::new();
+    let PoolSettings { block_capacity, cache_cap, .. } = heap.settings(Pool::Host);
+    assert_eq!((block_capacity, cache_cap, heap.is_guarding()), (2 * MIB, 256 * MIB, false));
 }
 
 #[test]
@@ -83,6 +89,14 @@ fn blocks_are_so_large_that_memory_runs_out_before_their_records() {
     assert_eq!(defaults::<Fixed<9, 8>>(Pool::Scratch, 64 << 10, [0; 3]), [1024, 2048]);
     assert_eq!(defaults::<Compact<9, 8>>(Pool::Device, 260, [0; 3]), [32, 260]);
     assert_eq!(defaults::<Compact<9, 8, 8>>(Pool::Bank2, 256, [0, 512, 0]), [128, 512]);
+    assert_eq!(defaults::<Compact<9, 8, 8>>(Pool::Bank2, 256, [512; 3]), [256, 512]);
+}
+
+#[test]
+fn one_block_takes_a_whole_bank_only_if_no_other_pool_draws_on_it() {
+    assert_eq!(defaults::<Compact<9, 1>>(Pool::Device, 256, [0; 3]), [256; 2]);
+    assert_eq!(defaults::<Compact<9, 1, 8>>(Pool::Device, 256, [512, 0, 0]), [128, 256]);
+    assert_eq!(defaults::<Compact<9, 1, 8>>(Pool::Bank1, 256, [512, 0, 0]), [512; 2]);
 }
 
 #[test]
@@ -140,12 +154,31 @@ fn without_a_record_for_a_slab_a_small_request_takes_an_empty_slabs_or_else_a_se
     assert_eq!(checked.heap.stats(Pool::Device).in_use, 256 + 64);
 }
 
-#[test]
-fn in_fixed_storage_an_empty_slab_gives_up_its_memory() {
-    let mut checked = Checked::<Fixed<9, 4>>::new();
+/// Whether a request is served from memory that an empty slab has.
+fn takes_an_empty_slabs_memory<S: Storage>() -> bool {
+    let mut checked = Checked::<S>::new();
     let [slot, ..] = [4096, MIB, 768 * KIB].map(|size| checked.allocate(device(size)).unwrap());
     checked.free(slot);
-    assert_eq!(checked.allocate(device(256 * KIB)), Ok(slot));
+    checked.allocate(device(256 * KIB)) == Ok(slot)
+}
+
+#[test]
+fn only_in_fixed_storage_an_empty_slab_gives_up_its_memory() {
+    assert!(takes_an_empty_slabs_memory::<Fixed<9, 4>>());
+    assert!(!takes_an_empty_slabs_memory::<Growable>());
+}
+
+/// Whether a small request is served from a gap that is too small for a slab.
+fn takes_a_gap<S: Storage>(is_short: bool) -> bool {
+    let heap = &mut Heap::<S>::new();
+    [MIB, MIB - 256].into_iter().for_each(|size| _ = allocate(heap, device(size)));
+    heap.allocate_with_fallback(&device(16), is_short).is_ok()
+}
+
+#[test]
+fn a_small_request_does_without_a_slab_when_fixed_storage_is_short_of_memory() {
+    assert_eq!([false, true].map(takes_a_gap::<Fixed<9, 4>>), [false, true]);
+    assert!(!takes_a_gap::<Growable>(true));
 }
 
 #[test]

@@ -244,6 +244,8 @@ fn statistics_tell_buckets_and_pooled_from_direct() {
     assert_eq!(used, [(Some(128), 110, 128, 256, 2, 1), (None, 5000, 5120, 5120, 1, 0), direct]);
     let stats = checked.heap.stats(Pool::Device);
     assert_eq!((stats.pooled, stats.direct, stats.hit_rate()), (3, 1, 0.5));
+    checked.allocate(device(100)).unwrap();
+    assert_eq!(checked.heap.stats(Pool::Device).hit_rate(), 0.6);
 }
 
 #[test]

@@ -50,7 +50,7 @@ struct Machine {
 impl Machine {
     fn allocate(&mut self, request: Request) {
         let (padded, front) = self.heap.with_guards(&request).unwrap();
-        assert_eq!(padded.owner, Owner::Runtime);
+        assert!(padded.owner == Owner::Runtime && padded.align >= 16);
         let outer = allocate(&mut self.heap, padded);
         let whole = Span::new(outer.address(), padded.size).unwrap();
         let body = Span::new(whole.start() + front, request.size).unwrap();

@@ -108,7 +108,7 @@ fn small_allocations_share_a_block_only_within_their_band() {
         [4 * KIB + 1, 16 * KIB],
         [16 * KIB + 1, 64 * KIB],
         [64 * KIB + 1, 256 * KIB],
-        [256 * KIB + 1, 32 * MIB],
+        [256 * KIB + 1, 2 * MIB],
     ];
     for (blocks, band) in (1..).zip(bands) {
         for size in band {
@@ -116,6 +116,8 @@ fn small_allocations_share_a_block_only_within_their_band() {
             assert_eq!(checked.heap.stats(Pool::Device).misses, blocks, "{size}");
         }
     }
+    checked.allocate(device(32 * MIB)).unwrap();
+    assert_eq!(checked.heap.stats(Pool::Device).misses, 6, "the last band has no end");
 }
 
 #[test]
@@ -164,6 +166,15 @@ fn a_new_block_replaces_one_that_is_up_to_a_fifth_smaller() {
         assert_eq!(blocks.map(|it| checked.heap.manages(it)), kept, "{sizes:?}");
         checked.check_empty();
     }
+}
+
+#[test]
+fn a_smaller_block_is_replaced_however_it_is_aligned() {
+    let mut checked = shared(Some(GIB));
+    checked.next_block += 4 * KIB;
+    let [block] = cache(&mut checked, [80 * MIB]);
+    checked.allocate(device(96 * MIB).aligned(4 * MIB)).unwrap();
+    assert!(!checked.heap.manages(block));
 }
 
 #[test]
