@@ -18,8 +18,15 @@ MOST_STEPS = 8
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="?", default="", help="plant only the bugs with this in their name, and print their steps")
-    parser.add_argument("--out", type=Path, default=ROOT / "target/mutants", help="the folder to work in")
+    parser.add_argument(
+        "words",
+        nargs="?",
+        default="",
+        help="plant only the bugs with this in their name, and print their steps",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=ROOT / "target/mutants", help="the folder to work in"
+    )
     arguments = parser.parse_args()
     failed = False
     for name, bug in tomllib.loads(Path(__file__).with_name("planted.toml").read_text()).items():
@@ -33,8 +40,13 @@ def main() -> int:
         file.write_text(file.read_text().replace(bug["right"], bug["wrong"]))
         # The cases beside the heap's machine might find the bug first.
         machines = "state_machine" if part == "heap" else "_storage"
-        run = subprocess.run(["cargo", "test", "--lib", "--features=testing,alloc", "--", machines, *HARNESS],
-                             cwd=tree, env=environment, capture_output=True, text=True)
+        run = subprocess.run(
+            ["cargo", "test", "--lib", "--features=testing,alloc", "--", machines, *HARNESS],
+            cwd=tree,
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
         found = re.search(r"after (\d+) steps from .*\n(    .*\n)*", run.stdout)
         print(f"{found[1]:>3} steps" if found else "not found", name, sep="  ", flush=True)
         if arguments.words or not found:

@@ -31,13 +31,15 @@ def make_copy(out: Path, part: str) -> tuple[Path, dict[str, str]]:
     source = shutil.copytree(ROOT / "core/src", tree / "core/src", copy_function=shutil.copy)
     shutil.copy(ROOT / "Cargo.lock", tree)
     workspace = (ROOT / "Cargo.toml").read_text()
-    (tree / "Cargo.toml").write_text(re.sub(r"(?ms)^members = .*?^default-members.*?$", 'members = ["core"]', workspace))
-    remove(Path(shutil.copy(ROOT / "core/Cargo.toml", tree / "core")), r"outboard-|\[\[.*\]\](\n.+)*")
+    (tree / "Cargo.toml").write_text(
+        re.sub(r"(?ms)^members = .*?^default-members.*?$", 'members = ["core"]', workspace)
+    )
+    remove(
+        Path(shutil.copy(ROOT / "core/Cargo.toml", tree / "core")), r"outboard-|\[\[.*\]\](\n.+)*"
+    )
     for module in ("lib.rs", "testing/mod.rs"):
         remove(source / module, rf"(pub )?(mod|use) ({UPPER})\b")
     remove(source / "tests/mod.rs", rf"mod (?!({'|'.join(PARTS[part])});)")
-    if part != "ranges":
-        remove(source / "ranges/mod.rs", "mod tests;")
     (tree / ".cargo").mkdir(exist_ok=True)
     (tree / ".cargo/config.toml").write_text(f"[target.'cfg(unix)']\nrunner = {RUNNER}\n")
     return tree, os.environ | {

@@ -129,14 +129,14 @@ impl<T, S: Storage> Layered<T, S> {
 
     /// Panics unless the tree is in shape. Returns how many ranges can be found.
     #[cfg(test)]
-    pub(super) fn check(&self) -> usize {
+    pub(crate) fn check(&self) -> usize {
         assert!(self.brief.iter().all(|&(brief, _)| self.around.covers(brief)));
         self.keys() + self.brief.len()
     }
 
     /// Panics unless the tree is in shape. Returns how many ranges are in it.
     #[cfg(test)]
-    pub(super) fn keys(&self) -> usize {
+    pub(crate) fn keys(&self) -> usize {
         self.map.starts.as_ref()[0].check()
     }
 }

@@ -234,6 +234,3 @@ where
         self.items.clear();
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -84,9 +84,12 @@ impl Runner {
                 Counterexample { setup, steps, reason: reason.to_string() }
             }
         };
+        if max_shrink_iters == 0 {
+            return Err(least);
+        }
         // proptest tries to remove each step only once, and before it simplifies the others. So try
         // again, and also try pairs, such as an allocation and its free.
-        while max_shrink_iters != 0 {
+        loop {
             let count = least.steps.len();
             let mut pairs = (0..count).flat_map(|gap| (gap..count).map(move |at| [at - gap, at]));
             let Some((steps, reason)) = pairs.find_map(|pair| {
@@ -97,11 +100,10 @@ impl Runner {
                     _ => None,
                 }
             }) else {
-                break;
+                return Err(least);
             };
             (least.steps, least.reason) = (steps, reason);
         }
-        Err(least)
     }
 
     /// The same for a test: prints the smallest failing case, and panics.

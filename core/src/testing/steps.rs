@@ -26,7 +26,7 @@ pub enum Step {
     Repeat { name: Name, change: Change },
     /// Checks the tags of the allocations of this name, and frees them.
     Free(Name),
-    /// The same, but first queues copies that overwrite the tags, and defers the frees behind those.
+    /// The same, but queues copies that overwrite the tags, and defers the frees behind those.
     FreeAfterQueue { name: Name, queue: usize },
     /// The same, but the frees wait for a fence. Without `alloc` they wait for the queue.
     FreeAfterFence { name: Name, queue: usize },
@@ -54,8 +54,8 @@ pub enum Step {
     ShutDown,
 }
 
-/// Steps for this device, with the pools of storage `S`. A few requests are for half its memory, so that a small one runs out.
-/// None is for more than 4 MiB.
+/// Steps for this device, with the pools of storage `S`. A few requests are for half its memory, so
+/// that a small one runs out. None is for more than 4 MiB.
 pub fn steps<S: Storage>(info: &DeviceInfo) -> BoxedStrategy<Step> {
     let exists = |pool: &Pool| {
         info.has_memory(pool.kind()) && (pool.bank() == 0 || info.bank_size(pool.bank()) != 0)
@@ -69,8 +69,10 @@ pub fn steps<S: Storage>(info: &DeviceInfo) -> BoxedStrategy<Step> {
             .prop_map(|(name, request, times)| Step::Allocate { name, request, times }),
         14 => (names(), strategies::changes(&pools, largest))
             .prop_map(|(name, change)| Step::Repeat { name, change }),
-        30 => (0..3usize, names(), queue()).prop_map(|(which, name, queue)| {
-            [Step::Free(name), Step::FreeAfterQueue { name, queue }, Step::FreeAfterFence { name, queue }][which]
+        30 => (0..3usize, names(), queue()).prop_map(|(which, name, queue)| match which {
+            0 => Step::Free(name),
+            1 => Step::FreeAfterQueue { name, queue },
+            _ => Step::FreeAfterFence { name, queue },
         }),
         14 => (0..5usize, queue()).prop_map(|(which, queue)| match which {
             0 => Step::Wait { queue },
@@ -83,7 +85,8 @@ pub fn steps<S: Storage>(info: &DeviceInfo) -> BoxedStrategy<Step> {
         5 => (0..PAGES * PARTS, 1..3 * PARTS).prop_map(|(start, len)| Step::Pin { start, len }),
         5 => (0..PAGES * PARTS).prop_map(Step::Unpin),
         3 => Just(Step::Trim),
-        3 => (select(pools), strategies::settings(largest / 4)).prop_map(|(it, to)| Step::Configure(it, to)),
+        3 => (select(pools), strategies::settings(largest / 4))
+            .prop_map(|(pool, setting)| Step::Configure(pool, setting)),
         1 => Just(Step::ShutDown),
     ]
     .boxed()

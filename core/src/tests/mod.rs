@@ -6,6 +6,7 @@ mod events;
 mod heap;
 mod pins;
 mod queues;
+mod ranges;
 mod states;
 
 use proptest::prelude::*;

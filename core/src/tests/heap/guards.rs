@@ -164,10 +164,10 @@ impl Machine {
 
 #[test]
 fn a_guarded_allocation_is_not_reused_until_it_is_released() {
+    let changes = [Step::Free, Step::Retire, Step::Reclaim, Step::Release];
     let steps = prop_oneof![
         12 => strategies::requests(&[Pool::Device, Pool::Host], 1 << 20).prop_map(Step::Allocate),
-        32 => (0..4usize, 0..8usize)
-            .prop_map(|(which, at)| [Step::Free, Step::Retire, Step::Reclaim, Step::Release][which](at)),
+        32 => (0..4usize, 0..8usize).prop_map(move |(which, at)| changes[which](at)),
         8 => Just(Step::TakeQuarantined),
         1 => Just(Step::TearDown),
     ];

@@ -64,6 +64,12 @@ enum Step {
         name: Name,
         request: Request,
     },
+    /// Makes the request with one change, frees that at once, and makes it with another.
+    Twice {
+        name: Name,
+        request: Request,
+        changes: [Change; 2],
+    },
     /// Repeats the request of the allocation that was freed last, with a change.
     Repeat {
         name: Name,
@@ -96,7 +102,7 @@ enum Step {
     PassFence,
     PassOldestFence,
     Trim(Pool),
-    /// One period of the idle trim.
+    /// Two periods of the idle trim, with nothing between them.
     Idle {
         pool: Pool,
         keep: u64,
@@ -116,22 +122,26 @@ fn steps(pools: &[Pool], largest: u64) -> BoxedStrategy<Step> {
     let fenced = if HAS_FENCES { How::AfterFence } else { How::AtOnce };
     let (once, queue) = (How::AtOnce, How::AfterQueue);
     let how = select(vec![once, once, once, once, queue(0), queue(1), fenced, fenced]);
+    let fences = vec![Step::PassFence, Step::PassFence, Step::BeginFence, Step::PassOldestFence];
     prop_oneof![
         56 => (names(), requests.clone(), times)
             .prop_map(|(name, request, times)| Step::Allocate { name, request, times }),
         56 => (names(), select(vec![1, 1, 1, 2, 3]), how)
             .prop_map(|(name, one_in, how)| Step::Free { name, one_in, how }),
+        24 => (names(), requests.clone(), [changes.clone(), changes.clone()])
+            .prop_map(|(name, request, changes)| Step::Twice { name, request, changes }),
         40 => (0..4usize, names(), changes).prop_map(|(which, name, change)| match which {
             0 | 1 => Step::Repeat { name, change },
             2 => Step::RepeatOnQueue { name, change, queue: usize::from(name) % QUEUES },
             _ => Step::RepeatFenced { name, change },
         }),
         8 => (0..QUEUES, 0..3usize).prop_map(|(queue, left)| Step::PassQueue { queue, left }),
-        14 => select(vec![Step::PassFence, Step::PassFence, Step::BeginFence, Step::PassOldestFence]),
+        14 => select(fences),
         3 => pool().prop_map(Step::Trim),
         5 => (pool(), select(vec![0, largest])).prop_map(|(pool, keep)| Step::Idle { pool, keep }),
         4 => (pool(), strategies::settings(largest)).prop_map(|(it, to)| Step::Configure(it, to)),
-        2 => (names(), requests).prop_map(|(name, request)| Step::AllocateExactly { name, request }),
+        2 => (names(), requests)
+            .prop_map(|(name, request)| Step::AllocateExactly { name, request }),
         1 => Just(Step::TearDown),
     ]
     .boxed()
@@ -182,6 +192,14 @@ impl<'a, S: Storage> Machine<'a, S> {
                 (0..times).for_each(|_| self.allocate(name, request, false));
             }
             Step::AllocateExactly { name, request } => self.allocate(name, request, true),
+            Step::Twice { name, request, changes: [first, second] } => {
+                // No other step uses this name.
+                self.allocate(Name::MAX, first.apply(request), false);
+                let made =
+                    self.live.iter().find(|&(_, &name)| name == Name::MAX).map(|(&at, _)| at);
+                made.into_iter().for_each(|address| self.free(address, How::AtOnce));
+                self.allocate(name, second.apply(request), false);
+            }
             Step::Repeat { name, change } => {
                 self.freed_last
                     .into_iter()
@@ -365,7 +383,7 @@ impl<'a, S: Storage> Machine<'a, S> {
         pools.into_iter().for_each(|pool| self.checked.settle(pool));
     }
 
-    /// Two periods with nothing between them give back empty blocks down to `keep`, and no further.
+    /// The idle trim gives back empty blocks down to `keep`, and no further.
     #[cfg(feature = "alloc")]
     fn idle(&mut self, pool: Pool, keep: u64) {
         let unused = |it: crate::heap::PoolStats| it.reserved - it.in_use;

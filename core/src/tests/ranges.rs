@@ -1,7 +1,8 @@
 //! The state machine of the range map, beside a `BTreeMap`.
 
-use super::*;
-use crate::lists::{Compact, Fixed, Growable};
+use super::no_setup;
+use crate::lists::{Compact, Fixed, Full, Growable, Id, Storage};
+use crate::ranges::{Layered, ManyRanges, Ranged, Rejected, Span};
 use crate::testing::Runner;
 use core::cell::Cell;
 use proptest::prelude::*;
@@ -37,27 +38,30 @@ impl<S: Storage> Machine<S> {
     /// Compares the map's answers about `span`. Returns the first range at or above its start.
     fn look_up(&self, span: Span) -> Option<(Id, Span)> {
         let plain = |found: Option<(Id, &Ranged<u64>)>| found.map(|(id, it)| (id, it.span));
-        let above = self.model.range(span.start + 1..).next().map(|(_, &it)| it);
-        assert_eq!(plain(self.map.at_or_above(span.start)), above);
-        assert_eq!(plain(self.map.at(span.start)), above.filter(|it| it.1.start <= span.start));
-        let first = above.filter(|it| it.1.start < span.end && span.start < span.end);
+        let above = self.model.range(span.start() + 1..).next().map(|(_, &it)| it);
+        assert_eq!(plain(self.map.at_or_above(span.start())), above);
+        assert_eq!(
+            plain(self.map.at(span.start())),
+            above.filter(|it| it.1.start() <= span.start())
+        );
+        let first = above.filter(|it| it.1.start() < span.end() && span.start() < span.end());
         assert_eq!(plain(self.map.first_in(span)), first);
         above
     }
 
     fn insert(&mut self, span: Span, is_brief: bool) {
-        let in_the_way = self.look_up(span).map(|it| it.1).filter(|it| it.start < span.end);
-        let refusal = if span.start == span.end {
+        let in_the_way = self.look_up(span).map(|it| it.1).filter(|it| it.start() < span.end());
+        let refusal = if span.is_empty() {
             Some(Rejected::Empty)
         } else {
             in_the_way.map(Rejected::Overlaps)
         };
         let inserted = match is_brief && refusal.is_none() {
-            true => self.map.insert_vacant(span, span.start, true).map_err(|Full| Rejected::Full),
-            false => self.map.insert(span, span.start),
+            true => self.map.insert_vacant(span, span.start(), true).map_err(|Full| Rejected::Full),
+            false => self.map.insert(span, span.start()),
         };
         match (inserted, refusal) {
-            (Ok(id), None) => _ = self.model.insert(span.end, (id, span)),
+            (Ok(id), None) => _ = self.model.insert(span.end(), (id, span)),
             (Err(Rejected::Full), None) => self.refused += 1,
             _ => assert_eq!(inserted.err(), refusal),
         }
@@ -67,19 +71,19 @@ impl<S: Storage> Machine<S> {
         match step {
             Step::Insert { start, len, stride, count, is_brief } => {
                 for start in (0..count).map(|n| start.saturating_add_signed(n * stride)) {
-                    self.insert(Span { start, end: start + len }, is_brief);
+                    self.insert(Span::between(start, start + len), is_brief);
                 }
             }
             Step::Remove { from, count } => {
                 for _ in 0..count {
-                    let Some((id, span)) = self.look_up(Span { start: from, end: from + 9 }) else {
+                    let Some((id, span)) = self.look_up(Span::between(from, from + 9)) else {
                         break;
                     };
                     assert_eq!(
                         self.map.remove(id).map(|it| (it.span, it.value)),
-                        Some((span, span.start))
+                        Some((span, span.start()))
                     );
-                    self.model.remove(&span.end);
+                    self.model.remove(&span.end());
                 }
             }
         }
@@ -98,7 +102,7 @@ impl<S: Storage> Machine<S> {
 
 #[test]
 fn in_growable_storage() {
-    Runner::new(24, 200).check(Just(()).boxed(), steps(), &|(), steps| {
+    Runner::new(24, 200).check(no_setup(), steps(), &|(), steps| {
         assert_eq!(Machine::<Growable>::run(steps), 0);
     });
 }
@@ -106,7 +110,7 @@ fn in_growable_storage() {
 #[test]
 fn in_fixed_storage() {
     let refused = Cell::new(0);
-    Runner::new(24, 100).check(Just(()).boxed(), steps(), &|(), steps| {
+    Runner::new(24, 100).check(no_setup(), steps(), &|(), steps| {
         refused.update(|count| count + Machine::<Fixed<90, 6>>::run(steps));
     });
     assert!(refused.get() > 0, "the storage was never full");
@@ -114,7 +118,7 @@ fn in_fixed_storage() {
 
 #[test]
 fn in_compact_storage() {
-    Runner::new(24, 60).check(Just(()).boxed(), steps(), &|(), steps| {
+    Runner::new(24, 60).check(no_setup(), steps(), &|(), steps| {
         Machine::<Compact<40, 6>>::run(steps);
     });
 }
