@@ -222,9 +222,14 @@ impl Simulated {
         })
     }
 
-    /// Runs no more work until it is closed.
+    /// Runs no more work until it recovers or is closed.
     pub fn hang(&self) {
         self.plain().has_hung = true;
+    }
+
+    /// Ends a hang.
+    pub fn recover(&self) {
+        self.plain().has_hung = false;
     }
 
     /// Runs all queued work, as a device does by itself before it raises its interrupt.

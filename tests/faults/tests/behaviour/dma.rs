@@ -344,19 +344,30 @@ fn cached_host_memory_is_refused_where_device_memory_is_meant() {
 }
 
 #[test]
-fn threads_that_write_bytes_of_one_unit_lose_none() {
-    let device = Simulated::new(Capabilities::empty()).with_limits(u64::MAX, 16);
-    let rig = Rig::new(&device);
+fn a_thread_that_writes_part_of_a_unit_waits_for_another_that_is_doing_so() {
+    let device = Simulated::new(crate::timeouts::ABORTS).with_limits(u64::MAX, 16);
+    let rig = crate::timeouts::with_clock(&device, Some(u32::MAX));
     let at = allocate(&rig, 16);
-    let count_up = |byte: u64| {
-        for value in 0..=255 {
-            unsafe { rig.executor().fill(at + byte, &[value], 1) }.unwrap();
+    let write =
+        |byte: u8| unsafe { rig.executor().fill(at + u64::from(byte), &[byte], 1) }.unwrap();
+    let await_calls = |name, count| {
+        while rig.faults.count(name) < count {
             std::thread::yield_now();
-            assert_eq!(device.peek(at + byte, 1), [value]);
         }
     };
-    std::thread::scope(|scope| (0..4).for_each(|byte| drop(scope.spawn(move || count_up(byte)))));
-    assert_eq!(rig.shut_down(), Ok(()));
+    device.hang();
+    std::thread::scope(|scope| {
+        scope.spawn(|| write(0));
+        await_calls("copy", 1);
+        // The first thread is stuck reading the unit. The second gets a queue, and then ample time.
+        scope.spawn(|| write(1));
+        await_calls("create_queue", 2);
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        let copies = rig.faults.count("copy");
+        device.recover();
+        assert_eq!(copies, 1, "both threads read the unit at once");
+    });
+    assert_eq!((device.peek(at, 3), rig.shut_down()), (vec![0, 1, 0xa5], Ok(())));
 }
 
 #[test]
