@@ -230,6 +230,8 @@ impl<H: Shell> Executor<'_, H> {
     pub(super) fn finish_deferred(&self) -> Result<()> {
         if HAS_DEFERRED {
             self.wait_for_queues(|deferred, ticket, _| deferred.last_on_queue(ticket));
+            // Those frees may have filled a cache beyond its cap, and no other free need follow.
+            self.release_surplus()?;
         }
         self.finish_fenced()
     }

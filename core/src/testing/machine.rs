@@ -66,6 +66,8 @@ where
     live: BTreeMap<u64, Live>,
     freed_last: Option<Request>,
     tags: u64,
+    /// Whether any free has waited for a fence.
+    has_fenced: bool,
     leases: [Option<Lease>; QUEUES],
     /// The frees that wait for a queue: each one's address, queue and position in that queue.
     waiting: Vec<(u64, usize, Ticket)>,
@@ -100,6 +102,7 @@ where
             live,
             freed_last,
             tags,
+            has_fenced: false,
             leases,
             waiting,
             marks,
@@ -177,10 +180,7 @@ where
                 // Opening the device gives the pool the defaults that this changes.
                 executor.open().unwrap();
                 executor.configure_pool(pool, |settings| setting.apply(settings));
-                // A lower cap takes effect when a lease ends, if not before.
-                if unless_short(executor.with_queue(|_| Ok(()))).is_none() {
-                    executor.trim().unwrap();
-                }
+                self.release_surplus();
             }
             Step::ShutDown => {
                 let addresses = core::mem::take(&mut self.live).into_keys();
@@ -199,6 +199,13 @@ where
             self.leases[queue] = unless_short(self.executor.lease());
         }
         self.leases[queue].as_mut()
+    }
+
+    /// The heap gives back what is over its caps when a lease ends, if not before.
+    fn release_surplus(&self) {
+        if unless_short(self.executor.with_queue(|_| Ok(()))).is_none() {
+            self.executor.trim().unwrap();
+        }
     }
 
     fn release_mark(&self, mark: Mark, wait: bool) {
@@ -235,6 +242,11 @@ where
         // The model tells its own allocations from the executor's by their owner.
         let request = Request { owner: Owner::User, ..request };
         let allocation = unless_short(self.executor.allocate(&request));
+        // An allocation hands the heap the frees whose fence has passed, and to be quick it leaves
+        // the surplus for later.
+        if self.has_fenced {
+            self.release_surplus();
+        }
         self.catch_up();
         let Some(allocation) = allocation else { return };
         self.shadow.allocate(&request, allocation);
@@ -327,6 +339,7 @@ where
             return None;
         };
         if is_fenced {
+            self.has_fenced = true;
             // The model cannot see a fence pass, so here it relies on the tags.
             self.shadow.free(address);
         } else {
