@@ -1,39 +1,6 @@
 //! What a device's DMA engine demands of a copy: its size, its alignment, and the care of caches.
 
-#[cfg(doc)]
-use super::Driver;
-use super::{DeviceInfo, Direction, Rect};
-
-/// The most that a cache line, or [`DeviceInfo::transfer_alignment`], may be. The core keeps two
-/// buffers of this size on the stack.
-pub const LARGEST_UNIT: u64 = 128;
-
-/// Whether the device's DMA sees what is in the host processor's data cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum HostCache {
-    /// The driver has not said. Copies might lose data, so the device does not open.
-    Unknown,
-    /// DMA snoops the cache, there is no cache, or the processor does the copying.
-    Coherent,
-    /// DMA goes past the cache, as on a Cortex-M7. The core calls [`Driver::clean`] and
-    /// [`Driver::invalidate`] around each copy.
-    NonCoherent {
-        /// The bytes of a cache line: a power of two, up to [`LARGEST_UNIT`].
-        line: u32,
-    },
-}
-
-impl HostCache {
-    /// What holds for a driver that says nothing. In a process of these systems a driver is given
-    /// pageable memory, which only the kernel can hand to DMA, and the kernel maintains the cache.
-    pub(super) const UNSAID: Self =
-        if cfg!(any(target_os = "linux", target_os = "macos", target_os = "windows")) {
-            Self::Coherent
-        } else {
-            Self::Unknown
-        };
-}
+use super::{DeviceInfo, Direction, HostCache, LARGEST_UNIT, Rect};
 
 impl DeviceInfo {
     /// The bytes of a cache line, if the core must maintain the cache.

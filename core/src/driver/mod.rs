@@ -48,10 +48,9 @@ mod info;
 mod memory;
 
 pub use code::{Arguments, Global, Kernel, Launch, Limit, Module};
-pub use dma::{HostCache, LARGEST_UNIT};
 pub use error::{DriverError, DriverResult, Failure};
 pub use info::{Capabilities, DeviceInfo, Nameplate, Native};
-pub use memory::{Advice, Direction, Locked, MemoryKind, Pitched, Rect};
+pub use memory::{Advice, Direction, HostCache, LARGEST_UNIT, Locked, MemoryKind, Pitched, Rect};
 
 use core::fmt;
 
