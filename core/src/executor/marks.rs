@@ -78,8 +78,15 @@ impl<H: Shell> Executor<'_, H> {
         self.wait_mark_until(mark, self.deadline())
     }
 
+    /// Like [`Executor::wait_mark`], with this timeout in place of [`Tuning::timeout_ms`].
+    ///
+    /// [`Tuning::timeout_ms`]: super::Tuning::timeout_ms
+    pub fn wait_mark_timeout(&self, mark: &Mark, timeout_ms: u32) -> Result<()> {
+        self.wait_mark_until(mark, Some(self.deadline_in(timeout_ms)?))
+    }
+
     #[inline]
-    pub(super) fn wait_mark_until(&self, mark: &Mark, deadline: Option<Deadline>) -> Result<()> {
+    fn wait_mark_until(&self, mark: &Mark, deadline: Option<Deadline>) -> Result<()> {
         self.notify(|| Happening::Step(Step::Waiting { queue: mark.queue }));
         while deadline.is_none() && self.shell.progress() {
             if self.poll_mark(mark)? {

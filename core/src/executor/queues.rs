@@ -130,8 +130,15 @@ impl<H: Shell> Executor<'_, H> {
         self.wait_until(lease, self.deadline())
     }
 
+    /// Like [`Executor::wait`], with this timeout in place of [`Tuning::timeout_ms`].
+    ///
+    /// [`Tuning::timeout_ms`]: super::Tuning::timeout_ms
+    pub fn wait_timeout(&self, lease: &mut Lease, timeout_ms: u32) -> Result<()> {
+        self.wait_until(lease, Some(self.deadline_in(timeout_ms)?))
+    }
+
     #[inline]
-    pub(super) fn wait_until(&self, lease: &mut Lease, deadline: Option<Deadline>) -> Result<()> {
+    fn wait_until(&self, lease: &mut Lease, deadline: Option<Deadline>) -> Result<()> {
         let waited = self.wait_watched(lease.queue(), deadline);
         // Even a failed wait leaves the queue idle.
         waited.and(self.completed(lease))

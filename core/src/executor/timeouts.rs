@@ -4,9 +4,8 @@
 //! while the work is still queued. It marks the device as lost, and has the driver abort all work.
 //! Every other wait then fails too, even though its queue may look idle.
 
-use super::{Executor, Mark, Shell};
+use super::{Executor, Shell};
 use crate::driver::{Capabilities, DriverError, DriverResult, Event, Failure};
-use crate::queues::Lease;
 use crate::states::DeviceState;
 use crate::{Error, Result};
 
@@ -22,20 +21,9 @@ pub(super) struct Deadline {
 }
 
 impl<H: Shell> Executor<'_, H> {
-    /// Like [`Executor::wait`], with this timeout in place of [`Tuning::timeout_ms`].
-    ///
-    /// [`Tuning::timeout_ms`]: super::Tuning::timeout_ms
-    pub fn wait_timeout(&self, lease: &mut Lease, timeout_ms: u32) -> Result<()> {
-        let start = self.shell.milliseconds().ok_or(NO_CLOCK)?;
-        self.wait_until(lease, Some(Deadline { start, timeout_ms }))
-    }
-
-    /// Like [`Executor::wait_mark`], with this timeout in place of [`Tuning::timeout_ms`].
-    ///
-    /// [`Tuning::timeout_ms`]: super::Tuning::timeout_ms
-    pub fn wait_mark_timeout(&self, mark: &Mark, timeout_ms: u32) -> Result<()> {
-        let start = self.shell.milliseconds().ok_or(NO_CLOCK)?;
-        self.wait_mark_until(mark, Some(Deadline { start, timeout_ms }))
+    /// The deadline of a wait that begins now, and has a timeout of its own.
+    pub(super) fn deadline_in(&self, timeout_ms: u32) -> Result<Deadline> {
+        Ok(Deadline { start: self.shell.milliseconds().ok_or(NO_CLOCK)?, timeout_ms })
     }
 
     /// Refuses a shell and a driver that between them cannot keep the timeout.
