@@ -2,7 +2,7 @@
 
 fn main() {
     println!(
-        "cargo::rustc-link-search={}/../../targets/image/boards/mps2",
+        "cargo::rustc-link-search={}/../../targets/image/boards/cortex-m",
         env!("CARGO_MANIFEST_DIR")
     );
     println!("cargo::rustc-link-arg=-Tlink.x");

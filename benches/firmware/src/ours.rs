@@ -129,9 +129,11 @@ where
     Ledger<S>: Send,
 {
     type Handle = u64;
-    // SAFETY: only the executor locks it.
-    const NEW: Self =
-        Self { driver: Blocks::NONE, ledger: unsafe { CriticalSectionMutex::new(Ledger::new()) } };
+    const NEW: Self = Self {
+        driver: Blocks::NONE,
+        // SAFETY: only the executor locks it.
+        ledger: unsafe { CriticalSectionMutex::new(Ledger::new()) },
+    };
 
     fn start(&mut self, arena: usize) {
         self.driver.cover(arena);
