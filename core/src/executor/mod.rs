@@ -50,7 +50,7 @@ pub use constructs::Region;
 pub(crate) use hooks::Hooks;
 pub use marks::Mark;
 
-use crate::deferred::{Deferred, Fence};
+use crate::deferred::{Deferred, Fence, HAS_FENCES};
 use crate::driver::{DeviceInfo, Direction, Driver, DriverError, DriverResult, Failure};
 use crate::events::{Events, Loan};
 use crate::heap::Heap;
@@ -152,7 +152,7 @@ impl<S: Storage> Ledger<S> {
         if self.is_trimming {
             return true;
         }
-        self.waiters != 0
+        HAS_FENCES && self.waiters != 0
     }
 
     /// Its pinned ranges.

@@ -178,7 +178,8 @@ impl<S: Storage> PoolState<S> {
             lists.open_slabs = [Link::NONE; _];
         }
         (self.cached, self.retired) = (0, Retired::NONE);
-        (self.empty_blocks, self.counters) = ([EmptyBlocks::NONE; 2], Counters::ZERO);
+        self.empty_blocks.fill(EmptyBlocks::NONE);
+        self.counters = Counters::ZERO;
         #[cfg(feature = "alloc")]
         {
             self.whole.slack = 0;
