@@ -38,6 +38,7 @@ pub(crate) mod guards;
 mod handles;
 mod hints;
 mod kinds;
+mod pool_states;
 mod pools;
 mod records;
 mod retired;
@@ -63,7 +64,7 @@ use blocks::{Block, Placement};
 use classes::CLASSES;
 use handles::Serials;
 use hints::Recent;
-use pools::{PoolState, Pools};
+use pool_states::Pools;
 use records::{Link, Records, usually};
 use segments::{Need, Segment, State};
 use slabs::Slab;
@@ -172,6 +173,31 @@ struct Details {
     size: u64,
     pool: Pool,
     owner: Owner,
+}
+
+/// What the heap records for one pool.
+// The most used fields come first, where instructions with short offsets reach them.
+#[repr(C)]
+struct PoolState<S: Storage> {
+    /// All zeros until the pool is first configured. No request is pooled until then, so each takes
+    /// the slow path, which sets the defaults.
+    settings: PoolSettings,
+    /// The bits that isolation sets in the offset of a small request's last byte. If the unit is
+    /// too large for slabs, they are all set, so that no request counts as small.
+    isolation_mask: S::Extra<u64>,
+    /// Bytes in blocks that hold no allocation.
+    cached: u64,
+    /// The most that `cached` may be at present.
+    #[cfg(feature = "alloc")]
+    cache_limit: u64,
+    retired: retired::Retired,
+    #[cfg(feature = "alloc")]
+    whole: whole::Whole,
+    empty_blocks: [blocks::EmptyBlocks; 2],
+    free_lists: S::Extra<pool_states::FreeLists>,
+    counters: stats::Counters<S>,
+    #[cfg(feature = "alloc")]
+    budget: sharing::CacheBudget,
 }
 
 /// The allocator for one device.
