@@ -74,7 +74,14 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
   *value = attribute == 88 ? !!getenv("MOCK_PAGEABLE") : values[attribute];
   return 0;
 }
-int cuDevicePrimaryCtxRetain(void **context, int device) { LOCKED; return mock.primary_users++, *context = &primary[device], 0; }
+static void *load_a_library(void *name) { return dlopen(name, RTLD_NOW); }
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+  /* NVIDIA's driver loads libraries here, on whichever thread has got its lock first. */
+  pthread_t other;
+  if (getenv("DRIVER_LOADS") && !pthread_create(&other, NULL, load_a_library, getenv("DRIVER_LOADS"))) pthread_join(other, NULL);
+  LOCKED;
+  return mock.primary_users++, *context = &primary[device], 0;
+}
 int cuDevicePrimaryCtxRelease_v2(int device) { LOCKED; return mock.primary_users--, 0; }
 int cuCtxCreate_v2(void **context, unsigned flags, int device) {
   *context = current = malloc(sizeof *current);

@@ -3,17 +3,19 @@
 //! A driver takes a fifth of a second to start. But once it has, a forked child cannot use it, and it
 //! has read the environment. So by default this is done only for a program that [cannot
 //! tell](outboard_process::program). With several GPUs none is opened, since a rank wants only its own.
+//!
+//! The thread never takes the dynamic loader's lock ahead of the driver. The program may be in the
+//! driver at the same time, holding a lock that the thread needs and about to load a library.
 
 use crate::boundary::guard;
-use crate::loader_lock;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use outboard_backend::Backend;
 use outboard_engine::settings::{EarlyStart, Offload};
-use outboard_engine::{Device, discovery, settings};
+use outboard_engine::{discovery, settings};
 use outboard_process::state::PerProcess;
 use outboard_process::threads::{self, Stack};
 use outboard_process::{exit, program, state};
-use parking_lot::Mutex;
+use std::sync::{Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 static THREAD: PerProcess<Mutex<Option<JoinHandle<()>>>> = PerProcess::new();
@@ -29,9 +31,9 @@ pub(crate) fn is_wanted() -> bool {
     is_allowed && settings().offload != Offload::Disabled && !outboard_tools::are_wanted()
 }
 
-/// Loads the back end's driver in the background. If it has one device, opens that and gives it to `then`.
-/// A failure is dropped here, since the program's first use meets it again.
-pub(crate) fn begin(backend: &'static dyn Backend, then: fn(&'static Device)) {
+/// Loads the back end's driver in the background, and opens its device if it has just one. A failure is
+/// dropped here, since the program's first use meets it again.
+pub(crate) fn begin(backend: &'static dyn Backend) {
     // An executable can have images from both clang and GCC.
     static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
     let facts = backend.facts();
@@ -39,21 +41,25 @@ pub(crate) fn begin(backend: &'static dyn Backend, then: fn(&'static Device)) {
         return;
     }
     // An exit must tell the thread to stop, and wait for it, before any of the libraries shuts down.
-    static AT_EXIT: exit::Point =
-        exit::Point::new(|| _ = THREAD.get().lock().take().map(threads::join));
+    static AT_EXIT: exit::Point = exit::Point::new(wait);
     AT_EXIT.renew();
     exit::watch();
     // Both must know what there was before the driver.
     program::limits();
     outboard_tools::install();
     let start = move || {
-        let found = state::in_background(|| discovery::devices(backend));
-        let Some(Ok(&[device])) = found else { return };
-        let open = || loader_lock::hold_during(|| device.executor().open());
-        if let Some(Ok(())) = state::in_background(open) {
-            state::in_background(|| then(device));
+        if let Some(Ok([device])) = state::in_background(|| discovery::devices(backend)) {
+            state::in_background(|| device.executor().open());
         }
     };
-    *THREAD.get().lock() =
-        threads::spawn("start", Stack::Program, move || guard("the early start", start)).ok();
+    let thread = threads::spawn("start", Stack::Program, move || guard("the early start", start));
+    *THREAD.get().lock().unwrap_or_else(PoisonError::into_inner) = thread.ok();
+}
+
+/// Waits until the thread has ended. Call it before taking the dynamic loader's lock to open a device,
+/// since the driver may need that lock on the thread.
+pub(crate) fn wait() {
+    // The lock stays held, so that other callers wait too.
+    let mut thread = THREAD.get().lock().unwrap_or_else(PoisonError::into_inner);
+    thread.take().into_iter().for_each(threads::join);
 }

@@ -1,8 +1,9 @@
 /* A nowait region on mapped data returns while its kernel runs. The kernel has ended after a taskwait, a
    task group or a parallel region, and its fault is blamed on it. */
-// own
 // run: waits
+// own
 // run: fault
+// own
 // fails
 // says: illegal memory access
 // says: after kernel misbehave._omp_fn

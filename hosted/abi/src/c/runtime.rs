@@ -120,6 +120,7 @@ impl Listed {
             // end waits for our streams only on a device that we hold.
             static HELD: Once = Once::new();
             HELD.call_once(|| Runtime::get().devices.iter().for_each(|it| it.device.hold()));
+            crate::early_start::wait();
             // A library's constructor may be on its way to this device, with the loader's lock held.
             let needs_loader = facts.works_inside_loader && !facts.runs_on_host;
             if needs_loader { loader_lock::hold_during(open) } else { open() }

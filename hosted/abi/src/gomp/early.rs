@@ -19,6 +19,6 @@ fn begin() {
     {
         // SAFETY: the executable was linked with libgomp, which therefore stays.
         unsafe { Places::find(&Library::this()) }.inspect(Places::allow);
-        early_start::begin(cuda, |_| {});
+        early_start::begin(cuda);
     }
 }

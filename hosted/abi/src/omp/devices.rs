@@ -158,17 +158,6 @@ pub(super) fn loaded(number: i64) -> Result<Option<&'static Target>> {
     Ok(target)
 }
 
-/// Loads the images on a device that has been started early, if it will run them. After a failure,
-/// the first construct tries again and reports it.
-pub(super) fn load_early(device: &'static Device) {
-    let fits = |library: &std::sync::Arc<Library>| library.image_for(device).is_some();
-    // Otherwise numbering the devices would warn, although the program may never use one.
-    if library::all().iter().all(fits) && unfit(device).is_none() {
-        let target = all().iter().find(|target| core::ptr::eq(target.device, device));
-        let _ = target.map(|target| loading::load_missing(target));
-    }
-}
-
 /// The device that a construct runs on, or `None` for the host.
 #[inline]
 pub(super) fn for_construct(number: i64) -> Result<Option<&'static Target>> {

@@ -22,7 +22,7 @@ export! {
             chains::library_added(descriptor.addr() as u64);
             // The executable registers last, so the start does not compete with the loader.
             if let Some(backend) = first_backend.filter(|_| early_start::is_wanted()) {
-                early_start::begin(backend, devices::load_early);
+                early_start::begin(backend);
             }
         }
     }

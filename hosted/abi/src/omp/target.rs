@@ -3,6 +3,7 @@
 use super::kernel::Kernel;
 use super::library;
 use crate::boundary::Result;
+use crate::early_start;
 use crate::loader_lock;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use outboard_core::lifecycle::DeviceState;
@@ -83,6 +84,7 @@ impl Target {
             if target.device.facts().runs_on_host {
                 open()
             } else {
+                early_start::wait();
                 loader_lock::hold_during(open)
             }?;
             target.is_open.store(true, Ordering::Release);
