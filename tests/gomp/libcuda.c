@@ -62,7 +62,7 @@ int cuGetErrorString(int code, const char **text) {
   *text = code == 700 ? "an illegal memory access was encountered" : code == NO_DEVICE ? "no CUDA-capable device is detected" : "mock error";
   return 0;
 }
-int cuDeviceGetCount(int *count) { return *count = DEVICES, 0; }
+int cuDeviceGetCount(int *count) { return *count = getenv("ONE_DEVICE") ? 1 : DEVICES, 0; }
 int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char *name, int len, int device) { return snprintf(name, len, "Mock GPU"), 0; }
 int cuDeviceGetUuid_v2(char *uuid, int device) { return memset(uuid, device, 16), 0; }
