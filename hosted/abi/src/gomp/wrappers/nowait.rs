@@ -15,7 +15,6 @@
 //! data than the device holds would fail.
 
 use super::Call;
-use super::regions::{NOWAIT, Target};
 use crate::boundary::{address, guard};
 use crate::gomp::gpu::Gpu;
 use crate::gomp::libgomp::Libgomp;
@@ -24,6 +23,10 @@ use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use outboard_process::files;
 use outboard_process::threads::is_main;
+
+/// `GOMP_target_ext`, and one of its flags.
+pub(super) type Target = unsafe extern "C" fn(c_int, u64, u64, u64, u64, u64, u64, u64, u64);
+pub(super) const NOWAIT: u64 = 1;
 
 /// With this many tasks left, regions are waited for again. A thread that does not wait for its tasks
 /// would otherwise fill the memory with them.

@@ -5,7 +5,7 @@
 //! `depend` clause.
 
 use super::Call;
-use super::nowait::Waiter;
+use super::nowait::{NOWAIT, Target, Waiter};
 use crate::boundary::{array, pointer};
 use crate::gomp::gpu::Gpu;
 use crate::gomp::region::Region;
@@ -14,7 +14,6 @@ use core::ffi::c_int;
 use outboard_core::internal::region::Item;
 
 const DEFAULT_DEVICE: c_int = -1;
-pub(super) const NOWAIT: u64 = 1;
 /// OpenACC's flags are inverted. Each that there is so far sends the region to the host.
 const NO_FLAGS: c_int = !0;
 /// A tag among OpenACC's variadic arguments. A size follows for each of its low three bits that is set.
@@ -51,8 +50,6 @@ fn is_unobserved(gpu: &Gpu) -> bool {
 fn run(region: &mut Region, call: impl FnOnce()) {
     region.during(call).unwrap_or_else(|why| stop(format_args!("a region's upload: {why}")));
 }
-
-pub(super) type Target = unsafe extern "C" fn(c_int, u64, u64, u64, u64, u64, u64, u64, u64);
 
 /// # Safety
 ///
