@@ -8,9 +8,20 @@ int twice(int given) {
 #pragma omp task
     value[0] = given;
 #pragma omp taskwait
+#ifndef ON_HOST
 #pragma omp target data map(to : value)
 #pragma omp target map(from : seen)
+#endif
     seen = 2 * value[0];
   }
   return seen;
 }
+
+#ifdef IN_CONSTRUCTOR
+__attribute__((constructor)) static void start(void) {
+#pragma omp parallel num_threads(3)
+  if (__builtin_omp_get_thread_num()) {
+#pragma omp taskwait
+  }
+}
+#endif

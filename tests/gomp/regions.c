@@ -41,6 +41,20 @@ static void on_another_thread(void (*function)(void)) {
   MUST(!pthread_create(&thread, NULL, call, function) && !pthread_join(thread, NULL));
 }
 
+/* The upload and the block have the very sizes that a block of two argument words would have. */
+static void data_is_not_taken_for_arguments(void) {
+  for (int round = 0; round < 3; round++) {
+    double in[2] = {round, 2.5}, out[3];
+#ifdef _OPENACC
+#pragma acc parallel num_gangs(1) copyout(out) copyin(in)
+#else
+#pragma omp target map(from : out) map(to : in)
+#endif
+    out[0] = out[1] = out[2] = in[0] + in[1];
+    MUST(out[2] == round + 2.5);
+  }
+}
+
 static void results_share_a_download(void) {
   static int a[LONG], b[LONG], c[LONG], d[LONG], large[5 * LONG];
   add_to_first();
@@ -182,7 +196,7 @@ static void threads_end_behind_their_kernels(void) {
 }
 
 #define COMMON_CASES                                                           \
-  CASE(results_share_a_download), CASE(another_threads_write_comes_back), CASE(a_later_update_sees_a_later_write), \
+  CASE(data_is_not_taken_for_arguments), CASE(results_share_a_download), CASE(another_threads_write_comes_back), CASE(a_later_update_sees_a_later_write), \
   CASE(an_address_is_given_out_behind_the_upload), CASE(arguments_are_uploaded_once), CASE(threads_end_behind_their_kernels)
 
 #ifdef _OPENACC
@@ -262,6 +276,16 @@ static void a_cancelled_group_has_waited(void) {
   MUST(device[0] == 1);
 }
 
+static void a_final_task_has_waited(void) {
+  HOLD(first)
+  int *device = on_device(first);
+#pragma omp task final(1)
+  {
+    add_later(1);
+    MUST(device[0] == 1);
+  }
+}
+
 static void nowait_fault(void) {
   HOLD(first)
   mock.fault = 700, add_later(1);
@@ -272,5 +296,5 @@ static void nowait_fault(void) {
 }
 
 CASES(COMMON_CASES, CASE(a_nowait_region_ends_where_its_task_is_waited_for), CASE(a_nowait_region_brings_its_results_back),
-      CASE(a_cancelled_group_has_waited), CASE(nowait_fault))
+      CASE(a_cancelled_group_has_waited), CASE(a_final_task_has_waited), CASE(nowait_fault))
 #endif

@@ -1,9 +1,11 @@
 /* Regions that depend on each other are queued without waits, and nothing else can tell. */
-// flags: -g -Wl,--wrap=__tgt_target_kernel
+// flags: -g -Wno-openmp-mapping -Wl,--wrap=__tgt_target_kernel
 // run: order
 // run: others
 // run: returns
 // run: threads
+// run: objects
+// run: LIBOMP_USE_HIDDEN_HELPER_TASK=0 reused
 // run: OMP_CANCELLATION=true others
 // run: LIBOMP_USE_HIDDEN_HELPER_TASK=0 order
 // run: queued
@@ -143,6 +145,57 @@ static void threads(void) {
   for (long count : shared) CHECK(count == N, "%ld", count);
 }
 
+static int live;
+struct Counted {
+  int one = 1;
+  Counted() { count(1); }
+  Counted(const Counted &) { count(1); }
+  ~Counted() { count(-1); }
+  static void count(int change);
+};
+#pragma omp begin declare variant match(device = {kind(nohost)})
+static void count_on_host(int) {}
+#pragma omp end declare variant
+#pragma omp begin declare variant match(device = {kind(host)})
+static void count_on_host(int change) { __atomic_fetch_add(&live, change, __ATOMIC_SEQ_CST); }
+#pragma omp end declare variant
+void Counted::count(int change) { count_on_host(change); }
+
+/* A task's private objects are destroyed once, however long it takes, and before its dependents start. */
+static void objects(void) {
+  long sum = 0;
+#pragma omp target enter data map(to : sum)
+  {
+    Counted counted;
+    for (int i = 0; i < 10; i++) {
+#pragma omp target nowait depend(inout : token) map(alloc : sum) firstprivate(counted)
+      {
+        for (volatile int k = 0; k < SLOW; k = k + 1) {}
+        sum += counted.one;
+      }
+    }
+#pragma omp target exit data map(from : sum) depend(in : token)
+    CHECK(live == 1, "%d objects", live);
+  }
+  MUST(sum == 10);
+}
+
+/* A host task that gets the address of an earlier target task is not taken for one. */
+static void reused(void) {
+  long given = 0, seen = 0;
+#pragma omp target nowait
+  {}
+#pragma omp taskwait
+  {
+    Gate gate;
+#pragma omp target nowait depend(inout : token) map(to : given) map(from : seen)
+    seen = given;
+    usleep(100000);
+    given = 42;
+  }
+  MUST(seen == 42);
+}
+
 /* The launch that brings this to zero sets the flag. */
 static int launches_left = -1;
 static volatile long *launched;
@@ -177,6 +230,8 @@ int main(int argc, char **argv) {
     if (IS("order")) order(), order();
     if (IS("others")) others(pinned);
     if (IS("returns")) returns(), returns();
+    if (IS("objects")) objects();
+    if (IS("reused")) reused();
     if (IS("queued")) queued(pinned);
   }
   return 0;

@@ -13,6 +13,7 @@
 //! | Report before a signal ends the process | [`faults`], [`last_report`] |
 //! | Ask about loaded files and the stack | [`files`] |
 //! | Know what the program is able to do | [`program`] |
+//! | Find a function without the loader's lock | [`exports`] |
 //! | See or replace the calls that one file makes | [`imports`] |
 //! | Give the dynamic loader an image that is in memory | [`MemoryFile`] |
 //!
@@ -23,6 +24,7 @@ pub mod allocator;
 pub mod calls;
 pub mod cores;
 pub mod exit;
+pub mod exports;
 pub mod faults;
 pub mod files;
 pub mod forwarding;

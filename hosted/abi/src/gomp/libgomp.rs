@@ -51,6 +51,7 @@ pub(super) struct Routines {
     pub(super) default_device: extern "C" fn() -> c_int,
     pub(super) is_present: extern "C" fn(u64, c_int) -> c_int,
     pub(super) level: extern "C" fn() -> c_int,
+    pub(super) in_final: extern "C" fn() -> c_int,
     pub(super) can_cancel: extern "C" fn() -> c_int,
     pub(super) wait_for_dependences: unsafe extern "C" fn(u64),
 }
@@ -139,6 +140,7 @@ impl Libgomp {
                 default_device: find!(c"omp_get_default_device"),
                 is_present: find!(c"omp_target_is_present"),
                 level: find!(c"omp_get_level"),
+                in_final: find!(c"omp_in_final"),
                 can_cancel: find!(c"omp_get_cancellation"),
                 wait_for_dependences: find!(c"GOMP_taskwait_depend"),
             },

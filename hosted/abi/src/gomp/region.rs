@@ -19,6 +19,8 @@ pub(super) type Words = SmallVec<[u64; 64]>;
 
 pub(super) struct Region {
     pub(super) copies: RegionCopies,
+    /// Its block starts with the kernel's arguments. That is not so for OpenACC in libgomp 12.
+    has_arguments_in_block: bool,
     /// The argument words, if libgomp's upload of them was held back.
     pub(super) arguments: Option<Words>,
     /// It is a `nowait` region, whose kernel can be waited for later.
@@ -65,10 +67,12 @@ impl Region {
     pub(super) fn new(
         gpu: &'static Gpu,
         items: impl Iterator<Item = Item>,
+        has_arguments_in_block: bool,
         may_stay_queued: bool,
     ) -> Self {
         Self {
             copies: RegionCopies::new(items),
+            has_arguments_in_block,
             arguments: None,
             may_stay_queued,
             queued_kernel: None,
@@ -110,7 +114,7 @@ impl Region {
         len: u64,
     ) -> Result<()> {
         self.copies.note_write();
-        if self.copies.is_only_arguments(to, len) {
+        if self.has_arguments_in_block && self.copies.is_only_arguments(to, len) {
             // SAFETY: the caller vouches for these bytes, which are whole words.
             let word = |at| unsafe { pointer::<u64>(from + 8 * at).read_unaligned() };
             let words: Words = (0..len / 8).map(word).collect();

@@ -8,7 +8,7 @@ use core::sync::atomic::{
     AtomicPtr,
     Ordering::{Acquire, Release},
 };
-use outboard_process::{files, state};
+use outboard_process::{exports, files, state};
 
 /// Looks a function up until it is found. The name ends in a zero byte.
 /// It also finds a libomp that was not loaded globally, such as a Python extension's.
@@ -161,16 +161,21 @@ pub(super) fn current_task(thread: c_int) -> Option<usize> {
         .filter(|&it| it != 0)
 }
 
-/// Whether there is a libomp whose tasks we can tell apart, and which runs every one of them.
-pub(super) fn can_chain() -> bool {
-    let needed = [
-        &found::__kmpc_omp_get_target_async_handle_ptr,
-        &found::__kmpc_omp_target_task_alloc,
-        &found::__kmpc_omp_task_with_deps,
-    ];
+/// Whether the process has just one libomp, so that a call which any file makes can be passed on to it.
+pub(super) fn is_alone() -> bool {
+    let (ours, mut count) = (found::__kmpc_omp_task_with_deps.load(Acquire).addr() as u64, 0);
+    let other = files::find_mapped(|file| {
+        let function = exports::function(file, c"__kmpc_omp_task_with_deps")?;
+        count += 1;
+        (function != ours).then_some(())
+    });
+    other.is_none() && count == 1 && !found::__kmpc_omp_target_task_alloc.load(Acquire).is_null()
+}
+
+/// Whether no task can be cancelled, which would keep its code from running.
+pub(super) fn runs_every_task() -> bool {
     // SAFETY: it has no preconditions.
-    needed.iter().all(|it| !it.load(Acquire).is_null())
-        && unsafe { omp_get_cancellation() } == Some(0)
+    unsafe { omp_get_cancellation() == Some(0) }
 }
 
 /// Waits for the current task's children.

@@ -4,7 +4,13 @@
 use super::libomp;
 use super::running::Running;
 use core::ffi::c_void;
+use core::sync::atomic::{
+    AtomicBool,
+    Ordering::{Acquire, Release},
+};
 use outboard_process::threads::relax;
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 /// Parking costs a trip through libomp's queues, which is not worth it for a region this short.
@@ -28,6 +34,29 @@ struct Parked {
     queries: u32,
 }
 
+/// The addresses of the target tasks that have private C++ objects. libomp destroys those each time that
+/// it has run the task, so such a task is never parked.
+static WITH_DESTRUCTORS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+static HAS_SEEN_DESTRUCTORS: AtomicBool = AtomicBool::new(false);
+
+/// Call it for each target task that is allocated. An address stays listed until another has it.
+#[inline]
+pub(super) fn note_task(task: usize, has_destructors: bool) {
+    if has_destructors {
+        WITH_DESTRUCTORS.lock().insert(task);
+        HAS_SEEN_DESTRUCTORS.store(true, Release);
+    } else if HAS_SEEN_DESTRUCTORS.load(Acquire) {
+        WITH_DESTRUCTORS.lock().remove(&task);
+    }
+}
+
+fn can_be_parked(handle: *const *mut c_void) -> bool {
+    /// libomp's record of a task lies right before the task, and is longer than this. The handle is near its end.
+    const NEAR: usize = 256;
+    !HAS_SEEN_DESTRUCTORS.load(Acquire)
+        || WITH_DESTRUCTORS.lock().range(handle.addr()..handle.addr() + NEAR).next().is_none()
+}
+
 /// Where libomp keeps the current task's pending work. It runs the task again while that is set.
 fn task_handle() -> Option<&'static mut *mut c_void> {
     let thread = libomp::thread()?;
@@ -36,7 +65,7 @@ fn task_handle() -> Option<&'static mut *mut c_void> {
         libomp::__kmpc_omp_has_task_team(thread).filter(|&can_requeue| can_requeue)?;
         libomp::__kmpc_omp_get_target_async_handle_ptr(thread)?
             .as_mut()
-            .filter(|handle| handle.is_null())
+            .filter(|handle| handle.is_null() && can_be_parked(&**handle))
     }
 }
 

@@ -16,7 +16,13 @@ pub(super) struct Next {
     for_all: AtomicU64,
     /// Otherwise libgomp came with a library that was opened privately, such as a Python module.
     /// Each of those can have its own copy, so the functions are listed by the caller's addresses.
-    by_caller: RwLock<Vec<(Range<u64>, u64)>>,
+    by_caller: RwLock<ByCaller>,
+}
+
+struct ByCaller {
+    /// The loader's count of loads when the list was begun. Another file may lie at those addresses later.
+    loads: u64,
+    functions: Vec<(Range<u64>, u64)>,
 }
 
 /// Gives `work` a handle for a file that is loaded already.
@@ -38,9 +44,19 @@ fn with_handle<T>(
     }
 }
 
+/// Whether the function is in a library that the executable was linked with, which every file then uses.
+fn is_executables_own(function: u64) -> bool {
+    let soname =
+        files::find_mapped(|file| file.holds(function).then(|| file.soname().map(str::to_owned)));
+    // The executable comes first.
+    let needs = |name: String| files::find_mapped(|file| Some(file.needed().any(|it| it == name)));
+    soname.flatten().and_then(needs) == Some(true)
+}
+
 impl Next {
     pub(super) const fn new(name: &'static str, version: &'static str) -> Self {
-        Self { name, version, for_all: AtomicU64::new(0), by_caller: RwLock::new(Vec::new()) }
+        let by_caller = RwLock::new(ByCaller { loads: 0, functions: Vec::new() });
+        Self { name, version, for_all: AtomicU64::new(0), by_caller }
     }
 
     /// The function for a call that returns to this address.
@@ -52,13 +68,29 @@ impl Next {
         }
     }
 
+    fn c_name(&self) -> &CStr {
+        CStr::from_bytes_with_nul(self.name.as_bytes()).unwrap_or_default()
+    }
+
+    /// The function, if just one loaded file other than ours defines it.
+    fn sole_definition(&self) -> Option<u64> {
+        let mut found = Vec::new();
+        files::find_mapped::<()>(|file| {
+            if !file.holds(address(Self::new as *const ())) {
+                found.extend(outboard_process::exports::function(file, self.c_name()));
+            }
+            None
+        });
+        found.first().copied().filter(|_| found.len() == 1)
+    }
+
     /// The function in each OpenMP runtime that has it, in the order of their loading. No other file is
     /// opened to ask, because that would run its constructors if their turn has not come yet.
     fn in_runtimes(&self) -> impl Iterator<Item = u64> {
         let is_runtime = |name: &str| {
             ["libgomp", "libomp.", "libomp-", "libiomp5"].iter().any(|it| name.starts_with(it))
         };
-        let name = CStr::from_bytes_with_nul(self.name.as_bytes()).unwrap_or_default();
+        let name = self.c_name();
         let mut runtimes = Vec::new();
         files::find_mapped::<()>(|file| {
             let has_it = file.soname().is_some_and(is_runtime) && file.names_symbol(name);
@@ -86,11 +118,29 @@ impl Next {
 
     #[cold]
     fn find_by_caller(&self, caller: u64) -> u64 {
-        if let Some(&(_, function)) = self.by_caller.read().iter().find(|it| it.0.contains(&caller))
-        {
+        let (loads, known) = (files::loads(), self.by_caller.read());
+        let is_listed = |it: &&(Range<u64>, u64)| known.loads == loads && it.0.contains(&caller);
+        if let Some(&(_, function)) = known.functions.iter().find(is_listed) {
             return function;
         }
+        drop(known);
         let _inside = outboard_process::calls::enter();
+        let remember = |callers, function| {
+            let mut known = self.by_caller.write();
+            if core::mem::replace(&mut known.loads, loads) != loads {
+                known.functions.clear();
+            }
+            known.functions.push((callers, function));
+            function
+        };
+        // This needs no lock of the dynamic loader. The caller may be a worker of a parallel region in a
+        // library's constructor, whose thread holds that lock until the region ends.
+        if let Some(function) = self.sole_definition() {
+            if is_executables_own(function) {
+                self.for_all.store(function, Release);
+            }
+            return remember(0..u64::MAX, function);
+        }
         if let Some(function) = self.find_for_all() {
             return function;
         }
@@ -111,8 +161,7 @@ impl Next {
             let name = self.name.trim_end_matches('\0');
             fatal(format_args!("the program calls {name}, but has loaded no library that has it"))
         };
-        self.by_caller.write().push((file.map_or(caller..caller + 1, |it| it.addresses), function));
-        function
+        remember(file.map_or(caller..caller + 1, |it| it.addresses), function)
     }
 
     /// Looks in a handle's scope, and keeps the file that it finds from being unloaded.

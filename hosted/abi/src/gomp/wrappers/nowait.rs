@@ -71,7 +71,10 @@ fn has_other_waits(libgomp: &Libgomp) -> bool {
 impl Waiter {
     /// One that is sure to wait for a kernel that this thread queues now, if there is any.
     pub(super) fn find(libgomp: &Libgomp) -> Option<Self> {
-        if (libgomp.routines.level)() > 0 {
+        if (libgomp.routines.in_final)() != 0 {
+            // The children of a final task have completed when their construct returns.
+            None
+        } else if (libgomp.routines.level)() > 0 {
             // A cancelled task is never run.
             (TASKS.load(Relaxed) < MOST_TASKS && (libgomp.routines.can_cancel)() == 0)
                 .then_some(Self::Task)

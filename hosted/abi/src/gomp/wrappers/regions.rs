@@ -57,9 +57,9 @@ fn run(region: &mut Region, call: impl FnOnce()) {
 pub(super) unsafe fn openmp(call: &Call) -> Option<u64> {
     let routines = &call.libgomp.routines;
     // SAFETY: the caller's promise.
-    let [device, body, count, addresses, sizes, kinds, flags, depend, clauses] =
+    let [named, body, count, addresses, sizes, kinds, flags, depend, clauses] =
         unsafe { call.arguments() };
-    let device = match device as c_int {
+    let device = match named as c_int {
         DEFAULT_DEVICE => (routines.default_device)(),
         device => device,
     };
@@ -82,11 +82,11 @@ pub(super) unsafe fn openmp(call: &Call) -> Option<u64> {
     // SAFETY: the caller's promise.
     let target = unsafe { core::mem::transmute::<*const (), Target>(call.function) };
     let waiter = if flags & NOWAIT != 0 && depend == 0 { Waiter::find(call.libgomp) } else { None };
-    let mut region = Region::new(gpu, items, waiter.is_some());
+    let mut region = Region::new(gpu, items, true, waiter.is_some());
     // libgomp ignores `nowait` for this plugin, and the dependences are met.
     // SAFETY: these are the program's arguments.
     run(&mut region, || unsafe {
-        target(device, body, count, addresses, sizes, kinds, flags & !NOWAIT, 0, clauses)
+        target(named as c_int, body, count, addresses, sizes, kinds, flags & !NOWAIT, 0, clauses)
     });
     if let Some((waiter, index)) = waiter.zip(region.queued_kernel) {
         waiter.assign(target, gpu, index);
@@ -118,9 +118,17 @@ pub(super) unsafe fn openacc(call: &Call) -> Option<u64> {
     // SAFETY: the caller's promise, and these are the program's arguments.
     unsafe {
         let parallel = core::mem::transmute::<*const (), Parallel>(call.function);
-        run(&mut Region::new(gpu, items(count, sizes, kinds), false), || {
-            parallel(flags, body, count, addresses, sizes, kinds, a, b, c, d, e);
-        });
+        run(
+            &mut Region::new(
+                gpu,
+                items(count, sizes, kinds),
+                call.libgomp.release.uploads_arguments,
+                false,
+            ),
+            || {
+                parallel(flags, body, count, addresses, sizes, kinds, a, b, c, d, e);
+            },
+        );
     }
     Some(0)
 }

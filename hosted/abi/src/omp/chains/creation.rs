@@ -20,6 +20,8 @@ use std::sync::Arc;
 
 const ALLOCATE: &CStr = c"__kmpc_omp_target_task_alloc";
 const SUBMIT: &CStr = c"__kmpc_omp_task_with_deps";
+/// A flag of a task with private C++ objects.
+const HAS_DESTRUCTORS: c_int = 8;
 /// How code from GCC, which libomp also serves, creates tasks with dependences.
 const OF_GCC: [&CStr; 2] = [c"GOMP_task", c"GOMP_target_ext"];
 
@@ -47,18 +49,20 @@ static HAS_OPEN: AtomicBool = AtomicBool::new(false);
 static SEEN: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
 thread_local! {
-    /// The address of the target task that this thread has just allocated, and its device.
-    static ALLOCATED: Cell<(usize, i64)> = const { Cell::new((0, 0)) };
+    /// The address of the target task that this thread has just allocated, with its code and its device.
+    /// It stays behind if the task has no dependences, and a host task may then get the same address.
+    static ALLOCATED: Cell<(usize, usize, i64)> = const { Cell::new((0, 0, 0)) };
 }
 
 /// Starts seeing the tasks of the library that holds `address`, as it registers.
 pub(in crate::omp) fn library_added(address: u64) {
     let ours = [(ALLOCATE, allocate as *const () as usize), (SUBMIT, submit as *const () as usize)];
     let slots = find_mapped(|file| {
-        let has_tasks = file.holds(address) && file.names_symbol(SUBMIT);
+        let has_tasks =
+            file.holds(address) && (file.names_symbol(ALLOCATE) || file.names_symbol(SUBMIT));
         has_tasks.then(|| ours.map(|(name, function)| (imports::slots(file, name), function)))
     });
-    let Some(slots) = slots.filter(|_| libomp::can_chain()) else { return };
+    let Some(slots) = slots.filter(|_| libomp::is_alone()) else { return };
     let mut seen = SEEN.lock();
     let divert = |(slots, ours): &(Vec<imports::Slot>, _)| {
         // SAFETY: the library is loaded, the lock is held, and our functions pass their calls on to libomp.
@@ -107,7 +111,10 @@ unsafe extern "C" fn allocate(
         libomp::__kmpc_omp_target_task_alloc(location, thread, flags, size, shared, body, device)
     };
     let task = task.unwrap_or_default();
-    ALLOCATED.set((task.addr(), device));
+    let has_destructors = flags & HAS_DESTRUCTORS != 0;
+    nowait::note_task(task.addr(), has_destructors);
+    // Its private objects must be destroyed before the tasks that depend on it start.
+    ALLOCATED.set(if has_destructors { (0, 0, 0) } else { (task.addr(), body as usize, device) });
     task
 }
 
@@ -121,11 +128,15 @@ unsafe extern "C" fn submit(
     more_list: *mut Dependence,
 ) -> c_int {
     let has_joined = quick("creating a task", || {
-        let (allocated, device) = ALLOCATED.take();
+        let (allocated, body, device) = ALLOCATED.take();
         // SAFETY: the program gives that many dependences.
         let dependences = unsafe { array(list, count.max(0) as usize) };
-        let is_member =
-            allocated == task.addr() && more == 0 && Dependence::order_tasks(dependences);
+        // SAFETY: the task is the program's, and libomp has not been told to run it.
+        let is_target = allocated == task.addr() && unsafe { (*task).body } as usize == body;
+        let is_member = is_target
+            && more == 0
+            && Dependence::order_tasks(dependences)
+            && libomp::runs_every_task();
         let Some(parent) = libomp::current_task(thread).filter(|_| is_member && sees_every_task())
         else {
             interrupt();
