@@ -35,7 +35,10 @@ int main(void) {
   MUST(ours);
   for (size_t i = 0; i < COUNT(names); i++) {
     void *symbol = dlvsym(ours, names[i], "VERS1.0");
-    CHECK(symbol && symbol == dlsym(ours, names[i]), "%s is not exported at VERS1.0", names[i]);
+    CHECK(symbol, "%s is not exported at VERS1.0", names[i]);
+    /* For a routine that libgomp has too, the default symbol is the one that chooses between the two. */
+    void *chooser = dlvsym(ours, names[i], "OUTBOARD_1");
+    CHECK(dlsym(ours, names[i]) == (chooser ? chooser : symbol), "%s has no default version", names[i]);
     CHECK(!dlvsym(ours, names[i], "VERS0.0"), "%s has no version", names[i]);
   }
   return 0;

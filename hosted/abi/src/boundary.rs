@@ -7,6 +7,7 @@ use outboard_engine::say;
 use outboard_tools as tools;
 
 /// Defines C functions at symbol version `VERS1.0`. A panic in one ends the program with a message.
+/// One that libgomp has too must be listed in `shared_routines/symbols.rs`.
 ///
 /// The `.symver` directive must be in the function's own module, and the version in `versions.map`;
 /// with either missing the symbol is silently left unversioned.
@@ -15,13 +16,13 @@ use outboard_tools as tools;
 /// list that starts with `@quick` does without. The slow paths of such a function protect themselves.
 macro_rules! export {
     (@$guard:ident $($(#[$attribute:meta])* fn $name:ident($($argument:ident: $type:ty),* $(,)?) $(-> $returned:ty)? $body:block)*) => {$(
-        $(#[$attribute])*
-        #[unsafe(no_mangle)]
-        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) $(-> $returned)? {
-            $crate::boundary::$guard(stringify!($name), move || $body)
+        export_one! {
+            $name,
+            $(#[$attribute])*
+            pub(crate) unsafe extern "C" fn $name($($argument: $type),*) $(-> $returned)? {
+                $crate::boundary::$guard(stringify!($name), move || $body)
+            }
         }
-        #[cfg(not(test))]
-        core::arch::global_asm!(concat!(".symver ", stringify!($name), ", ", stringify!($name), "@@@VERS1.0"));
     )*};
     ($($functions:tt)*) => {
         export! { @guard $($functions)* }
@@ -31,12 +32,13 @@ macro_rules! export {
 /// Programs are linked to libomp's routines of these names, which look for ours only in libraries
 /// that come after libomp. A preloaded library comes before it, so we offer libomp's version too.
 macro_rules! also_as_libomp {
-    ($($name:literal)*) => {$(
+    ($($name:ident)*) => {$(
         #[cfg(not(test))]
         core::arch::global_asm!(
-            concat!(".globl outboard_", $name),
-            concat!(".set outboard_", $name, ", ", $name),
-            concat!(".symver outboard_", $name, ", ", $name, "@VERSION, remove"),
+            concat!(".globl outboard_libomp_", stringify!($name)),
+            concat!(".set outboard_libomp_", stringify!($name), ", {}"),
+            concat!(".symver outboard_libomp_", stringify!($name), ", ", stringify!($name), "@VERSION, remove"),
+            sym $name,
         );
     )*};
 }

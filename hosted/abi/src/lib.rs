@@ -8,6 +8,8 @@ extern crate outboard_engine;
 
 #[macro_use]
 mod boundary;
+#[macro_use]
+mod shared_routines;
 mod c;
 mod early_start;
 #[cfg(feature = "faults")]

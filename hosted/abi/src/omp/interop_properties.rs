@@ -164,6 +164,6 @@ export! {
 }
 
 also_as_libomp! {
-    "omp_get_num_interop_properties" "omp_get_interop_int" "omp_get_interop_ptr" "omp_get_interop_str"
-    "omp_get_interop_name" "omp_get_interop_type_desc" "omp_get_interop_rc_desc"
+    omp_get_num_interop_properties omp_get_interop_int omp_get_interop_ptr omp_get_interop_str
+    omp_get_interop_name omp_get_interop_type_desc omp_get_interop_rc_desc
 }

@@ -128,4 +128,4 @@ export! {
     }
 }
 
-also_as_libomp! { "omp_get_uid_from_device" "omp_get_device_from_uid" }
+also_as_libomp! { omp_get_uid_from_device omp_get_device_from_uid }

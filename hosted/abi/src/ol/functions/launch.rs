@@ -4,6 +4,7 @@ use super::listed_arguments::Listed;
 use crate::boundary::array;
 use crate::objects::error::{Code, Error, Result, refuse};
 use crate::objects::handles::Handle;
+use crate::objects::program::Symbol;
 use crate::objects::queue::Queue;
 use crate::ol::devices;
 use crate::ol::ffi::{LaunchProperty, LaunchSize, Out, launch_property, non_null, required};
@@ -37,6 +38,8 @@ struct Found<'a> {
     queue: Option<Arc<Queue>>,
     device: &'static Device,
     kernel: Kernel,
+    /// While this reference lasts, another thread that destroys the program waits.
+    symbol: Arc<Symbol>,
     shape: &'a LaunchSize,
 }
 
@@ -44,7 +47,7 @@ impl<'a> Asked<'a> {
     #[inline]
     fn find(self, session: &Session) -> Result<Found<'a>> {
         let device = devices::real(self.device)?;
-        let kernel = session.symbols.with(self.kernel, |symbol| symbol.kernel_on(device))?;
+        let symbol = session.symbols.get(self.kernel)?;
         let shape = required(self.shape, "LaunchSizeArgs")?;
         let queue = session.queues.get_optional(self.queue)?;
         if let Some(other) = queue.as_ref().filter(|queue| !core::ptr::eq(queue.device, device)) {
@@ -55,7 +58,7 @@ impl<'a> Asked<'a> {
                 device.uid()
             );
         }
-        Ok(Found { queue, device, kernel: kernel?, shape })
+        Ok(Found { queue, device, kernel: symbol.kernel_on(device)?, symbol, shape })
     }
 
     /// # Safety
@@ -68,7 +71,7 @@ impl<'a> Asked<'a> {
         found: &Found<'_>,
         arguments: Arguments<'_>,
     ) -> Result<()> {
-        let Found { queue, device, kernel, shape } = found;
+        let Found { queue, device, kernel, shape, .. } = found;
         let launch = Launch::new(*kernel, shape.groups, shape.group_size, arguments)
             .with_shared_bytes(shared_size(shape.shared_bytes)?);
         let executor = device.executor();
@@ -81,15 +84,16 @@ impl<'a> Asked<'a> {
                 .map(|()| queue.note_kernel(&session.symbols, self.kernel, self.site.if_given())),
             None => executor.with_queue(start),
         };
-        launched.map_err(|error| self.naming_kernel(session, error.into()))
+        launched.map_err(|error| found.naming_kernel(error.into()))
     }
+}
 
+impl Found<'_> {
     #[cold]
-    fn naming_kernel(self, session: &Session, Error { code, cause }: Error) -> Error {
+    fn naming_kernel(&self, Error { code, cause }: Error) -> Error {
         // The shape has been checked, so a driver that refuses the launch refuses its arguments.
         let code = if code == Code::Unknown { Code::InvalidArgument } else { code };
-        let name = session.symbols.with(self.kernel, |it| it.name.clone()).unwrap_or_default();
-        code.because(format_args!("kernel {name}: {cause}"))
+        code.because(format_args!("kernel {}: {cause}", self.symbol.name))
     }
 }
 
@@ -127,7 +131,7 @@ pub(in crate::ol) unsafe fn listed(
     unsafe {
         check_properties(properties)?;
         let gathered = arguments.gather(&found.kernel, found.device.facts().runs_on_host);
-        let gathered = gathered.map_err(|error| asked.naming_kernel(session, error))?;
+        let gathered = gathered.map_err(|error| found.naming_kernel(error))?;
         asked.start(session, &found, gathered.arguments())
     }
 }
