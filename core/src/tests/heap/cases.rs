@@ -14,7 +14,8 @@ type Checked = super::model::Checked<Growable>;
 #[test]
 fn alignment_rounds_up_only_when_needed() {
     let cases = [(64, 64, 64), (65, 64, 128), (65, 1, 80), (4096, 4096, 4096), (8192, 4096, 8192)];
-    for (size, align, taken) in cases.into_iter().chain([(4097, 256, 4352), (5000, 1 << 20, 5120)])
+    for (size, align, taken) in
+        cases.into_iter().chain([(4097, 1, 4352), (4097, 256, 4352), (5000, 1 << 20, 5120)])
     {
         let mut checked = Checked::new();
         checked.allocate(device(size).aligned(align)).unwrap();

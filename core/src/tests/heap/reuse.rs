@@ -45,6 +45,15 @@ fn the_slot_that_was_freed_last_in_a_full_slab_is_reused_first() {
 }
 
 #[test]
+fn removing_an_empty_slab_leaves_the_other_open_ones_in_use() {
+    let heap = &mut Heap::<Growable>::new();
+    let slots = [16; 128].map(|size| allocate(heap, device(size)));
+    free_all(heap, &[slots[0], slots[64]]);
+    free_all(heap, &slots[1..64]);
+    assert_eq!(fast(heap, 16), Some(slots[64].address()));
+}
+
+#[test]
 fn only_the_last_open_slab_of_a_class_stays_when_it_is_empty() {
     let heap = &mut Heap::<Growable>::new();
     let slots = [16; 129].map(|size| allocate(heap, device(size)));
