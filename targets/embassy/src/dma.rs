@@ -1,7 +1,7 @@
 //! A pretend DMA engine and its driver. The board's first timer plays the hardware: each of its
 //! interrupts completes one copy of each channel.
 
-use crate::shell;
+use crate::sleep;
 use core::cell::{RefCell, UnsafeCell};
 use core::mem::take;
 use core::ptr::with_exposed_provenance_mut as pointer;
@@ -87,7 +87,7 @@ unsafe fn DefaultHandler(irq: i16) {
         has_worked
     });
     if has_worked {
-        shell::wake();
+        sleep::wake();
     }
 }
 
@@ -144,12 +144,12 @@ unsafe impl Driver for Dma {
         from: u64,
         len: u64,
     ) -> DriverResult<()> {
-        let (copy, start) = ([to as usize, from as usize, len as usize], shell::now());
+        let (copy, start) = ([to as usize, from as usize, len as usize], sleep::now());
         // The core's timeouts do not cover this wait for room in the channel.
         while with(|engine| {
             engine.channels[queue.0 as usize].as_mut().unwrap().push_back(copy).is_err()
         }) {
-            if shell::now().wrapping_sub(start) > shell::TIMEOUT_MS {
+            if sleep::now().wrapping_sub(start) > sleep::TIMEOUT_MS {
                 return Err(DriverError::new(
                     Failure::DeviceLost,
                     "copy",

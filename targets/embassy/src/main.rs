@@ -1,12 +1,13 @@
 //! Embassy tasks that share a device, and sleep until its interrupt wakes them. It runs on QEMU's
 //! `mps2-an386`.
 //!
-//! [`shell`] is the port to Embassy, and [`dma`] is the pretend hardware with its driver.
+//! [`shell`] and [`sleep`] are the port to Embassy, and [`dma`] is the pretend hardware with its driver.
 #![no_std]
 #![no_main]
 
 mod dma;
 mod shell;
+mod sleep;
 
 use embassy_executor::Spawner;
 use embassy_sync::blocking_mutex::raw::CriticalSectionRawMutex;
@@ -17,7 +18,8 @@ use outboard_core::heap::{Pool, Request};
 use outboard_core::{Error, Result};
 use outboard_driver_suite::{Target, Verdict};
 use semihosting::println;
-use shell::{Board, TIMEOUT_MS};
+use shell::Board;
+use sleep::TIMEOUT_MS;
 
 const DEVICE: Executor<'static, Board> = Executor::new(&Board);
 const TASKS: usize = 2;
@@ -59,7 +61,7 @@ async fn worker(first_value: u8) {
 
 /// A port does this once, before it trusts its driver.
 fn test_driver() {
-    let mut target = Target::new(&dma::Dma, &shell::now);
+    let mut target = Target::new(&dma::Dma, &sleep::now);
     target.relax = &cortex_m::asm::wfi;
     let summary = target.run(&mut [0; 16 << 10], &mut |name, verdict| {
         assert!(!matches!(verdict, Verdict::Failed(_)), "{name}: {verdict}");
@@ -69,7 +71,7 @@ fn test_driver() {
 
 #[embassy_executor::main]
 async fn main(spawner: Spawner) {
-    shell::start_clock();
+    sleep::start_clock();
     dma::start();
     test_driver();
     dma::take_counts();
@@ -88,9 +90,9 @@ async fn main(spawner: Spawner) {
     assert!(queries <= 2 * TASKS as u32 * interrupts);
 
     dma::jam();
-    let start = shell::now();
+    let start = sleep::now();
     assert_eq!(round_trip(1).await, Err(Error::TimedOut));
-    assert!((TIMEOUT_MS..=TIMEOUT_MS + 2).contains(&(shell::now() - start)));
+    assert!((TIMEOUT_MS..=TIMEOUT_MS + 2).contains(&(sleep::now() - start)));
     // SAFETY: nothing from before is used again, and no other task is in a call.
     unsafe { DEVICE.reset() }.unwrap();
     round_trip(2).await.unwrap();
