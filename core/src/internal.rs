@@ -31,6 +31,8 @@ pub mod region {
 }
 
 pub mod prelude {
+    #[cfg(all(feature = "alloc", feature = "programs"))]
+    pub use super::HostedProgramOperations as _;
     #[cfg(feature = "programs")]
     pub use super::ProgramOperations as _;
     pub use super::{
@@ -192,6 +194,18 @@ methods! {
         [unsafe] fn link(self: &Self, objects: &[&[u8]], optimisation: Option<u8>, log: &mut dyn fmt::Write, linked: &mut dyn FnMut(&[u8])) -> Result<()>;
         fn name_kernel(self: &Self, kernel: Kernel, name: &CStr);
         [unsafe] fn fullest_block(self: &Self, kernel: &Kernel, shared_bytes: u32) -> Result<Option<u32>>;
+    }
+}
+
+#[cfg(all(feature = "alloc", feature = "programs"))]
+methods! {
+    HostedProgramOperations[H: Shell][] for Executor<'_, H> {
+        // executor/graphs.rs
+        [unsafe] fn create_graph(self: &Self, commands: &[Command<'_>]) -> Result<Option<Graph>>;
+        [unsafe] fn launch_graph(self: &Self, lease: &mut Lease, graph: Graph, kernels: &[Kernel]) -> Result<()>;
+        [unsafe] fn destroy_graph(self: &Self, graph: Graph) -> Result<()>;
+        // executor/programs.rs
+        [unsafe] fn parameters(self: &Self, kernel: &Kernel) -> Option<alloc::vec::Vec<core::ops::Range<u32>>>;
     }
 }
 

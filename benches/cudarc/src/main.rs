@@ -1,9 +1,12 @@
-//! Outboard's safe interface beside cudarc's, in one process on one GPU.
+//! Outboard's safe interface beside cudarc's and beside hand-written CUDA, in one process on one GPU.
 //!
 //!     cargo run --release -p outboard-cudarc-bench
 //!
 //! The contenders take turns within each round, and each figure is the median of the rounds. A round
 //! ends with a wait for the queue. It exits with 1 if a goal is missed.
+
+mod by_hand;
+mod programs;
 
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
@@ -11,7 +14,7 @@ use outboard::{Device, Program, Shape};
 use std::hint::black_box;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -21,6 +24,28 @@ const LARGE: usize = 256 << 20;
 const SMALL: usize = 256;
 /// Launches count as level within this share of the peer's speed.
 const LEVEL: f64 = 0.95;
+
+/// The median microseconds of a call of each contender. In each round, each is called `count` times.
+fn medians<const N: usize>(
+    count: u32,
+    mut contenders: [&mut dyn FnMut() -> Result; N],
+) -> Result<[f64; N]> {
+    let mut times = [const { Vec::new() }; N];
+    for _ in 0..=ROUNDS {
+        for (contender, times) in contenders.iter_mut().zip(&mut times) {
+            let start = Instant::now();
+            (0..count).try_for_each(|_| contender())?;
+            times.push(start.elapsed());
+        }
+    }
+    Ok(times.map(|times| median(times, count)))
+}
+
+/// The first round is left out, since it warms up.
+fn median(mut rounds: Vec<Duration>, count: u32) -> f64 {
+    rounds[1..].sort_unstable();
+    rounds[1 + ROUNDS / 2].as_secs_f64() * 1e6 / f64::from(count)
+}
 
 /// cudarc as it comes, or with the tracking of buffers between streams turned off, which is `unsafe`.
 struct Peer {
@@ -46,7 +71,6 @@ impl Peer {
 enum Then {
     GoOn,
     Wait,
-    Await,
 }
 
 struct Table {
@@ -64,7 +88,6 @@ impl Table {
         mut theirs: impl FnMut(usize, &Peer) -> Result,
     ) -> Result {
         let mut times = [const { Vec::new() }; 3];
-        // The first round warms up.
         for _ in 0..=ROUNDS {
             let start = Instant::now();
             (0..count).try_for_each(|_| ours())?;
@@ -77,10 +100,7 @@ impl Table {
                 times[index + 1].push(start.elapsed());
             }
         }
-        let [ours, safe, untracked] = times.map(|mut times| {
-            times[1..].sort_unstable();
-            times[1 + ROUNDS / 2].as_secs_f64() * 1e6 / f64::from(count)
-        });
+        let [ours, safe, untracked] = times.map(|times| median(times, count));
         let ratio = safe / ours;
         self.missed |= goal.is_some_and(|goal| ratio < goal);
         let verdict = |goal| format!("{goal}x {}", if ratio < goal { "MISSED" } else { "met" });
@@ -144,7 +164,6 @@ impl Table {
         for (name, then, count, goal) in [
             ("Launch", Then::GoOn, 2000, Some(LEVEL)),
             ("Launch and wait", Then::Wait, 2000, Some(LEVEL)),
-            ("Launch and await; cudarc waits", Then::Await, 200, None),
         ] {
             let ours = || {
                 // SAFETY: these are the kernel's parameters, and each buffer has `len` elements.
@@ -154,7 +173,6 @@ impl Table {
                 match then {
                     Then::GoOn => {}
                     Then::Wait => queue.wait()?,
-                    Then::Await => pollster::block_on(queue.record()?)?,
                 }
                 Ok(())
             };
@@ -188,5 +206,6 @@ fn main() -> Result<ExitCode> {
     table.copies("1 KiB", 1 << 10, 1000, None)?;
     table.copies("1 MiB", 1 << 20, 50, None)?;
     table.copies("256 MiB", LARGE, 1, Some(3.0))?;
-    Ok(ExitCode::from(u8::from(table.missed)))
+    let programs = programs::Programs::run(device)?;
+    Ok(ExitCode::from(u8::from(table.missed || programs.missed)))
 }

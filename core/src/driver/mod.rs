@@ -44,11 +44,16 @@
 mod code;
 mod dma;
 mod error;
+#[cfg(feature = "alloc")]
+mod graph;
 mod info;
 mod memory;
 
 pub use code::{Arguments, Global, Kernel, Launch, Limit, Module};
 pub use error::{DriverError, DriverResult, Failure};
+#[cfg(feature = "alloc")]
+#[doc(hidden)]
+pub use graph::{Command, Graph};
 pub use info::{Capabilities, DeviceInfo, Nameplate, Native};
 pub use memory::{Advice, Direction, HostCache, LARGEST_UNIT, Locked, MemoryKind, Pitched, Rect};
 
@@ -368,6 +373,36 @@ pub unsafe trait Driver: Send + Sync {
     /// Queues a kernel, whose shape is within the limits of the device and of the kernel.
     unsafe fn launch(&self, queue: Queue, launch: &Launch<'_>) -> DriverResult<()> {
         unsupported("launch")
+    }
+
+    /// The bytes that one of a kernel's [`parameters`](Kernel::parameters) takes among
+    /// [packed](Arguments::Packed) arguments, if the driver can tell.
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    unsafe fn parameter(&self, kernel: &Kernel, index: u32) -> Option<core::ops::Range<u32>> {
+        None
+    }
+
+    /// Prepares a graph that runs these commands, at least one, in order. It runs none of them, and
+    /// has read their arguments and patterns when it returns.
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    unsafe fn create_graph(&self, commands: &[Command<'_>]) -> DriverResult<Graph> {
+        unsupported("create_graph")
+    }
+
+    /// Queues a graph's commands. Only one thread at a time calls this for a given graph.
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    unsafe fn launch_graph(&self, queue: Queue, graph: Graph) -> DriverResult<()> {
+        unsupported("launch_graph")
+    }
+
+    /// Destroys a graph that no queued work uses.
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    unsafe fn destroy_graph(&self, graph: Graph) -> DriverResult<()> {
+        unsupported("destroy_graph")
     }
 
     /// The queue that other libraries use by default, like CUDA's legacy default stream. Several

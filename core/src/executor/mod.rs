@@ -20,6 +20,8 @@ mod for_kernels;
 #[cfg(feature = "alloc")]
 mod for_tools;
 mod futures;
+#[cfg(all(feature = "alloc", feature = "programs"))]
+mod graphs;
 #[cfg(feature = "alloc")]
 mod guards;
 pub(crate) mod hooks;

@@ -89,6 +89,21 @@ impl<H: Shell> Executor<'_, H> {
         self.notify(|| Happening::Step(Step::KernelFound { program, name, kernel }));
     }
 
+    /// Where each of a kernel's parameters lies among packed arguments, if the driver can tell.
+    ///
+    /// # Safety
+    ///
+    /// The kernel is loaded on this device.
+    #[cfg(feature = "alloc")]
+    pub(crate) unsafe fn parameters(
+        &self,
+        kernel: &Kernel,
+    ) -> Option<alloc::vec::Vec<core::ops::Range<u32>>> {
+        // SAFETY: the caller's promise.
+        let place = |index| unsafe { self.driver().parameter(kernel, index) };
+        (0..kernel.parameters?).map(place).collect()
+    }
+
     /// A program's variable, or `None` if it has none of that name.
     pub fn global(&self, program: ProgramId, name: &CStr) -> Result<Option<Global>> {
         // SAFETY: as in `kernel`.

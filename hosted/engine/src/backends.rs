@@ -3,9 +3,15 @@
 use outboard_backend::{Backend, Discovered, Facts, Options};
 use std::sync::OnceLock;
 
-/// The best comes first. A new vendor is one more line here.
-static BUILT_IN: &[&dyn Backend] =
-    &[&outboard_cuda::Cuda, &outboard_level_zero::LevelZero, &outboard_cpu::Cpu];
+/// The best comes first. A new vendor is one more entry here, and a Cargo feature.
+static BUILT_IN: &[&dyn Backend] = &[
+    #[cfg(feature = "cuda")]
+    &outboard_cuda::Cuda,
+    #[cfg(feature = "level-zero")]
+    &outboard_level_zero::LevelZero,
+    #[cfg(feature = "cpu")]
+    &outboard_cpu::Cpu,
+];
 
 static ALL: OnceLock<Vec<&dyn Backend>> = OnceLock::new();
 

@@ -134,11 +134,15 @@ pub unsafe fn queue_copy(
     }
 }
 
+/// Whether a queue of `device` can wait for a mark that `owner` made, without the host.
+pub fn can_follow(device: &Device, owner: &Device) -> bool {
+    core::ptr::eq(device, owner) || device.is_like(owner) && device.facts().shares_events
+}
+
 /// Holds back later work of a queue of `device` until a mark that `owner` made has passed. Where the
 /// driver cannot order the two devices, this waits for the mark.
 pub fn follow(device: &Device, lease: &mut Lease, owner: &Device, mark: &Mark) -> Result<()> {
-    let shares_events = device.is_like(owner) && device.facts().shares_events;
-    if !core::ptr::eq(device, owner) && !shares_events {
+    if !can_follow(device, owner) {
         return owner.executor().wait_mark(mark);
     }
     // SAFETY: the event is this device's, or of a driver whose queues take those of any of its devices.

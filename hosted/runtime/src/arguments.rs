@@ -1,12 +1,14 @@
 //! The arguments of a launch: which Rust types can be one, and how they are laid out for a driver.
 
-use crate::block::Block;
+use crate::block::{Block, Piece};
 use crate::buffer::{Buffer, Memory};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sharing::ReadOnly;
 use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use core::any::TypeId;
 use core::fmt;
+use core::ops::Range;
 use outboard_core::driver;
 
 /// The most arguments of a launch.
@@ -27,13 +29,14 @@ pub struct ArgumentType {
     pub(crate) element: TypeId,
     name: fn() -> &'static str,
     pub(crate) align: usize,
+    pub(crate) size: usize,
 }
 
 impl ArgumentType {
     #[inline]
     pub(crate) fn of<T: 'static>(access: Access) -> Self {
         let (element, name) = (TypeId::of::<T>(), core::any::type_name::<T>);
-        Self { access, element, name, align: align_of::<T>() }
+        Self { access, element, name, align: align_of::<T>(), size: size_of::<T>() }
     }
 }
 
@@ -56,20 +59,28 @@ pub struct Passed<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Payload<'a> {
     Value(&'a [u8]),
-    Elements { block: &'a Block, address: u64, len: usize },
+    /// It has no block in a graph, whose memory is given to each replay.
+    Elements {
+        block: Option<&'a Block>,
+        address: u64,
+        len: usize,
+    },
 }
 
 impl<'a> Passed<'a> {
     #[inline]
     fn elements<T: Pod>(view: View<'a, T>, access: Access) -> Self {
-        let payload =
-            Payload::Elements { block: view.block, address: view.piece().address, len: view.len() };
+        let payload = Payload::Elements {
+            block: Some(view.block),
+            address: view.piece().address,
+            len: view.len(),
+        };
         Self { ty: ArgumentType::of::<T>(access), payload }
     }
 
     /// The bytes that the kernel gets, and their alignment.
     #[inline]
-    fn bytes(&self) -> (&[u8], usize) {
+    pub(crate) fn bytes(&self) -> (&[u8], usize) {
         match &self.payload {
             Payload::Value(bytes) => (bytes, self.ty.align),
             Payload::Elements { address, .. } => (bytemuck::bytes_of(address), align_of::<u64>()),
@@ -95,10 +106,13 @@ impl<'a> Passed<'a> {
     }
 }
 
-/// Gives `launch` the arguments as words if each fits in one, and otherwise as a C structure.
+/// Gives `launch` the arguments as words if each fits in one, and otherwise as a C structure. They
+/// go to the driver's `places` if it tells them, since a parameter such as a `float4` is more aligned
+/// than the Rust array that stands for it.
 #[inline]
 pub(crate) fn laid_out<R>(
     passed: &[Passed<'_>],
+    places: &[Range<u32>],
     launch: impl FnOnce(driver::Arguments<'_>) -> R,
 ) -> R {
     let mut words = [0u64; MAX_ARGUMENTS];
@@ -111,8 +125,9 @@ pub(crate) fn laid_out<R>(
         return launch(driver::Arguments::Words(&words[..passed.len()]));
     }
     let mut packed = Vec::new();
-    for (bytes, align) in passed.iter().map(Passed::bytes) {
-        packed.resize(packed.len().next_multiple_of(align), 0);
+    for (index, (bytes, align)) in passed.iter().map(Passed::bytes).enumerate() {
+        let told = places.get(index).map(|place| place.start as usize);
+        packed.resize(told.unwrap_or(packed.len().next_multiple_of(align)), 0);
         packed.extend_from_slice(bytes);
     }
     launch(driver::Arguments::Packed(&packed))
@@ -149,6 +164,25 @@ pub trait All {
 /// `&buffer` or a [`View`] for memory that it reads, and `&mut buffer` or a [`ViewMut`] if it writes.
 pub trait Argument: One {}
 
+pub trait Lend {
+    /// Tells `each` of every run of memory, and how it is borrowed.
+    fn lend<'a>(&'a self, each: &mut Borrower<'_, 'a>);
+}
+
+pub struct Borrower<'b, 'a>(pub(crate) &'b mut dyn FnMut(Piece<'a>, Access));
+
+/// The memory that a [replay](crate::Queue::replay) borrows: `&buffer` or a [`View`] to read, `&mut
+/// buffer` or a [`ViewMut`] to write, or a tuple or `Vec` of these, to any depth.
+pub trait Buffers: Lend {}
+
+impl<L: Lend> Buffers for L {}
+
+impl<L: Lend> Lend for Vec<L> {
+    fn lend<'a>(&'a self, each: &mut Borrower<'_, 'a>) {
+        self.iter().for_each(|member| member.lend(each));
+    }
+}
+
 /// A tuple of up to 16 [`Argument`]s. One alone needs its comma: `(&mut buffer,)`.
 pub trait Arguments: All {}
 
@@ -175,12 +209,20 @@ macro_rules! memory {
                 Passed::elements($view, Access::$access)
             }
         }
+
+        impl<T: Pod, $($generics)*> Lend for $memory {
+            fn lend<'a>(&'a self, each: &mut Borrower<'_, 'a>) {
+                let $it = self;
+                (each.0)(View::piece($view), Access::$access);
+            }
+        }
     )*};
 }
 
 memory! {
     [M: Memory] &Buffer<T, M>, Read, it => View::from(*it);
     [M: Memory] &mut Buffer<T, M>, Write, it => View::from(&**it);
+    [M: Memory] &ReadOnly<T, M>, Read, it => View::from(*it);
     [] View<'_, T>, Read, it => *it;
     [] ViewMut<'_, T>, Write, it => it.0;
     [] &ViewMut<'_, T>, Read, it => it.0;
@@ -213,6 +255,12 @@ macro_rules! arguments {
             #[inline]
             fn pass_all<R>(&self, launch: impl FnOnce(&[Passed<'_>]) -> R) -> R {
                 launch(&[$(self.$index.pass()),*])
+            }
+        }
+
+        impl<$($a: Lend),*> Lend for ($($a,)*) {
+            fn lend<'a>(&'a self, _each: &mut Borrower<'_, 'a>) {
+                $(self.$index.lend(_each);)*
             }
         }
     };

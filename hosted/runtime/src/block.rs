@@ -6,6 +6,7 @@
 //! New memory must read as zeros. The zeros are written at the first use, so a buffer that starts
 //! with an upload to all of it never pays for them.
 
+use crate::device::Device;
 use crate::entry::check_process;
 use crate::error::{Error, ErrorKind, Result};
 use crate::stream::{Attachment, Kept, Stream, Submission, UNKNOWN};
@@ -22,21 +23,45 @@ pub(crate) enum Ownership {
     Allocated,
     /// The memory is a program's global variable. The loan ends, so another buffer can have it.
     Lent(Kept),
+    /// Other blocks have the same memory, or other parts of its allocation. When the last is done with
+    /// it, this value is dropped, which releases it.
+    Joint(Kept),
     /// Nothing happens: the memory belongs to someone else, or the block is empty.
     Borrowed,
+}
+
+/// An allocation that blocks own jointly. It holds no stream, since streams hold it.
+struct JointAllocation {
+    device: Device,
+    address: u64,
+    kind: MemoryKind,
+}
+
+impl Drop for JointAllocation {
+    fn drop(&mut self) {
+        // SAFETY: each block kept this value alive until its stream had passed the block's last use.
+        let free = || unsafe { self.device.0.executor().free(self.address, self.kind) };
+        if let Ok(Err(error)) = check_process().map(|()| free()) {
+            log::warn!("freeing a buffer: {error}");
+        }
+    }
 }
 
 pub(crate) struct Block {
     pub(crate) stream: Arc<Stream>,
     pub(crate) address: u64,
     pub(crate) bytes: u64,
-    kind: MemoryKind,
-    ownership: Ownership,
+    pub(crate) kind: MemoryKind,
+    pub(crate) ownership: Ownership,
     /// The index of the last submission that used the block. It is written only while the stream is
     /// locked for a submission, or through `&mut self`.
     last_use: AtomicU64,
     /// Its address was given out, so work that we do not see may use it.
     exposed: AtomicBool,
+    /// See [`Block::identity`]. It is 0 until that is first asked for.
+    pub(crate) identity: AtomicU64,
+    /// It has moved between streams, and so is likely to again. Each use of it gets a checkpoint.
+    travels: bool,
     /// The initial zeros have not been written yet.
     needs_zeroing: AtomicBool,
     /// Held while the zeros are written, since several readers can be the first at once.
@@ -84,6 +109,8 @@ impl Block {
             ownership,
             last_use: AtomicU64::new(last_use),
             exposed: AtomicBool::new(false),
+            identity: AtomicU64::new(0),
+            travels: false,
             zeroing: Mutex::new(()),
         }
     }
@@ -91,6 +118,17 @@ impl Block {
     #[inline]
     pub(crate) fn is_on(&self, stream: &Stream) -> bool {
         core::ptr::eq(&*self.stream, stream)
+    }
+
+    /// A number that only blocks of the same allocation have. A later one can have the same address.
+    pub(crate) fn identity(&self) -> u64 {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        if self.identity.load(Relaxed) == 0 {
+            // If another thread was quicker, its number stands.
+            let _ =
+                self.identity.compare_exchange(0, LAST.fetch_add(1, Relaxed) + 1, Relaxed, Relaxed);
+        }
+        self.identity.load(Relaxed)
     }
 
     /// Refuses use by a stream that it does not belong to.
@@ -118,8 +156,34 @@ impl Block {
     /// zeros if they are still to be written.
     #[inline]
     pub(crate) fn record_use(&self, submission: &mut Submission<'_>) -> Result<()> {
+        self.note_use(submission);
+        if self.needs_zeroing() { self.zero(Some(submission)) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn note_use(&self, submission: &mut Submission<'_>) {
         self.last_use.store(submission.index(), Relaxed);
-        if self.needs_zeroing.load(Acquire) { self.zero(Some(submission)) } else { Ok(()) }
+        submission.resources.wants_checkpoint |= self.travels;
+    }
+
+    #[inline]
+    pub(crate) fn needs_zeroing(&self) -> bool {
+        self.needs_zeroing.load(Acquire)
+    }
+
+    /// Notes that the whole block has been written without its stream.
+    pub(crate) fn note_written(&self) {
+        self.needs_zeroing.store(false, Release);
+    }
+
+    /// Queues the initial zeros now, if they are still to be written.
+    pub(crate) fn initialise(&self) -> Result<()> {
+        if !self.needs_zeroing() {
+            return Ok(());
+        }
+        let mut submission = self.stream.submit()?;
+        self.record_use(&mut submission)?;
+        self.stream.start(submission)
     }
 
     /// Lets `write` queue work that writes `bytes` of the block and reads none. If that is the
@@ -132,7 +196,7 @@ impl Block {
         write: impl FnOnce(&mut Submission<'_>) -> Result<()>,
     ) -> Result<()> {
         match bytes == self.bytes {
-            true => self.last_use.store(submission.index(), Relaxed),
+            true => self.note_use(submission),
             false => self.record_use(submission)?,
         }
         write(submission).map(|()| self.needs_zeroing.store(false, Release))
@@ -168,12 +232,8 @@ impl Block {
     }
 
     #[inline]
-    fn last_use(&self) -> u64 {
+    pub(crate) fn last_use(&self) -> u64 {
         if self.exposed.load(Relaxed) { UNKNOWN } else { self.last_use.load(Relaxed) }
-    }
-
-    fn is_idle(&self) -> bool {
-        self.stream.progress().has_passed(self.last_use())
     }
 
     /// Returns once the host may use it: it holds what was written, and no queued work changes it.
@@ -188,7 +248,7 @@ impl Block {
     }
 
     fn await_idle(&self) -> Result<()> {
-        if self.is_idle() { self.stream.check() } else { self.stream.synchronize() }
+        self.stream.wait_for(self.last_use())
     }
 
     /// Prepares the block for work that we do not see, before its address is given to the program.
@@ -196,7 +256,7 @@ impl Block {
         let mut submission = self.stream.submit()?;
         self.record_use(&mut submission)?;
         self.exposed.store(true, Relaxed);
-        submission.start()
+        self.stream.start(submission)
     }
 
     /// Gives the block to another stream of its device. If the present stream may still be using
@@ -208,13 +268,74 @@ impl Block {
         if self.is_on(stream) {
             return Ok(());
         }
-        check_process()?;
-        *self.last_use.get_mut() = match self.is_idle() {
-            true => self.stream.check().map(|()| 0)?,
-            false => stream.follow(&self.stream).and_then(|()| stream.submit())?.index(),
-        };
-        self.stream = Arc::clone(stream);
+        *self.last_use.get_mut() = self.order_behind(stream, self.last_use())?;
+        (self.stream, self.travels) = (Arc::clone(stream), true);
         Ok(())
+    }
+
+    /// Orders `stream` behind a submission of the block's own. Returns the index in `stream` from
+    /// which that submission is over.
+    pub(crate) fn order_behind(&self, stream: &Stream, index: u64) -> Result<u64> {
+        check_process()?;
+        match self.stream.progress().has_passed(index) {
+            true => self.stream.check().map(|()| 0),
+            false => Ok(stream.follow(&self.stream, index).and_then(|()| stream.submit())?.index()),
+        }
+    }
+
+    /// Makes its ownership joint, and returns what a second owner must hold.
+    pub(crate) fn joint_owner(&mut self) -> Kept {
+        let (device, address, kind) = (self.stream.device, self.address, self.kind);
+        let owner: Kept = match &self.ownership {
+            Ownership::Allocated => Arc::new(JointAllocation { device, address, kind }),
+            Ownership::Lent(owner) | Ownership::Joint(owner) => Arc::clone(owner),
+            // It only tells which parts belong together.
+            Ownership::Borrowed => Arc::new(()),
+        };
+        self.ownership = Ownership::Joint(Arc::clone(&owner));
+        owner
+    }
+
+    /// Keeps its first `bytes`, which it has, and returns a block of the rest.
+    pub(crate) fn split_off(&mut self, bytes: u64) -> Self {
+        let (owner, last_use) = (Ownership::Joint(self.joint_owner()), *self.last_use.get_mut());
+        let rest = (self.address + bytes, self.bytes - bytes);
+        let mut rest = Self::new(&self.stream, rest, self.kind, owner, last_use);
+        *rest.exposed.get_mut() = *self.exposed.get_mut();
+        *rest.needs_zeroing.get_mut() = self.needs_zeroing();
+        *rest.identity.get_mut() = self.identity();
+        self.bytes = bytes;
+        rest
+    }
+
+    /// Takes over the memory of `next`, which must be the part that follows its own.
+    pub(crate) fn append(&mut self, next: &mut Self) -> Result<()> {
+        let are_neighbours = match (&self.ownership, &next.ownership) {
+            (Ownership::Joint(first), Ownership::Joint(second)) => {
+                Arc::ptr_eq(first, second) && self.address + self.bytes == next.address
+            }
+            _ => false,
+        };
+        if !are_neighbours {
+            return Err(Error::invalid("only the next part of the same buffer can be appended"));
+        }
+        self.initialise().and_then(|()| next.initialise())?;
+        next.move_to(&self.stream)?;
+        self.last_use.fetch_max(*next.last_use.get_mut(), Relaxed);
+        *self.exposed.get_mut() |= *next.exposed.get_mut();
+        self.bytes += core::mem::take(&mut next.bytes);
+        next.ownership = Ownership::Borrowed;
+        Ok(())
+    }
+
+    /// Counts a jointly owned block that is dropped while its stream may be using it. A small one counts
+    /// for more than its size, so that their number is limited too.
+    #[cold]
+    fn count_retired(&self) {
+        if !self.stream.progress().has_passed(self.last_use()) {
+            let least = self.stream.device.info().memory / (8 * 1024);
+            self.stream.retired_parts.fetch_add(self.bytes.max(least).max(1), Relaxed);
+        }
     }
 }
 
@@ -225,6 +346,10 @@ impl Drop for Block {
         let attachment = match core::mem::replace(&mut self.ownership, Ownership::Borrowed) {
             Ownership::Allocated => Attachment::Allocation { address, kind },
             Ownership::Lent(loan) => Attachment::Kept(loan),
+            Ownership::Joint(owner) => {
+                self.count_retired();
+                Attachment::Kept(owner)
+            }
             Ownership::Borrowed => return,
         };
         // SAFETY: the buffer is being dropped. Any use by another stream was ordered before a

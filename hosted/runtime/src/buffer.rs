@@ -11,6 +11,7 @@ use bytemuck::Pod;
 use core::fmt;
 use core::marker::PhantomData;
 use core::ops::RangeBounds;
+use core::sync::atomic::Ordering::Relaxed;
 use outboard_core::driver::{Advice, Capabilities, MemoryKind};
 use outboard_core::heap::{Pool, Request};
 use outboard_core::internal::prelude::*;
@@ -60,6 +61,8 @@ impl HostVisible for Shared {}
 ///   all of it.
 /// - It can be dropped at any time, on any thread. That does not wait: the memory is reused only
 ///   behind the work that its queue has been given. If it is forgotten, the memory is never reused.
+/// - For several queues, [move](Queue::acquire) it, [split](Self::split_off) it, or make it
+///   [read-only](Self::into_read_only).
 /// - Queued work borrows it only for the call. The host [waits](Self::as_slice) before it can look.
 ///
 /// ```
@@ -71,7 +74,7 @@ impl HostVisible for Shared {}
 /// ```
 pub struct Buffer<T, M: Memory = OnDevice> {
     pub(crate) block: Block,
-    len: usize,
+    pub(crate) len: usize,
     contents: PhantomData<(T, fn() -> M)>,
 }
 
@@ -98,6 +101,10 @@ fn allocate(stream: &Arc<Stream>, kind: MemoryKind, bytes: u64, align: u64) -> R
     let block = |address, submission| {
         Block::new(stream, (address, bytes), kind, Ownership::Allocated, submission)
     };
+    let retired = stream.retired_parts.load(Relaxed);
+    if retired != 0 && retired.saturating_add(bytes) > stream.device.info().memory / 8 {
+        stream.synchronize()?;
+    }
     if stream.has_deferred() {
         let mut submission = stream.submit()?;
         if let Some(reused) = stream.executor().reuse(&mut submission.lease, &request) {
@@ -105,7 +112,11 @@ fn allocate(stream: &Arc<Stream>, kind: MemoryKind, bytes: u64, align: u64) -> R
             // So the block starts with this submission as its last use.
             return Ok(block(reused.address(), submission.index()));
         }
-        submission.throttle(request.pool)?;
+        let must_wait = stream.executor().is_too_far_ahead(&submission.lease, request.pool);
+        drop(submission);
+        if must_wait {
+            stream.synchronize()?;
+        }
     }
     Ok(block(stream.executor().allocate(&request)?.address(), 0))
 }
@@ -120,7 +131,7 @@ fn allocate_advised(stream: &Arc<Stream>, bytes: u64, align: u64, advice: Advice
     stream.progress().check()?;
     let request = request_for(kind, bytes, align);
     if stream.has_deferred() {
-        stream.submit()?.throttle(request.pool)?;
+        drop(stream.submit_throttled(request.pool)?);
     }
     let address = stream.executor().allocate_advised_as(&request, advice)?.address();
     Ok(Block::new(stream, (address, bytes), kind, Ownership::Allocated, 0))
@@ -208,8 +219,9 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
 }
 
 impl<T: Pod, M: HostVisible> Buffer<T, M> {
-    /// Its elements. This waits for its queue, unless a wait, an [`Event`](crate::Event) or a
-    /// [callback](Queue::call) has shown that the work which used the buffer is over.
+    /// Its elements. This waits for the work that used the buffer, unless a wait, an
+    /// [`Event`](crate::Event) or a [callback](Queue::call) has shown that it is over. If that work
+    /// was a copy of more than 64 KiB, it does not wait for what the queue was given later.
     ///
     /// ```
     /// # let queue = outboard::Device::cpu()?.queue()?;
@@ -320,7 +332,8 @@ impl Queue {
     }
 
     /// Makes a buffer of another queue on the same device belong to this one. If that queue may still
-    /// be using it, this one's later work runs behind all that the other has been given so far.
+    /// be using it, this one's later work runs behind the buffer's last use there. The first time that
+    /// a buffer moves, it runs behind all that the other has been given so far.
     ///
     /// ```
     /// # use outboard::{Device, ErrorKind};

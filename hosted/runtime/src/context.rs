@@ -1,5 +1,6 @@
 //! Devices that work together.
 
+use crate::backup::Backup;
 use crate::device::Device;
 use crate::entry::check_thread;
 use crate::error::{Error, ErrorKind, Result};
@@ -90,6 +91,27 @@ impl Context {
         slice: &mut [T],
         work: impl FnOnce(&mut [T]) -> Result<R>,
     ) -> Result<R> {
+        self.while_pinned(slice, work)
+    }
+
+    /// Like [`pin`](Self::pin), for work with an error type of your own. If it fails or panics, the
+    /// slice is left as it was. That costs a copy of the slice on the host.
+    pub fn try_pin<T: Pod, R, E: From<Error>>(
+        &self,
+        slice: &mut [T],
+        work: impl FnOnce(&mut [T]) -> core::result::Result<R, E>,
+    ) -> core::result::Result<R, E> {
+        let (backup, address) = (Backup::default(), slice.as_mut_ptr().expose_provenance() as u64);
+        // SAFETY: the slice is a parameter, so it outlives the backup, and `work` cannot keep it.
+        unsafe { backup.save(address, size_of_val(slice) as u64) }?;
+        self.while_pinned(slice, work).inspect(|_| backup.discard())
+    }
+
+    fn while_pinned<T: Pod, R, E: From<Error>>(
+        &self,
+        slice: &mut [T],
+        work: impl FnOnce(&mut [T]) -> core::result::Result<R, E>,
+    ) -> core::result::Result<R, E> {
         check_thread()?;
         let address = slice.as_mut_ptr().expose_provenance() as u64;
         let mut pins = Pins { context: None, address };
@@ -97,12 +119,10 @@ impl Context {
             Span::new(address, size_of_val(slice) as u64).filter(|it| !it.is_empty())
         {
             // SAFETY: the slice is borrowed until `pins`, which nobody can forget, has unpinned it.
-            unsafe { self.0.pin(span) }?;
+            unsafe { self.0.pin(span) }.map_err(Error::from)?;
             pins.context = Some(&self.0);
         }
-        let worked = work(slice);
-        let released = pins.release();
-        worked.and_then(|value| released.map(|()| value))
+        Error::after(work(slice), pins.release())
     }
 
     pub(crate) fn check_member(&self, device: Device) -> Result<()> {

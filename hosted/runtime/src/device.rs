@@ -20,6 +20,7 @@ fn all_backends() -> impl Iterator<Item = &'static dyn Backend> {
 fn start() -> Result<()> {
     check_process()?;
     outboard_process::files::stay_loaded();
+    #[cfg(feature = "tools")]
     outboard_tools::install();
     Ok(())
 }
@@ -65,19 +66,29 @@ impl Device {
                 Err(reason) => reasons.push(reason.to_string()),
             }
         }
+        if reasons.is_empty() {
+            reasons.push("outboard was built without any driver's feature".to_owned());
+        }
         Err(Error::new(ErrorKind::NotFound, reasons.join("; ")))
     }
 
     /// The first CPU device. It has memory apart from the program's, and queues that run on their own.
     pub fn cpu() -> Result<Self> {
-        Ok(Self::found_by(&outboard_cpu::Cpu)?[0])
+        Ok(Self::of_driver("cpu")?[0])
     }
 
     /// The devices, at least one, of the [driver](Self::driver) with this name. The error says why it
     /// has none.
     pub fn of_driver(name: &str) -> Result<Vec<Self>> {
-        let unknown =
-            || Error::new(ErrorKind::NotFound, format_args!("no driver is named {name:?}"));
+        let unknown = || {
+            let message = match name {
+                "cpu" | "cuda" | "level-zero" => {
+                    format!("outboard was built without its feature {name:?}")
+                }
+                _ => format!("no driver is named {name:?}"),
+            };
+            Error::new(ErrorKind::NotFound, message)
+        };
         Self::found_by(
             all_backends().find(|backend| backend.facts().name == name).ok_or_else(unknown)?,
         )

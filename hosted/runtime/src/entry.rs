@@ -2,17 +2,20 @@
 //! process and this thread may use a driver.
 
 use crate::error::{Error, ErrorKind, Result};
-use core::panic::Location;
 use outboard_process::threads::{self, Stack};
-use outboard_tools::{self as tools, Site};
 
 /// Tells the tools, if any is on, which line of the program this thread is serving.
+#[cfg(feature = "tools")]
 #[inline]
 #[track_caller]
-pub(crate) fn begin_call(name: &'static str) -> tools::Scope {
-    let location = Location::caller();
-    tools::call(name, || Site::of_rust(location))
+pub(crate) fn begin_call(name: &'static str) -> outboard_tools::Scope {
+    let location = core::panic::Location::caller();
+    outboard_tools::call(name, || outboard_tools::Site::of_rust(location))
 }
+
+#[cfg(not(feature = "tools"))]
+#[inline]
+pub(crate) fn begin_call(_: &'static str) -> impl Sized {}
 
 /// Fails in a child that was forked after its parent used a device.
 #[inline]

@@ -34,6 +34,8 @@ pub enum ErrorKind {
     InCallback,
     /// The process was forked after its parent first used a device.
     Forked,
+    /// A wait with a timeout gave up. The work goes on, and its queue is as usable as before.
+    TimedOut,
     /// Any other failure of the driver or the system.
     Other,
 }
@@ -66,6 +68,14 @@ impl Error {
     #[cold]
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// Joins the result of the user's closure with that of the clean-up. The first error wins.
+    pub(crate) fn after<R, E: From<Self>>(
+        worked: core::result::Result<R, E>,
+        ended: Result<()>,
+    ) -> core::result::Result<R, E> {
+        worked.and_then(|value| Ok(ended.map(|()| value)?))
     }
 
     /// Runs the user's code where nothing may unwind, and turns its panic into an error.

@@ -1,22 +1,21 @@
 //! Events: recording, waiting, awaiting, timing, and ordering one queue behind another.
 
-use crate::entry::{check_process, check_thread};
+use crate::entry::check_process;
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::Queue;
 use crate::recorded_event::RecordedEvent;
+use crate::timeout::poll_for;
 use crate::wake;
 use core::fmt;
-use core::mem::ManuallyDrop;
 use core::pin::Pin;
 use core::task::Poll;
 use core::time::Duration;
-use outboard_core::driver::Capabilities;
 use std::sync::Arc;
 
 /// A point in the work of a [`Queue`], to ask about, wait for, time, or make another queue follow.
 ///
-/// It is also a [`Future`] that needs no particular executor, and no thread spins while it is
-/// pending. Dropping it cancels nothing.
+/// It is also a [`Future`] that needs no particular executor, and wakes its task soon after short
+/// work too: it is polled for its first millisecond, and then no thread spins. Dropping it cancels nothing.
 ///
 /// ```
 /// # let queue = outboard::Device::cpu()?.queue()?;
@@ -41,11 +40,15 @@ impl Event {
         self.recorded.is_done()
     }
 
-    /// Waits until the work before it has completed. A driver may spin for that; awaiting does not.
+    /// Waits until the work before it has completed. A driver may spin for all that time.
     pub fn wait(&self) -> Result<()> {
-        check_thread()?;
-        let waited = self.recorded.device.0.executor().wait_mark(&self.recorded.mark);
-        self.recorded.conclude(waited.map(|()| true)).map(drop)
+        self.recorded.wait()
+    }
+
+    /// The same, but it fails with [`TimedOut`](ErrorKind::TimedOut) after `timeout`. The work then
+    /// goes on, and can be waited for again.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        poll_for(timeout, || self.is_done())
     }
 
     /// Waits for both events, and returns the device's time from `start` to this one: zero if this one
@@ -74,7 +77,7 @@ impl Future for Event {
         if let Some(slot) = self.slot.as_ref().filter(|_| check_process().is_ok()) {
             slot.set(task.waker());
         }
-        if self.is_done()? {
+        if self.is_done()? || self.slot.is_none() && wake::is_done_soon(&self.recorded)? {
             return Poll::Ready(Ok(()));
         }
         if self.slot.is_none() {
@@ -108,15 +111,7 @@ impl Queue {
     }
 
     fn record_event(&self, timed: bool) -> Result<Event> {
-        let mut submission = self.0.submit()?;
-        let recorded = RecordedEvent {
-            mark: ManuallyDrop::new(self.0.executor().mark(&mut submission.lease, timed)?),
-            device: self.0.device,
-            progress: Arc::clone(self.0.progress()),
-            index: submission.index(),
-            timed,
-        };
-        submission.start().map(|()| Event { recorded: Arc::new(recorded), slot: None })
+        Ok(Event { recorded: self.0.record(timed)?, slot: None })
     }
 
     /// Holds back this queue's later work until an event of any queue has passed. If the driver cannot
@@ -134,19 +129,6 @@ impl Queue {
     /// # outboard::Result::Ok(())
     /// ```
     pub fn follow(&self, event: &Event) -> Result<()> {
-        let (device, recorded) = (self.0.device, &*event.recorded);
-        if !device.info().has(Capabilities::EVENTS) {
-            return event.wait();
-        }
-        recorded.progress.check()?;
-        let mut submission = self.0.submit()?;
-        self.0.progress().depend_on(&recorded.progress);
-        outboard_engine::place::follow(
-            device.0,
-            &mut submission.lease,
-            recorded.device.0,
-            &recorded.mark,
-        )?;
-        submission.start()
+        self.0.follow_event(&event.recorded)
     }
 }

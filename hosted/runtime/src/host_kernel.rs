@@ -6,8 +6,9 @@
 
 use crate::arguments::{Access, ArgumentType, Passed, Payload, for_tuples};
 use crate::error::{Error, Result};
+use crate::recorded_event::Progress;
 use crate::shape::Shape;
-use crate::stream::{Progress, Stream, Submission, guard};
+use crate::stream::{Stream, Submission, guard};
 use bytemuck::Pod;
 use outboard_core::driver::{self, DeviceInfo};
 use std::sync::Arc;
@@ -197,7 +198,12 @@ fn entry<F>() -> driver::Kernel {
         // SAFETY: the launch leaked this box, and the driver calls once.
         unsafe { Box::from_raw(job) }.run();
     }
-    outboard_cpu::kernel(run_rust_kernel::<F> as *const (), Some(1))
+    let function = run_rust_kernel::<F> as *const ();
+    #[cfg(feature = "cpu")]
+    return outboard_cpu::kernel(function, Some(1));
+    // With no CPU device, `Kernel::from_fn` has failed before it gets here.
+    #[cfg(not(feature = "cpu"))]
+    driver::Kernel::new(function.addr() as u64, 1)
 }
 
 impl Job {
@@ -216,16 +222,13 @@ impl Job {
 }
 
 impl Function {
-    /// Queues a job. The caller has checked the number of arguments, and has recorded the
-    /// submission as a use of their blocks.
-    pub(crate) fn launch(
-        self: &Arc<Self>,
-        name: &Arc<str>,
-        stream: &Stream,
-        submission: &mut Submission<'_>,
+    /// Checks a launch, and copies its arguments. The caller has checked their number.
+    pub(crate) fn store(
+        &self,
+        name: &str,
         shape: Shape,
         passed: &[Passed<'_>],
-    ) -> Result<()> {
+    ) -> Result<Vec<StoredArgument>> {
         check(shape)?;
         let store = |(index, (one, wanted)): (usize, (&Passed<'_>, &ArgumentType))| {
             let (given, number) = (one.ty, index + 1);
@@ -249,12 +252,24 @@ impl Function {
                 }
             }
         };
-        let stored = passed.iter().zip(&self.parameters).enumerate().map(store);
+        passed.iter().zip(&self.parameters).enumerate().map(store).collect()
+    }
+
+    /// Queues a job. The caller has checked the number of arguments, and has recorded the
+    /// submission as a use of their blocks.
+    pub(crate) fn launch(
+        self: &Arc<Self>,
+        name: &Arc<str>,
+        stream: &Stream,
+        submission: &mut Submission<'_>,
+        shape: Shape,
+        passed: &[Passed<'_>],
+    ) -> Result<()> {
         let job = Box::new(Job {
             function: Arc::clone(self),
             name: Arc::clone(name),
             shape,
-            stored: stored.collect::<Result<_>>()?,
+            stored: self.store(name, shape, passed)?,
             progress: Arc::clone(stream.progress()),
         });
         // The job frees itself when it runs. It is not freed after an error, since it may be queued

@@ -8,8 +8,9 @@ use crate::host_kernel::{self, Function, KernelFn};
 use crate::program::{Loaded, Program};
 use crate::queue::Queue;
 use crate::shape::Shape;
-use crate::stream::Stream;
+use crate::stream::{Stream, Submission};
 use core::fmt;
+use core::ops::Range;
 use outboard_core::driver;
 use outboard_core::internal::prelude::*;
 use std::ffi::CString;
@@ -26,7 +27,8 @@ pub struct Kernel {
 
 #[derive(Clone)]
 enum Code {
-    Loaded(driver::Kernel, Arc<Loaded>),
+    /// With the place of each parameter among packed arguments, or none if the driver cannot tell.
+    Loaded(driver::Kernel, Arc<Loaded>, Arc<[Range<u32>]>),
     Rust(Arc<Function>),
 }
 
@@ -75,7 +77,9 @@ impl Kernel {
     /// The most threads in one of its blocks.
     pub fn max_threads(&self) -> u32 {
         match &self.code {
-            Code::Loaded(handle, _) => handle.max_threads.min(self.device.info().max_block_threads),
+            Code::Loaded(handle, ..) => {
+                handle.max_threads.min(self.device.info().max_block_threads)
+            }
             Code::Rust(_) => host_kernel::MAX_THREADS,
         }
     }
@@ -88,11 +92,89 @@ impl Kernel {
         let threads = shape.block.into_iter().fold(1, u32::saturating_mul);
         match &self.code {
             // SAFETY: the kernel holds its program.
-            Code::Loaded(handle, _) => Ok(unsafe {
+            Code::Loaded(handle, ..) => Ok(unsafe {
                 self.device.0.executor().occupancy(handle, threads, shape.shared_bytes)
             }?),
             Code::Rust(_) => Ok(host_kernel::check(Shape { grid: [1; 3], ..shape }).is_ok().into()),
         }
+    }
+
+    #[inline]
+    fn places(&self) -> &[Range<u32>] {
+        match &self.code {
+            Code::Loaded(_, _, places) => places,
+            Code::Rust(_) => &[],
+        }
+    }
+
+    /// Checks the device, and the number and sizes of the arguments.
+    #[inline]
+    fn check(&self, device: Device, passed: &[Passed<'_>]) -> Result<()> {
+        let name = &self.name;
+        if self.device != device {
+            let message =
+                format_args!("the kernel is on {:?}, and the queue on {device:?}", self.device);
+            return Err(Error::new(ErrorKind::WrongDevice, message));
+        }
+        let parameters = match &self.code {
+            Code::Loaded(handle, ..) => handle.parameters.map(|count| count as usize),
+            Code::Rust(function) => Some(function.parameters.len()),
+        };
+        if let Some(needed) = parameters.filter(|&needed| needed != passed.len()) {
+            let given = passed.len();
+            let message = format_args!("{name} takes {needed} arguments and was given {given}");
+            return Err(Error::invalid(message));
+        }
+        for (number, (one, place)) in (1..).zip(passed.iter().zip(self.places())) {
+            let (ty, given, needed) = (one.ty, one.bytes().0.len(), place.len());
+            if given != needed {
+                return Err(Error::invalid(format_args!(
+                    "parameter {number} of {name} has {needed} bytes, and was given {ty}, which is \
+                     passed in {given}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks all that a launch would, and queues nothing.
+    pub(crate) fn rehearse(
+        &self,
+        device: Device,
+        shape: Shape,
+        passed: &[Passed<'_>],
+    ) -> Result<()> {
+        self.check(device, passed)?;
+        match &self.code {
+            Code::Loaded(handle, ..) => Ok(self.with_arguments(passed, |arguments| {
+                outboard_core::internal::launch::check(
+                    device.info(),
+                    &shape.launch(*handle, arguments),
+                )
+            })??),
+            Code::Rust(function) => function.store(&self.name, shape, passed).map(drop),
+        }
+    }
+
+    /// The driver's kernel and what keeps it loaded, unless it is a Rust function.
+    pub(crate) fn loaded(&self) -> Option<(driver::Kernel, &Arc<Loaded>)> {
+        match &self.code {
+            Code::Loaded(handle, program, _) => Some((*handle, program)),
+            Code::Rust(_) => None,
+        }
+    }
+
+    /// Calls `launch` with the arguments of a loaded kernel, as its driver takes them.
+    #[inline]
+    pub(crate) fn with_arguments<R>(
+        &self,
+        passed: &[Passed<'_>],
+        launch: impl FnOnce(driver::Arguments<'_>) -> R,
+    ) -> Result<R> {
+        Ok(match self.device.0.facts().runs_on_host {
+            true => launch(driver::Arguments::Words(&in_registers(&self.name, passed)?)),
+            false => laid_out(passed, self.places(), launch),
+        })
     }
 
     /// # Safety
@@ -100,49 +182,42 @@ impl Kernel {
     /// As for [`Queue::launch`].
     #[inline]
     unsafe fn launch(&self, stream: &Stream, shape: Shape, passed: &[Passed<'_>]) -> Result<()> {
-        if self.device != stream.device {
-            let (own, other) = (self.device, stream.device);
-            let message = format_args!("the kernel is on {own:?}, and the queue on {other:?}");
-            return Err(Error::new(ErrorKind::WrongDevice, message));
-        }
-        let parameters = match &self.code {
-            Code::Loaded(handle, _) => handle.parameters.map(|count| count as usize),
-            Code::Rust(function) => Some(function.parameters.len()),
-        };
-        if let Some(needed) = parameters.filter(|&needed| needed != passed.len()) {
-            let (name, given) = (&self.name, passed.len());
-            let message = format_args!("{name} takes {needed} arguments and was given {given}");
-            return Err(Error::invalid(message));
-        }
-        let is_c_function =
-            self.device.0.facts().runs_on_host && matches!(self.code, Code::Loaded(..));
-        let registers = if is_c_function { Some(in_registers(&self.name, passed)?) } else { None };
+        self.check(stream.device, passed)?;
         let mut submission = stream.submit()?;
         for one in passed {
-            if let Payload::Elements { block, .. } = one.payload {
+            if let Payload::Elements { block: Some(block), .. } = one.payload {
                 block.check_on(stream)?;
                 block.record_use(&mut submission)?;
             }
         }
+        // SAFETY: the caller's promise, and the blocks know of this submission.
+        unsafe { self.submit(stream, &mut submission, shape, passed) }?;
+        stream.start(submission)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Queue::launch`]. The launch has been checked, and its memory is kept for the submission.
+    #[inline]
+    pub(crate) unsafe fn submit(
+        &self,
+        stream: &Stream,
+        submission: &mut Submission<'_>,
+        shape: Shape,
+        passed: &[Passed<'_>],
+    ) -> Result<()> {
         match &self.code {
-            Code::Loaded(handle, program) => {
+            Code::Loaded(handle, program, _) => {
                 submission.keep(program);
-                // SAFETY: the caller's promise, and the stream keeps the program and the memory.
-                let mut launch = |arguments: driver::Arguments<'_>| unsafe {
+                // SAFETY: the caller's promise, and the stream keeps the program.
+                Ok(self.with_arguments(passed, |arguments| unsafe {
                     stream
                         .executor()
                         .launch(&mut submission.lease, &shape.launch(*handle, arguments))
-                };
-                match registers {
-                    Some(words) => launch(driver::Arguments::Words(&words)),
-                    None => laid_out(passed, launch),
-                }?;
+                })??)
             }
-            Code::Rust(function) => {
-                function.launch(&self.name, stream, &mut submission, shape, passed)?
-            }
+            Code::Rust(function) => function.launch(&self.name, stream, submission, shape, passed),
         }
-        submission.start()
     }
 }
 
@@ -156,14 +231,16 @@ impl Program {
     /// Its kernel of this name, as the linker spells it.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let (device, handle, program) = self.find_kernel(name)?;
-        Ok(Kernel::new(device, name, Code::Loaded(handle, program)))
+        // SAFETY: the program is loaded.
+        let places = unsafe { device.0.executor().parameters(&handle) }.unwrap_or_default();
+        Ok(Kernel::new(device, name, Code::Loaded(handle, program, places.into())))
     }
 }
 
 impl Queue {
     /// Queues a kernel. The buffers must belong to this queue, and are free to be used or dropped as
-    /// soon as this returns. The shape is checked against the limits, and the number of arguments
-    /// against the kernel if the driver can tell.
+    /// soon as this returns. The shape is checked against the limits, and the number and sizes of the
+    /// arguments against the kernel if the driver can tell.
     ///
     /// The [crate's first example](crate) shows one.
     ///

@@ -13,7 +13,9 @@
 //! | Hold memory, and name parts of it | [`Buffer`], [`View`], [`ViewMut`] |
 //! | Copy slices asynchronously, or map them | [`Queue::scope`], [`Queue::map`] |
 //! | Wait, await, time, or order two queues | [`Event`] |
-//! | Load code, and reach its kernels and variables | [`Program`], [`Kernel`] |
+//! | Use a buffer on several queues | [`Queue::acquire`], [`Buffer::split_off`], [`ReadOnly`] |
+//! | Compile or load code, and reach its kernels and variables | [`Program`], [`Kernel`] |
+//! | Capture a sequence of work, and replay it | [`Graph`] |
 //! | Work with cuBLAS and other libraries | [`Queue::raw`], [`Buffer::raw`], [`Context::queue_from_raw`], [`Buffer::from_raw`] |
 //! | Bring your own hardware | [`Device::register`], [`driver`] |
 //!
@@ -39,7 +41,7 @@
 //!
 //! # Threads, forks and logs
 //!
-//! Devices, contexts, queues, buffers, events, programs and kernels are `Send` and `Sync`. In a child
+//! Devices, contexts, queues, buffers, events, programs, kernels and graphs are `Send` and `Sync`. In a child
 //! that was forked after a device was first used, calls fail with [`ErrorKind::Forked`] and destructors
 //! leave the device alone. Messages go to the [`log`] crate.
 
@@ -49,11 +51,13 @@
 //
 // Each module imports only from those before it in this list:
 //
-//     error, entry, device, context, stream, block, view, queue, buffer, copy, arguments, map,
-//     shape, host_kernel, program, kernel, recorded_event, wake, event
+//     error, entry, timeout, backup, device, context, recorded_event, stream, block, view, queue,
+//     buffer, sharing, transfer, copy, scope, arguments, map, shape, host_kernel, program, kernel,
+//     step, graph, wake, event
 //
 // So a method that returns a later type is in that type's module: `Queue::alloc` is in `buffer`.
 mod arguments;
+mod backup;
 mod block;
 mod buffer;
 mod context;
@@ -62,30 +66,40 @@ mod device;
 mod entry;
 mod error;
 mod event;
+mod graph;
 mod host_kernel;
 mod kernel;
 mod map;
 mod program;
 mod queue;
 mod recorded_event;
+mod scope;
 mod shape;
+mod sharing;
+mod step;
 mod stream;
+mod timeout;
+mod transfer;
 mod view;
 mod wake;
 
-pub use arguments::{Argument, Arguments};
+pub use arguments::{Argument, Arguments, Buffers};
 pub use buffer::{Buffer, HostVisible, Memory, OnDevice, Pinned, Shared};
 pub use context::Context;
-pub use copy::{Corner, Scope, Source, Target};
+pub use copy::{Source, Target};
 pub use device::{Device, HeapSettings};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
+pub use graph::{Capture, Graph};
 pub use host_kernel::{KernelFn, Thread};
 pub use kernel::Kernel;
 pub use map::{Mappable, Output};
 pub use program::Program;
 pub use queue::{Queue, Side};
+pub use scope::Scope;
 pub use shape::Shape;
+pub use sharing::ReadOnly;
+pub use transfer::Corner;
 pub use view::{View, ViewMut};
 
 #[doc(no_inline)]

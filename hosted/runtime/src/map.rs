@@ -3,7 +3,7 @@
 use crate::arguments::for_tuples;
 use crate::block::{Block, Ownership, Piece};
 use crate::entry::{begin_call, check_process, check_thread};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::queue::Queue;
 use crate::stream::{Stream, WaitOnDrop};
 use crate::view::{View, ViewMut};
@@ -225,9 +225,31 @@ impl Queue {
     #[track_caller]
     pub fn map<M: Mappable, R>(
         &self,
-        mut slices: M,
+        slices: M,
         work: impl for<'a> FnOnce(M::Views<'a>) -> Result<R>,
     ) -> Result<R> {
+        self.try_map(slices, work)
+    }
+
+    /// Like [`map`](Self::map), for work with an error type of your own. If it fails, the slices are
+    /// left as they were.
+    ///
+    /// ```
+    /// # use {outboard::Output, std::error::Error};
+    /// # let queue = outboard::Device::cpu()?.queue()?;
+    /// let mut output = [9; 3];
+    /// let failed = queue.try_map(Output(&mut output), |output| -> Result<(), Box<dyn Error>> {
+    ///     Ok(queue.fill(output, "seven".parse::<i32>()?)?)
+    /// });
+    /// assert!(failed.is_err() && output == [9; 3]);
+    /// # outboard::Result::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn try_map<M: Mappable, R, E: From<Error>>(
+        &self,
+        mut slices: M,
+        work: impl for<'a> FnOnce(M::Views<'a>) -> core::result::Result<R, E>,
+    ) -> core::result::Result<R, E> {
         let entering = begin_call("Queue::map");
         check_thread()?;
         self.0.check()?;
@@ -242,6 +264,6 @@ impl Queue {
         let views = slices.views(&mut Copies { block: &block, addresses: addresses.iter() });
         let value = wait_on_drop.finish(work(views))?;
         let _call = begin_call("Queue::map");
-        open.end().map(|()| value)
+        Error::after(Ok(value), open.end())
     }
 }

@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use core::fmt;
 use core::ops::Range;
 use outboard_core::driver::{self, MemoryKind};
-use outboard_engine::loader::{self, LoadError};
+use outboard_engine::loader::{self, LoadError, SourceError};
 use parking_lot::Mutex;
 use std::ffi::CString;
 use std::sync::Arc;
@@ -117,6 +117,41 @@ impl Program {
         let loaded =
             Loaded { device, code: Arc::new(code.map_err(refusal)?), lent: Mutex::default() };
         Ok(Self(Arc::new(loaded)))
+    }
+
+    /// Compiles CUDA C++ for the device, and loads it. Declare kernels `extern "C"`, so that they keep
+    /// their names. `options` are [NVRTC's](https://docs.nvidia.com/cuda/nvrtc/), such as `-DWIDTH=8`.
+    ///
+    /// NVRTC is loaded by the first call. The result is cached on disk, unless the source includes a
+    /// header, which might change. Warnings go to the [`log`] crate.
+    ///
+    /// It fails as [`InvalidInput`](ErrorKind::InvalidInput), with the compiler's log, if the source is
+    /// wrong. It is [`Unsupported`](ErrorKind::Unsupported) without NVRTC, and on other devices.
+    ///
+    /// ```no_run
+    /// # use outboard::{Device, Program};
+    /// let source = r#"extern "C" __global__ void set(int *to) { *to = VALUE; }"#;
+    /// // SAFETY: the source is our own.
+    /// let set = unsafe { Program::compile(Device::best()?, source, &["-DVALUE=7"]) }?.kernel("set")?;
+    /// # outboard::Result::Ok(())
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// As for [`load`](Self::load).
+    #[track_caller]
+    pub unsafe fn compile(device: Device, source: &str, options: &[&str]) -> Result<Self> {
+        let _call = begin_call("Program::compile");
+        check_thread()?;
+        let source =
+            CString::new(source).map_err(|_| Error::invalid("the source holds a zero byte"))?;
+        let options = options.iter().map(|option| c_name(option)).collect::<Result<Vec<_>>>()?;
+        let image = loader::compile(device.0, &source, &options).map_err(|error| match error {
+            SourceError::NoCompiler(why) => Error::new(ErrorKind::Unsupported, why),
+            SourceError::Refused(why) => Error::invalid(why),
+        })?;
+        // SAFETY: the caller's promise.
+        unsafe { Self::load(device, &image) }
     }
 
     /// The driver's handle for the kernel of this name, with its device and what keeps it loaded.

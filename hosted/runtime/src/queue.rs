@@ -1,6 +1,6 @@
 //! The queue: how to make one, and its fills, prefetches, callbacks and waits.
 //!
-//! Its other methods are with their subjects, in `buffer`, `copy`, `map`, `kernel` and `event`.
+//! Its other methods are with their subjects, such as `buffer`, `copy`, `kernel` and `event`.
 
 use crate::context::Context;
 use crate::device::Device;
@@ -10,6 +10,7 @@ use crate::stream::{Stream, guard};
 use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use core::fmt;
+use core::time::Duration;
 use outboard_core::driver::{self, Capabilities, Direction};
 use outboard_core::heap::Pool;
 use parking_lot::Mutex;
@@ -18,8 +19,8 @@ use std::sync::Arc;
 /// Runs work on one device, in the order in which it was given. Calls return before their work has
 /// run, unless they say otherwise.
 ///
-/// A clone is the same queue. Threads can share one, but their calls run one at a time, so a call
-/// that waits holds up the others. When the last clone and the last of its buffers have been
+/// A clone is the same queue. Threads can share one, and while one waits the others can give it
+/// more work. When the last clone and the last of its buffers have been
 /// dropped, that drop waits for the queue's work.
 ///
 /// A failure of queued work is returned by the next call that waits, and by every call after that.
@@ -75,7 +76,9 @@ impl Context {
         }
         // SAFETY: the caller's promise; the stream releases the lease when it is dropped.
         let lease = unsafe { device.0.executor().adopt(driver::Queue(stream)) }?;
-        Ok(Queue(Stream::new(self.clone(), device, lease)))
+        let stream = Stream::new(self.clone(), device, lease);
+        stream.expose();
+        Ok(Queue(stream))
     }
 }
 
@@ -93,7 +96,8 @@ impl Queue {
     /// The vendor's handle: a `CUstream` on CUDA, an immediate command list on Level Zero. It lives as
     /// long as the queue. Work that another library puts there takes its place in the queue's order.
     pub fn raw(&self) -> Result<u64> {
-        Ok(self.0.executor().native_queue(&self.0.submit()?.lease))
+        check_thread().and_then(|()| self.0.check())?;
+        Ok(self.0.expose())
     }
 
     /// Sets every element of a buffer or view to `value`.
@@ -103,14 +107,14 @@ impl Queue {
         let (stream, view) = (&*self.0, target.into().0);
         let (piece, pattern) = (view.piece(), bytemuck::bytes_of(&value));
         view.block.check_on(stream)?;
-        let mut submission = stream.submit()?;
+        // If the driver cannot fill with this pattern, the core uploads it from pinned memory, which
+        // becomes a deferred free. Those must not pile up without limit.
+        let is_native =
+            matches!(pattern.len(), 1 | 2 | 4) && stream.device.info().has(Capabilities::FILL);
+        let mut submission =
+            if is_native { stream.submit() } else { stream.submit_throttled(Pool::Host) }?;
         if piece.bytes == 0 {
             return Ok(());
-        }
-        if !matches!(pattern.len(), 1 | 2 | 4) || !stream.device.info().has(Capabilities::FILL) {
-            // The driver cannot fill with this pattern, so the core uploads it from pinned memory,
-            // which becomes a deferred free. Those must not pile up without limit.
-            submission.throttle(Pool::Host)?;
         }
         view.block.overwrite(&mut submission, piece.bytes, |submission| {
             // SAFETY: the view is exclusive, and the block knows that this submission uses it.
@@ -123,7 +127,7 @@ impl Queue {
                 )
             })
         })?;
-        submission.start()
+        stream.start(submission)
     }
 
     /// Migrates [`Shared`](crate::Shared) memory ahead of its use. It does nothing for other memory.
@@ -147,7 +151,7 @@ impl Queue {
         view.block.record_use(&mut submission)?;
         let direction = if to == Side::Host { Direction::ToHost } else { Direction::ToDevice };
         self.0.executor().prefetch(&mut submission.lease, direction, piece.address, piece.bytes)?;
-        submission.start()
+        self.0.start(submission)
     }
 
     /// Runs `callback` on some host thread when the queue gets there. Later work waits for it.
@@ -196,6 +200,27 @@ impl Queue {
     pub fn wait(&self) -> Result<()> {
         let _call = begin_call("Queue::wait");
         self.0.synchronize()
+    }
+
+    /// Like [`wait`](Self::wait), but it fails with [`TimedOut`](crate::ErrorKind::TimedOut) after
+    /// `timeout`. The work then goes on, and the queue can be used and waited for as before. If the
+    /// queue has failed already, this returns that at once.
+    ///
+    /// ```
+    /// # use {outboard::ErrorKind, std::time::Duration};
+    /// # let queue = outboard::Device::cpu()?.queue()?;
+    /// let (release, held) = std::sync::mpsc::channel::<()>();
+    /// queue.call(move || _ = held.recv())?;
+    /// let error = queue.wait_timeout(Duration::from_millis(5)).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::TimedOut);
+    /// drop(release);
+    /// queue.wait_timeout(Duration::from_secs(60))?;
+    /// # outboard::Result::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        let _call = begin_call("Queue::wait_timeout");
+        self.0.synchronize_within(timeout)
     }
 }
 

@@ -1,13 +1,14 @@
 //! The driver's event behind an [`Event`](crate::Event), which its clones and the waker thread
-//! share.
+//! share, or behind a checkpoint of a stream.
 
 use crate::device::Device;
 use crate::entry::{check_process, check_thread};
-use crate::error::Result;
-use crate::stream::Progress;
+use crate::error::{Error, Result};
 use core::mem::ManuallyDrop;
 use outboard_core::executor::Mark;
 use std::sync::Arc;
+
+pub(crate) type Progress = outboard_engine::stream::Progress<Error>;
 
 pub(crate) struct RecordedEvent {
     pub(crate) device: Device,
@@ -25,9 +26,15 @@ impl RecordedEvent {
         self.conclude(passed)
     }
 
+    pub(crate) fn wait(&self) -> Result<()> {
+        check_thread()?;
+        let waited = self.device.0.executor().wait_mark(&self.mark);
+        self.conclude(waited.map(|()| true)).map(drop)
+    }
+
     /// Passes the result of a poll or a wait on to the queue's progress, and returns any failure of
     /// the queue or its device.
-    pub(crate) fn conclude(&self, passed: outboard_core::Result<bool>) -> Result<bool> {
+    fn conclude(&self, passed: outboard_core::Result<bool>) -> Result<bool> {
         let passed = passed.map_err(|error| self.progress.fail(error.into()))?;
         if passed {
             // If the event proves nothing, index 0 is passed instead. That marks no work as

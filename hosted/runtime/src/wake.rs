@@ -1,7 +1,11 @@
 //! Wakes the async tasks that await events. One thread does that for the whole process. It sleeps
 //! while events are pending, and ends when it has been idle for a while.
 //!
-//! The thread learns of a completion from a [`Notifier`]: a spare queue that waits for the event
+//! A sleep and a wake-up take longer than a short kernel, so an event is watched in three stages. The
+//! task first polls it for a few microseconds, and then the thread does for a millisecond. Each stage
+//! lasts until the next one's delay is small beside the time that has passed.
+//!
+//! After that the thread learns of a completion from a [`Notifier`]: a spare queue that waits for the event
 //! and then runs a host callback. Only the earliest awaited event of each queue needs one.
 //!
 //! The callback only notifies the thread, and wakers run on the thread. Some executors poll a task
@@ -11,6 +15,7 @@
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::recorded_event::RecordedEvent;
+use core::cell::Cell;
 use core::task::Waker;
 use core::time::Duration;
 use outboard_core::driver::Capabilities;
@@ -19,7 +24,12 @@ use outboard_engine::observers::unobserved;
 use outboard_process::threads::{self, Stack};
 use parking_lot::{Condvar, Mutex};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
+/// How long a task polls an event itself. Executors ask that a task yield within about 100 µs.
+const TASK_SPIN: Duration = Duration::from_micros(60);
+/// How long the thread polls a new event without sleeping.
+const THREAD_SPIN: Duration = Duration::from_millis(1);
 /// The time between polls while a callback is expected.
 const SLOW_POLL: Duration = Duration::from_millis(100);
 /// The time between polls if the driver has no callbacks, or a notifier is just finishing.
@@ -38,6 +48,7 @@ impl WakerSlot {
 struct Waiter {
     recorded: Arc<RecordedEvent>,
     slot: Weak<WakerSlot>,
+    since: Instant,
 }
 
 /// A spare queue that calls the host when an event has passed.
@@ -61,6 +72,23 @@ fn notify() {
     NOTIFIED.notify_one();
 }
 
+/// Polls the event briefly, and returns whether it completed meanwhile.
+pub(crate) fn is_done_soon(recorded: &RecordedEvent) -> Result<bool> {
+    thread_local!(static LAST_IN_VAIN: Cell<Option<Instant>> = const { Cell::new(None) });
+    // A thread that awaits many slow events must not spin for each, while other tasks wait.
+    if LAST_IN_VAIN.get().is_some_and(|last| last.elapsed() < THREAD_SPIN) {
+        return Ok(false);
+    }
+    let start = Instant::now();
+    while start.elapsed() < TASK_SPIN {
+        if recorded.is_done()? {
+            return Ok(true);
+        }
+    }
+    LAST_IN_VAIN.set(Some(Instant::now()));
+    Ok(false)
+}
+
 /// Has the waker in the returned slot woken once the event has completed or failed.
 pub(crate) fn when_done(recorded: &Arc<RecordedEvent>, waker: &Waker) -> Result<Arc<WakerSlot>> {
     let slot = Arc::new(WakerSlot(Mutex::new(Some(waker.clone()))));
@@ -71,7 +99,8 @@ pub(crate) fn when_done(recorded: &Arc<RecordedEvent>, waker: &Waker) -> Result<
         })?;
         inbox.has_thread = true;
     }
-    inbox.waiters.push(Waiter { recorded: Arc::clone(recorded), slot: Arc::downgrade(&slot) });
+    let (recorded, since) = (Arc::clone(recorded), Instant::now());
+    inbox.waiters.push(Waiter { recorded, slot: Arc::downgrade(&slot), since });
     drop(inbox);
     notify();
     Ok(slot)
@@ -80,9 +109,13 @@ pub(crate) fn when_done(recorded: &Arc<RecordedEvent>, waker: &Waker) -> Result<
 fn serve() {
     let (mut waiters, mut notifiers, mut timeout) = (Vec::new(), Vec::new(), None);
     loop {
+        if timeout == Some(Duration::ZERO) {
+            std::thread::yield_now();
+        }
         let mut inbox = INBOX.lock();
         match timeout {
             _ if inbox.notified => {}
+            Some(Duration::ZERO) => {}
             Some(timeout) => _ = NOTIFIED.wait_for(&mut inbox, timeout),
             None if NOTIFIED.wait_for(&mut inbox, threads::IDLE).timed_out()
                 && inbox.waiters.is_empty() =>
@@ -119,7 +152,7 @@ fn poll_events(
 ) -> Option<Duration> {
     waiters.sort_by_key(|waiter| (queue_of(&waiter.recorded), waiter.recorded.index));
     let (mut busy_queue, mut timeout) = (None, None::<Duration>);
-    waiters.retain(|Waiter { recorded, slot }| {
+    waiters.retain(|Waiter { recorded, slot, since }| {
         if slot.strong_count() == 0 {
             return false;
         }
@@ -132,6 +165,10 @@ fn poll_events(
             return false;
         }
         busy_queue = Some(queue_of(recorded));
+        if since.elapsed() < THREAD_SPIN {
+            timeout = Some(Duration::ZERO);
+            return true;
+        }
         let has_notifier =
             notifiers.iter().any(|notifier| Arc::ptr_eq(&notifier.recorded, recorded))
                 || start_notifier(recorded).map(|notifier| notifiers.push(notifier)).is_some();

@@ -8,6 +8,8 @@
 //! and may change in any release.
 
 use outboard_core::driver::{Driver, DriverError};
+use std::ffi::{CStr, CString};
+use std::path::PathBuf;
 
 /// A vendor.
 pub trait Backend: Sync {
@@ -38,6 +40,30 @@ pub trait Backend: Sync {
     fn may_be_fault(&self, _error: &DriverError) -> bool {
         true
     }
+
+    /// Loads the vendor's compiler for source text, or says why there is none. `toolkits` are folders
+    /// in which the user has said that the vendor's toolkit is.
+    fn compiler(&self, _toolkits: &[PathBuf]) -> Result<&'static dyn Compiler, String> {
+        Err("its driver has no compiler for source text".to_owned())
+    }
+}
+
+/// Compiles source text while the program runs.
+pub trait Compiler: Sync {
+    /// Its name and version, as a part of a file's name.
+    fn identity(&self) -> &str;
+
+    /// Whether the result may depend on files, such as headers, and so must not be cached.
+    fn reads_files(&self, source: &CStr, options: &[CString]) -> bool;
+
+    /// An image for this architecture, or why there is none. Its messages go to `log`.
+    fn compile(
+        &self,
+        source: &CStr,
+        options: &[CString],
+        architecture: &str,
+        log: &mut String,
+    ) -> Result<Vec<u8>, String>;
 }
 
 /// What holds for all devices of one vendor. Start from [`Facts::PLAIN`].

@@ -5,7 +5,8 @@
 
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use cudarc::driver::sys::{
-    self, CUDA_MEMCPY3D, CUcontext, CUevent, CUfunction, CUmodule, CUstream,
+    self, CUDA_MEMCPY3D, CUcontext, CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode,
+    CUmodule, CUstream,
 };
 use libloading::os::unix::Library;
 use outboard_core::driver::{DriverError, DriverResult, Failure};
@@ -22,6 +23,17 @@ pub(crate) const PEER_ALREADY_ENABLED: i32 = 704;
 
 /// The oldest CUDA whose driver has every call that we cannot do without, and that driver.
 const OLDEST: (c_int, &str) = (11040, "CUDA 11.4 (driver 470)");
+
+/// `CUDA_KERNEL_NODE_PARAMS_v1`, which the first `cuGraphAddKernelNode` takes on every driver.
+#[repr(C)]
+pub(crate) struct KernelNode {
+    pub(crate) function: CUfunction,
+    pub(crate) grid: [c_uint; 3],
+    pub(crate) block: [c_uint; 3],
+    pub(crate) shared_bytes: c_uint,
+    pub(crate) parameters: *const *const c_void,
+    pub(crate) extra: *const *const c_void,
+}
 
 macro_rules! functions {
     ($($name:ident $($suffix:literal)? ($($argument:ident: $type:ty),*);)*) => {
@@ -135,6 +147,16 @@ functions! {
     cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut c_int, function: CUfunction, threads: c_int, shared: usize);
     cuLaunchKernel(function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint, block_z: c_uint,
         shared: c_uint, stream: CUstream, parameters: *const *const c_void, extra: *const *const c_void);
+    cuGraphCreate(graph: *mut CUgraph, flags: c_uint);
+    cuGraphDestroy(graph: CUgraph);
+    cuGraphAddKernelNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, kernel: *const KernelNode);
+    cuGraphAddMemcpyNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, copy: *const CUDA_MEMCPY3D,
+        context: CUcontext);
+    cuGraphAddMemsetNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
+        fill: *const sys::CUDA_MEMSET_NODE_PARAMS, context: CUcontext);
+    cuGraphInstantiateWithFlags(runnable: *mut CUgraphExec, graph: CUgraph, flags: u64);
+    cuGraphLaunch(runnable: CUgraphExec, stream: CUstream);
+    cuGraphExecDestroy(runnable: CUgraphExec);
 }
 
 impl Api {

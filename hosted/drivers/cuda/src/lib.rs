@@ -8,7 +8,7 @@
 //! | `api` | The functions of `libcuda`, and their errors |
 //! | `contents`, `fit` | What an image defines, and which GPUs can run it |
 //! | `context`, `sentinel`, `completion_flag` | Sharing a context with the program, and waiting for work in it |
-//! | `compiler`, `link` | The PTX compiler and linker |
+//! | `compiler`, `link`, `nvrtc` | The PTX compiler and linker, and the compiler for CUDA C++ |
 //! | `fixed_address` | Allocations at chosen addresses |
 //! | `device` | The `Driver` trait, on top of all these |
 //! | `discovery` | Listing the GPUs and their limits |
@@ -26,11 +26,13 @@ mod discovery;
 mod fit;
 mod fixed_address;
 mod link;
+mod nvrtc;
 mod sentinel;
 
 pub use discovery::discover;
-use outboard_backend::{Backend, Discovered, Facts, Format, Interop, Options, machine};
+use outboard_backend::{Backend, Compiler, Discovered, Facts, Format, Interop, Options, machine};
 use outboard_core::driver::DriverError;
+use std::path::PathBuf;
 
 /// NVIDIA's back end.
 pub struct Cuda;
@@ -70,5 +72,9 @@ impl Backend for Cuda {
     fn may_be_fault(&self, error: &DriverError) -> bool {
         // With these, CUDA has shut down or the program has reset the device.
         ![api::DEINITIALIZED, api::CONTEXT_DESTROYED].contains(&error.code)
+    }
+
+    fn compiler(&self, toolkits: &[PathBuf]) -> Result<&'static dyn Compiler, String> {
+        Ok(nvrtc::Nvrtc::get(toolkits)?)
     }
 }

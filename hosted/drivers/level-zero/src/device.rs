@@ -316,6 +316,11 @@ unsafe impl Driver for Device {
         unsafe { object::<Function>(launch.kernel.handle).launch(object(queue.0), launch) }
     }
 
+    unsafe fn parameter(&self, kernel: &Kernel, index: u32) -> Option<core::ops::Range<u32>> {
+        // SAFETY: the caller vouches for the kernel.
+        unsafe { object::<Function>(kernel.handle) }.parameter(index)
+    }
+
     fn nameplate(&self) -> Nameplate {
         let mut plate = self.properties.nameplate;
         plate.driver_version = driver_version(self.platform.api, self.platform.handle).unwrap_or(0);

@@ -1,6 +1,7 @@
 //! A kernel: its limits, its arguments and its launch.
 
 use std::ffi::CStr;
+use std::ops::Range;
 use std::ptr::{self, null, null_mut};
 
 use outboard_core::driver::{Arguments, DriverError, DriverResult, Failure, Kernel, Launch};
@@ -61,6 +62,19 @@ impl Function {
     pub(crate) unsafe fn destroy(&self, session: &Session) -> DriverResult<()> {
         // SAFETY: as the caller says.
         unsafe { ze!(session, zeKernelDestroy(*self.handle.lock())) }
+    }
+
+    /// Where a parameter lies among packed arguments. It is not told for a kernel with a local buffer,
+    /// whose argument is ignored, and so may have any size.
+    pub(crate) fn parameter(&self, index: u32) -> Option<Range<u32>> {
+        let signature = self.signature.as_ref().filter(|it| !it.contains(&Parameter::Local))?;
+        let place =
+            signature.get(..=index as usize)?.iter().try_fold(0..0usize, |last, next| {
+                let Layout { size, align } = next.layout();
+                let start = last.end.checked_next_multiple_of(align)?;
+                Some(start..start.checked_add(size)?)
+            })?;
+        Some(place.start.try_into().ok()?..place.end.try_into().ok()?)
     }
 
     pub(crate) fn describe(&self) -> Kernel {

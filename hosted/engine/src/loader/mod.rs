@@ -6,17 +6,19 @@
 //! 3. The front end sets the image's variables.
 //! 4. The image's calls to the host are connected, and its constructors run.
 //!
-//! A failure at any step leaves nothing loaded.
+//! A failure at any step leaves nothing loaded. Source text is first made an image by [`compile`].
 
 mod cache;
 mod jit;
 mod module;
 mod rpc;
+mod source;
 mod structors;
 
 pub use jit::check_compiler;
 pub use module::Module;
 pub use rpc::callbacks::{RpcCallback, register_rpc_callback, unregister_rpc_callback};
+pub use source::{SourceError, compile};
 
 use crate::device::Device;
 use crate::failure::{Failure, Result};

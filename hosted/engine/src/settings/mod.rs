@@ -13,7 +13,7 @@ use crate::report::say;
 use core::cell::RefCell;
 use kinds::*;
 use level_zero::LevelZero;
-use outboard_backend::{Backend, Facts, Options};
+use outboard_backend::{Facts, Options};
 use outboard_core::executor::Tuning;
 use outboard_core::heap::{Pool, PoolSettings};
 use outboard_core::internal::launch::Spread;
@@ -304,7 +304,7 @@ impl Settings {
     }
 
     fn level_zero_for(&self, vendor: &Facts) -> Option<&LevelZero> {
-        (vendor.name == outboard_level_zero::LevelZero.facts().name).then_some(&self.level_zero)
+        (vendor.interop == Some(outboard_backend::Interop::LevelZero)).then_some(&self.level_zero)
     }
 
     /// How the executor of this vendor's devices goes about its work.
@@ -333,6 +333,7 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use outboard_backend::Backend;
     use outboard_core::executor::PinMapped;
     use reader::LONGEST_VALUE;
     use std::os::unix::ffi::OsStringExt;

@@ -160,6 +160,11 @@ impl<R, F: Clone + From<Error>> Stream<R, F> {
         Submission::new(self, self.submitter.lock(), true)
     }
 
+    /// The same, unless another thread has that right.
+    pub fn try_submit(&self) -> Option<Submission<'_, R, F>> {
+        Some(Submission::new(self, self.submitter.try_lock()?, true))
+    }
+
     /// The same for a thread that leaves no work behind that touches memory. It gets no index.
     #[inline]
     pub fn lock(&self) -> Submission<'_, R, F> {
@@ -199,6 +204,22 @@ impl<R, F: Clone + From<Error>> Stream<R, F> {
         waited
     }
 
+    /// Like [`Stream::wait`], but a failure stays with the stream, and what was attached to the work
+    /// is let go of. The driver must report a failure to every thread that waits.
+    #[inline]
+    pub fn finish(&self) -> Result<(), F> {
+        let mut submission = self.submit();
+        let (index, ticket) = (submission.index(), submission.lease.ticket());
+        drop(submission);
+        // SAFETY: the lease lasts as long as `self`.
+        if let Err(error) = unsafe { self.executor().wait_beside(self.queue, Some(ticket)) } {
+            self.progress.fail(error.into());
+        }
+        self.progress.pass(index);
+        self.lock().let_go();
+        self.progress.check()
+    }
+
     /// Starts the work given so far, and returns whether it has completed. It never waits.
     pub fn poll(&self) -> Result<bool, Error> {
         // A thread that has the lock is giving it work, and may wait a long time while it does.
@@ -235,8 +256,8 @@ impl<R, F: Clone + From<Error>> Stream<R, F> {
         if self.progress.has_passed(last_use) {
             return self.release(attachment);
         }
-        match self.submitter.try_lock() {
-            Some(submitter) => Submission::new(self, submitter, true).defer(attachment),
+        match self.try_submit() {
+            Some(mut submission) => submission.defer(attachment),
             None => {
                 let mut left = self.left_behind.lock();
                 left.push((attachment, last_use));

@@ -102,6 +102,17 @@ impl<'a, R, F: Clone + From<Error>> Submission<'a, R, F> {
         progress.check()
     }
 
+    /// Lets go of what only completed submissions needed.
+    #[inline]
+    pub fn let_go(&mut self) {
+        let stream = self.stream;
+        self.submitter.kept.retain(|&(_, last_use)| !stream.progress.has_passed(last_use));
+        if stream.progress.has_passed(self.index) {
+            stream.progress.forget_upstream();
+            stream.has_deferred.store(false, Relaxed);
+        }
+    }
+
     pub(super) fn defer(&mut self, attachment: Attachment) {
         match attachment {
             Attachment::Allocation { address, kind } => {

@@ -44,6 +44,10 @@ fn a_bad_launch_is_refused_and_the_queue_goes_on(rig: &Rig) -> Result<()> {
     assert!(launch(Shape::covering(usize::MAX)).contains("blocks in one dimension"));
     let too_few = message(unsafe { queue.launch(&rig.scale, ONE, (&mut buffer,)) });
     assert!(too_few.ends_with("scale takes 4 arguments and was given 1"), "{too_few}");
+    let wide = message(unsafe {
+        queue.launch(&rig.scale, ONE, (&mut buffer, &queue.alloc::<u32>(1)?, 1u8, 1usize))
+    });
+    assert!(wide.contains(" 4 of ") && wide.contains("usize"), "{wide}");
     assert_eq!(queue.download(&buffer)?, [0; 48]);
     Ok(())
 }
@@ -208,5 +212,41 @@ fn a_profile_names_each_rust_kernel() -> Result<()> {
     again.arg("a_profile_names_each_rust_kernel").env("OUTBOARD_PROFILE", "time");
     let profile = String::from_utf8(again.output().unwrap().stderr).unwrap();
     assert!(profile.contains("::first") && profile.contains("::second"), "{profile}");
+    Ok(())
+}
+
+#[test]
+fn source_is_refused_on_a_device_with_no_compiler() -> Result<()> {
+    let error = unsafe { Program::compile(Device::cpu()?, "", &[]) }.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().ends_with("its driver has no compiler for source text"), "{error}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU and NVRTC"]
+fn cuda_source_is_compiled_with_its_options_and_current_headers() -> Result<()> {
+    let (_alone, queue) = (alone(), Device::of_driver("cuda")?[0].queue()?);
+    // A `float4` is aligned to 16 bytes, and the Rust array that stands for it to 4.
+    let kernel = r#"extern "C" __global__ void set(float *to, float4 v) { *to = v.w * SCALE; }"#;
+    let run = |source: &str, options: &[&str]| {
+        let set = unsafe { Program::compile(queue.device(), source, options) }?.kernel("set")?;
+        let mut result = queue.alloc::<f32>(1)?;
+        unsafe { queue.launch(&set, ONE, (&mut result, [1f32, 2., 3., 4.])) }?;
+        Ok::<_, outboard::Error>(queue.download(&result)?[0])
+    };
+    for (option, wanted) in [("-DSCALE=2", 8.0), ("-DSCALE=3", 12.0), ("-DSCALE=2", 8.0)] {
+        assert_eq!(run(kernel, &[option])?, wanted);
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let (source, option) =
+        (format!("#include <scale.h>\n{kernel}"), format!("-I{}", folder.path().display()));
+    for scale in [5f32, 6.] {
+        std::fs::write(folder.path().join("scale.h"), format!("#define SCALE {scale}")).unwrap();
+        assert_eq!(run(&source, &[&option])?, 4.0 * scale);
+    }
+    let error = run(kernel, &[]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(error.to_string().contains("\"SCALE\" is undefined"), "{error}");
     Ok(())
 }

@@ -6,6 +6,7 @@ on_each_device! {
     a_region_copies_each_slice_its_own_way,
     many_slices_may_overlap_or_be_empty,
     a_failed_region_copies_nothing_back_and_leaves_nothing_mapped,
+    a_closures_own_error_leaves_the_slices_as_they_were,
 }
 
 fn a_region_copies_each_slice_its_own_way(rig: &Rig) -> Result<()> {
@@ -58,5 +59,55 @@ fn a_failed_region_copies_nothing_back_and_leaves_nothing_mapped(rig: &Rig) -> R
     assert_eq!((host, rig.taken(MemoryKind::Device)), ([1; 100], before));
     host.fill(4);
     assert_eq!(queue.map(&mut host, |view| queue.download(&view))?, [4; 100]);
+    Ok(())
+}
+
+#[derive(Debug, PartialEq)]
+enum Own {
+    Refused,
+    Device(ErrorKind),
+}
+
+impl From<outboard::Error> for Own {
+    fn from(error: outboard::Error) -> Self {
+        Self::Device(error.kind())
+    }
+}
+
+fn a_closures_own_error_leaves_the_slices_as_they_were(rig: &Rig) -> Result<()> {
+    type End = fn() -> std::result::Result<(), Own>;
+    let (queue, source) = (&rig.queue, rig.queue.upload(&[2u32; 50])?);
+    let ends: [(End, _, u32); 3] = [
+        (|| Err(Own::Refused), Some(Err(Own::Refused)), 1),
+        (|| resume_unwind(Box::new(())), None, 1),
+        (|| Ok(()), Some(Ok(())), 2),
+    ];
+    for (end, outcome, left) in ends {
+        let map = |host: &mut [u32]| {
+            queue.try_map(Output(host), |view| {
+                queue.copy(view, &source).map_err(Own::from).and(end())
+            })
+        };
+        let scope = |host: &mut [u32]| {
+            let mut _opening = None;
+            queue.try_scope(|scope| {
+                _opening = Some(rig.hold(queue)?.open_soon());
+                scope.copy(host, &source)?;
+                end()
+            })
+        };
+        let pin = |host: &mut [u32]| {
+            queue
+                .context()
+                .try_pin(host, |host| queue.copy(host, &source).map_err(Own::from).and(end()))
+        };
+        for way in [&map as &dyn Fn(&mut [u32]) -> _, &scope, &pin] {
+            let mut host = vec![1; 50];
+            assert_eq!(catch_unwind(AssertUnwindSafe(|| way(&mut host))).ok(), outcome);
+            assert_eq!(host, [left; 50]);
+        }
+    }
+    let short = queue.try_map(&mut [0u32], |view| Ok(queue.copy(view, &source)?));
+    assert_eq!(short, Err(Own::Device(ErrorKind::InvalidInput)));
     Ok(())
 }

@@ -100,3 +100,48 @@ fn a_kernel_that_keeps_its_slice(queue: &Queue) -> Result<Kernel> {
     fn keep(_: Thread, _: &'static [u8]) {}
     Kernel::from_fn(queue.device(), keep) //~ E0277
 }
+
+fn a_buffer_split_under_its_view(queue: &Queue, mut buffer: Buffer<u8>) -> Result<()> {
+    let view = buffer.slice_mut(..)?;
+    let _back = buffer.split_off(1)?; //~ E0499
+    queue.fill(view, 0)
+}
+
+fn a_read_only_buffer_written(mut weights: outboard::ReadOnly<u8, Pinned>) -> Result<()> {
+    weights.slice_mut(..)?; //~ E0596
+    weights.as_mut_slice()?; //~ E0596
+    weights.split_off(1).map(drop) //~ E0596
+}
+
+fn a_buffer_written_again_under_its_reader(weights: outboard::ReadOnly<u8, Pinned>) -> Result<u8> {
+    let host = weights.as_slice()?;
+    let _buffer = weights.try_into_buffer(); //~ E0505
+    Ok(host[0])
+}
+
+fn a_replay_into_what_the_host_reads(queue: &Queue, graph: &outboard::Graph, mut pinned: Buffer<u8, Pinned>) -> Result<u8> {
+    let host = pinned.as_slice()?;
+    queue.replay(graph, &mut pinned)?; //~ E0502
+    Ok(host[0])
+}
+
+fn host_memory_dropped_before_it_is_put_back(queue: &Queue, buffer: &Buffer<u8>) -> Result<()> {
+    queue.try_scope(|scope| {
+        let mut host = vec![0; 9];
+        scope.copy(&mut host, buffer) //~ E0597
+    })
+}
+
+fn a_view_kept_in_an_error(queue: &Queue, host: &[u8]) {
+    struct Kept<'a>(Option<outboard::View<'a, u8>>);
+    impl From<outboard::Error> for Kept<'_> {
+        fn from(_: outboard::Error) -> Self {
+            Self(None)
+        }
+    }
+    let _ = queue.try_map(host, |view| Err::<(), _>(Kept(Some(view)))); //~ lifetime
+}
+
+fn a_captured_launch_outside_unsafe(capture: &mut outboard::Capture, kernel: &Kernel) -> Result<()> {
+    capture.launch(kernel, Shape::covering(9), ()) //~ E0133
+}

@@ -27,6 +27,14 @@ fn a_callback_that_cannot_change_threads(queue: &Queue, count: std::rc::Rc<u8>) 
     queue.call(move || drop(count)) //~ E0277
 }
 
+fn a_read_only_buffer_as_a_target(queue: &Queue, weights: &mut outboard::ReadOnly<u8>) {
+    let _ = queue.fill(weights, 1u8); //~ E0277
+}
+
+fn host_memory_in_a_graph(capture: &mut outboard::Capture, buffer: &mut Buffer<u8>, host: &[u8]) {
+    let _ = capture.copy(buffer, host); //~ E0277
+}
+
 struct Own;
 
 impl Target<'static, Own> for &[u8] {} //~ E0277
@@ -37,4 +45,5 @@ fn these_can_change_threads() {
     fn shared<T: Send + Sync>() {}
     shared::<(outboard::Device, outboard::Context, Queue, Buffer<u8>, outboard::Event)>();
     shared::<(outboard::Program, Kernel, outboard::Error, outboard::ViewMut<u8>)>();
+    shared::<(outboard::ReadOnly<u8>, outboard::Capture, outboard::Graph, outboard::Scope)>();
 }

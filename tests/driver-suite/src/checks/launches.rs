@@ -1,6 +1,8 @@
 //! Running kernels.
 
 use outboard_core::driver::{Arguments, Kernel, Launch, MemoryKind, Queue};
+#[cfg(feature = "std")]
+use outboard_core::driver::{Command, Direction};
 
 use crate::arena::round_up;
 use crate::rig::{Rig, Span};
@@ -18,6 +20,12 @@ checks!("launches":
     kernels_use_pageable_memory,
     #[cfg(feature = "std")]
     threads_share_a_kernel,
+    #[cfg(feature = "std")]
+    parameters_have_their_places,
+    #[cfg(feature = "std")]
+    a_graph_runs_its_commands_in_order_at_each_launch,
+    #[cfg(feature = "std")]
+    destroyed_graphs_can_be_made_again,
 );
 
 /// More elements than the grid has threads, and no multiple of anything.
@@ -199,5 +207,61 @@ fn threads_share_a_kernel(rig: &Rig) -> Outcome {
             scale.expect(out, thread, factor)?;
         }
         Ok(())
+    })
+}
+
+#[cfg(feature = "std")]
+fn parameters_have_their_places(rig: &Rig) -> Outcome {
+    let kernel = rig.kernel(rig.load()?, c"suite_scale")?;
+    skip_unless(kernel.parameters == Some(4), "the driver does not count parameters")?;
+    // SAFETY: the rig keeps the module loaded.
+    let places = [0, 1, 2, 3].map(|index| unsafe { rig.driver.parameter(&kernel, index) });
+    skip_unless(
+        places.iter().any(Option::is_some),
+        "the driver does not tell where parameters are",
+    )?;
+    let are_right = places == [0..8, 8..12, 16..24, 24..32].map(Some);
+    crate::verdict::ensure(are_right, "a parameter has the wrong offset or size")
+}
+
+#[cfg(feature = "std")]
+fn a_graph_runs_its_commands_in_order_at_each_launch(rig: &Rig) -> Outcome {
+    need!(rig, HOST_MEMORY | FILL);
+    let scale = Scale::new(rig)?;
+    let (len, host) = (scale.len, rig.pinned(scale.len, &|_| 0)?);
+    let (first, second, third) = (scale.array(99)?, scale.array(98)?, scale.array(97)?);
+    let copy = |direction, to: Span, from: Span| Command::Copy {
+        direction,
+        to: to.address,
+        from: from.address,
+        len,
+    };
+    let (mut words, mut pattern) = ([second.address, 3, first.address, len / 4], [1, 2, 3, 4]);
+    let graph = rig.graph(&[
+        copy(Direction::ToDevice, first, host),
+        Command::Launch(Launch::single(scale.kernel, Arguments::Words(&words))),
+        copy(Direction::OnDevice, third, second),
+        Command::Fill { address: second.address, pattern: &pattern, len },
+        copy(Direction::ToHost, host, third),
+    ])?;
+    core::hint::black_box(&mut words).fill(0);
+    core::hint::black_box(&mut pattern).fill(0);
+    rig.expect(scale.queue, first, &bytes_of(input(99)), "a graph ran as it was made")?;
+    for seed in 1..4 {
+        host.write(rig.driver, &bytes_of(input(seed)))?;
+        rig.launch_graph(scale.queue, graph)?;
+        rig.wait(scale.queue)?;
+        let wanted = bytes_of(|index| scaled(input(seed)(index), 3, index));
+        host.holds(rig.driver, &wanted, "a graph's output is wrong")?;
+        rig.expect(scale.queue, second, &|offset| offset as u8 % 4 + 1, "a graph's fill is wrong")?;
+    }
+    Ok(())
+}
+
+#[cfg(feature = "std")]
+fn destroyed_graphs_can_be_made_again(rig: &Rig) -> Outcome {
+    let bump = Launch::single(rig.kernel(rig.load()?, c"suite_bump")?, Arguments::Words(&[]));
+    (0..10).try_for_each(|_| {
+        rig.release(crate::rig::Owned::Graph(rig.graph(&[Command::Launch(bump)])?))
     })
 }

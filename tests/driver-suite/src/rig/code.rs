@@ -1,8 +1,10 @@
-//! A check's modules.
+//! A check's modules and graphs.
 
 use core::ffi::CStr;
 use core::fmt;
 
+#[cfg(feature = "std")]
+use outboard_core::driver::{Command, Failure, Graph, Queue};
 use outboard_core::driver::{DriverResult, Global, Kernel, Module};
 
 use super::{Owned, Rig, Span};
@@ -67,5 +69,24 @@ impl<'a> Rig<'a> {
         // SAFETY: the rig keeps the module loaded.
         let Global { address, len } = unsafe { self.driver.global(module, name) }?;
         Ok(Span::on_device(address, len))
+    }
+}
+
+#[cfg(feature = "std")]
+impl Rig<'_> {
+    #[track_caller]
+    pub(crate) fn graph(&self, commands: &[Command<'_>]) -> Outcome<Graph> {
+        // SAFETY: checks name only what the rig keeps alive.
+        let created = unsafe { self.driver.create_graph(commands) };
+        let is_lacking = created.is_err_and(|error| error.failure == Failure::Unsupported);
+        crate::verdict::skip_unless(!is_lacking, "the driver has no graphs")?;
+        let graph = created?;
+        self.own(Owned::Graph(graph)).map(|()| graph)
+    }
+
+    #[track_caller]
+    pub(crate) fn launch_graph(&self, queue: Queue, graph: Graph) -> Outcome {
+        // SAFETY: the rig keeps the graph, and all that it names.
+        Ok(unsafe { self.driver.launch_graph(queue, graph) }?)
     }
 }

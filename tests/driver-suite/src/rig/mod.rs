@@ -30,6 +30,8 @@ pub(crate) enum Owned {
     Queue(Queue),
     Event(Event),
     Module(Module),
+    #[cfg(feature = "std")]
+    Graph(outboard_core::driver::Graph),
     Memory(MemoryKind, u64),
     Lock(u64, u64),
 }
@@ -208,6 +210,8 @@ impl<'a> Rig<'a> {
                 Owned::Queue(queue) => self.driver.destroy_queue(queue),
                 Owned::Event(event) => self.driver.destroy_event(event),
                 Owned::Module(module) => self.driver.unload(module),
+                #[cfg(feature = "std")]
+                Owned::Graph(graph) => self.driver.destroy_graph(graph),
                 Owned::Memory(kind, address) => self.driver.free(kind, address),
                 Owned::Lock(host, len) => self.driver.unlock_pages(host, len),
             }

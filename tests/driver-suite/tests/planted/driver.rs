@@ -1,7 +1,7 @@
 //! A driver around a correct one, with a fault that can be planted in any one of its methods.
 //!
-//! It also adds what a fault needs in order to show: small tables of handles, a default queue, a bank, and
-//! a memory of whether it is open.
+//! It also adds what a fault needs in order to show: small tables of handles, a default queue, a bank, graphs,
+//! the places of parameters, and a memory of whether it is open.
 
 use outboard_core::driver::*;
 use std::ffi::{CStr, c_void};
@@ -21,6 +21,22 @@ struct State {
     modules: usize,
     blocks: Vec<Global>,
     default_queue: Option<Queue>,
+    /// By handle. A destroyed one is empty.
+    graphs: Vec<Vec<Command<'static>>>,
+}
+
+/// A copy of the command that borrows nothing. Its few bytes are leaked.
+fn kept(command: &Command<'_>) -> Command<'static> {
+    match *command {
+        Command::Copy { direction, to, from, len } => Command::Copy { direction, to, from, len },
+        Command::Fill { address, pattern, len } => {
+            Command::Fill { address, pattern: pattern.to_vec().leak(), len }
+        }
+        Command::Launch(launch) => {
+            let words = Vec::from_iter(launch.arguments.words()).leak();
+            Command::Launch(launch.with_arguments(Arguments::Words(words)))
+        }
+    }
 }
 
 pub struct Planted<'a> {
@@ -146,8 +162,6 @@ unsafe impl Driver for Planted<'_> {
         [unsafe] prefetch(queue: Queue, way: Direction, address: u64, len: u64) -> DriverResult<()> => spoil(address);
         [unsafe] advise(address: u64, len: u64, advice: Advice) -> DriverResult<()> => spoil(address);
         set_limit(limit: Limit, bytes: u64) -> DriverResult<()> => Err(DriverError::unsupported("set_limit"));
-        [unsafe] kernel(module: Module, name: &CStr) -> DriverResult<Kernel>
-            => this.inner.kernel(module, name).or_else(|_| this.inner.kernel(module, c"suite_bump"));
         [unsafe] global(module: Module, name: &CStr) -> DriverResult<Global>
             => this.inner.global(module, name).map(|it| Global { len: 8, ..it });
         [unsafe] occupancy(kernel: &Kernel, threads: u32, shared_bytes: u32) -> DriverResult<u32> => Ok(0);
@@ -234,6 +248,55 @@ unsafe impl Driver for Planted<'_> {
     unsafe fn destroy_event(&self, event: Event) -> DriverResult<()> {
         let is_live = !self.is("destroy_event") && remove(&mut self.state().events, &event);
         if is_live { unsafe { self.inner.destroy_event(event) } } else { Ok(()) }
+    }
+
+    unsafe fn kernel(&self, module: Module, name: &CStr) -> DriverResult<Kernel> {
+        match unsafe { self.inner.kernel(module, name) } {
+            Err(_) if self.is("kernel") => unsafe { self.inner.kernel(module, c"suite_bump") },
+            Ok(kernel) if name == c"suite_scale" => Ok(kernel.with_parameters(Some(4))),
+            found => found,
+        }
+    }
+
+    unsafe fn parameter(&self, _: &Kernel, index: u32) -> Option<std::ops::Range<u32>> {
+        Some(8 * index..8 * index + if index == 1 && !self.is("parameter") { 4 } else { 8 })
+    }
+
+    unsafe fn create_graph(&self, commands: &[Command<'_>]) -> DriverResult<Graph> {
+        let mut commands: Vec<_> = commands.iter().map(kept).collect();
+        if self.is("create_graph") {
+            commands.reverse();
+        }
+        let graphs = &mut self.state().graphs;
+        if graphs.iter().filter(|graph| !graph.is_empty()).count() == HANDLES {
+            return Err(FAILED);
+        }
+        graphs.push(commands);
+        Ok(Graph(graphs.len() as u64 - 1))
+    }
+
+    unsafe fn launch_graph(&self, queue: Queue, graph: Graph) -> DriverResult<()> {
+        // It runs a graph only once.
+        if self.is("launch_graph") && self.calls() != 0 {
+            return Ok(());
+        }
+        let commands = self.state().graphs[graph.0 as usize].clone();
+        commands.into_iter().try_for_each(|command| unsafe {
+            match command {
+                Command::Copy { direction, to, from, len } => {
+                    self.copy(queue, direction, to, from, len)
+                }
+                Command::Fill { address, pattern, len } => self.fill(queue, address, pattern, len),
+                Command::Launch(launch) => self.launch(queue, &launch),
+            }
+        })
+    }
+
+    unsafe fn destroy_graph(&self, graph: Graph) -> DriverResult<()> {
+        if !self.is("destroy_graph") {
+            self.state().graphs[graph.0 as usize].clear();
+        }
+        Ok(())
     }
 
     // One queue is trivially ordered with itself, so it serves as both kinds.

@@ -6,6 +6,7 @@ use crate::compiler;
 use crate::contents::{Contents, lacks};
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
+use core::ops::Range;
 use core::ptr::null;
 use cudarc::driver::sys::{self, CUfunction_attribute::*};
 use outboard_core::driver::{
@@ -30,7 +31,12 @@ impl Gpu {
     ///
     /// The kernel is loaded, and its context is current.
     #[inline]
-    unsafe fn allow_shared(&self, api: &Api, kernel: &Kernel, bytes: u32) -> DriverResult<()> {
+    pub(super) unsafe fn allow_shared(
+        &self,
+        api: &Api,
+        kernel: &Kernel,
+        bytes: u32,
+    ) -> DriverResult<()> {
         if bytes + kernel.static_shared_bytes <= SHARED_BY_DEFAULT {
             return Ok(());
         }
@@ -156,7 +162,7 @@ impl Gpu {
         launch: &Launch<'_>,
     ) -> DriverResult<()> {
         let &Launch { kernel, grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, .. } = launch;
-        let start = |parameters, extra| {
+        with_parameters(launch, |parameters, extra| {
             self.context.enter(|api| unsafe {
                 self.allow_shared(api, &kernel, shared_bytes)?;
                 api.cuLaunchKernel(
@@ -173,39 +179,57 @@ impl Gpu {
                     extra,
                 )
             })
-        };
-        match launch.arguments {
-            Arguments::Words(words) => {
-                let parameters: SmallVec<[*const c_void; 128]> =
-                    words.iter().map(|word| core::ptr::from_ref(word).cast()).collect();
-                start(parameters.as_ptr(), null())
-            }
-            Arguments::Spread { words, starts } => {
-                let at = |&offset: &u32| words.as_ptr().wrapping_byte_add(offset as usize).cast();
-                let parameters: SmallVec<[*const c_void; 128]> = starts.iter().map(at).collect();
-                start(parameters.as_ptr(), null())
-            }
-            Arguments::Packed(_) if kernel.parameters == Some(0) => start(null(), null()),
-            Arguments::Packed([]) if kernel.parameters.is_none() => start(null(), null()),
-            Arguments::Packed(bytes) => {
-                // A C structure may end in padding, and the driver wants no byte beyond the last parameter.
-                let len =
-                    kernel.parameters.map_or(bytes.len(), |_| kernel.parameter_bytes as usize);
-                if bytes.len() < len {
-                    let text = "the arguments have fewer bytes than the kernel's parameters";
-                    return Err(DriverError::new(Failure::Other, "cuLaunchKernel", text));
-                }
-                let key = |key: u32| core::ptr::without_provenance(key as usize);
-                let (buffer, size) = (
-                    key(sys::CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT),
-                    key(sys::CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT),
-                );
-                start(
-                    null(),
-                    [buffer, bytes.as_ptr().cast(), size, (&raw const len).cast(), null()].as_ptr(),
-                )
-            }
-            _ => Err(DriverError::unsupported("launch")),
+        })
+    }
+
+    pub(super) unsafe fn find_parameter(&self, kernel: &Kernel, index: u32) -> Option<Range<u32>> {
+        let mut offset = 0;
+        let size = self.context.enter(|api| {
+            out(|size| unsafe {
+                api.cuFuncGetParamInfo(raw(kernel.handle), index as usize, &mut offset, size)
+            })
+        });
+        size.ok().map(|size| offset as u32..(offset + size) as u32)
+    }
+}
+
+/// Gives `start` a launch's arguments as CUDA's `kernelParams` and `extra`.
+#[inline]
+pub(super) fn with_parameters<T>(
+    launch: &Launch<'_>,
+    start: impl FnOnce(*const *const c_void, *const *const c_void) -> DriverResult<T>,
+) -> DriverResult<T> {
+    let kernel = &launch.kernel;
+    match launch.arguments {
+        Arguments::Words(words) => {
+            let parameters: SmallVec<[*const c_void; 128]> =
+                words.iter().map(|word| core::ptr::from_ref(word).cast()).collect();
+            start(parameters.as_ptr(), null())
         }
+        Arguments::Spread { words, starts } => {
+            let at = |&offset: &u32| words.as_ptr().wrapping_byte_add(offset as usize).cast();
+            let parameters: SmallVec<[*const c_void; 128]> = starts.iter().map(at).collect();
+            start(parameters.as_ptr(), null())
+        }
+        Arguments::Packed(_) if kernel.parameters == Some(0) => start(null(), null()),
+        Arguments::Packed([]) if kernel.parameters.is_none() => start(null(), null()),
+        Arguments::Packed(bytes) => {
+            // A C structure may end in padding, and the driver wants no byte beyond the last parameter.
+            let len = kernel.parameters.map_or(bytes.len(), |_| kernel.parameter_bytes as usize);
+            if bytes.len() < len {
+                let text = "the arguments have fewer bytes than the kernel's parameters";
+                return Err(DriverError::new(Failure::Other, "cuLaunchKernel", text));
+            }
+            let key = |key: u32| core::ptr::without_provenance(key as usize);
+            let (buffer, size) = (
+                key(sys::CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT),
+                key(sys::CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT),
+            );
+            start(
+                null(),
+                [buffer, bytes.as_ptr().cast(), size, (&raw const len).cast(), null()].as_ptr(),
+            )
+        }
+        _ => Err(DriverError::unsupported("launch")),
     }
 }

@@ -7,6 +7,38 @@ use core::ptr::null_mut;
 use cudarc::driver::sys::{self, CUmemorytype::*};
 use outboard_core::driver::{Direction, DriverResult, Failure, Native, Queue, Rect};
 
+pub(super) fn describe_copy(direction: Direction, rect: &Rect) -> sys::CUDA_MEMCPY3D {
+    let kind =
+        |on_host| if direction == on_host { CU_MEMORYTYPE_HOST } else { CU_MEMORYTYPE_UNIFIED };
+    sys::CUDA_MEMCPY3D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcZ: 0,
+        srcLOD: 0,
+        srcMemoryType: kind(Direction::ToDevice),
+        srcHost: raw(rect.from.address),
+        srcDevice: rect.from.address,
+        srcArray: null_mut(),
+        reserved0: null_mut(),
+        srcPitch: rect.from.row_pitch as usize,
+        srcHeight: (rect.from.slice_pitch / rect.from.row_pitch) as usize,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstZ: 0,
+        dstLOD: 0,
+        dstMemoryType: kind(Direction::ToHost),
+        dstHost: raw(rect.to.address),
+        dstDevice: rect.to.address,
+        dstArray: null_mut(),
+        reserved1: null_mut(),
+        dstPitch: rect.to.row_pitch as usize,
+        dstHeight: (rect.to.slice_pitch / rect.to.row_pitch) as usize,
+        WidthInBytes: rect.width as usize,
+        Height: rect.height as usize,
+        Depth: rect.depth as usize,
+    }
+}
+
 // SAFETY: each unsafe method here implements the `Driver` method that calls it, and relies on that
 // method's safety contract. Every CUDA call is made with the device's context current, and with
 // valid output pointers.
@@ -18,35 +50,7 @@ impl Gpu {
         direction: Direction,
         rect: &Rect,
     ) -> DriverResult<()> {
-        let kind =
-            |on_host| if direction == on_host { CU_MEMORYTYPE_HOST } else { CU_MEMORYTYPE_UNIFIED };
-        let copy = sys::CUDA_MEMCPY3D {
-            srcXInBytes: 0,
-            srcY: 0,
-            srcZ: 0,
-            srcLOD: 0,
-            srcMemoryType: kind(Direction::ToDevice),
-            srcHost: raw(rect.from.address),
-            srcDevice: rect.from.address,
-            srcArray: null_mut(),
-            reserved0: null_mut(),
-            srcPitch: rect.from.row_pitch as usize,
-            srcHeight: (rect.from.slice_pitch / rect.from.row_pitch) as usize,
-            dstXInBytes: 0,
-            dstY: 0,
-            dstZ: 0,
-            dstLOD: 0,
-            dstMemoryType: kind(Direction::ToHost),
-            dstHost: raw(rect.to.address),
-            dstDevice: rect.to.address,
-            dstArray: null_mut(),
-            reserved1: null_mut(),
-            dstPitch: rect.to.row_pitch as usize,
-            dstHeight: (rect.to.slice_pitch / rect.to.row_pitch) as usize,
-            WidthInBytes: rect.width as usize,
-            Height: rect.height as usize,
-            Depth: rect.depth as usize,
-        };
+        let copy = describe_copy(direction, rect);
         self.context.enter(|api| unsafe { api.cuMemcpy3DAsync(&copy, raw(queue.0)) })
     }
 

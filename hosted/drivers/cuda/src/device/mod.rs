@@ -1,10 +1,11 @@
 //! The `Driver` trait for one GPU.
 //!
 //! Methods of one or two CUDA calls are here. Longer ones are in `memory` (allocations and
-//! pinning), `copies` (3D copies, fills and peers) and `code` (modules and launches).
+//! pinning), `copies` (3D copies, fills and peers), `code` (modules and launches) and `graphs`.
 
 mod code;
 mod copies;
+mod graphs;
 mod memory;
 
 use crate::api::{Api, NOT_READY, out};
@@ -16,11 +17,12 @@ use crate::fixed_address::{self, FixedAllocations};
 use crate::sentinel::Sentinel;
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
+use core::ops::Range;
 use core::ptr::with_exposed_provenance_mut;
 use cudarc::driver::sys;
 use outboard_core::driver::{
-    Advice, DeviceInfo, Direction, Driver, DriverResult, Event, Failure, Global, Kernel, Launch,
-    Limit, Locked, MemoryKind, Module, Nameplate, Native, Queue, Rect,
+    Advice, Command, DeviceInfo, Direction, Driver, DriverResult, Event, Failure, Global, Graph,
+    Kernel, Launch, Limit, Locked, MemoryKind, Module, Nameplate, Native, Queue, Rect,
 };
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -332,6 +334,22 @@ unsafe impl Driver for Gpu {
 
     unsafe fn launch(&self, queue: Queue, launch: &Launch<'_>) -> DriverResult<()> {
         unsafe { self.launch_kernel(queue, launch) }
+    }
+
+    unsafe fn parameter(&self, kernel: &Kernel, index: u32) -> Option<Range<u32>> {
+        unsafe { self.find_parameter(kernel, index) }
+    }
+
+    unsafe fn create_graph(&self, commands: &[Command<'_>]) -> DriverResult<Graph> {
+        unsafe { self.build_graph(commands) }
+    }
+
+    unsafe fn launch_graph(&self, queue: Queue, graph: Graph) -> DriverResult<()> {
+        self.context.enter(|api| unsafe { api.cuGraphLaunch(raw(graph.0), raw(queue.0)) })
+    }
+
+    unsafe fn destroy_graph(&self, graph: Graph) -> DriverResult<()> {
+        self.context.enter_capture_safe(|api| unsafe { api.cuGraphExecDestroy(raw(graph.0)) })
     }
 
     fn default_queue(&self) -> DriverResult<Queue> {
