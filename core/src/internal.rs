@@ -142,6 +142,11 @@ methods! {
         // executor/sharing.rs
         fn needs_idle_trim(self: &Self) -> bool;
         fn trim_idle(self: &Self) -> Result<()>;
+        // executor/streams.rs
+        [unsafe] fn identify(self: &Self, queue: Queue) -> Result<ForeignQueue>;
+        fn allocate_on_stream(self: &Self, stream: u64, request: &Request) -> Result<Allocation>;
+        [unsafe] fn free_on_stream(self: &Self, stream: u64, address: u64) -> Result<()>;
+        fn pack_for_streams(self: &Self, cache_cap: Option<u64>);
     }
 }
 

@@ -194,6 +194,10 @@ int cuStreamCreate(void **stream, unsigned flags) {
 }
 int cuStreamDestroy_v2(void *stream) { IN_CONTEXT; return mock.objects--, streams[number(stream)].destroyed = 1, 0; }
 int cuStreamSynchronize(void *stream) { IN_CONTEXT; return mock.waits++, await(number(stream), streams[number(stream)].given); }
+int cuStreamGetId(void *stream, uint64_t *id) { IN_CONTEXT; return *id = number(stream), 0; }
+static void *capturing;
+void mock_capture_on(void *stream) { capturing = stream, mock.capture = stream ? MOCK_GLOBAL : 0; }
+int cuStreamIsCapturing(void *stream, int *status) { IN_CONTEXT; return *status = number(stream) && stream == capturing, 0; }
 int cuStreamQuery(void *stream) { IN_CONTEXT; return want(number(stream), streams[number(stream)].given) ? 0 : NOT_READY; }
 int cuStreamWaitEvent(void *stream, struct event *event, unsigned flags) {
   IN_CONTEXT;

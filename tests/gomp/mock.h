@@ -35,6 +35,9 @@ int mock_linked(const char *text);
 /* What the driver allocated an address as. */
 enum mock_memory { MOCK_UNKNOWN, MOCK_DEVICE, MOCK_PINNED, MOCK_MANAGED } mock_kind_of(const void *address);
 
+/* Says that a stream is capturing a graph, or with null that none is. Its work still runs. */
+void mock_capture_on(void *stream);
+
 /* Resets the devices, after which the program has allocated every address that was in use. */
 void mock_reset(void);
 

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub static INFO: DeviceInfo = {
     let mut info = DeviceInfo::MINIMAL;
     (info.memory, info.page_size) = (80 << 30, 2 << 20);
+    info.capabilities = Capabilities::FOREIGN_WORK;
     info
 };
 
@@ -16,6 +17,7 @@ pub static INFO: DeviceInfo = {
 pub struct Device {
     ledger: Mutex<Ledger<Growable>>,
     last_address: AtomicU64,
+    pub fences: AtomicU64,
 }
 
 impl Device {
@@ -23,7 +25,7 @@ impl Device {
         let mut ledger = Ledger::new();
         ledger.configure_for(&INFO);
         ledger.heap.share_device(INFO.memory, None);
-        Self { ledger: Mutex::new(ledger), last_address: AtomicU64::new(0x7f00_0000_0000) }
+        Self { ledger: Mutex::new(ledger), last_address: AtomicU64::new(0x7f00_0000_0000), fences: AtomicU64::new(0) }
     }
 }
 
@@ -39,6 +41,11 @@ unsafe impl Driver for Device {
     }
 
     unsafe fn free(&self, _: MemoryKind, _: u64) -> DriverResult<()> {
+        Ok(())
+    }
+
+    fn wait_idle(&self, _: bool) -> DriverResult<()> {
+        self.fences.fetch_add(1, Relaxed);
         Ok(())
     }
 

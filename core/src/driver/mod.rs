@@ -62,6 +62,18 @@ const fn unsupported<T>(call: &'static str) -> DriverResult<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Queue(pub u64);
 
+/// What a driver knows of another library's queue.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ForeignQueue {
+    /// It runs its work. No other queue ever has this id, although a later one may have its handle.
+    Running(u64),
+    /// It records its work into a graph, which may run at any later time.
+    Capturing,
+    /// The driver has no id for it.
+    Unknown,
+}
+
 /// A driver's event: a point in a queue. It can be recorded again and again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event(pub u64);
@@ -376,6 +388,16 @@ pub unsafe trait Driver: Send + Sync {
     #[doc(hidden)]
     fn default_queue(&self) -> DriverResult<Queue> {
         unsupported("default_queue")
+    }
+
+    /// Tells another library's queue from all others, without disturbing it.
+    ///
+    /// # Safety
+    ///
+    /// The queue exists.
+    #[doc(hidden)]
+    unsafe fn identify(&self, _queue: Queue) -> DriverResult<ForeignQueue> {
+        unsupported("identify")
     }
 
     /// Makes a queue that synchronises with the default one and no other, like a blocking CUDA

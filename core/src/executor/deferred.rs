@@ -72,7 +72,7 @@ impl<H: Shell> Executor<'_, H> {
     /// Looks up the user's allocation and calls `list` to put it on the deferred frees. Returns
     /// whether [`Executor::process_frees`] has something to do.
     #[inline]
-    fn free_by<E: Into<Error>>(
+    pub(super) fn free_by<E: Into<Error>>(
         &self,
         address: u64,
         kind: MemoryKind,
@@ -128,7 +128,7 @@ impl<H: Shell> Executor<'_, H> {
     /// Notifies the observer of a coming free. The checker reads and overwrites the memory as soon
     /// as it is notified, so other libraries' work must complete first.
     #[cold]
-    fn prepare_observed_free(&self, address: u64) -> Result<()> {
+    pub(super) fn prepare_observed_free(&self, address: u64) -> Result<()> {
         self.finish_for_checker()?;
         self.notify(|| Happening::Step(Step::Dropping { device: address }));
         Ok(())

@@ -125,6 +125,10 @@ impl<H: Shell> Executor<'_, H> {
             }
             let is_last = remedy == Remedy::ExactSize;
             let mut tried = self.ready()?.heap.allocate_with_fallback(request, is_last);
+            #[cfg(feature = "alloc")]
+            if matches!(tried, Err(Refusal::NeedBlock)) && self.reclaim_streams(request)? {
+                tried = self.ready()?.heap.allocate(request);
+            }
             if matches!(tried, Err(Refusal::NeedBlock)) || is_last && tried.is_err() {
                 tried = self.try_block(request, remedy)?;
             }

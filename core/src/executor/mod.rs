@@ -38,6 +38,8 @@ mod rows;
 #[cfg(feature = "alloc")]
 mod sharing;
 mod staging;
+#[cfg(feature = "alloc")]
+mod streams;
 #[cfg(feature = "mapping")]
 mod table;
 mod timeouts;

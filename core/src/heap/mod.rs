@@ -38,6 +38,8 @@ pub(crate) mod guards;
 mod handles;
 mod hints;
 mod kinds;
+#[cfg(feature = "alloc")]
+pub(crate) mod pieces;
 mod pool_states;
 mod pools;
 mod records;

@@ -114,6 +114,13 @@ impl<S: Storage> Heap<S> {
         }
     }
 
+    /// Makes [`Pool::Device`] split its large blocks from now on, and mix all small sizes, as it did
+    /// before [`Heap::share_device`]. That suits a program whose sizes keep changing, and which
+    /// needs most of its memory again at every step.
+    pub(crate) fn split_large_blocks(&mut self) {
+        self.pools[Pool::Device].whole.is_on = false;
+    }
+
     /// Whether the heap has grown enough to need a new [`Heap::report_free_memory`].
     pub(crate) fn wants_free_memory(&self) -> bool {
         self.pools.all().iter().any(|it| it.budget.usual_cap != 0 && it.budget.grown >= LEAST)

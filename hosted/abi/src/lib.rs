@@ -17,6 +17,7 @@ mod loader_lock;
 mod objects;
 mod ol;
 mod omp;
+mod python;
 mod unserved;
 
 #[global_allocator]

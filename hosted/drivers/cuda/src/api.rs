@@ -109,6 +109,8 @@ functions! {
     cuMemsetD32Async(address: u64, value: u32, count: usize, stream: CUstream);
     cuStreamCreate(stream: *mut CUstream, flags: c_uint);
     cuStreamDestroy "_v2"(stream: CUstream);
+    cuStreamGetId(stream: CUstream, id: *mut u64);
+    cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
     cuStreamQuery(stream: CUstream);
     cuStreamSynchronize(stream: CUstream);
     cuStreamWriteValue32 "_v2"(stream: CUstream, address: u64, value: u32, flags: c_uint);

@@ -246,6 +246,11 @@ impl Device {
         self.executor().set_shared(*holders > 1);
     }
 
+    /// Says that another device's work may use its memory, so that its fences cover the others too.
+    pub fn note_peers(&self) {
+        self.has_peers.store(true, Release);
+    }
+
     /// Whether more than one front end holds it.
     pub fn is_shared(&self) -> bool {
         *self.holders.lock() > 1

@@ -133,7 +133,8 @@ pub struct Settings {
     early_start: EarlyStart,
     largest_pooled: Option<u64>,
     block_capacity: Option<u64>,
-    cache_cap: Option<u64>,
+    /// `OUTBOARD_CACHE_CAP`.
+    pub cache_cap: Option<u64>,
     staging_cap: Option<u64>,
     tuning: Tuning,
     level_zero: LevelZero,

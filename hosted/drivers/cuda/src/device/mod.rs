@@ -338,6 +338,23 @@ unsafe impl Driver for Gpu {
         Ok(Queue(0))
     }
 
+    unsafe fn identify(&self, queue: Queue) -> DriverResult<outboard_core::driver::ForeignQueue> {
+        use outboard_core::driver::ForeignQueue;
+        // Both 0 and `CU_STREAM_LEGACY` name the legacy stream, which cannot capture.
+        if queue.0 <= 1 {
+            return Ok(ForeignQueue::Running(u64::MAX));
+        }
+        self.context.enter(|api| unsafe {
+            if out(|status| api.cuStreamIsCapturing(raw(queue.0), status))? != 0 {
+                return Ok(ForeignQueue::Capturing);
+            }
+            match out(|id| api.cuStreamGetId(raw(queue.0), id)) {
+                Err(error) if error.failure == Failure::Unsupported => Ok(ForeignQueue::Unknown),
+                id => id.map(ForeignQueue::Running),
+            }
+        })
+    }
+
     fn create_ordered_queue(&self) -> DriverResult<Queue> {
         let blocking = sys::CUstream_flags::CU_STREAM_DEFAULT as u32;
         self.context

@@ -31,8 +31,14 @@
 //! is freed with [`Deferred::free_exposed`]. Its caller reads `wants_fence` before it drops the
 //! lock, and if that is true calls `Executor::process_frees` afterwards.
 //!
+//! A framework such as PyTorch frees in the order of its own streams. Those frees wait for a fence
+//! too, and the `streams` module lets the same stream reuse them meanwhile.
+//!
 //! The list has no byte limit of its own: retired memory counts against the heap's limit on unused
 //! memory.
+
+#[cfg(feature = "alloc")]
+pub(crate) mod streams;
 
 use crate::heap::{Allocation, Heap, Pool, Request};
 use crate::lists::{Arena, Full, Head, Id, List, ManyArena, Storage};
@@ -179,6 +185,8 @@ pub struct Deferred<S: Storage> {
     /// The frees that wait for each queue, indexed by the queue's slot.
     queues: S::Few<Chain>,
     fenced: Chain,
+    #[cfg(feature = "alloc")]
+    streams: streams::StreamFrees,
     /// The number that the next fence gets.
     next_fence: u64,
     /// Every fence with a lower number has passed.
@@ -207,6 +215,8 @@ impl<S: Storage> Deferred<S> {
             entries: Arena::new(),
             queues: List::EMPTY,
             fenced: Chain::EMPTY,
+            #[cfg(feature = "alloc")]
+            streams: streams::StreamFrees::EMPTY,
             next_fence: 0,
             first_unpassed: 0,
             has_completed: false,
@@ -316,6 +326,10 @@ impl<S: Storage> Deferred<S> {
 
     /// Whether anything waits for a fence.
     pub fn awaits_fence(&self) -> bool {
+        #[cfg(feature = "alloc")]
+        if !self.streams.is_empty() {
+            return true;
+        }
         HAS_FENCES
             && self
                 .entries
@@ -341,6 +355,8 @@ impl<S: Storage> Deferred<S> {
         self.reclaim_completed(heap);
         self.first_unpassed = self.first_unpassed.max(fence.0 + 1);
         self.has_completed = true;
+        #[cfg(feature = "alloc")]
+        self.streams.reclaim(heap, fence.0);
         self.has_host_memory &= self.awaits_fence();
     }
 
@@ -417,6 +433,10 @@ impl<S: Storage> Deferred<S> {
     pub fn clear(&mut self) {
         self.entries.clear();
         self.queues.clear();
+        #[cfg(feature = "alloc")]
+        {
+            self.streams = streams::StreamFrees::EMPTY;
+        }
         (self.fenced, self.batch, self.has_host_memory) = (Chain::EMPTY, Batch::EMPTY, false);
         self.has_completed = false;
     }
