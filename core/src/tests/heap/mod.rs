@@ -9,6 +9,8 @@ mod reuse;
 #[cfg(feature = "alloc")]
 mod sharing;
 mod state_machine;
+#[cfg(feature = "alloc")]
+mod streams;
 
 use crate::heap::{Pool, Request};
 
