@@ -137,9 +137,9 @@ ALL = {
 }
 
 
-def run(name: str) -> float:
-    """Runs a workload on the GPU, with the same random numbers each time."""
+def run(name: str, device: str = "cuda") -> float:
+    """Runs a workload, with the same random numbers each time."""
     random.seed(0)
     torch.manual_seed(0)
-    with torch.device("cuda"):
+    with torch.device(device):
         return ALL[name]()

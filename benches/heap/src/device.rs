@@ -25,7 +25,11 @@ impl Device {
         let mut ledger = Ledger::new();
         ledger.configure_for(&INFO);
         ledger.heap.share_device(INFO.memory, None);
-        Self { ledger: Mutex::new(ledger), last_address: AtomicU64::new(0x7f00_0000_0000), fences: AtomicU64::new(0) }
+        Self {
+            ledger: Mutex::new(ledger),
+            last_address: AtomicU64::new(0x7f00_0000_0000),
+            fences: AtomicU64::new(0),
+        }
     }
 }
 

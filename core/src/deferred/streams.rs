@@ -84,7 +84,8 @@ impl StreamFrees {
         });
     }
 
-    /// Cuts `request` from the stream's smallest piece that holds it.
+    /// Cuts `request` from the smallest that holds it, of the stream's pieces and the heap's free
+    /// segments. If pieces always came first, small long-lived tensors would break up the large ones.
     fn cut<S: Storage>(
         &mut self,
         heap: &mut Heap<S>,
@@ -93,8 +94,15 @@ impl StreamFrees {
     ) -> Option<Allocation> {
         let least = heap.piece_for(request)?;
         let at = self.first_from(stream, least, 0);
-        let entry =
-            *self.0.get(at).filter(|it| (it.stream, it.shape.kind) == (stream, least.kind))?;
+        let piece =
+            self.0.get(at).filter(|it| (it.stream, it.shape.kind) == (stream, least.kind)).copied();
+        let most = piece.map_or(u64::MAX, |it| it.shape.size - 1);
+        if most >= least.size
+            && let Some(served) = heap.allocate_within(request, most)
+        {
+            return Some(served);
+        }
+        let entry = piece?;
         let (served, rest) = heap.cut_piece(entry.allocation, least.size, request)?;
         self.0.remove(at);
         if let Some(allocation) = rest {

@@ -165,7 +165,12 @@ impl<S: Storage> Heap<S> {
         if size - least > least / 16 && settings.in_pages(2 * least) <= settings.cache_cap {
             size = settings.in_pages(2 * least);
         }
-        Ok(BlockSpec::exactly(self.merge_empty(request.pool, size), placement))
+        let merged = self.merge_empty(request.pool, size);
+        // A framework's sizes are large and keep changing. Room to spare in a block would soon hold
+        // a long-lived tensor, which keeps the block from being traded in its turn.
+        #[cfg(feature = "alloc")]
+        let merged = if self.pools[request.pool].whole.was_on { size } else { merged };
+        Ok(BlockSpec::exactly(merged, placement))
     }
 
     /// The smallest block size that holds the request, aligned, wherever the driver puts the block.

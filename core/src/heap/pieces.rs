@@ -39,6 +39,17 @@ impl<S: Storage> Heap<S> {
         Shape::of_piece(need.kind, need.size).filter(|_| is_cut)
     }
 
+    /// Serves a request that has a [`Heap::piece_for`] from the smallest free segment that holds it,
+    /// unless that has more than `most` bytes.
+    pub(crate) fn allocate_within(&mut self, request: &Request, most: u64) -> Option<Allocation> {
+        let need = self.segment_need(request.pool, request.size, request.align).ok()?;
+        self.merge_last_freed()?;
+        let link = self.pools[need.pool].bins(need.kind)?.best_fit(&self.segments, &need, most)?;
+        self.segments.reserve(1).ok()?;
+        self.split(link, need.size)?;
+        self.mark_live(link, request.size, request.owner)
+    }
+
     fn retired_segment(&self, allocation: Allocation) -> Option<&Segment> {
         let segment = self.segments.get(allocation.record())?;
         let is_it = segment.state == State::Retiring && segment.matches(allocation);

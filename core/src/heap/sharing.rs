@@ -118,7 +118,8 @@ impl<S: Storage> Heap<S> {
     /// before [`Heap::share_device`]. That suits a program whose sizes keep changing, and which
     /// needs most of its memory again at every step.
     pub(crate) fn split_large_blocks(&mut self) {
-        self.pools[Pool::Device].whole.is_on = false;
+        let whole = &mut self.pools[Pool::Device].whole;
+        (whole.is_on, whole.was_on) = (false, true);
     }
 
     /// Whether the heap has grown enough to need a new [`Heap::report_free_memory`].

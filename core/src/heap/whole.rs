@@ -17,6 +17,8 @@ use crate::lists::Storage;
 /// What a pool knows of its whole blocks.
 pub(super) struct Whole {
     pub(super) is_on: bool,
+    /// Whole blocks were given up by [`Heap::split_large_blocks`].
+    pub(super) was_on: bool,
     /// Some block has not started on a page boundary. Drivers usually start them there, though they
     /// promise less. Until one does not, an aligned array needs no extra page for padding.
     pub(super) has_unaligned_block: bool,
@@ -25,7 +27,8 @@ pub(super) struct Whole {
 }
 
 impl Whole {
-    pub(super) const OFF: Self = Self { is_on: false, has_unaligned_block: false, slack: 0 };
+    pub(super) const OFF: Self =
+        Self { is_on: false, was_on: false, has_unaligned_block: false, slack: 0 };
 }
 
 impl<S: Storage> PoolState<S> {

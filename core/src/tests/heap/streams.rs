@@ -81,6 +81,28 @@ fn the_smallest_piece_that_fits_is_cut() {
 }
 
 #[test]
+fn free_memory_is_cut_only_if_it_fits_better_than_any_piece() {
+    for (free, is_free_cut) in [(18, true), (20, false)] {
+        let mut rig = Rig::new();
+        let [piece, free] = [20, free].map(|size| rig.take(1, size * MIB));
+        rig.free(1, piece);
+        rig.heap.free(free).unwrap();
+        let expected = if is_free_cut { free } else { piece };
+        assert_eq!(rig.address(1, 15 * MIB), Some(expected.address()));
+    }
+}
+
+#[test]
+fn empty_blocks_are_traded_for_one_of_just_the_size_that_is_needed() {
+    let mut rig = Rig::new();
+    for block in [60 * MIB; 2].map(|size| rig.take(1, size)) {
+        rig.heap.free(block).unwrap();
+    }
+    assert_eq!(rig.heap.block_for(&device(100 * MIB), false).unwrap().size(), 100 * MIB);
+    assert_eq!(core::iter::from_fn(|| rig.heap.take_surplus()).count(), 2);
+}
+
+#[test]
 fn a_stream_takes_the_free_memory_beside_its_own_only_when_it_needs_it() {
     let (mut rig, start) = Rig::with_block(30 * MIB);
     let [below, middle] = [10 * MIB; 2].map(|size| rig.take(1, size));
@@ -95,7 +117,8 @@ fn a_slot_serves_its_own_size_on_its_own_stream() {
     let mut rig = Rig::new();
     let slot = rig.take(1, 256);
     rig.free(1, slot);
-    let is_same = [(2, 256), (1, 512), (1, 256)].map(|it| rig.address(it.0, it.1) == Some(slot.address()));
+    let is_same =
+        [(2, 256), (1, 512), (1, 256)].map(|it| rig.address(it.0, it.1) == Some(slot.address()));
     assert_eq!(is_same, [false, false, true]);
 }
 
