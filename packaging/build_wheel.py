@@ -26,7 +26,9 @@ Requires-Python: >=3.10
 Description-Content-Type: text/markdown
 
 {manual}"""
-WHEEL = "Wheel-Version: 1.0\nGenerator: outboard\nRoot-Is-Purelib: false\nTag: py3-none-{platform}\n"
+WHEEL = (
+    "Wheel-Version: 1.0\nGenerator: outboard\nRoot-Is-Purelib: false\nTag: py3-none-{platform}\n"
+)
 
 
 def add_library(package: Path, links: Path) -> str:
@@ -38,7 +40,14 @@ def add_library(package: Path, links: Path) -> str:
     machine = "aarch64" if is_arm else "x86_64"
     linker = shutil.which(f"{machine}-linux-gnu-ld") or "ld"
     # See `_take_names` in the package. An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH.
-    options = ["-shared", "-z", "noexecstack", "--disable-new-dtags", "-rpath=$ORIGIN", f"-L{links}"]
+    options = [
+        "-shared",
+        "-z",
+        "noexecstack",
+        "--disable-new-dtags",
+        "-rpath=$ORIGIN",
+        f"-L{links}",
+    ]
     output(linker, *options, *(f"-l:{name}" for name in names), "-o", package / "names.so")
     needs = " ".join(versions_needed(library))
     glibc = max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", needs))

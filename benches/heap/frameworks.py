@@ -63,7 +63,7 @@ def install(allocator: str) -> tuple[Callable[[], object], Callable[[], int]]:
             rmm.mr.set_current_device_resource(pool)
 
         torch.cuda.memory.change_current_allocator(rmm_torch_allocator)
-        return new_pool, lambda: rmm.mr.get_current_device_resource().pool_size()
+        return new_pool, lambda: int(rmm.mr.get_current_device_resource().pool_size())
 
     def empty() -> None:
         torch.cuda.empty_cache()
@@ -89,7 +89,7 @@ def serve(allocator: str) -> None:
         return time.perf_counter() - start
 
     def replay(steps: list[int], samples: list[int] | None = None) -> None:
-        made = []
+        made: list[int] = []
         for step in steps:
             if step < 0:
                 free(made[~step])
@@ -164,8 +164,13 @@ def compare(names: list[str]) -> None:
     for name in names:
         results = {name: ask(f"warm {name}\n", in_turn=False)}
         table("Result", results, lambda _, it: f"{it['result']:.6g}")
-        table("Whole run, ms", {name: ask(f"run {name}\n")}, lambda _, it: f"{it['time'] * 1e3:.1f}")
+        table(
+            "Whole run, ms", {name: ask(f"run {name}\n")}, lambda _, it: f"{it['time'] * 1e3:.1f}"
+        )
 
 
 if __name__ == "__main__":
-    serve(sys.argv[2]) if sys.argv[1:2] == ["--serve"] else compare(sys.argv[1:])
+    if sys.argv[1:2] == ["--serve"]:
+        serve(sys.argv[2])
+    else:
+        compare(sys.argv[1:])

@@ -61,7 +61,7 @@ def without_gpu(name: str, device: str) -> Trace:
             if operator is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
                 return 1.0
             results = operator(*args, **(kwargs or {}))
-            for tensor in filter(torch.is_tensor, tree_leaves(results)):
+            for tensor in [it for it in tree_leaves(results) if torch.is_tensor(it)]:
                 storage = tensor.untyped_storage()
                 key, size = storage._cdata, storage.nbytes()
                 if tensor.device.type == device and size and key not in trace.born:

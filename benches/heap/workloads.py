@@ -40,7 +40,7 @@ def training() -> float:
 
 
 def decode(depth: int, requests: list[tuple[int, int, int]]) -> float:
-    """Greedy decoding with a growing key-value cache, for each batch size, prompt and step count."""
+    """Greedy decoding with a growing key-value cache. A request is (batch, prompt, steps)."""
     embed = nn.Embedding(WORDS, WIDTH)
     attend = [nn.Linear(WIDTH, 3 * WIDTH) for _ in range(depth)]
     up = [nn.Linear(WIDTH, 4 * WIDTH) for _ in range(depth)]
@@ -68,8 +68,8 @@ def decoding() -> float:
 def ragged() -> float:
     """Training on batches whose length changes at every step."""
     model = transformer(4, 512, 32000)
-    batch = lambda: torch.randint(0, 32000, (12, random.randint(100, 600)))
-    return train(model, 8, lambda: word_loss(model, batch()))
+    shapes = ((12, random.randint(100, 600)) for _ in range(8))
+    return train(model, 8, lambda: word_loss(model, torch.randint(0, 32000, next(shapes))))
 
 
 def serving() -> float:
@@ -101,8 +101,8 @@ def checkpointed() -> float:
             x = checkpoint(layer, x, use_reentrant=False)
         return x
 
-    batch = lambda: torch.randint(0, 16000, (random.choice([4, 6, 8]), 768))
-    return train(model, 4, lambda: word_loss(forward, batch()))
+    shapes = ((random.choice([4, 6, 8]), 768) for _ in range(4))
+    return train(model, 4, lambda: word_loss(forward, torch.randint(0, 16000, next(shapes))))
 
 
 def graphs() -> float:
@@ -127,7 +127,9 @@ def arrays() -> float:
         column = torch.rand(int(2 ** random.uniform(14, 25)))
         kept.append(column[column < random.random()].sort().values.cumsum(0))
         if len(kept) > 12:
-            kept.append(torch.cat([kept.pop(random.randrange(len(kept))) for _ in range(3)])[::2] / 2)
+            kept.append(
+                torch.cat([kept.pop(random.randrange(len(kept))) for _ in range(3)])[::2] / 2
+            )
     return float(sum(map(len, kept)))
 
 

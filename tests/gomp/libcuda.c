@@ -197,6 +197,7 @@ int cuStreamSynchronize(void *stream) { IN_CONTEXT; return mock.waits++, await(n
 int cuStreamGetId(void *stream, uint64_t *id) { IN_CONTEXT; return *id = number(stream), 0; }
 static void *capturing;
 void mock_capture_on(void *stream) { capturing = stream, mock.capture = stream ? MOCK_GLOBAL : 0; }
+long mock_device_waits(void) { return mock.device_waits; }
 int cuStreamIsCapturing(void *stream, int *status) { IN_CONTEXT; return *status = number(stream) && stream == capturing, 0; }
 int cuStreamQuery(void *stream) { IN_CONTEXT; return want(number(stream), streams[number(stream)].given) ? 0 : NOT_READY; }
 int cuStreamWaitEvent(void *stream, struct event *event, unsigned flags) {

@@ -37,6 +37,8 @@ enum mock_memory { MOCK_UNKNOWN, MOCK_DEVICE, MOCK_PINNED, MOCK_MANAGED } mock_k
 
 /* Says that a stream is capturing a graph, or with null that none is. Its work still runs. */
 void mock_capture_on(void *stream);
+/* `mock.device_waits`, for tests that are not written in C. */
+long mock_device_waits(void);
 
 /* Resets the devices, after which the program has allocated every address that was in use. */
 void mock_reset(void);

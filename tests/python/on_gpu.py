@@ -50,7 +50,9 @@ class Results(unittest.TestCase):
 
 class Manual(unittest.TestCase):
     def test_its_examples_run(self) -> None:
-        examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+        examples = re.findall(
+            r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
+        )
         for child in [python(example) for example in examples]:
             self.assertIn("MiB", child.communicate()[0])
             self.assertEqual(child.returncode, 0)
@@ -135,7 +137,12 @@ class Allocator(unittest.TestCase):
                 torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(1, 8, 32, 32, device="cuda"))
 
         share = full(8, 1).untyped_storage()._share_cuda_
-        for call in (share, torch.cuda.memory_allocated, torch.cuda.memory_snapshot, tune_convolution):
+        for call in (
+            share,
+            torch.cuda.memory_allocated,
+            torch.cuda.memory_snapshot,
+            tune_convolution,
+        ):
             with self.subTest(call), self.assertRaisesRegex(RuntimeError, "does not yet support"):
                 call()
 

@@ -44,7 +44,9 @@ def new_stream() -> int:
 
 def allocate(size: int, stream: int = 0, device: int = 0) -> int:
     function, address = c_void_p(torch._C._cuda_customAllocator.call_args.args[0]), c_void_p()
-    if error := cxx.call_allocate(function, c_size_t(size), device, c_void_p(stream), byref(address)):
+    if error := cxx.call_allocate(
+        function, c_size_t(size), device, c_void_p(stream), byref(address)
+    ):
         raise RuntimeError(error.decode())
     return address.value or 0
 
@@ -70,7 +72,7 @@ def fill_now(address: int, size: int, value: int, stream: int) -> None:
 
 
 def device_waits() -> int:
-    return int((ctypes.c_long * 6).in_dll(cuda, "mock")[5])
+    return int(cuda.mock_device_waits())
 
 
 class Allocator(unittest.TestCase):
@@ -158,7 +160,9 @@ class Allocator(unittest.TestCase):
 
     def test_failures_are_thrown_as_the_types_that_pytorch_catches(self) -> None:
         for size in (1 << 40, (1 << 64) - 1):
-            self.assertRaisesRegex(RuntimeError, "^OutOfMemoryError: Outboard.* in allocate", allocate, size)
+            self.assertRaisesRegex(
+                RuntimeError, "^OutOfMemoryError: Outboard.* in allocate", allocate, size
+            )
         self.assertRaisesRegex(RuntimeError, "^RuntimeError.*no GPU 2", allocate, 1, 0, 2)
         self.assertRaisesRegex(RuntimeError, "no GPU -1", outboard.stats, -1)
         self.assertEqual(allocate(0), 0)
@@ -196,7 +200,9 @@ print(*sorted(it for it in paths if "liboutboard" in it or "libomptarget" in it)
         code = f"import ctypes\n{first}\n{second}\n{self.CHECK}"
         environment = os.environ | {"OMP_TARGET_OFFLOAD": "mandatory"} | environment
         command = [*launcher, sys.executable, "-Werror", "-c", code]
-        return subprocess.check_output(command, env=environment, text=True, stderr=subprocess.STDOUT).split()
+        return subprocess.check_output(
+            command, env=environment, text=True, stderr=subprocess.STDOUT
+        ).split()
 
     def test_whichever_is_loaded_first_is_the_only_one(self) -> None:
         command, load = os.environ["OUTBOARD"], f"openmp = ctypes.CDLL('{WORK}/openmp_cpu.so')"

@@ -39,7 +39,9 @@ def _take_names(library: Path) -> None:
 
 def _load() -> ctypes.CDLL:
     mapped = _mapped_files()
-    others = [it for it in mapped if it.name.startswith(("libomptarget.so", "libgomp-plugin-nvptx"))]
+    others = [
+        it for it in mapped if it.name.startswith(("libomptarget.so", "libgomp-plugin-nvptx"))
+    ]
     ours = [it for it in mapped if it.name.removesuffix(" (deleted)") == _LIBRARY]
     if others and not ours:
         warnings.warn(

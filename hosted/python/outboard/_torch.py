@@ -6,7 +6,7 @@ import functools
 from . import _library
 
 _STRING = "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE"
-# What the library throws exceptions with, in the order of its `Cxx`. It can do without the last two.
+# What the library throws with, in the order of its `Cxx`. It can do without the last two.
 _CXX = (
     "_ZSt21__throw_runtime_errorPKc",
     "__cxa_allocate_exception",
