@@ -52,7 +52,7 @@ pub enum Download {
     Buffered(u64),
 }
 
-/// The copies of one region. See the [module](self).
+/// The copies of one region.
 #[derive(Clone, Debug)]
 pub struct RegionCopies {
     /// The bytes of the argument words, one for each item.
