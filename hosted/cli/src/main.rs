@@ -44,7 +44,7 @@ enum Command {
     /// Run a program, and show where its offloading takes time and where it wastes it
     Profile(profile::Options),
     /// Run a program, and report bad frees, overruns and mapping mistakes
-    Check(supervised::Program),
+    Check(check::Options),
     /// Print a folder that puts programs on Outboard when it is first in LD_LIBRARY_PATH
     LibDir,
     /// List the devices, or say what a program needs and whether this machine will serve it
@@ -96,7 +96,7 @@ fn main() -> ExitCode {
         Command::Record(options) => return record::run(&options),
         Command::Replay(options) => return replay::run(&options),
         Command::Profile(options) => return profile::run(&options),
-        Command::Check(program) => return check::run(&program),
+        Command::Check(options) => return check::run(&options),
         Command::LibDir => library::link_folder().map(|folder| format!("{}\n", folder.display())),
         Command::Info { program: Some(program), json } => {
             inspect::Report::of(&program).and_then(|report| {

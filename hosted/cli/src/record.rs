@@ -4,15 +4,11 @@ use crate::reports::Reports;
 use crate::status::{OUR_FAILURE, complain};
 use crate::supervised::{Outcome, Program};
 use anyhow::{Context, Result, ensure};
-use outboard_engine::report::printable;
 use outboard_tools::record::Tally;
-use std::collections::BTreeMap;
+use outboard_tools::why_no_launch;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
-
-/// How many kernels are named when none was recorded.
-const MOST_LISTED: usize = 40;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -48,25 +44,8 @@ fn sum_up(reports: &Reports, options: &Options) -> Result<Outcome> {
 }
 
 fn why_none(results: &[Tally], options: &Options) -> String {
-    let mut launches = BTreeMap::new();
-    for (name, count) in results.iter().flat_map(|tally| &tally.launches) {
-        let most: &mut u64 = launches.entry(name).or_default();
-        *most = (*most).max(*count);
-    }
-    if launches.is_empty() {
-        return "no kernel was seen to run on Outboard".to_owned();
-    }
-    let line =
-        |(name, count): (&&String, _)| format!("\n    {} (launches: {count})", printable(name));
-    let mut list: String = launches.iter().take(MOST_LISTED).map(line).collect();
-    if launches.len() > MOST_LISTED {
-        list += &format!("\n    and {} more", launches.len() - MOST_LISTED);
-    }
-    let which = options
-        .kernel
-        .as_ref()
-        .map_or_else(|| "any kernel".to_owned(), |name| format!("a kernel named {name:?}"));
-    format!("there was no launch {} of {which}. These ran:{list}", options.launch)
+    let launches = results.iter().map(|tally| &tally.launches);
+    why_no_launch(options.launch.into(), options.kernel.as_deref().as_slice(), launches)
 }
 
 pub(crate) fn run(options: &Options) -> ExitCode {

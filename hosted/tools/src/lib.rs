@@ -46,6 +46,7 @@ mod calls;
 pub mod check;
 mod debug_info;
 mod delivery;
+mod kernel_choice;
 mod monitor;
 mod names;
 mod output;
@@ -59,6 +60,7 @@ mod tool;
 
 pub use calls::{Scope, current, site};
 pub use delivery::{LOST, OUR_FAILURE, RESULT, UNFINISHED, process_of};
+pub use kernel_choice::why_no_launch;
 pub use monitor::{are_wanted, call, hand_out, install, is_on, resume};
 pub use names::{Variable, clang_fields, part_label, read_label};
 pub use output::{AtomicFile, destination, own_path, rank};

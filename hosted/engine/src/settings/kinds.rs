@@ -1,6 +1,6 @@
 //! The kinds of value that settings take.
 
-use super::{EarlyStart, Offload, Profiling};
+use super::{EarlyStart, LaunchRange, Offload, Profiling};
 use crate::backends;
 use outboard_core::executor::PinMapped;
 
@@ -26,6 +26,7 @@ pub(super) const OFFLOAD: Kind<Offload> = Kind(offload, "default, mandatory or d
 pub(super) const OPTIMISATION: Kind<u8> = Kind(optimisation, "-O0 to -O4");
 pub(super) const JIT_LEVEL: Kind<u8> = Kind(jit_level, "0, 1, 2 or 3");
 pub(super) const DEVICE: Kind<usize> = Kind(|text| text.parse().ok(), "a device's number");
+pub(super) const LAUNCHES: Kind<LaunchRange> = Kind(|text| text.parse().ok(), LaunchRange::FORM);
 pub(super) const MICROSECONDS: Kind<u64> =
     Kind(nanoseconds, "a whole number of microseconds, or a time such as 500us or 2ms");
 pub(super) const PINNING: Kind<PinMapped> = Kind(pin_mapped, "on, off or mandatory");

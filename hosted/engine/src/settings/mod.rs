@@ -2,12 +2,14 @@
 
 mod jit;
 mod kinds;
+mod launch_range;
 mod level_zero;
 mod meaningless;
 mod reader;
 mod spelling;
 
 pub(crate) use jit::Jit;
+pub use launch_range::LaunchRange;
 
 use crate::report::say;
 use core::cell::RefCell;
@@ -102,6 +104,10 @@ pub struct Settings {
     pub trace_slices: u32,
     /// `OUTBOARD_CHECK`.
     pub check: bool,
+    /// `OUTBOARD_CHECK_KERNEL`.
+    pub check_kernels: Vec<String>,
+    /// `OUTBOARD_CHECK_LAUNCH`.
+    pub check_launches: Option<LaunchRange>,
     /// `OUTBOARD_QUARANTINE`.
     pub quarantine: Option<u64>,
     /// `OFFLOAD_TRACK_ALLOCATION_TRACES`.
@@ -270,6 +276,8 @@ impl Settings {
                 .unwrap_or(0),
             trace_slices: reader.get("OUTBOARD_TRACE_SLICES", POSITIVE).unwrap_or(250_000),
             check: reader.get("OUTBOARD_CHECK", SWITCH).unwrap_or(false),
+            check_kernels: reader.list("OUTBOARD_CHECK_KERNEL"),
+            check_launches: reader.get("OUTBOARD_CHECK_LAUNCH", LAUNCHES),
             quarantine: reader.get("OUTBOARD_QUARANTINE", RESERVE),
             allocation_traces: reader
                 .get("OFFLOAD_TRACK_ALLOCATION_TRACES", SWITCH)

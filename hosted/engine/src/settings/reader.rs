@@ -50,6 +50,15 @@ impl<'a> Reader<'a> {
         Some(bare(&(self.source)(name)?).to_owned()).filter(|given| !given.is_empty())
     }
 
+    /// The items of a value, in their own letter case. A semicolon parts them, because a C++ name
+    /// can hold commas and spaces.
+    pub(super) fn list(&self, name: &str) -> Vec<String> {
+        let text = self.text(name).unwrap_or_default();
+        let text = text.to_string_lossy();
+        let items = text.split(';').map(|item| item.trim_matches(is_blank));
+        items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    }
+
     fn short_text(&mut self, name: &str) -> Option<OsString> {
         let given = self.text(name)?;
         if given.len() > LONGEST_VALUE {

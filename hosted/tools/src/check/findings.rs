@@ -1,8 +1,10 @@
 //! The checker's errors and warnings: how each is worded, printed once, and counted for the
 //! command.
 
+use super::selection::{self, Seen};
 use crate::{Paint, Site, Tint, delivery};
 use core::fmt::{self, Display, Write};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use outboard_engine::report::{printable, printable_lines, say_painted};
 use outboard_engine::say;
 use outboard_process::faults;
@@ -82,13 +84,14 @@ pub(super) struct Finding {
     is_error: bool,
     title: String,
     lines: Vec<Line>,
+    mend: Option<String>,
     pub(super) key: Key,
 }
 
 impl Finding {
     pub(super) fn error(kind: &'static str, title: impl Display) -> Self {
         let key = Key { kind, variable: None, sites: Vec::new() };
-        Self { is_error: true, title: title.to_string(), lines: Vec::new(), key }
+        Self { is_error: true, title: title.to_string(), lines: Vec::new(), mend: None, key }
     }
 
     pub(super) fn warning(kind: &'static str, title: impl Display) -> Self {
@@ -105,6 +108,24 @@ impl Finding {
         self.key.sites.push(act.site);
         self.lines.push(Line::Act(verb.to_string(), act.clone()));
         self
+    }
+
+    /// Adds a line such as "read by the host at a.c:7", for a place that is no call of the runtime.
+    #[allow(dead_code, reason = "the checks of reads are about to use it")]
+    pub(super) fn at(self, verb: impl Display, site: Site) -> Self {
+        self.act(verb, &Act { call: None, site, stack: None })
+    }
+
+    /// Says which clause would mend the mistake. It is printed last, after "to mend it: ".
+    #[allow(dead_code, reason = "the checks of clauses are about to use it")]
+    pub(super) fn mend(mut self, text: impl Display) -> Self {
+        self.mend = Some(text.to_string());
+        self
+    }
+
+    /// Whether the user has asked not to hear of it. This may read debug information.
+    pub(super) fn is_suppressed(&self) -> bool {
+        false
     }
 
     /// Names the variable, so that the same finding on another variable of the construct is
@@ -128,11 +149,17 @@ impl Finding {
                 Line::Act(verb, act) => write!(text, "\n    {} {act}", printable(verb)),
             };
         }
+        if let Some(mend) = &self.mend {
+            let _ = write!(text, "\n    to mend it: {}", printable_lines(mend));
+        }
         say_painted(&text);
     }
 
     /// Prints and counts it, unless that has been done.
     pub(super) fn report(self) {
+        if self.is_suppressed() {
+            return;
+        }
         let mut tally = TALLY.lock();
         if !tally.seen.insert(self.key.clone()) {
             return;
@@ -151,12 +178,14 @@ impl Finding {
 }
 
 /// What a process that is checked delivers to the command.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Counts {
     /// The mistakes that are certain.
     pub errors: u64,
     /// The rest.
     pub warnings: u64,
+    /// The launches, if the user has chosen some.
+    pub seen: Seen,
 }
 
 struct Tally {
@@ -168,18 +197,33 @@ struct Tally {
 static TALLY: Mutex<Tally> =
     Mutex::new(Tally { errors: 0, warnings: 0, seen: FxHashSet::with_hasher(FxBuildHasher) });
 
+static IS_ANNOUNCED: AtomicBool = AtomicBool::new(false);
+
 impl Tally {
     fn deliver(&self) {
         if outboard_engine::settings().check {
             // A fault is counted by the copy of the process that reports it, and not in this one.
             let is_original = faults::reported_process() == std::process::id();
             let errors = self.errors + u64::from(is_original && faults::has_reported());
-            delivery::deliver("check", &Counts { errors, warnings: self.warnings });
+            delivery::deliver(
+                "check",
+                &Counts { errors, warnings: self.warnings, seen: selection::seen() },
+            );
         }
     }
 }
 
 /// Lets the command know that this process is being checked.
 pub(super) fn announce() {
+    IS_ANNOUNCED.store(true, Relaxed);
     TALLY.lock().deliver();
+}
+
+/// Delivers the last result of a process that has been checked.
+pub(super) fn conclude() {
+    if outboard_engine::settings().check && IS_ANNOUNCED.load(Relaxed) {
+        selection::conclude();
+        // A thread that was stopped in the middle of a report may hold the lock.
+        TALLY.try_lock_for(super::PATIENCE).inspect(|tally| tally.deliver());
+    }
 }

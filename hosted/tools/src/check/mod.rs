@@ -28,12 +28,14 @@ mod guards;
 mod quarantine;
 mod refusals;
 mod runs;
+mod selection;
 mod shadow;
 mod state;
 mod tracking;
 
 pub(crate) use faults::{await_report, report_loss, watch_for_faults};
 pub use findings::Counts;
+pub use selection::Seen;
 
 use crate::names;
 use crate::tool::{Call, Ending, Tool, tools};
@@ -246,6 +248,7 @@ impl Tool for Checker {
         if ending == Ending::Exit && settings().check {
             all_checked().into_iter().for_each(|checked| checked.conclude(Some("exit")));
         }
+        findings::conclude();
     }
 }
 

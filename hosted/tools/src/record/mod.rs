@@ -33,6 +33,7 @@ pub use pieces::Pieces;
 pub use reader::Recording;
 
 use super::names::{self, KernelName};
+use crate::kernel_choice::{Launches, is_named};
 use crate::tool::{Ending, Tool};
 use crate::{delivery, size};
 use capture::{Capture, Contents};
@@ -57,18 +58,6 @@ pub fn is_recording() -> bool {
     settings().record_to.is_some()
 }
 
-/// Whether `wanted` is found in one of a kernel's names, without cutting a word or number in two.
-fn is_named(wanted: &str, names: [&str; 2]) -> bool {
-    let joined = |left: &str, right: &str| {
-        left.ends_with(char::is_alphanumeric) && right.starts_with(char::is_alphanumeric)
-    };
-    names.into_iter().any(|name| {
-        name.match_indices(wanted).any(|(at, _)| {
-            !joined(&name[..at], wanted) && !joined(wanted, &name[at + wanted.len()..])
-        })
-    })
-}
-
 /// A loaded image.
 struct Module {
     device: &'static Device,
@@ -87,7 +76,7 @@ pub struct Tally {
     /// Those that could not be.
     pub failed: u64,
     /// The most launches that a kernel of each name has had on one device.
-    pub launches: BTreeMap<String, u64>,
+    pub launches: Launches,
 }
 
 struct Record {
