@@ -139,7 +139,7 @@ methods! {
         [unsafe] fn peek(self: &Self, lease: &Lease, to: &mut [u8], from: u64, is_on_host: bool) -> DriverResult<()>;
         // executor/guards.rs
         [unsafe] fn copy_unchecked(self: &Self, pool: Pool, direction: Direction, pieces: impl Iterator<Item = (Span, u64)>) -> Result<()>;
-        [unsafe] fn fill_quarantined(self: &Self, guarded: Guarded, pattern: [u8; 4]) -> Result<()>;
+        [unsafe] fn fill_guarded(self: &Self, guarded: Guarded, pattern: [u8; 4]) -> Result<()>;
         [unsafe] fn release_quarantined(self: &Self, guarded: Guarded) -> Result<()>;
         // executor/sharing.rs
         fn needs_idle_trim(self: &Self) -> bool;

@@ -18,6 +18,8 @@ pub enum Step<'a> {
     Closing,
     /// A construct found host memory mapped already.
     Found { host: Span, device: u64, label: usize },
+    /// A region got private storage for this host memory.
+    Private { host: Span, device: u64, label: usize },
     /// A construct found no device copy for a pointer.
     Unmatched { host: u64, label: usize },
     /// A map clause that the user wrote had no effect. If `mapped`, the memory was mapped already

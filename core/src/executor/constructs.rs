@@ -206,8 +206,13 @@ impl<H: Shell> Executor<'_, H> {
             observer.observe(&Happening::Mapped { host, device, label });
         }
         let items = if self.shell.hooks().wants_each_item() { plan.items() } else { &[] };
-        for item in items.iter().filter(|item| item.is_data()) {
+        for item in items {
             let (host, label) = (item.host, item.label);
+            if !item.is_data() {
+                let device = item.device_address(host.start());
+                observer.observe(&Happening::Step(Step::Private { host, device, label }));
+                continue;
+            }
             match item.outcome {
                 Outcome::Present => observer.observe(&Happening::Step(Step::Found {
                     host,

@@ -57,12 +57,12 @@ impl<H: Shell> Executor<'_, H> {
         })
     }
 
-    /// Fills a quarantined allocation and its guards with a pattern, and waits.
+    /// Fills an allocation and its guards with a pattern, and waits.
     ///
     /// # Safety
     ///
-    /// The caller took it from the heap, and has not released it.
-    pub(crate) unsafe fn fill_quarantined(&self, guarded: Guarded, pattern: [u8; 4]) -> Result<()> {
+    /// It is live or in the caller's quarantine, and nothing else is using it.
+    pub(crate) unsafe fn fill_guarded(&self, guarded: Guarded, pattern: [u8; 4]) -> Result<()> {
         let (start, len) = (guarded.whole.start(), guarded.whole.len());
         // SAFETY: the caller's promise; the host can reach its own pool.
         unsafe {
@@ -78,7 +78,7 @@ impl<H: Shell> Executor<'_, H> {
     ///
     /// # Safety
     ///
-    /// As for [`Executor::fill_quarantined`].
+    /// The caller took it from the heap, and has not released it.
     pub(crate) unsafe fn release_quarantined(&self, guarded: Guarded) -> Result<()> {
         self.with(|ledger| ledger.heap.release_quarantined(guarded))
             .map_err(|_: Refusal| Error::NotAllocated(guarded.body.start()))?;

@@ -89,7 +89,7 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
                 && (*info).si_code != libc::SI_KERNEL;
             let address = names_memory.then(|| (*info).si_addr().addr() as u64);
             let mut fault = Fault { cause: FAULTS[index].1, address, code: [0; _] };
-            fault.code[0] = program_counter(&(*context.cast::<libc::ucontext_t>()).uc_mcontext);
+            fault.code[0] = signals::program_counter(context);
             signals::keeping_errno(|| fault.examine(is_fatal));
         }
         if is_fatal {
@@ -103,13 +103,6 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
         } else {
             core::mem::transmute::<usize, extern "C" fn(c_int)>(earlier.sa_sigaction)(signal);
         }
-    }
-}
-
-fn program_counter(registers: &libc::mcontext_t) -> usize {
-    cfg_select! {
-        target_arch = "x86_64" => registers.gregs[libc::REG_RIP as usize] as usize,
-        target_arch = "aarch64" => registers.pc as usize,
     }
 }
 

@@ -12,6 +12,8 @@
 //! | Run code at load or at exit | [`on_load!`], [`exit`] |
 //! | Report before a signal ends the process | [`faults`], [`last_report`] |
 //! | Ask about loaded files and the stack | [`files`] |
+//! | Ask what lies at an address | [`memory_map`] |
+//! | Try something in a copy of the process | `sandbox`, with the feature of that name |
 //! | Know what the program is able to do | [`program`] |
 //! | Find a function without the loader's lock | [`exports`] |
 //! | See or replace the calls that one file makes | [`imports`] |
@@ -31,8 +33,11 @@ pub mod forwarding;
 pub mod imports;
 pub mod last_report;
 mod memory_file;
+pub mod memory_map;
 pub mod postponed_exit;
 pub mod program;
+#[cfg(feature = "sandbox")]
+pub mod sandbox;
 pub mod scheduling;
 mod signals;
 pub mod state;

@@ -68,3 +68,28 @@ pub(crate) fn keeping_errno(work: impl FnOnce()) {
     // SAFETY: as above.
     unsafe { *libc::__errno_location() = errno };
 }
+
+/// Lets a signal through to this thread.
+#[cfg(feature = "sandbox")]
+pub(crate) fn unblock(signal: c_int) {
+    // SAFETY: all zeros is the empty set.
+    unsafe {
+        let mut set = core::mem::zeroed();
+        libc::sigaddset(&mut set, signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, null_mut());
+    }
+}
+
+/// The instruction that a signal has interrupted.
+///
+/// # Safety
+///
+/// `context` is the one that the running handler was given.
+pub(crate) unsafe fn program_counter(context: *mut c_void) -> usize {
+    // SAFETY: the caller's promise.
+    let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
+    cfg_select! {
+        target_arch = "x86_64" => registers.gregs[libc::REG_RIP as usize] as usize,
+        target_arch = "aarch64" => registers.pc as usize,
+    }
+}

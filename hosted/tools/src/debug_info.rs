@@ -1,6 +1,6 @@
 //! From an address in the program's code to its function and line.
 
-use crate::symbols::{Source, demangle};
+use crate::symbols::{Source, demangle, is_system_header};
 use addr2line::gimli::{Dwarf, EndianSlice, LittleEndian};
 use core::fmt;
 use object::read::elf::ElfFile64;
@@ -79,10 +79,16 @@ impl Tables {
         symbol.name().ok().map(demangle)
     }
 
-    /// The innermost of the functions that were inlined there.
+    /// The innermost of the functions that were inlined there, passing over those of the system's
+    /// headers if there is another.
     fn line(&self, address: u64) -> Option<Source> {
-        let frame =
-            self.lines.as_ref()?.find_frames(address).skip_all_loads().ok()?.next().ok()??;
+        let mut frames = self.lines.as_ref()?.find_frames(address).skip_all_loads().ok()?;
+        let mut frame = frames.next().ok()??;
+        while frame.location.as_ref().and_then(|it| it.file).is_some_and(is_system_header)
+            && let Ok(Some(caller)) = frames.next()
+        {
+            frame = caller;
+        }
         let function =
             frame.function.and_then(|function| Some(demangle(&function.raw_name().ok()?)));
         let location = frame.location?;

@@ -146,6 +146,13 @@ impl Site {
         look_up([address, CODE], || Code::of_program(address).map(Origin::Code))
     }
 
+    /// The same for every instruction of its line, if that is known. A compiler makes several of one
+    /// expression when it unrolls a loop.
+    pub(crate) fn line(self) -> Self {
+        let source = Source { column: 0, ..self.source().clone() };
+        if source.line == 0 { self } else { intern(Origin::Text(source)) }
+    }
+
     /// What is known of it. The first call for a return address reads the debug information.
     pub fn source(self) -> &'static Source {
         match &self.0.origin {

@@ -13,6 +13,17 @@ pub struct Source {
     pub column: u32,
 }
 
+impl Source {
+    /// Whether its file is known, and is not one of the system's headers.
+    pub(crate) fn is_programs_own(&self) -> bool {
+        !self.file.is_empty() && !is_system_header(&self.file)
+    }
+}
+
+pub(super) fn is_system_header(file: &str) -> bool {
+    file.contains("/usr/include/") || file.contains("/include/c++/")
+}
+
 /// The function and line in the name that clang gives a region: `__omp_offloading_ID_ID_function_lLINE`.
 pub fn region(kernel: &str) -> Option<(&str, u32)> {
     let (function, line) =

@@ -58,7 +58,10 @@ impl Job {
                     bytes(address).write_bytes(word[0], len as usize)
                 }
                 &mut Self::Fill { address, word, len } => {
-                    (0..len).for_each(|at| bytes(address + at).write(word[at as usize % 4]))
+                    let all = core::slice::from_raw_parts_mut(bytes(address), len as usize);
+                    let (words, rest) = all.as_chunks_mut();
+                    words.fill(word);
+                    rest.copy_from_slice(&word[..rest.len()]);
                 }
                 Self::Call { function, words, by_pointers: false } => call(*function, words),
                 Self::Call { function, words, by_pointers: true } => {

@@ -104,6 +104,8 @@ pub struct Settings {
     pub trace_slices: u32,
     /// `OUTBOARD_CHECK`.
     pub check: bool,
+    /// `OUTBOARD_CHECK_FORKS`.
+    pub check_forks: bool,
     /// `OUTBOARD_CHECK_KERNEL`.
     pub check_kernels: Vec<String>,
     /// `OUTBOARD_CHECK_LAUNCH`.
@@ -276,6 +278,7 @@ impl Settings {
                 .unwrap_or(0),
             trace_slices: reader.get("OUTBOARD_TRACE_SLICES", POSITIVE).unwrap_or(250_000),
             check: reader.get("OUTBOARD_CHECK", SWITCH).unwrap_or(false),
+            check_forks: reader.get("OUTBOARD_CHECK_FORKS", SWITCH).unwrap_or(true),
             check_kernels: reader.list("OUTBOARD_CHECK_KERNEL"),
             check_launches: reader.get("OUTBOARD_CHECK_LAUNCH", LAUNCHES),
             quarantine: reader.get("OUTBOARD_QUARANTINE", RESERVE),

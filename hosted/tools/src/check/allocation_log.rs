@@ -1,9 +1,10 @@
 //! The allocations and mappings of one device, with who made and who freed each.
 
+use super::between;
 use super::findings::{Act, Finding};
 use super::runs::BlockKey;
 use super::shadow::Shadow;
-use crate::{Variable, counted};
+use crate::{Site, Variable, counted};
 use core::fmt::{self, Display};
 use outboard_core::Span;
 use outboard_core::heap::Pool;
@@ -18,6 +19,20 @@ const MOST_RETIRED: usize = 4096;
 pub(super) enum Sort {
     Allocation,
     Mapping,
+    /// A `declare target` variable.
+    Global,
+}
+
+/// What is known of the pattern that a block's body was given when it was made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fill {
+    /// It had none, or all of it has been uploaded.
+    Gone,
+    /// No dry run has seen it, so a read of the pattern can only be guessed at.
+    Untried,
+    Tried,
+    /// A read of it has been reported, which is done once.
+    Reported,
 }
 
 /// Memory that the program has, or had.
@@ -36,6 +51,7 @@ pub(super) struct Block {
     /// Its guards hold its pattern, and so does its body if it is quarantined.
     pub(super) painted: bool,
     pub(super) quarantined: bool,
+    pub(super) fill: Fill,
     /// Two logical times: when its guards and the head of its body were last seen intact, and when
     /// all of it was. They limit which kernels can be blamed for damage.
     pub(super) intact: [u64; 2],
@@ -43,6 +59,67 @@ pub(super) struct Block {
 }
 
 impl Block {
+    pub(super) fn new(id: u64, sort: Sort, pool: Pool, body: Span, made: Act) -> Self {
+        Self {
+            id,
+            sort,
+            pool,
+            body,
+            host: None,
+            variable: None,
+            made,
+            freed: None,
+            guarded: None,
+            painted: false,
+            quarantined: false,
+            fill: Fill::Gone,
+            intact: [id; 2],
+            shadow: None,
+        }
+    }
+
+    /// What it has in common with the blocks that the same clause or call makes at other times.
+    pub(super) fn origin(&self) -> (Site, usize) {
+        (self.made.site, self.variable.as_ref().map_or(0, |it| Arc::as_ptr(it).addr()))
+    }
+
+    pub(super) fn guards(&self) -> [Span; 2] {
+        let (whole, body) = (self.whole(), self.body);
+        [between(whole.start(), body.start()), between(body.end(), whole.end())]
+    }
+
+    /// What names it in a clause.
+    pub(super) fn item(&self) -> &str {
+        self.variable.as_ref().map_or("VARIABLE", |it| it.whole.as_ref().unwrap_or(&it.name))
+    }
+
+    /// How to mend a read of its unwritten bytes.
+    pub(super) fn upload(&self) -> String {
+        let item = self.item();
+        match self.sort {
+            Sort::Allocation => {
+                "copy the host's values to it first, as the `to`, `tofrom` and `copy` clauses do"
+                    .to_owned()
+            }
+            _ => format!(
+                "where it is first mapped, use `map(to: {item})`, or `map(tofrom: {item})` if it holds results too"
+            ),
+        }
+    }
+
+    /// How to mend an access outside it.
+    pub(super) fn widen(&self) -> String {
+        match self.sort {
+            Sort::Allocation => {
+                "allocate all that the kernel uses, or mend the kernel's index".to_owned()
+            }
+            _ => format!(
+                "make the section in `map({})` cover all that the kernel uses, or mend the kernel's index",
+                self.item()
+            ),
+        }
+    }
+
     pub(super) fn key(&self) -> BlockKey {
         (self.body.start(), self.id)
     }
@@ -65,6 +142,7 @@ impl Block {
         let (made, freed) = match self.sort {
             Sort::Allocation => ("allocated", "freed"),
             Sort::Mapping => ("mapped", "unmapped"),
+            Sort::Global => return finding.about(self.name()),
         };
         let finding = finding.about(self.name()).act(made, &self.made);
         self.freed.iter().fold(finding, |finding, act| finding.act(freed, act))
@@ -85,7 +163,7 @@ impl Display for Block {
         let size = counted(self.body.len(), "byte");
         match (self.name(), self.sort) {
             (Some(name), _) => write!(f, "{name} ({size})"),
-            (None, Sort::Mapping) => write!(f, "a mapping of {size}"),
+            (None, Sort::Mapping | Sort::Global) => write!(f, "a mapping of {size}"),
             (None, Sort::Allocation) => {
                 write!(f, "a {} allocation of {size}", self.pool.kind().name())
             }
@@ -97,6 +175,8 @@ impl Display for Block {
 pub(super) struct AllocationLog {
     /// Live and quarantined, by the start of their bodies.
     pub(super) blocks: BTreeMap<u64, Block>,
+    /// The `declare target` variables, in the same way.
+    pub(super) globals: BTreeMap<u64, Block>,
     /// Oldest first.
     retired: VecDeque<Block>,
 }
@@ -143,6 +223,29 @@ impl AllocationLog {
         self.beside(address).find(|block| block.whole().holds(address))
     }
 
+    /// As [`Self::around`], or else the `declare target` variable at `address`.
+    pub(super) fn holder(&self, address: u64) -> Option<&Block> {
+        let global = || self.globals.range(..=address).next_back().map(|(_, block)| block);
+        self.around(address).or_else(|| global().filter(|it| it.body.holds(address)))
+    }
+
+    pub(super) fn holder_mut(&mut self, address: u64) -> Option<&mut Block> {
+        let start = self.holder(address)?.body.start();
+        self.blocks.get_mut(&start).or_else(|| self.globals.get_mut(&start))
+    }
+
+    /// The last block to be made of those that `is_wanted`, retired ones too.
+    pub(super) fn newest(&self, is_wanted: impl Fn(&Block) -> bool) -> Option<&Block> {
+        let all = self.blocks.values().chain(self.globals.values()).chain(&self.retired);
+        all.filter(|it| is_wanted(it)).max_by_key(|it| it.id)
+    }
+
+    pub(super) fn set_fill(&mut self, key: BlockKey, fill: Fill) {
+        let live = self.blocks.get_mut(&key.0).into_iter();
+        let block = live.chain(self.retired.iter_mut().rev()).find(|it| it.key() == key);
+        block.into_iter().for_each(|block| block.fill = fill);
+    }
+
     /// As [`Self::around`], or else the most recently retired block that had `address` in its body.
     pub(super) fn ever_around(&self, address: u64) -> Option<&Block> {
         self.around(address)
@@ -162,10 +265,9 @@ impl AllocationLog {
 
     /// The last mapping that held this host address and has been unmapped.
     pub(super) fn last_mapping_of(&self, host: u64) -> Option<&Block> {
-        let held = |block: &&Block| {
+        self.newest(|block| {
             block.freed.is_some() && block.host.is_some_and(|span| span.holds(host))
-        };
-        self.blocks.values().chain(&self.retired).filter(held).max_by_key(|block| block.id)
+        })
     }
 
     /// A warning for each place that made blocks which are live at `end`, the largest first.

@@ -1,12 +1,12 @@
 //! Gathers what one construct or call of the program maps and copies, until it launches its kernel
-//! or returns. From that and the launch's arguments, the checker learns which blocks a kernel is
-//! given.
+//! or returns.
 
-use super::allocation_log::{Block, Sort};
 use super::contents::Use;
+use super::downloads::Download;
 use super::findings::Act;
 use super::runs::Run;
-use super::state::{CheckedDevice, Locked};
+use super::selection::{self, Selection};
+use super::state::CheckedDevice;
 use super::{act, between, now, refusals};
 use crate::names;
 use core::cell::Cell;
@@ -15,6 +15,7 @@ use outboard_core::driver::{Direction, Launch, Queue};
 use outboard_core::internal::{Step, Work};
 use outboard_core::mapping::MapFlags;
 use outboard_core::observe::Happening;
+use outboard_engine::observers::is_housekeeping;
 use outboard_engine::settings;
 use std::sync::Arc;
 
@@ -25,7 +26,13 @@ struct Construct {
     uses: Vec<Use>,
     /// The device's side of copies between a mapping and its host memory.
     copies: Vec<Span>,
-    unmatched: Vec<String>,
+    downloads: Vec<Download>,
+    /// The device addresses of its new mappings.
+    fresh: Vec<u64>,
+    privates: Vec<(Span, Option<String>)>,
+    unmatched: Vec<(u64, Option<String>)>,
+    /// The user's choice for the kernel that it has launched.
+    launched: Option<Selection>,
 }
 
 thread_local! {
@@ -62,9 +69,15 @@ pub(super) fn observe(checked: &'static CheckedDevice, happening: &Happening<'_>
     let named = |address, host| {
         note(checked, |it| it.uses.push(Use { address, host, reads: true, maps_from: false }));
     };
+    let name = |label| names::variable(label).map(|it| it.name.clone());
     match *happening {
         Happening::Mapped { host, device, .. } => {
             named(device, host);
+            note(checked, |construct| construct.fresh.push(device));
+        }
+        Happening::Step(Step::Private { host, device, label }) => {
+            let private = (between(device, device + host.len()), name(label));
+            note(checked, |construct| construct.privates.push(private));
         }
         Happening::Step(Step::Found { host, .. }) => {
             let mapping = checked.device.ledger().table.mapping_from(host.start());
@@ -84,9 +97,8 @@ pub(super) fn observe(checked: &'static CheckedDevice, happening: &Happening<'_>
             mapping.into_iter().for_each(|it| checked.with(|locked| locked.expose(it.device)));
         }
         Happening::Step(Step::Unmatched { host, label }) if host != 0 => {
-            let name =
-                names::variable(label).map_or_else(|| format!("{host:#x}"), |it| it.name.clone());
-            note(checked, |construct| construct.unmatched.push(name));
+            let unmatched = (host, name(label));
+            note(checked, |construct| construct.unmatched.push(unmatched));
         }
         Happening::Copied { direction, to, from, len, .. } => {
             copied(checked, direction, to, from, len)
@@ -101,7 +113,10 @@ pub(super) fn observe(checked: &'static CheckedDevice, happening: &Happening<'_>
             let (to_len, from_len) = shape.extents();
             let (start, len) =
                 if direction == Direction::ToHost { (from, from_len) } else { (to, to_len) };
-            note(checked, |construct| construct.copies.retain(|span| span.start() != start));
+            note(checked, |construct| {
+                construct.copies.retain(|span| span.start() != start);
+                construct.downloads.retain(|it| it.device.start() != start);
+            });
             checked.with(|locked| locked.invalidate(between(start, start + len)));
         }
         _ => {}
@@ -123,6 +138,10 @@ fn copied(checked: &'static CheckedDevice, direction: Direction, to: u64, from: 
         if locked.note_copy(device, Some(host.start()), is_upload, &act) {
             note(checked, |construct| construct.copies.push(device));
         }
+        if !is_upload && !is_housekeeping() {
+            let download = Download { device, host: host.start(), act };
+            note(checked, |construct| construct.downloads.push(download));
+        }
     });
 }
 
@@ -130,72 +149,53 @@ fn copied(checked: &'static CheckedDevice, direction: Direction, to: u64, from: 
 pub(super) fn launch(checked: &'static CheckedDevice, queue: Queue, launch: &Launch<'_>) {
     let traces = settings().launch_traces as usize;
     let name = names::kernel(checked.device, &launch.kernel);
-    let kernel =
-        name.map_or_else(|| format!("{:#x}", launch.kernel.handle), |it| it.readable.clone());
-    let Construct { uses, copies, unmatched, .. } = *take();
-    let (reach, dangling) = (Vec::new(), Vec::new());
-    let run =
-        Run { id: now(), kernel, act: Act::now(traces != 0), queue, reach, dangling, unmatched };
+    let kernel = name
+        .as_ref()
+        .map_or_else(|| format!("{:#x}", launch.kernel.handle), |it| it.readable.clone());
+    let symbol = name.as_ref().map(|it| it.symbol.to_string_lossy()).unwrap_or_default();
+    let number = checked.runs.lock().count(launch.kernel.handle);
+    let selection = selection::of(&symbol, &kernel, number);
+    let Construct { uses, copies, unmatched, privates, fresh, downloads, .. } = *take();
+    let run = Run {
+        id: now(),
+        kernel,
+        act: Act::now(traces != 0),
+        queue,
+        reach: Vec::new(),
+        dangling: Vec::new(),
+        unmatched,
+        has_plain_arguments: false,
+        launch: number,
+        selection,
+        was_tried: false.into(),
+    };
     if !settings().check {
         return checked.runs.lock().begin(Arc::new(run), traces);
     }
+    note(checked, |it| (it.fresh, it.downloads, it.launched) = (fresh, downloads, Some(selection)));
     checked.with(|locked| {
         // What was freed behind a queue, or by no call, is painted before a kernel can write to it.
         locked.quarantine(checked.capacity());
-        let run = locked.give(run, uses, &Vec::from_iter(launch.arguments.words()), &copies);
+        let run = locked.check_launch(run, launch, uses, &copies, &privates);
         checked.runs.lock().begin(run, traces);
     });
 }
 
-impl Locked<'_> {
-    /// Works out what a kernel is given, from its construct and from its arguments.
-    fn give(
-        &mut self,
-        mut run: Run,
-        mut uses: Vec<Use>,
-        words: &[u64],
-        uploads: &[Span],
-    ) -> Arc<Run> {
-        let log = &self.state.log;
-        // For a section such as `a[100:5]` the argument is the address of `a[0]`, which can lie in
-        // an unrelated block. So arguments count as uses only if there is no such section.
-        let are_plain = uses.iter().all(|one| words.contains(&one.address));
-        for block in words.iter().filter_map(|word| log.blocks.get(word)).filter(|_| are_plain) {
-            let address = block.body.start();
-            if !block.is_live() {
-                run.dangling.push(block.key());
-            } else if block.sort == Sort::Mapping && uses.iter().all(|one| one.address != address) {
-                uses.push(Use { address, host: between(0, 0), reads: true, maps_from: false });
-            }
-        }
-        let given = words.iter().copied().chain(uses.iter().map(|one| one.address));
-        run.reach = given.filter_map(|at| log.around(at)).map(Block::key).collect();
-        run.reach.sort_unstable();
-        run.reach.dedup();
-
-        let run = Arc::new(run);
-        let whole =
-            |span: &&Span| log.blocks.get(&span.start()).is_some_and(|it| it.body == **span);
-        let new: rustc_hash::FxHashSet<u64> =
-            uploads.iter().filter(whole).map(|span| span.start()).collect();
-        uses.sort_by_key(|one| one.address);
-        for same in uses.chunk_by(|one, next| one.address == next.address) {
-            self.note_use(&run, same, new.contains(&same[0].address));
-        }
-        uploads.iter().for_each(|&span| self.mark_in_sync(span));
-        run
-    }
-}
-
-/// When the thread returns to the program.
-pub(super) fn end() {
+/// When the thread returns to the program. Returns the user's choice for the call's kernel.
+pub(super) fn end() -> Selection {
     if CURRENT.get().is_null() {
-        return;
+        return Selection::Default;
     }
-    let Construct { checked, copies, .. } = *take();
-    let Some(checked) = checked.filter(|_| settings().check) else { return };
-    checked.with(|locked| {
-        locked.quarantine(checked.capacity());
-        copies.into_iter().for_each(|span| locked.mark_in_sync(span));
-    });
+    let Construct { checked, copies, downloads, fresh, launched, .. } = *take();
+    if let Some(checked) = checked.filter(|_| settings().check) {
+        checked.with(|locked| {
+            for download in downloads {
+                locked.check_download(download);
+            }
+            locked.quarantine(checked.capacity());
+            copies.into_iter().for_each(|span| _ = locked.mark_in_sync(span));
+            fresh.into_iter().for_each(|address| _ = locked.learn_host(address));
+        });
+    }
+    launched.unwrap_or(Selection::Default)
 }

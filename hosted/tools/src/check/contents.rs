@@ -1,24 +1,19 @@
-//! Follows the bytes of each mapping, to warn of two mistakes.
-//!
-//! - Stale data: the host changed mapped memory, and a kernel then used the old device copy.
-//! - Lost results: a kernel changed the device copy, which was then unmapped without a copy back.
-//!
-//! The checker cannot see what a kernel or the host reads, so it cannot be sure that either
-//! matters. These are therefore only warnings, and a doubtful case is not reported.
+//! Keeps each mapping's [`Shadow`] up to date as the program copies it and launches kernels on it.
 
-use super::allocation_log::Block;
+use super::allocation_log::{Block, Fill};
 use super::between;
-use super::digests::{ATTACHED, Digest, UNKNOWN, changed, known, read_host, set};
-use super::findings::{Act, Finding};
+use super::budget::Task;
+use super::digests::{ATTACHED, Digest, UNKNOWN, read_host, set};
+use super::findings::Act;
 use super::runs::Run;
-use super::shadow::{FIRST_LAUNCHES, Shadow};
+use super::shadow::{Shadow, Tie};
 use super::state::Locked;
 use core::ops::Range;
 use outboard_core::Span;
 use outboard_core::internal::prelude::*;
 use std::sync::Arc;
 
-/// The device copy of a mapping that is larger than this is never read whole.
+/// The device copy of a mapping that is larger than this is not read whole before a kernel.
 const LARGEST_FETCHED: u64 = 64 << 20;
 
 /// How a construct names a mapping.
@@ -32,22 +27,10 @@ pub(super) struct Use {
     pub(super) maps_from: bool,
 }
 
-fn warn_of_stale(shadow: &mut Shadow, block: &Block, chunks: Range<usize>, run: &Run) -> Finding {
-    // Said once, and not again for each later kernel.
-    set(&mut shadow.on_host, core::iter::repeat(UNKNOWN));
-    let title = format_args!("kernel {} uses a stale copy of {block}", run.kernel);
-    let offsets = block.offsets(shadow.grid.span(block.body.start(), chunks));
-    let finding = Finding::warning("stale", title)
-        .note(format_args!("the host has changed it within {offsets} since it was last copied"))
-        .act("launched", &run.act);
-    let finding = shadow.last_copy.iter().fold(finding, |it, act| it.act("last copied", act));
-    finding.about(block.name()).note("use `target update to` first, or map it `always, to`")
-}
-
 impl Locked<'_> {
-    fn shadow(&mut self, address: u64) -> Option<(&mut Shadow, Span, Span)> {
-        let start = self.state.log.around(address)?.body.start();
-        let block = self.state.log.blocks.get_mut(&start)?;
+    /// The shadow of the mapping at this device address, with its device and its host memory.
+    pub(super) fn shadow(&mut self, address: u64) -> Option<(&mut Shadow, Span, Span)> {
+        let block = self.state.log.holder_mut(address)?;
         Some((block.shadow.as_deref_mut()?, block.body, block.host?))
     }
 
@@ -69,31 +52,63 @@ impl Locked<'_> {
         is_upload: bool,
         act: &Act,
     ) -> bool {
+        self.find_globals();
         if !is_upload {
             self.state.deferred.note_fetch(span.len());
+        } else if let Some(block) = self.state.log.holder_mut(span.start()) {
+            if span.covers(block.body) {
+                block.fill = Fill::Gone;
+            }
+            let key = block.key();
+            self.state.deferred.maybe_stale.remove(&key);
         }
         let Some((shadow, body, original)) = self.shadow(span.start()) else { return false };
         let is_own =
             host == Some(original.start().wrapping_add(span.start().wrapping_sub(body.start())));
+        let chunks = shadow.grid.touching(body.start(), span);
         shadow.uploaded |= is_upload;
-        shadow.consumed |= !is_upload;
+        if is_upload {
+            shadow.updated = (span != body).then(|| chunks.clone());
+        } else {
+            shadow.fetched = Some((act.clone(), span));
+        }
         if is_own {
             shadow.last_copy = Some(act.clone());
         }
         if is_own || is_upload {
-            shadow.forget(shadow.grid.touching(body.start(), span));
+            shadow.forget(chunks);
+        }
+        if is_own && span == body {
+            self.state.host_view.changed.remove(&body.start());
         }
         is_own
     }
 
     /// Notes that the device's `span` and its host memory both hold the bytes that the host has
     /// now.
-    pub(super) fn mark_in_sync(&mut self, span: Span) {
-        let Some((shadow, body, host)) = self.shadow(span.start()) else { return };
+    pub(super) fn mark_in_sync(&mut self, span: Span) -> Option<()> {
+        let task =
+            Task::reading(("copy", self.state.log.holder(span.start())?.origin()), span.len(), 0);
+        let _spending = self.checked.budget.admit(task)?;
+        let (shadow, body, host) = self.shadow(span.start())?;
         let chunks = shadow.grid.inside(body.start(), span);
         let digests = shadow.grid.digests(host.start(), chunks.clone(), read_host);
+        shadow.ties[chunks.clone()][..digests.len()].fill(Tie::Copied);
         set(&mut shadow.on_host[chunks.clone()], digests.iter().copied());
         set(&mut shadow.on_device[chunks], digests);
+        // The chunks at its ends, which were copied only in part.
+        shadow.learn_host(host, shadow.grid.touching(body.start(), span));
+        Some(())
+    }
+
+    /// Takes digests of the host memory of a new mapping, as far as it has not been uploaded.
+    pub(super) fn learn_host(&mut self, address: u64) -> Option<()> {
+        let block = self.state.log.holder(address).filter(|it| it.fill != Fill::Gone)?;
+        let task = Task::reading(("host", block.origin()), block.shadow.as_ref()?.grid.len, 0);
+        let _spending = self.checked.budget.admit(task)?;
+        let (shadow, _, host) = self.shadow(address)?;
+        shadow.learn_host(host, 0..shadow.grid.count());
+        Some(())
     }
 
     /// Notes that the program has asked for a mapping's device address, perhaps for a library.
@@ -103,95 +118,60 @@ impl Locked<'_> {
         }
     }
 
-    fn device_digests(&self, block: &Block, shadow: &Shadow, chunks: Range<usize>) -> Vec<Digest> {
+    pub(super) fn device_digests(
+        &self,
+        block: &Block,
+        shadow: &Shadow,
+        chunks: Range<usize>,
+    ) -> Vec<Digest> {
         shadow.grid.digests(block.body.start(), chunks, |span, bytes| {
-            block.guarded.is_some_and(|guarded| self.read(guarded, span, bytes).is_ok())
+            bytes.resize(span.len() as usize, 0);
+            self.read(block.pool, span, bytes).is_ok()
         })
     }
 
-    /// Checks one mapping for stale data before `run`, which names it by `uses`, and takes digests
-    /// of its device copy. `is_new` says that all of it is being uploaded, so neither is needed.
+    /// Notes that `run` names one mapping by `uses`, and takes digests of its device copy. `is_new`
+    /// says that all of it is being uploaded, so those are known.
     pub(super) fn note_use(&mut self, run: &Arc<Run>, uses: &[Use], is_new: bool) -> Option<()> {
         let address = uses.first()?.address;
-        let mut shadow = self.state.log.blocks.get_mut(&address)?.shadow.take()?;
-        if self.note_attachments(&mut shadow, self.state.log.blocks[&address].host?) {
-            self.state.deferred.indirect = run.id;
-        }
+        let mut shadow = self.state.log.holder_mut(address)?.shadow.take()?;
         if let Some(last) = shadow.last_run.replace(Arc::clone(run)) {
-            shadow.users.entry(last.act.site).or_default().1 |= last.act.site != run.act.site;
+            *shadow.users.entry(last.act.site).or_default() |= last.act.site != run.act.site;
         }
-        (shadow.consumed, shadow.mapped_from) = (false, uses.iter().any(|one| one.maps_from));
-        let launches = &mut shadow.users.entry(run.act.site).or_default().0;
-        *launches += 1;
-        let (launches, block) = (*launches, &self.state.log.blocks[&address]);
+        (shadow.fetched, shadow.mapped_from) = (None, uses.iter().any(|one| one.maps_from));
+        let block = self.state.log.holder(address)?;
         if !is_new {
-            let stale = uses
-                .iter()
-                .filter(|one| one.reads)
-                .find_map(|one| shadow.stale(block.host?, one.host, launches));
-            self.findings
-                .extend(stale.map(|chunks| warn_of_stale(&mut shadow, block, chunks, run)));
-
-            let is_whole = launches <= FIRST_LAUNCHES && shadow.grid.len <= LARGEST_FETCHED;
-            let chunks = if is_whole { 0..shadow.grid.count() } else { shadow.grid.middle() };
             set(&mut shadow.on_device, core::iter::repeat(UNKNOWN));
-            if !self.checked.runs.lock().may_use(block.key()) {
+            let whole = (shadow.grid.len <= LARGEST_FETCHED).then(|| 0..shadow.grid.count());
+            let is_busy = self.checked.runs.lock().may_use(block.key());
+            let choices = whole.into_iter().chain([shadow.grid.middle()]).filter(|_| !is_busy);
+            let admit = |chunks: Range<usize>| {
+                let key = ("device", run.act.site, block.origin(), chunks.len());
+                let task = Task::reading(key, shadow.grid.span(0, chunks.clone()).len(), 1);
+                Some((self.checked.budget.admit(task.of(run.selection))?, chunks))
+            };
+            if let Some((_spending, chunks)) = choices.into_iter().find_map(admit) {
                 let digests = self.device_digests(block, &shadow, chunks.clone());
                 set(&mut shadow.on_device[chunks], digests);
             }
         }
-        self.state.log.blocks.get_mut(&address)?.shadow = Some(shadow);
+        self.state.log.holder_mut(address)?.shadow = Some(shadow);
         Some(())
     }
 
-    /// Marks the chunks that hold attached pointers, and returns whether there are any.
-    fn note_attachments(&self, shadow: &mut Shadow, host: Span) -> bool {
-        let (ledger, mut rest) = (self.device.ledger(), host);
+    /// Marks the chunks of a mapping that hold attached pointers, which differ between the two sides
+    /// by design. Returns the host address of the first pointer in each.
+    pub(super) fn note_attachments(&mut self, address: u64) -> Vec<u64> {
+        let (device, mut pointers) = (self.device, Vec::new());
+        let Some((shadow, _, host)) = self.shadow(address) else { return pointers };
+        let (ledger, mut rest) = (device.ledger(), host);
         while let Some(pointer) = ledger.table.attachment_in(rest) {
             let chunks = shadow.grid.touching(host.start(), pointer);
             rest = between(shadow.grid.span(host.start(), chunks.clone()).end(), host.end());
             shadow.on_host[chunks.clone()].fill(ATTACHED);
             shadow.on_device[chunks].fill(ATTACHED);
+            pointers.push(pointer.start());
         }
-        rest != host
-    }
-
-    /// Warns if the last kernel changed a mapping that is being dropped, and nobody has seen that.
-    pub(super) fn check_dropped_results(&mut self, address: u64) -> Option<()> {
-        let shadow = self.state.log.blocks.get_mut(&address)?.shadow.take()?;
-        let (block, run) = (&self.state.log.blocks[&address], shadow.last_run.as_ref()?);
-        if shadow.consumed || shadow.exposed {
-            return None;
-        }
-        let chunks = known(&shadow.on_device, 0..shadow.on_device.len());
-        let found = self.device_digests(block, &shadow, chunks.clone());
-        changed(&shadow.on_device, chunks, &found)?;
-        let title = format_args!("the results in {block} were dropped without a copy back");
-        let finding = Finding::warning("dropped", title)
-            .act(format_args!("changed by kernel {}, launched", run.kernel), &run.act);
-        let finding = block.history(finding).note(match shadow.mapped_from {
-            true => "the kernel's `from` copied nothing, because the data was mapped already",
-            false => "map it `from` or `tofrom`, or use `target update from` first",
-        });
-        // Results need not come back if they only fed a later computation. So the warning is
-        // deferred, and dropped if the program downloads something after this kernel, in three
-        // cases:
-        // - A later kernel had attached pointers, and may have read the mapping through them.
-        // - Several kernels used the mapping by turns, as with a solver's work arrays. Only a
-        //   download of about half its size or more excuses that.
-        // - It was never uploaded and not mapped `from`, as with scratch space.
-        let goes_round = shadow.users.get(&run.act.site).is_some_and(|&(_, taken_over)| taken_over);
-        let deferred = &mut self.state.deferred;
-        let excuse = match () {
-            () if deferred.indirect > run.id => 0,
-            () if goes_round => (shadow.grid.len / 2).max(1).ilog2() as usize,
-            () if !shadow.uploaded && !shadow.mapped_from => 0,
-            () => {
-                self.findings.push(finding);
-                return Some(());
-            }
-        };
-        deferred.open.insert(finding.key.clone(), (finding, run.id, excuse));
-        Some(())
+        pointers
     }
 }

@@ -1,11 +1,13 @@
-//! Warnings of lost results that are held back until the end.
+//! Warnings that are held back, because what the program does later may excuse them.
 //!
 //! A mapping that is dropped without a copy back may only have held intermediate values. If the
 //! program later downloads something large enough to be the final result, the warning is excused.
 
 use super::findings::{Finding, Key};
 use super::now;
+use super::runs::BlockKey;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 /// The warnings that are held back for one device, and the downloads that may excuse them.
 #[derive(Default)]
@@ -17,6 +19,8 @@ pub(super) struct DeferredWarnings {
     /// Each warning, with the id of the run that made the results, and the index in `fetched` of
     /// the smallest download that excuses it.
     pub(super) open: FxHashMap<Key, (Finding, u64, usize)>,
+    /// Warnings of stale data that a kernel could reach, but did not name. An upload excuses them.
+    pub(super) maybe_stale: BTreeMap<BlockKey, Finding>,
 }
 
 impl DeferredWarnings {
@@ -30,6 +34,7 @@ impl DeferredWarnings {
         let mut open: Vec<_> = self.open.drain().map(|(_, warning)| warning).collect();
         open.retain(|&(_, run, size)| self.fetched.get(size).is_none_or(|&fetched| fetched < run));
         open.sort_by_key(|&(_, run, _)| run);
-        open.into_iter().map(|(finding, ..)| finding).collect()
+        let stale = core::mem::take(&mut self.maybe_stale).into_values();
+        stale.chain(open.into_iter().map(|(finding, ..)| finding)).collect()
     }
 }

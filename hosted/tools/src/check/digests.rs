@@ -7,8 +7,7 @@ use outboard_core::Span;
 use rustc_hash::FxBuildHasher;
 
 const MOST_CHUNKS: u64 = 4096;
-/// A mapping of up to this size is compared whole for each kernel. Of a larger one, most launches
-/// compare only this many bytes.
+/// How many bytes of a mapping are compared when there is no time for all.
 const WINDOW: u64 = 32 << 10;
 
 /// The hash of a chunk, or else [`UNKNOWN`] or [`ATTACHED`].
@@ -75,6 +74,14 @@ impl Grid {
         let size = (WINDOW / self.chunk).max(1) as usize;
         let start = chunks.start + number % chunks.len().div_ceil(size).max(1) * size;
         start..chunks.end.min(start + size)
+    }
+
+    /// The digests of a whole mapping's bytes.
+    pub(super) fn digests_of(&self, all: &[u8]) -> Vec<Digest> {
+        self.digests(0, 0..self.count(), |span, bytes| {
+            all[span.start() as usize..span.end() as usize].clone_into(bytes);
+            true
+        })
     }
 
     /// The digests of `chunks`, or none if they cannot be read.

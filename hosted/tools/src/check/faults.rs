@@ -91,9 +91,13 @@ fn explain(device: &Device, mut finding: Finding, address: Option<u64>) -> Findi
             let (kernel, state) =
                 (printable(&run.kernel), if running { "unfinished" } else { "finished" });
             let mut line = format!("{kernel}, {state}, launched {}", run.act);
-            for name in run.unmatched.iter().filter(|_| running) {
-                let _ =
-                    write!(line, "\n        it was given {}, which is not mapped", printable(name));
+            for (address, name) in run.unmatched.iter().filter(|_| running) {
+                let name = name.clone().unwrap_or_else(|| format!("{address:#x}"));
+                let _ = write!(
+                    line,
+                    "\n        it was given {}, which is not mapped",
+                    printable(&name)
+                );
             }
             lines.push(line);
         }

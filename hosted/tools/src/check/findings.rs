@@ -111,13 +111,11 @@ impl Finding {
     }
 
     /// Adds a line such as "read by the host at a.c:7", for a place that is no call of the runtime.
-    #[allow(dead_code, reason = "the checks of reads are about to use it")]
     pub(super) fn at(self, verb: impl Display, site: Site) -> Self {
         self.act(verb, &Act { call: None, site, stack: None })
     }
 
     /// Says which clause would mend the mistake. It is printed last, after "to mend it: ".
-    #[allow(dead_code, reason = "the checks of clauses are about to use it")]
     pub(super) fn mend(mut self, text: impl Display) -> Self {
         self.mend = Some(text.to_string());
         self

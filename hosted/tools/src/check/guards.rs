@@ -4,22 +4,34 @@
 //! so is the whole of a block in quarantine.
 //!
 //! Reading all of that after every kernel would be too slow. So the checker reads the blocks that
-//! the kernel was given, the last few that were freed, and some others in round-robin order.
+//! the kernel was given, the last few that were freed, and some others in round-robin order, as far
+//! as its budget allows. What it leaves out is read when the block is freed.
 
-use super::allocation_log::Block;
+use super::allocation_log::{Block, Fill};
+use super::budget::Task;
 use super::findings::Finding;
+use super::patterns;
 use super::runs::Run;
+use super::selection::Selection;
 use super::state::{Locked, Quarantine};
 use super::{LARGEST_READ, between, now};
 use crate::Progress;
+use core::sync::atomic::Ordering::Relaxed;
 use outboard_core::Span;
 use outboard_core::driver::Direction;
+use outboard_core::heap::Pool;
 use outboard_core::internal::Guarded;
 use outboard_core::internal::prelude::*;
+use outboard_engine::Device;
 use std::sync::Arc;
 
 /// The narrowest guard.
-pub(super) const WIDTH: u16 = 512;
+const WIDTH: u16 = 512;
+/// A dry run sees a stray read only if it lands in a guard. So on the CPU device guards are this
+/// wide, for as long as the blocks are few.
+const WIDE: u16 = 16 << 10;
+const MOST_WIDELY_GUARDED: usize = 1024;
+const LARGEST_FILLED: u64 = 1 << 30;
 /// How many live blocks are inspected after each kernel, besides those that it was given.
 const ROUND_ROBIN: usize = 64;
 /// How many of the most recently freed blocks are inspected too.
@@ -29,23 +41,19 @@ const HEAD: u64 = 64 << 10;
 /// Reading this many needless bytes is cheaper than another copy.
 const LARGEST_GAP: u64 = 32 << 10;
 
+/// The least width of a device's guards. `is_roomy` says that it has few blocks.
+pub(super) fn width(device: &Device, is_roomy: bool) -> u16 {
+    let is_wide = is_roomy && device.facts().runs_on_host && device.info().memory >= 1 << 30;
+    if is_wide { WIDE } else { WIDTH }
+}
+
 /// A block's pattern, indexed by address modulo 4.
-///
-/// As a `float` or `double` it is an ordinary number, which arithmetic changes where it would keep
-/// a NaN. As a pointer it faults. Each block has its own, so that a copy from one guard to another
-/// shows too.
-fn pattern(block: &Block) -> [u8; 4] {
-    let byte = |values: u64| 0x81 + (block.id % values) as u8;
-    [byte(113), byte(109), byte(107), 0xbc + (block.id % 5) as u8]
+fn pattern(device: &Device, block: &Block) -> [u8; 4] {
+    patterns::guard(block.id, device.facts().runs_on_host).to_le_bytes()
 }
 
 fn painted(pattern: [u8; 4], span: Span) -> impl Iterator<Item = u8> {
     (span.start()..span.end()).map(move |address| pattern[address as usize % 4])
-}
-
-fn guards(block: &Block) -> [Span; 2] {
-    let (whole, body) = (block.whole(), block.body);
-    [between(whole.start(), body.start()), between(body.end(), whole.end())]
 }
 
 /// The addresses from the first to the last byte that differs from the pattern. `bytes` were read
@@ -72,20 +80,40 @@ struct Piece {
 }
 
 impl Locked<'_> {
+    /// Sets the width of the next blocks' guards.
+    pub(super) fn choose_guards(&self) {
+        let is_roomy = self.state.log.blocks.len() < MOST_WIDELY_GUARDED;
+        self.device.ledger().heap.guard_with(width(self.device, is_roomy));
+    }
+
+    /// Marks all of a new block of device memory as unwritten. Its guards are painted afterwards.
+    pub(super) fn fill(&self, block: &mut Block) {
+        // The CPU device's memory takes no room until it is touched.
+        let is_cheap = !self.device.facts().runs_on_host || block.body.len() <= LARGEST_FILLED;
+        let is_wanted = block.pool == Pool::Device && is_cheap && !self.device.in_callback();
+        let Some(guarded) = block.guarded.filter(|_| is_wanted) else { return };
+        let pattern = patterns::unwritten(block.id).to_le_bytes();
+        // SAFETY: the block has just been made, and the program does not have it yet.
+        if unsafe { self.device.executor().fill_guarded(guarded, pattern) }.is_ok() {
+            block.fill = Fill::Untried;
+        }
+    }
+
     /// Paints a live block's guards, or all of a quarantined one.
     pub(super) fn paint(&mut self, address: u64) {
         let Some(block) = self.state.log.blocks.get_mut(&address) else { return };
         let Some(guarded) = block.guarded.filter(|_| !self.device.in_callback()) else { return };
-        let (executor, pattern) = (self.device.executor(), pattern(block));
+        let (executor, pattern) = (self.device.executor(), pattern(self.device, block));
         let done = if block.quarantined {
             // SAFETY: it is in our quarantine.
-            unsafe { executor.fill_quarantined(guarded, pattern) }
+            unsafe { executor.fill_guarded(guarded, pattern) }
         } else {
-            let guards = guards(block).map(|span| (span, Vec::from_iter(painted(pattern, span))));
-            let pieces =
-                guards.iter().map(|(span, it)| (*span, it.as_ptr().expose_provenance() as u64));
-            // SAFETY: the targets are the block's guards, which exist until we release it. Each
-            // source is a vector of the same length.
+            let guards = block.guards();
+            let paint = pattern.repeat(guards[0].len().max(guards[1].len()) as usize / 4 + 2);
+            let paint = paint.as_ptr().expose_provenance() as u64;
+            let pieces = guards.into_iter().map(|span| (span, paint + span.start() % 4));
+            // SAFETY: the targets are the block's guards, which exist until we release it. The
+            // paint is long enough for either.
             unsafe { executor.copy_unchecked(guarded.pool, Direction::ToDevice, pieces) }
         };
         (block.painted, block.intact) = (done.is_ok(), [now(); 2]);
@@ -138,10 +166,11 @@ impl Locked<'_> {
             };
             let (run, rest) = pieces.split_at(1 + pieces.array_windows().take_while(joins).count());
             let span = between(first.span.start(), run[run.len() - 1].span.end());
-            self.read(first.guarded, span, &mut bytes)?;
+            bytes.resize(span.len() as usize, 0);
+            self.read(first.guarded.pool, span, &mut bytes)?;
             for piece in run {
                 let found = &bytes[(piece.span.start() - span.start()) as usize..];
-                let pattern = pattern(&self.state.log.blocks[&piece.address]);
+                let pattern = pattern(self.device, &self.state.log.blocks[&piece.address]);
                 let Some(more) = damage(pattern, piece.span, &found[..piece.span.len() as usize])
                 else {
                     continue;
@@ -173,27 +202,54 @@ impl Locked<'_> {
         let whole = block.whole();
         let spills = span.start() < whole.start() + 16 || span.end() + 16 > whole.end();
         let further = if spills { ", and perhaps more beyond the guard" } else { "" };
-        block.history(finding.note(format_args!("it changed {}{further}", block.offsets(span))))
+        let finding = block
+            .history(finding.note(format_args!("it changed {}{further}", block.offsets(span))));
+        if block.quarantined { finding } else { finding.mend(block.widen()) }
+    }
+
+    /// Returns whether there was time for it.
+    fn inspect_if_due(&mut self, (task, run): (&str, &Run), wanted: Vec<(u64, bool)>) -> bool {
+        let blocks = wanted
+            .iter()
+            .filter_map(|(address, all)| Some((self.state.log.blocks.get(address)?, all)));
+        let bytes = blocks.map(|(block, &all)| match block.quarantined {
+            true => block.whole().len().min(if all { u64::MAX } else { HEAD }),
+            false => block.whole().len() - block.body.len(),
+        });
+        let task = Task::reading((task, run.act.site), bytes.sum(), wanted.len() as u64);
+        let spending = self.checked.budget.admit(task.of(run.selection));
+        spending.map(|_spending| self.inspect(wanted)).is_some()
     }
 
     /// Looks for stray writes by the kernels that have just ended.
     pub(super) fn inspect_after(&mut self, runs: &[Arc<Run>]) {
-        let quarantine @ Quarantine { live, cursor, .. } = &self.state.quarantine;
-        let given = runs.iter().flat_map(|run| &run.reach).map(|&(address, _)| (address, true));
-        let in_order = live.range(cursor..).chain(live.range(..cursor));
-        let round_robin: Vec<_> =
-            in_order.take(ROUND_ROBIN).map(|&address| (address, false)).collect();
-        let freed =
-            quarantine.blocks.iter().rev().take(LAST_FREED).map(|it| (it.body.start(), false));
-        let wanted = given.chain(freed).chain(round_robin.iter().copied()).collect();
-        self.state.quarantine.cursor = round_robin.last().map_or(0, |(address, _)| address + 1);
         let before = self.findings.len();
-        self.inspect(wanted);
+        for run in runs {
+            let given = run.reach.iter().map(|&(address, _)| (address, true)).collect();
+            self.inspect_if_due(("guards", run), given);
+        }
+        if let Some(run) = runs.first() {
+            let quarantine @ Quarantine { live, cursor, .. } = &self.state.quarantine;
+            let in_order = live.range(cursor..).chain(live.range(..cursor));
+            let mut others =
+                Vec::from_iter(in_order.take(ROUND_ROBIN).map(|&address| (address, false)));
+            let next = others.last().map_or(0, |(address, _)| address + 1);
+            let freed = quarantine.blocks.iter().rev().take(LAST_FREED);
+            others.extend(freed.map(|it| (it.body.start(), false)));
+            others.retain(|&(address, _)| {
+                !runs.iter().any(|run| run.reach.iter().any(|it| it.0 == address))
+            });
+            if self.inspect_if_due(("others", run), others) {
+                self.state.quarantine.cursor = next;
+            }
+        }
         if self.findings.len() != before {
             return;
         }
-        for (run, (address, id)) in
-            runs.iter().flat_map(|run| run.dangling.iter().map(move |it| (run, it)))
+        for (run, (address, id)) in runs
+            .iter()
+            .filter(|run| run.selection != Selection::LeftOut && !run.was_tried.load(Relaxed))
+            .flat_map(|run| run.dangling.iter().map(move |it| (run, it)))
         {
             if let Some(block) = self.state.log.blocks.get(address).filter(|it| it.id == *id) {
                 let title =
@@ -218,7 +274,7 @@ fn pieces(block: &Block, all: bool) -> Vec<Piece> {
         let starts = (guarded.whole.start()..end).step_by(LARGEST_READ as usize);
         starts.map(|start| between(start, end.min(start + LARGEST_READ))).collect()
     } else {
-        guards(block).to_vec()
+        block.guards().to_vec()
     };
     spans.into_iter().map(|span| Piece { address: block.body.start(), guarded, span }).collect()
 }

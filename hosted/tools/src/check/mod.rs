@@ -5,31 +5,42 @@
 //! |---|---|
 //! | A bad free, copy or map | The core refuses it, and `refusals` explains why. |
 //! | A write out of bounds or after a free | `guards` finds a changed pattern, around a block or in one that `quarantine` holds. |
-//! | Stale data, or lost results | `contents` compares digests of the host's and the device's bytes. |
+//! | A kernel's read of what it should not | `dry_run` runs it on different fills. Without that, `downloads` looks for the `patterns` in its results. |
+//! | Stale data, or lost results | `stale` and `dropped` compare the digests that `contents` keeps. |
+//! | The host's read of what it should not | `host_view` lets a copy of the process run ahead. |
 //! | A leak | `allocation_log` still has the block at the end. |
 //!
 //! `state` holds what is known of each device. `tracking` keeps that up to date as memory comes and
 //! goes, and `construct` as the program copies and launches. `runs` remembers recent launches, to
-//! say which kernel is to blame.
+//! say which kernel is to blame. `budget` keeps the cost of all this in bounds.
 //!
-//! The checker never waits for a kernel. It inspects memory when the program itself has seen a
-//! kernel end.
+//! The checker never waits for one of the program's kernels. It inspects memory when the program
+//! itself has seen a kernel end.
 
 #![allow(clippy::mutable_key_type, reason = "a site is hashed by its address")]
 
 mod allocation_log;
+mod budget;
 mod construct;
 mod contents;
 mod deferred_warnings;
 mod digests;
+mod downloads;
+mod dropped;
+mod dry_run;
 mod faults;
 mod findings;
+mod globals;
 mod guards;
+mod host_view;
+mod launches;
+mod patterns;
 mod quarantine;
 mod refusals;
 mod runs;
 mod selection;
 mod shadow;
+mod stale;
 mod state;
 mod tracking;
 
@@ -189,6 +200,7 @@ pub(super) fn is_wanted() -> bool {
 
 impl Tool for Checker {
     fn observe(&self, device: &'static Device, happening: &Happening<'_>) {
+        host_view::stop_if_ahead();
         let (checked, checks) = (CheckedDevice::of(device), settings().check);
         let keeps_log = checks || settings().allocation_traces;
         let copy_at = |device, host: Span| between(device, device + host.len());
@@ -214,6 +226,17 @@ impl Tool for Checker {
             Happening::Step(Step::Bypassed { host, label, mapped: false, .. }) if checks => {
                 checked.extension(host, label, &act()).into_iter().for_each(Finding::report);
             }
+            Happening::Step(Step::GlobalFound { program, name, global }) if checks => {
+                let found = (program, name.to_string_lossy().into_owned(), act());
+                checked.state.lock().globals.new.insert(global.address, found);
+            }
+            Happening::Unloaded { program } if checks => {
+                checked.with(|locked| locked.forget_globals(program));
+            }
+            // Its attached pointers are still in the table.
+            Happening::Step(Step::Dropping { device }) if checks => {
+                checked.with(|locked| _ = locked.note_attachments(device));
+            }
             Happening::Step(Step::Trimming) if checks => {
                 checked.with(|locked| locked.quarantine(0))
             }
@@ -238,9 +261,18 @@ impl Tool for Checker {
         }
     }
 
-    fn call_ended(&self, _: &Call) {
+    fn call_began(&self, _: &Call) {
+        host_view::stop_if_ahead();
+    }
+
+    fn call_ended(&self, call: &Call) {
         EXPLAINED.set(false);
-        construct::end();
+        let selection = construct::end();
+        if settings().check && !call.resumed {
+            all_checked()
+                .into_iter()
+                .any(|checked| host_view::look_ahead(checked, call, selection));
+        }
     }
 
     fn finish(&self, ending: Ending) {
@@ -255,6 +287,6 @@ impl Tool for Checker {
 /// Turns on a new device's guards, which must happen before anything is allocated on it.
 pub(super) fn prepare(device: &Device) {
     if settings().check {
-        device.ledger().heap.guard_with(guards::WIDTH);
+        device.ledger().heap.guard_with(guards::width(device, true));
     }
 }

@@ -25,7 +25,7 @@ impl Locked<'_> {
         for guarded in freed.into_iter().rev() {
             let address = guarded.body.start();
             self.state.quarantine.live.remove(&address);
-            self.check_dropped_results(address);
+            self.check_dropped(address);
             match self
                 .state
                 .log

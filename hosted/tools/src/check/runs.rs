@@ -5,6 +5,8 @@
 
 use super::findings::{Act, Finding};
 use super::now;
+use super::selection::Selection;
+use core::sync::atomic::AtomicBool;
 use outboard_core::driver::{Event, Queue};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
@@ -27,8 +29,15 @@ pub(super) struct Run {
     pub(super) reach: Vec<BlockKey>,
     /// Those of them that had been freed.
     pub(super) dangling: Vec<BlockKey>,
-    /// The pointers that it was given and that have no device copy.
-    pub(super) unmatched: Vec<String>,
+    /// The pointers that it was given and that have no device copy, with their names.
+    pub(super) unmatched: Vec<(u64, Option<String>)>,
+    /// Each mapping that it names starts at one of its arguments.
+    pub(super) has_plain_arguments: bool,
+    /// Which of its kernel's launches it is, from 1.
+    pub(super) launch: u64,
+    pub(super) selection: Selection,
+    /// A dry run has shown what it reads, or what a launch like it does.
+    pub(super) was_tried: AtomicBool,
 }
 
 #[derive(Default)]
@@ -40,9 +49,18 @@ pub(super) struct Runs {
     marks: FxHashMap<u64, (Queue, u64)>,
     /// The latest logical time at which a launch that has left `recent` may have been running.
     forgotten_until: u64,
+    /// How often each kernel has been launched, by its handle.
+    launches: FxHashMap<u64, u64>,
 }
 
 impl Runs {
+    /// Counts a launch of a kernel, and returns its number.
+    pub(super) fn count(&mut self, kernel: u64) -> u64 {
+        let launches = self.launches.entry(kernel).or_default();
+        *launches += 1;
+        *launches
+    }
+
     pub(super) fn begin(&mut self, run: Arc<Run>, wanted: usize) {
         if self.recent.len() >= REMEMBERED.max(wanted)
             && let Some((_, ended)) = self.recent.pop_front()
@@ -85,8 +103,16 @@ impl Runs {
 
     /// Whether a kernel that was given the block may still be running.
     pub(super) fn may_use(&self, block: BlockKey) -> bool {
-        let mut running = self.newest().filter(|&(_, running)| running).take(self.running);
-        running.any(|(run, _)| run.was_given(block))
+        self.unfinished().any(|run| run.was_given(block))
+    }
+
+    /// Whether a kernel in this queue may still be running.
+    pub(super) fn is_busy(&self, queue: Queue) -> bool {
+        self.unfinished().any(|run| run.queue == queue)
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = &Arc<Run>> {
+        self.newest().filter_map(|(run, running)| running.then_some(run)).take(self.running)
     }
 
     /// An error that says who did `action` to a block that was intact at the time `intact`.

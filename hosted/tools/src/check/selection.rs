@@ -29,7 +29,6 @@ static SEEN: Mutex<Seen> = Mutex::new(Seen { launches: Launches::new(), fitted: 
 
 /// Whether the user has chosen this launch of a kernel, counted from 1. Call it for every launch, so
 /// that a choice which fits none can be reported.
-#[allow(dead_code, reason = "the checks of kernels are about to use it")]
 pub(super) fn of(kernel_symbol: &str, readable: &str, launch: u64) -> Selection {
     let (names, range) = (&settings().check_kernels, settings().check_launches);
     if names.is_empty() && range.is_none() {

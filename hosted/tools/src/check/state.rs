@@ -3,17 +3,26 @@
 //! Threads reach the state through [`CheckedDevice::with`], which lends them a [`Locked`]. Findings
 //! are printed, and memory is released, only after the lock has been dropped.
 
-use super::allocation_log::AllocationLog;
+use super::allocation_log::{AllocationLog, Block};
+use super::budget::Budget;
 use super::deferred_warnings::DeferredWarnings;
+use super::dry_run::DryRuns;
 use super::findings::Finding;
+use super::globals::Globals;
+use super::host_view::HostView;
 use super::runs::Runs;
+use memmap2::MmapMut;
 use outboard_core::Span;
 use outboard_core::driver::Direction;
+use outboard_core::heap::Pool;
 use outboard_core::internal::Guarded;
 use outboard_core::internal::prelude::*;
 use outboard_engine::{Device, settings};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+const LARGEST_SNAPSHOT: u64 = 64 << 20;
 
 /// Freed blocks that are kept from reuse.
 #[derive(Default)]
@@ -32,6 +41,9 @@ pub(super) struct State {
     pub(super) log: AllocationLog,
     pub(super) quarantine: Quarantine,
     pub(super) deferred: DeferredWarnings,
+    pub(super) globals: Globals,
+    pub(super) host_view: HostView,
+    pub(super) dry_runs: DryRuns,
 }
 
 /// What is known of one device.
@@ -42,6 +54,7 @@ pub(super) struct CheckedDevice {
     /// Locked after `state`. It is never held across a driver call, because the report of a fault
     /// needs it while another thread may be stuck in one.
     pub(super) runs: Mutex<Runs>,
+    pub(super) budget: Budget,
 }
 
 static CHECKED: RwLock<Vec<&'static CheckedDevice>> = RwLock::new(Vec::new());
@@ -73,6 +86,7 @@ impl CheckedDevice {
                     device,
                     state: Mutex::default(),
                     runs: Mutex::default(),
+                    budget: Budget::new(device.facts().runs_on_host),
                 }));
                 all.push(new);
                 new
@@ -111,22 +125,26 @@ impl CheckedDevice {
 }
 
 impl Locked<'_> {
-    /// Replaces `bytes` by `span`, which lies in the driver's allocation that holds `guarded`.
+    /// Reads `span` into `bytes`, which are as many. It lies in one of the driver's allocations, and
+    /// the log has a block there.
     pub(super) fn read(
         &self,
-        guarded: Guarded,
+        pool: Pool,
         span: Span,
-        bytes: &mut Vec<u8>,
+        bytes: &mut [u8],
     ) -> outboard_core::Result<()> {
-        bytes.resize(span.len() as usize, 0);
+        assert_eq!(span.len(), bytes.len() as u64);
         let piece = (span, bytes.as_mut_ptr().expose_provenance() as u64);
         // SAFETY: the driver's allocation stays until we release the block, and `bytes` has room.
         unsafe {
-            self.device.executor().copy_unchecked(
-                guarded.pool,
-                Direction::ToHost,
-                [piece].into_iter(),
-            )
+            self.device.executor().copy_unchecked(pool, Direction::ToHost, [piece].into_iter())
         }
+    }
+
+    /// A block's body, in pages that it shares with nothing of the program's.
+    pub(super) fn snapshot(&self, block: &Block) -> Option<Arc<MmapMut>> {
+        let len = Some(block.body.len()).filter(|&len| len <= LARGEST_SNAPSHOT)?;
+        let mut bytes = MmapMut::map_anon(len as usize).ok()?;
+        self.read(block.pool, block.body, &mut bytes).ok().map(|()| Arc::new(bytes))
     }
 }

@@ -15,29 +15,17 @@ use std::sync::Arc;
 
 impl CheckedDevice {
     pub(super) fn add(&self, sort: Sort, pool: Pool, body: Span, host: Option<Span>, label: usize) {
-        let (id, variable, made) = (now(), names::variable(label), act());
-        let guarded = self.device.ledger().heap.guarded(body.start());
-        let is_followed = guarded.is_some() && sort == Sort::Mapping;
-        let shadow = is_followed.then(|| Box::new(Shadow::new(body.len())));
-        let (freed, painted, quarantined, intact) = (None, false, false, [id; 2]);
-        let block = Block {
-            id,
-            sort,
-            pool,
-            body,
-            host,
-            variable,
-            made,
-            freed,
-            guarded,
-            painted,
-            quarantined,
-            intact,
-            shadow,
-        };
+        let mut block = Block::new(now(), sort, pool, body, act());
+        (block.host, block.variable) = (host, names::variable(label));
+        block.guarded = self.device.ledger().heap.guarded(body.start());
+        let is_followed = block.guarded.is_some() && sort == Sort::Mapping;
+        block.shadow = is_followed.then(|| Box::new(Shadow::new(body.len())));
         self.with(|locked| {
+            host.into_iter().for_each(|host| locked.end_watch(Some(host)));
+            locked.fill(&mut block);
             locked.state.log.add(block);
             locked.paint(body.start());
+            locked.choose_guards();
         });
     }
 
@@ -69,6 +57,7 @@ impl CheckedDevice {
         self.with_state(state, |locked| {
             locked.quarantine(self.capacity());
             locked.inspect_everything();
+            locked.end_watch(None);
             let State { log, deferred, .. } = &mut *locked.state;
             locked.findings.extend(deferred.take_unexcused());
             locked.findings.extend(end.into_iter().flat_map(|end| log.leaks(end)));

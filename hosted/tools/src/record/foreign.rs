@@ -4,33 +4,19 @@ use super::format::{Region, Sort};
 use outboard_core::Span;
 use outboard_core::internal::prelude::*;
 use outboard_engine::Device;
+use outboard_process::memory_map::{Area, MemoryMap};
 use std::collections::BTreeMap;
 
-/// One mapping of this process.
-struct Mapping {
-    span: Span,
-    /// The host's own memory. A GPU's driver keeps its addresses in mappings that are not.
-    ordinary: bool,
-}
-
-fn mappings() -> Vec<Mapping> {
-    let parse = |line: &str| {
-        let (range, rest) = line.split_once(' ')?;
-        let (start, end) = range.split_once('-')?;
-        let (start, end) =
-            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-        let ordinary = matches!(rest.as_bytes(), [b'r', _, _, b'p', ..]);
-        Some(Mapping { span: Span::new(start, end.checked_sub(start)?)?, ordinary })
-    };
-    let text = std::fs::read("/proc/self/maps").unwrap_or_default();
-    String::from_utf8_lossy(&text).lines().filter_map(parse).collect()
+/// Whether it is the host's own memory. A GPU's driver keeps its addresses in areas that are not.
+fn is_ordinary(area: &Area) -> bool {
+    area.is_readable && !area.is_shared
 }
 
 /// A conservative scan: it treats each word as a possible pointer, and asks the driver about those
 /// that point outside the recorded memory.
 pub(super) struct Search<'a> {
     device: &'a Device,
-    mappings: Vec<Mapping>,
+    map: MemoryMap,
     /// The start and end of everything that is accounted for.
     known: BTreeMap<u64, u64>,
     /// What is new since it was last taken.
@@ -40,12 +26,7 @@ pub(super) struct Search<'a> {
 impl<'a> Search<'a> {
     pub(super) fn new(device: &'a Device, known: impl Iterator<Item = Span>) -> Self {
         let known = known.map(|span| (span.start(), span.end())).collect();
-        Self { device, mappings: mappings(), known, found: Vec::new() }
-    }
-
-    fn mapping(&self, address: u64) -> Option<&Mapping> {
-        let at = self.mappings.partition_point(|mapping| mapping.span.end() <= address);
-        self.mappings.get(at).filter(|mapping| mapping.span.holds(address))
+        Self { device, map: MemoryMap::read(), known, found: Vec::new() }
     }
 
     fn overlaps_known(&self, start: u64, end: u64) -> bool {
@@ -69,14 +50,16 @@ impl<'a> Search<'a> {
     /// Looks at an argument, and returns whether it points to host memory that is not recorded.
     pub(super) fn argument(&mut self, word: u64) -> bool {
         // Smaller ones are as likely to be counts.
-        let mapping = self.mapping(word).filter(|_| word >= 1 << 32);
-        mapping.map(|mapping| mapping.ordinary).is_some_and(|ordinary| !self.ask(word) && ordinary)
+        let area = self.map.at(word).filter(|_| word >= 1 << 32);
+        area.map(is_ordinary).is_some_and(|ordinary| !self.ask(word) && ordinary)
     }
 
     /// Looks at a word of memory. Host pointers that no kernel follows are common there.
     #[inline]
     pub(super) fn stored(&mut self, word: u64) {
-        if (1 << 32..1 << 57).contains(&word) && self.mapping(word).is_some_and(|it| !it.ordinary) {
+        if (1 << 32..1 << 57).contains(&word)
+            && self.map.at(word).is_some_and(|it| !is_ordinary(it))
+        {
             self.ask(word);
         }
     }

@@ -1,0 +1,159 @@
+//! Runs a function several times from the same state, each time in a process of its own.
+//!
+//! The first copy only holds that state, and forks once for each trial. Those forks are the C
+//! library's, so libomp starts afresh in each and can make threads.
+
+use super::filter::{self, Conditional};
+use super::{Shared, Side, leave};
+use crate::memory_map::MemoryMap;
+use crate::signals;
+use core::ffi::{c_int, c_void};
+use core::ops::Range;
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use seccompiler::SeccompAction;
+use std::time::Duration;
+
+/// As large as that of a thread which runs kernels.
+const STACK: usize = 64 << 20;
+/// The most pages that a trial is given for stray accesses.
+const MOST_STRAY_PAGES: u32 = 1 << 15;
+
+/// What threads and child processes need.
+const ALLOWED: &[i64] = &[
+    libc::SYS_clock_nanosleep,
+    libc::SYS_clone,
+    libc::SYS_clock_getres,
+    libc::SYS_exit,
+    libc::SYS_futex,
+    libc::SYS_getuid,
+    libc::SYS_mremap,
+    libc::SYS_munmap,
+    libc::SYS_nanosleep,
+    libc::SYS_prctl,
+    libc::SYS_prlimit64,
+    libc::SYS_restart_syscall,
+    libc::SYS_rseq,
+    libc::SYS_rt_sigaction,
+    libc::SYS_rt_sigprocmask,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_yield,
+    libc::SYS_set_robust_list,
+    libc::SYS_sigaltstack,
+    libc::SYS_wait4,
+];
+
+/// Lets the first copy start trials.
+pub struct Trials {
+    /// The areas that the program has.
+    pub map: MemoryMap,
+}
+
+/// Runs `work` in a copy, and returns its answer. There is none if the system allows no such copy.
+pub fn in_copy<T: Copy>(work: impl FnOnce(&Trials) -> Option<T>) -> Option<T> {
+    let answer = Shared::new(None)?;
+    let copy = match super::fork(&answer)? {
+        Side::Original(copy) => copy,
+        Side::Copy(map) => {
+            let kill =
+                Conditional { call: libc::SYS_kill, argument: 1, mask: !0, bits: libc::SIGKILL };
+            if filter::install(ALLOWED, kill, SeccompAction::Errno(libc::ENOSYS as u32)).is_some() {
+                let work = || answer.set(work(&Trials { map }));
+                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            }
+            leave()
+        }
+    };
+    // Each trial has a limit of its own.
+    super::wait(copy, Duration::MAX);
+    answer.get()
+}
+
+impl Trials {
+    /// Runs `trial` in a fresh fork, and returns its answer, unless it crashes or exceeds `limit`.
+    /// Where it reads or writes an address with nothing mapped, it finds a page of zeros.
+    pub fn run<T: Copy>(&self, limit: Duration, trial: impl FnOnce() -> Option<T>) -> Option<T> {
+        let answer = Shared::new(None)?;
+        // SAFETY: this process has one thread.
+        match unsafe { libc::fork() } {
+            0 => {
+                let _ = set_parent_process_death_signal(Some(Signal::KILL));
+                signals::handle(libc::SIGSEGV, on_stray_access, 0);
+                let run = || stacker::grow(STACK, || answer.set(trial()));
+                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+                leave()
+            }
+            ..0 => return None,
+            child => super::wait(child, limit),
+        }
+        answer.get()
+    }
+
+    /// Runs `trial` until it first touches one of the `traps`, where nothing must be mapped. Returns
+    /// that address, and the instruction.
+    pub fn trap(
+        &self,
+        limit: Duration,
+        traps: Range<u64>,
+        trial: impl FnOnce(),
+    ) -> Option<(u64, usize)> {
+        let sprung = Shared::new(None)?;
+        self.run(limit, || {
+            TRAP.store(Box::into_raw(Box::new(Trap { traps, sprung: &sprung })).cast(), SeqCst);
+            trial();
+            Some(())
+        });
+        sprung.get()
+    }
+
+    /// Sets a variable of the environment for the trials that follow.
+    pub fn set_variable(&self, name: &core::ffi::CStr, value: Option<&core::ffi::CStr>) {
+        // SAFETY: this process has one thread. The standard library's lock may be held, so its
+        // functions cannot be used.
+        unsafe {
+            match value {
+                Some(value) => libc::setenv(name.as_ptr(), value.as_ptr(), 1),
+                None => libc::unsetenv(name.as_ptr()),
+            }
+        };
+    }
+}
+
+struct Trap<'a> {
+    traps: Range<u64>,
+    sprung: &'a Shared<Option<(u64, usize)>>,
+}
+
+/// Null, or the trap of this trial. The trial ends before what it borrows.
+static TRAP: AtomicPtr<Trap<'static>> = AtomicPtr::new(core::ptr::null_mut());
+
+extern "C" fn on_stray_access(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    const NOT_MAPPED: c_int = 1;
+    static PAGES: AtomicU32 = AtomicU32::new(0);
+    static IS_SPRUNG: AtomicBool = AtomicBool::new(false);
+    // SAFETY: the kernel gives the information and the context, and the trap is never freed.
+    let (cause, place, code, trap) = unsafe {
+        let code = signals::program_counter(context);
+        ((*info).si_code, (*info).si_addr(), code, TRAP.load(SeqCst).as_ref())
+    };
+    if let Some(trap) = trap.filter(|it| it.traps.contains(&(place.addr() as u64))) {
+        // Any other thread comes back here until the first has ended the trial.
+        if !IS_SPRUNG.swap(true, SeqCst) {
+            trap.sprung.set(Some((place.addr() as u64, code)));
+            leave();
+        }
+    } else if cause != NOT_MAPPED || PAGES.fetch_add(1, SeqCst) > MOST_STRAY_PAGES {
+        leave();
+    } else {
+        let (page, access) = (rustix::param::page_size(), ProtFlags::READ | ProtFlags::WRITE);
+        let start = place.map_addr(|address| address & !(page - 1));
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE;
+        // SAFETY: the mapping replaces nothing.
+        let made = unsafe { mmap_anonymous(start, page, access, flags) };
+        // Another thread may have been first.
+        if made != Ok(start) && made != Err(rustix::io::Errno::EXIST) {
+            leave();
+        }
+    }
+}

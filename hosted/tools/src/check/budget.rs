@@ -1,0 +1,172 @@
+//! Decides which of the costly checks are made, so that a program is slowed only a few times.
+//!
+//! Each second that the program runs earns the checker one second for reading memory, and one for
+//! copies of the process. Both accounts start full, so a small program is checked at every launch.
+//!
+//! A large program is sampled. Checks of the same kind, place and variable count as one task. A
+//! task is due at its 1st, 2nd, 4th, 8th... occasion, and stays due until there is time for it.
+//! Occasions that are not due get only what is to spare.
+
+use super::selection::Selection;
+use core::hash::{BuildHasher, Hash};
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::time::{Duration, Instant};
+
+/// What an account holds at the start. It can grow by an eighth of the time since.
+const SAVINGS_ON_HOST: f64 = 0.4;
+const SAVINGS_ON_GPU: f64 = 0.04;
+/// Rough costs, in seconds. They only say whether a task can be afforded: its real time is charged.
+const PER_BYTE: f64 = 0.4e-9;
+const PER_GPU_COPY: f64 = 15e-6;
+const PER_FORK: f64 = 5e-3;
+/// On a GPU, a task that reads no more than this is made at its first occasion whatever the balance.
+const SMALL: u64 = 256 << 10;
+
+#[derive(Clone, Copy)]
+enum Account {
+    Reading,
+    Forking,
+}
+
+/// A check that could be made now.
+pub(super) struct Task {
+    account: Account,
+    key: u64,
+    bytes: u64,
+    copies: u64,
+    selection: Selection,
+    /// How many of its first occasions need not be afforded.
+    owed: u64,
+}
+
+impl Task {
+    /// One that reads so many bytes, of the host or with so many copies from the device.
+    pub(super) fn reading(key: impl Hash, bytes: u64, copies: u64) -> Self {
+        let (key, selection) = (FxBuildHasher.hash_one(key), Selection::Default);
+        Self { account: Account::Reading, key, bytes, copies, selection, owed: 1 }
+    }
+
+    /// One that makes a copy of the process, to look at so many bytes.
+    pub(super) fn forking(key: impl Hash, bytes: u64) -> Self {
+        Self { account: Account::Forking, ..Self::reading(key, bytes, 0) }
+    }
+
+    /// The user's choice of launches overrules the budget.
+    pub(super) fn of(self, selection: Selection) -> Self {
+        Self { selection, ..self }
+    }
+
+    pub(super) fn owed(self, owed: u64) -> Self {
+        Self { owed, ..self }
+    }
+}
+
+/// The accounts of one device.
+pub(super) struct Budget {
+    runs_on_host: bool,
+    began: Instant,
+    accounts: Mutex<Accounts>,
+}
+
+struct Accounts {
+    seconds: [f64; 2],
+    /// The program's time has been credited up to here.
+    credited: Instant,
+    /// For each task: how many occasions it has had, and the one at which it is due.
+    tasks: FxHashMap<u64, (u64, u64)>,
+}
+
+/// Charges the time until it is dropped.
+pub(super) struct Spending<'a>(&'a Budget, Account, Instant);
+
+impl Budget {
+    pub(super) fn new(runs_on_host: bool) -> Self {
+        let (began, tasks) = (Instant::now(), FxHashMap::default());
+        let accounts = Accounts { seconds: [f64::INFINITY; 2], credited: began, tasks };
+        Self { runs_on_host, began, accounts: Mutex::new(accounts) }
+    }
+
+    /// Whether to make the check.
+    pub(super) fn admit(&self, task: Task) -> Option<Spending<'_>> {
+        let now = Instant::now();
+        self.admits_at(&task, now).then(|| Spending(self, task.account, now))
+    }
+
+    fn admits_at(&self, task: &Task, now: Instant) -> bool {
+        let savings = if self.runs_on_host { SAVINGS_ON_HOST } else { SAVINGS_ON_GPU };
+        let most = savings + (now - self.began).as_secs_f64() / 8.0;
+        let mut accounts = self.accounts.lock();
+        let earned = now.saturating_duration_since(accounts.credited).as_secs_f64();
+        accounts.credited = now.max(accounts.credited);
+        accounts.seconds = accounts.seconds.map(|seconds| most.min(seconds + earned));
+
+        let copies = if self.runs_on_host { 0.0 } else { task.copies as f64 * PER_GPU_COPY };
+        let fork = if matches!(task.account, Account::Forking) { PER_FORK } else { 0.0 };
+        let left = accounts.seconds[task.account as usize]
+            - (task.bytes as f64 * PER_BYTE + copies + fork);
+        let (occasions, due) = accounts.tasks.entry(task.key).or_default();
+        *occasions += 1;
+        let is_owed = *occasions <= task.owed
+            && (self.runs_on_host || task.bytes <= SMALL && task.copies <= 8);
+        let is_admitted = match task.selection {
+            Selection::Default => {
+                is_owed || left >= if occasions >= due { 0.0 } else { most / 2.0 }
+            }
+            selection => selection == Selection::Chosen,
+        };
+        if is_admitted && occasions >= due {
+            *due = 2 * *occasions;
+        }
+        is_admitted
+    }
+
+    fn charge(&self, account: Account, time: Duration) {
+        let mut accounts = self.accounts.lock();
+        accounts.seconds[account as usize] -= time.as_secs_f64();
+        // The checker's own time earns nothing.
+        accounts.credited += time;
+    }
+}
+
+impl Drop for Spending<'_> {
+    fn drop(&mut self) {
+        self.0.charge(self.1, self.2.elapsed());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn checks_take_no_longer_than_the_program_and_starve_no_task() {
+        let budget = Budget::new(false);
+        let (launch, mut now) = (Duration::from_micros(20), budget.began);
+        let (mut spent, mut large) = (Duration::ZERO, 0);
+        for occasion in 0..100_000u32 {
+            now += launch;
+            let is_large = occasion % 10 == 9;
+            let bytes = if is_large { 25 << 20 } else { 1 << 20 };
+            if budget.admits_at(&Task::reading(is_large, bytes, 0), now) {
+                let time = Duration::from_secs_f64(bytes as f64 * PER_BYTE);
+                budget.charge(Account::Reading, time);
+                (now, spent, large) = (now + time, spent + time, large + u32::from(is_large));
+            }
+        }
+        let program = (100_000 * launch).as_secs_f64();
+        assert!((program / 2.0..program + SAVINGS_ON_GPU).contains(&spent.as_secs_f64()));
+        assert!(large >= 10_000u32.ilog2(), "{large}");
+    }
+
+    #[test]
+    fn a_choice_or_a_first_occasion_overrules_an_empty_account() {
+        let budget = Budget::new(true);
+        let admits = |task| budget.admits_at(&task, budget.began);
+        assert!(!admits(Task::forking(0, 0).of(Selection::LeftOut)));
+        budget.charge(Account::Forking, Duration::from_secs(9));
+        assert_eq!([(); 2].map(|()| admits(Task::forking(1, 1 << 30))), [true, false]);
+        assert!(admits(Task::forking(1, 1 << 30).of(Selection::Chosen)));
+        assert!(admits(Task::reading(1, 1, 1)));
+    }
+}

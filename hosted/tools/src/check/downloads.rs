@@ -1,0 +1,128 @@
+//! Looks for the checker's patterns in what the program has copied from a device.
+
+use super::allocation_log::{Block, Fill};
+use super::budget::Task;
+use super::digests::read_host;
+use super::findings::{Act, Finding};
+use super::host_view::{Left, Remains};
+use super::patterns::{Traces, guard, is_no_accident, unwritten};
+use super::state::Locked;
+use super::{LARGEST_READ, between};
+use outboard_core::Span;
+
+/// Gaps of up to this many bytes, on average, may be fields of a structure that are not in use.
+const LONGEST_FIELD: u64 = 256;
+
+/// A copy to the host.
+pub(super) struct Download {
+    pub(super) device: Span,
+    pub(super) host: u64,
+    pub(super) act: Act,
+}
+
+impl Locked<'_> {
+    /// Call it once the bytes have arrived.
+    pub(super) fn check_download(
+        &mut self,
+        Download { device, host, act }: Download,
+    ) -> Option<()> {
+        let skipped = device.start().wrapping_neg() % 4;
+        let (start, host) =
+            (device.start() + skipped, between(host + skipped, host + device.len()));
+        let log = &self.state.log;
+        let block = log.holder(device.start()).or_else(|| log.ever_around(device.start()))?;
+        let task = Task::reading(("download", act.site, block.origin()), host.len(), 0);
+        let spending = self.checked.budget.admit(task)?;
+        let (own, mut traces, mut bytes) = (unwritten(block.id), Traces::default(), Vec::new());
+        for from in (host.start()..host.end()).step_by(LARGEST_READ as usize) {
+            read_host(between(from, host.end().min(from + LARGEST_READ)), &mut bytes)
+                .then_some(())?;
+            traces.scan(own, start, &bytes);
+        }
+        drop(spending);
+
+        let source_of = |pattern: fn(u64) -> u32| {
+            traces.foreign.and_then(|word| log.newest(|it| pattern(it.id) == word))
+        };
+        if let Some(source) = source_of(|id| guard(id, false)) {
+            let finding = self.describe_guard(block, source, &act);
+            self.findings.push(finding);
+            return Some(());
+        }
+        let is_padding = traces.aligned == 0 && traces.gaps > 1;
+        let (source, extent) = match source_of(unwritten) {
+            Some(source) => (source, None),
+            None if is_no_accident(traces.unwritten, host.len()) && !is_padding => {
+                (block, Some(between(start + traces.extent.0, start + traces.extent.1 + 4)))
+            }
+            None => {
+                // A sum with a NaN or with the pattern is all that can be seen of such a read.
+                let is_computed = traces.words >= 4
+                    && (2 * traces.sums > traces.words || traces.plain_nans == traces.words);
+                let warns = is_computed && block.fill == Fill::Untried;
+                let finding = warns.then(|| describe_computed(block, &act));
+                self.findings.extend(finding);
+                return Some(());
+            }
+        };
+        if matches!(source.fill, Fill::Reported | Fill::Gone) {
+            return None;
+        }
+        // A buffer that is only partly used is no mistake, unless the host reads the rest.
+        let is_all = traces.unwritten == traces.words;
+        let is_suspect = is_all || extent.is_none() && source.fill == Fill::Untried;
+        let fallback = is_suspect.then(|| describe_unwritten(false, block, source, extent, &act));
+        let may_be_fields = traces.gaps > 2 && 4 * traces.unwritten <= LONGEST_FIELD * traces.gaps;
+        let remains = Remains::Unwritten { source: source.key(), extent, act, may_be_fields };
+        let (block, source) = (block.key(), source.key());
+        // This watch explains the block, so nothing need be guessed when it is dropped.
+        self.state.log.set_fill(source, Fill::Tried);
+        self.leave_to_host(Left { block, host, remains, fallback });
+        Some(())
+    }
+
+    fn describe_guard(&self, block: &Block, source: &Block, act: &Act) -> Finding {
+        let action = match source.quarantined {
+            true => format!("read {source} after it was freed, or beside it"),
+            false => format!("read before or past {source}"),
+        };
+        let finding =
+            self.checked.runs.lock().blame("stray read", &action, source.key(), source.id);
+        let finding = finding.note(format_args!("what it read there has ended up in {block}"));
+        source.history(finding).act("copied back", act).mend(source.widen())
+    }
+}
+
+fn describe_computed(block: &Block, act: &Act) -> Finding {
+    let title = format_args!(
+        "the results in {block} seem to be computed from memory that nothing has written"
+    );
+    let finding = block.history(Finding::warning("unwritten", title)).act("copied back", act);
+    finding.mend(format_args!("{}; or else upload the kernel's other inputs", block.upload()))
+}
+
+/// The finding for a download from `block` that holds the pattern of `source`. If those are the
+/// same, `extent` is from the first to the last such byte.
+pub(super) fn describe_unwritten(
+    is_error: bool,
+    block: &Block,
+    source: &Block,
+    extent: Option<Span>,
+    act: &Act,
+) -> Finding {
+    let title = match extent {
+        Some(_) => format!("bytes of {block} that nothing has written were copied back"),
+        None => format!("the results in {block} come from {source}, which nothing has written"),
+    };
+    let make = if is_error { Finding::error } else { Finding::warning };
+    let mut finding = make("unwritten", title);
+    if let Some(extent) = extent {
+        finding = finding.note(format_args!("they lie within {}", block.offsets(extent)));
+    }
+    let finding = source.history(finding.act("copied back", act));
+    match extent {
+        Some(_) => finding
+            .mend(format_args!("{}; or copy back only what the kernels write", source.upload())),
+        None => finding.mend(source.upload()),
+    }
+}
