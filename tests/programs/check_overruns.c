@@ -12,7 +12,7 @@
 // fails
 // says: kernel main:@before wrote before the start of b\[10:n\] \(100 bytes\)\n.*\n +it changed byte -1\n +mapped by target enter data at .*:@data\n
 // says: check found 1 error and 0 warnings
-// check: far
+// check: OUTBOARD_CPU_MEMORY=512M far
 // fails
 // says: wrote past the end of a device allocation of 400 bytes\n.*:@far\n.*and perhaps more beyond the guard\n.*:@made\n
 // says: check found 1 error and 0 warnings
@@ -26,7 +26,7 @@
 // fails
 // says: kernel main:@freed wrote to a device allocation of 4000000 bytes after it was freed\n.*\n.*bytes 3000000 to 3000003\n.*:@large\n +freed by omp_target_free at .*:@free\n
 // says: check found 1 error and 0 warnings
-// check: read
+// check: OUTBOARD_CHECK_FORKS=off read
 // says: warning: kernel main:@freed was given a device allocation of 4000000 bytes after it was freed
 // check: unmapped
 // fails

@@ -21,6 +21,7 @@ pub mod trials;
 use crate::memory_map::MemoryMap;
 use crate::signals::{self, FAULTS};
 use crate::{allocator, threads};
+use core::ffi::c_int;
 use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
@@ -135,13 +136,13 @@ fn processor_time(process: libc::pid_t) -> Option<Duration> {
 
 /// Waits for a copy to end. It is killed if it stands still, or if it has taken `limit` both by the
 /// clock and in processor time. So neither a busy machine nor one with many cores cuts it short.
-fn wait(copy: libc::pid_t, limit: Duration) {
+/// Returns the signal that ended it, if one did.
+fn wait(copy: libc::pid_t, limit: Duration) -> Option<c_int> {
     let _inside = crate::calls::enter();
-    // SAFETY: the status need not be asked for.
-    let reap = |flags| unsafe { libc::waitpid(copy, null_mut(), libc::__WALL | flags) };
-    let began = Instant::now();
+    let (began, mut status) = (Instant::now(), 0);
     let (mut used, mut moved) = (None, began);
-    while reap(libc::WNOHANG) == 0 {
+    // SAFETY: there is room for the status.
+    while unsafe { libc::waitpid(copy, &mut status, libc::__WALL | libc::WNOHANG) } == 0 {
         let now = processor_time(copy);
         if core::mem::replace(&mut used, now) != now {
             moved = Instant::now();
@@ -152,4 +153,5 @@ fn wait(copy: libc::pid_t, limit: Duration) {
         }
         threads::sleep((began.elapsed() / 16).min(Duration::from_millis(5)));
     }
+    libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status))
 }

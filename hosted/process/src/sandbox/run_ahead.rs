@@ -55,7 +55,7 @@ pub trait Watcher {
     /// Accesses to these bytes will no longer be seen.
     fn lose(&mut self, bytes: Range<u64>);
     /// The copy has come as far as it should: to the program's exit, or else to [`stop`].
-    fn arrive(&mut self, is_exit: bool);
+    fn arrive(&mut self);
 }
 
 struct State {
@@ -85,7 +85,7 @@ pub fn start<T: Copy, W: Watcher + 'static>(
             std::panic::catch_unwind(arm).ok().flatten().unwrap_or_else(|| leave());
             return None;
         }
-        Some(Side::Original(copy)) => super::wait(copy, limit),
+        Some(Side::Original(copy)) => _ = super::wait(copy, limit),
         None => {}
     }
     Some(answer.get())
@@ -93,14 +93,13 @@ pub fn start<T: Copy, W: Watcher + 'static>(
 
 /// Ends a copy that has reached what its maker was waiting for.
 pub fn stop() -> ! {
-    with_state(|state| state.watcher.arrive(false));
+    with_state(|state| state.watcher.arrive());
     leave()
 }
 
 fn arm(watcher: &'static mut dyn Watcher, map: &MemoryMap) -> Option<()> {
     extern "C" fn at_exit() {
-        with_state(|state| state.watcher.arrive(true));
-        leave();
+        stop();
     }
     let ranges = watcher.ranges();
     let state = State { watcher, open: Vec::with_capacity(64), steps: [0; _], all_steps: 0 };

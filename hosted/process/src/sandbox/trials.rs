@@ -7,13 +7,15 @@ use super::filter::{self, Conditional};
 use super::{Shared, Side, leave};
 use crate::memory_map::MemoryMap;
 use crate::signals;
+use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use seccompiler::SeccompAction;
-use std::time::Duration;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
 /// As large as that of a thread which runs kernels.
 const STACK: usize = 64 << 20;
@@ -40,6 +42,7 @@ const ALLOWED: &[i64] = &[
     libc::SYS_sched_setaffinity,
     libc::SYS_sched_yield,
     libc::SYS_set_robust_list,
+    libc::SYS_setitimer,
     libc::SYS_sigaltstack,
     libc::SYS_wait4,
 ];
@@ -48,26 +51,59 @@ const ALLOWED: &[i64] = &[
 pub struct Trials {
     /// The areas that the program has.
     pub map: MemoryMap,
+    /// How long the first fork may take.
+    patience: Cell<Duration>,
 }
 
-/// Runs `work` in a copy, and returns its answer. There is none if the system allows no such copy.
-pub fn in_copy<T: Copy>(work: impl FnOnce(&Trials) -> Option<T>) -> Option<T> {
+/// Runs `work` in a copy, and returns its answer. There is none if the system allows no such copy,
+/// or if `work` takes longer than `limit`, not counting its trials.
+///
+/// `lock` takes the locks that `work` needs. Both sides release them once the copy is made. Those of
+/// libomp and `malloc` cannot be taken in this way, and a copy that finds one held cannot fork. So
+/// it gives up after a moment, and another is made.
+pub fn in_copy<T: Copy, G>(
+    limit: Duration,
+    lock: impl Fn() -> G,
+    work: impl Fn(&Trials) -> Option<T>,
+) -> Option<T> {
     let answer = Shared::new(None)?;
-    let copy = match super::fork(&answer)? {
-        Side::Original(copy) => copy,
-        Side::Copy(map) => {
-            let kill =
-                Conditional { call: libc::SYS_kill, argument: 1, mask: !0, bits: libc::SIGKILL };
-            if filter::install(ALLOWED, kill, SeccompAction::Errno(libc::ENOSYS as u32)).is_some() {
-                let work = || answer.set(work(&Trials { map }));
-                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    for moment in [20, 80, 320, 1280].map(Duration::from_millis) {
+        let (began, guard) = (Instant::now(), lock());
+        let side = super::fork(&answer)?;
+        drop(guard);
+        match side {
+            Side::Original(copy) if super::wait(copy, limit) == Some(libc::SIGALRM) => {}
+            Side::Original(_) => break,
+            Side::Copy(map) => {
+                let trials = Trials { map, patience: Cell::new(moment + 4 * began.elapsed()) };
+                signals::unblock(libc::SIGALRM);
+                let kill = Conditional {
+                    call: libc::SYS_kill,
+                    argument: 1,
+                    mask: !0,
+                    bits: libc::SIGKILL,
+                };
+                if filter::install(ALLOWED, kill, SeccompAction::Errno(libc::ENOSYS as u32))
+                    .is_some()
+                {
+                    let _ = catch_unwind(AssertUnwindSafe(|| answer.set(work(&trials))));
+                }
+                leave()
             }
-            leave()
         }
-    };
-    // Each trial has a limit of its own.
-    super::wait(copy, Duration::MAX);
+    }
     answer.get()
+}
+
+/// Ends this process after that time, or never if it is zero. A child does not inherit this.
+fn set_alarm(time: Duration) {
+    let after = |time: Duration| libc::timeval {
+        tv_sec: time.as_secs() as _,
+        tv_usec: time.subsec_micros().into(),
+    };
+    let timer = libc::itimerval { it_interval: after(Duration::ZERO), it_value: after(time) };
+    // SAFETY: the earlier timer need not be asked for.
+    unsafe { libc::setitimer(libc::ITIMER_REAL, &timer, core::ptr::null_mut()) };
 }
 
 impl Trials {
@@ -75,17 +111,20 @@ impl Trials {
     /// Where it reads or writes an address with nothing mapped, it finds a page of zeros.
     pub fn run<T: Copy>(&self, limit: Duration, trial: impl FnOnce() -> Option<T>) -> Option<T> {
         let answer = Shared::new(None)?;
+        set_alarm(self.patience.take());
         // SAFETY: this process has one thread.
-        match unsafe { libc::fork() } {
+        let child = unsafe { libc::fork() };
+        set_alarm(Duration::ZERO);
+        match child {
             0 => {
                 let _ = set_parent_process_death_signal(Some(Signal::KILL));
                 signals::handle(libc::SIGSEGV, on_stray_access, 0);
                 let run = || stacker::grow(STACK, || answer.set(trial()));
-                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+                let _ = catch_unwind(AssertUnwindSafe(run));
                 leave()
             }
             ..0 => return None,
-            child => super::wait(child, limit),
+            child => _ = super::wait(child, limit),
         }
         answer.get()
     }

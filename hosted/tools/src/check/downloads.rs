@@ -77,7 +77,7 @@ impl Locked<'_> {
         let (block, source) = (block.key(), source.key());
         // This watch explains the block, so nothing need be guessed when it is dropped.
         self.state.log.set_fill(source, Fill::Tried);
-        self.leave_to_host(Left { block, host, remains, fallback });
+        self.leave_to_host(Left { block, host, remains, fallback, is_followed: true });
         Some(())
     }
 

@@ -9,7 +9,7 @@ use super::digests::{changed, known, read_host};
 use super::findings::Finding;
 use super::host_view::{Left, Remains};
 use super::patterns::{unwritten, words};
-use super::runs::Run;
+use super::runs::{BlockKey, Run};
 use super::shadow::{Shadow, Tie};
 use super::state::Locked;
 
@@ -28,6 +28,9 @@ impl Locked<'_> {
         let task = Task::reading(("dropped", block.origin()), 2 * block.body.len(), 1);
         let spending = self.checked.budget.admit(task.of(last.selection));
         let bytes = spending.as_ref().and_then(|_| self.snapshot(block));
+        if bytes.as_ref().is_some_and(|bytes| self.is_probe(block, bytes, &last)) {
+            return None;
+        }
         let on_device = bytes.as_ref().map(|bytes| shadow.grid.digests_of(bytes));
 
         let chunks = known(&shadow.on_device, 0..shadow.on_device.len());
@@ -60,11 +63,21 @@ impl Locked<'_> {
             Some(bytes) => {
                 shadow.learn_host(host, 0..shadow.grid.count());
                 let remains = Remains::Dropped { bytes, shadow, last, excusable };
-                self.leave_to_host(Left { block: key, host, remains, fallback });
+                self.leave_to_host(Left { block: key, host, remains, fallback, is_followed: true });
             }
             None => self.findings.extend(fallback),
         }
         Some(())
+    }
+
+    /// Many programs ask whether the device has memory of its own. They set a flag in a region that
+    /// is given nothing but scalars, and see whether the host's flag has changed.
+    fn is_probe(&self, block: &Block, bytes: &[u8], run: &Run) -> bool {
+        let is_scalar =
+            |key: &BlockKey| self.state.log.blocks.get(&key.0).is_none_or(|it| it.body.len() <= 4);
+        matches!(bytes, [_] | [_, 0, 0, 0])
+            && block.made.site == run.act.site
+            && run.reach.iter().all(is_scalar)
     }
 
     /// Results need not come back if they only fed a later computation. So in three cases the

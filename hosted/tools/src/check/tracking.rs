@@ -25,7 +25,9 @@ impl CheckedDevice {
             locked.fill(&mut block);
             locked.state.log.add(block);
             locked.paint(body.start());
-            locked.choose_guards();
+            if settings().check {
+                locked.choose_guards();
+            }
         });
     }
 

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
-use outboard_core::driver::{Capabilities, MemoryKind, Queue};
+use outboard_core::driver::{Capabilities, ForeignQueue, MemoryKind, Queue};
 
 use crate::arena::pointer;
 use crate::gate::Gate;
@@ -18,6 +18,7 @@ checks!("queues":
     flushed_work_runs_while_the_caller_goes_on,
     a_held_queue_holds_no_other,
     ordered_queues_take_turns_with_the_default_one,
+    each_queue_has_an_id_of_its_own,
     callbacks_run_once_and_in_order,
 );
 
@@ -49,6 +50,18 @@ fn ordered_queues_take_turns_with_the_default_one(rig: &Rig) -> Outcome {
     let outcome = [(default, ordered), (ordered, default)].into_iter().try_for_each(take_turns);
     // The rig does not own the default queue, and so would not wait for it.
     outcome.and(rig.wait(default))
+}
+
+fn each_queue_has_an_id_of_its_own(rig: &Rig) -> Outcome {
+    let identify = |queue| {
+        // SAFETY: the rig has made the queue, and destroys it only after the check.
+        optional(unsafe { rig.driver.identify(queue) }, "the driver lacks `identify`")
+    };
+    let (one, other) = (rig.queue()?, rig.queue()?);
+    let id = identify(one)?;
+    ensure(id != ForeignQueue::Capturing, "a new queue is said to be capturing")?;
+    ensure(id == identify(one)?, "a queue's id has changed")?;
+    ensure(id == ForeignQueue::Unknown || id != identify(other)?, "two queues have the same id")
 }
 
 fn a_new_queue_is_idle(rig: &Rig) -> Outcome {

@@ -304,6 +304,10 @@ unsafe impl Driver for Planted<'_> {
         if self.is("default_queue") { self.create_queue() } else { self.the_default_queue() }
     }
 
+    unsafe fn identify(&self, queue: Queue) -> DriverResult<ForeignQueue> {
+        Ok(ForeignQueue::Running(if self.is("identify") { 0 } else { queue.0 }))
+    }
+
     fn create_ordered_queue(&self) -> DriverResult<Queue> {
         if self.is("create_ordered_queue") { self.create_queue() } else { self.the_default_queue() }
     }

@@ -78,6 +78,7 @@ const FAULTS: &[(&str, Base, &str)] = &[
     ("destroy_graph", Cpu, "destroyed_graphs_can_be_made_again"),
     ("default_queue", Cpu, "ordered_queues_take_turns_with_the_default_one"),
     ("create_ordered_queue", Cpu, "ordered_queues_take_turns_with_the_default_one"),
+    ("identify", Cpu, "each_queue_has_an_id_of_its_own"),
     ("write_word", Cpu, "words_reach_host_memory_in_order"),
     ("attach_thread", Board, "some_calls_work_while_it_is_closed"),
     ("nameplate", Board, "some_calls_work_while_it_is_closed"),

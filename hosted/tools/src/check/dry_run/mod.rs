@@ -28,12 +28,14 @@ use outboard_core::internal::prelude::*;
 use outboard_engine::settings;
 use outboard_process::sandbox;
 use pointers::{Followed, Place};
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use suspects::Sort;
 
 /// How long a kernel may take in a trial, unless the user has chosen it.
 const LIMIT: Duration = Duration::from_secs(2);
 const LIMIT_IF_CHOSEN: Duration = Duration::from_secs(3600);
+/// One failure may be bad luck, such as a lock that another thread held as the copy was made.
+const MOST_FAILURES: u32 = 2;
 const MOST_FINDINGS: usize = 8;
 
 /// A launch, with all that the checker knows it to be given.
@@ -52,8 +54,8 @@ pub(super) struct Given<'a> {
 pub(super) struct DryRuns {
     /// The situations that have been tried.
     tried: FxHashSet<u64>,
-    /// The kernels that do not come to an end in a copy.
-    hopeless: FxHashSet<u64>,
+    /// For each kernel, how many dry runs have come to no verdict.
+    failures: FxHashMap<u64, u32>,
 }
 
 /// What the copy has found.
@@ -87,7 +89,7 @@ impl Locked<'_> {
         // this thread.
         let is_region = crate::current().is_some_and(|call| call.name == "target");
         if !(self.device.facts().runs_on_host && settings().check_forks && is_region)
-            || self.state.dry_runs.hopeless.contains(&kernel)
+            || self.state.dry_runs.failures.get(&kernel) >= Some(&MOST_FAILURES)
             || self.checked.runs.lock().is_busy(run.queue)
         {
             return false;
@@ -110,8 +112,10 @@ impl Locked<'_> {
         // SAFETY: the queue is the launching thread's. It holds the region's uploads.
         let uploaded = unsafe { self.device.executor().settle(run.queue, false) }.ok();
         let experiment = |copy: &_| trials::experiment(copy, self, given, limit);
-        let Some(verdict) = uploaded.and_then(|()| sandbox::trials::in_copy(experiment)) else {
-            self.state.dry_runs.hopeless.insert(kernel);
+        let Some(verdict) = uploaded
+            .and_then(|()| sandbox::trials::in_copy(limit, || self.device.ledger(), experiment))
+        else {
+            *self.state.dry_runs.failures.entry(kernel).or_default() += 1;
             return false;
         };
         self.state.dry_runs.tried.insert(situation);

@@ -53,6 +53,16 @@ pub(super) struct Left {
     pub(super) remains: Remains,
     /// What to report if the watch ends without having seen a read.
     pub(super) fallback: Option<Finding>,
+    /// No copy has missed any of what the host has done since.
+    pub(super) is_followed: bool,
+}
+
+impl Left {
+    /// Unwritten bytes that the host is known not to have read are no mistake.
+    fn end(self) -> Option<Finding> {
+        self.fallback
+            .filter(|_| !self.is_followed || matches!(self.remains, Remains::Dropped { .. }))
+    }
 }
 
 pub(super) enum Remains {
@@ -94,23 +104,17 @@ struct Read {
     code: [usize; 8],
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
-    CutShort,
-    NextCall,
-    Exit,
-}
-
 /// What a copy has seen.
 #[derive(Clone, Copy)]
 struct Seen {
     reads: [Option<Read>; MOST_READS],
     /// For each of the first watches, whether the host has written to it or may have.
     touched: [bool; MOST_LEFT],
-    progress: Progress,
+    /// It has come to the program's next call, or to its exit.
+    has_arrived: bool,
 }
 
-const NOTHING: Seen = Seen { reads: [None; _], touched: [false; _], progress: Progress::CutShort };
+const NOTHING: Seen = Seen { reads: [None; _], touched: [false; _], has_arrived: false };
 
 /// In a copy that runs ahead, ends it: the program has come to its next call.
 pub(super) fn stop_if_ahead() {
@@ -167,7 +171,7 @@ impl Locked<'_> {
         let all = &mut self.state.host_view.left;
         let oldest = (all.len() >= MOST_LEFT).then(|| all.remove(0));
         all.push(left);
-        self.findings.extend(oldest.and_then(|it| it.fallback));
+        self.findings.extend(oldest.and_then(Left::end));
     }
 
     /// Ends the watch on what was left in host memory that is now mapped or overwritten anew, or on
@@ -177,7 +181,7 @@ impl Locked<'_> {
             host.is_none_or(|host| host.start() < left.host.end() && left.host.start() < host.end())
         };
         let ended = self.state.host_view.left.extract_if(.., overlaps);
-        self.findings.extend(ended.filter_map(|it| it.fallback));
+        self.findings.extend(ended.filter_map(Left::end));
     }
 
     /// The mappings that no kernel is working on, and whose device copy may be newer.
@@ -245,11 +249,12 @@ impl Locked<'_> {
             }
             // The pattern speaks for itself. But that the host has not rewritten dropped bytes is
             // known only while every step of it has been watched.
-            match (&left.remains, seen.progress) {
-                (Remains::Unwritten { .. }, Progress::Exit) => {}
-                (Remains::Unwritten { .. }, _) => self.leave_to_host(left),
-                (_, Progress::NextCall) if !seen.touched[index] => self.leave_to_host(left),
-                _ => self.findings.extend(left.fallback),
+            let is_followed = left.is_followed && seen.has_arrived;
+            match left.remains {
+                Remains::Dropped { .. } if !is_followed || seen.touched[index] => {
+                    self.findings.extend(left.end());
+                }
+                _ => self.leave_to_host(Left { is_followed, ..left }),
             }
         }
     }

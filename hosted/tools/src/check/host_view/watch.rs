@@ -2,7 +2,7 @@
 //!
 //! The [`Watcher`]'s methods are called in signal handlers.
 
-use super::{MOST_LEFT, NOTHING, Progress, Read, Seen, Test, Watch};
+use super::{MOST_LEFT, NOTHING, Read, Seen, Test, Watch};
 use core::ops::Range;
 use core::time::Duration;
 use memmap2::{MmapMut, MmapOptions};
@@ -195,9 +195,7 @@ impl Watcher for Watching {
         }
     }
 
-    fn arrive(&mut self, is_exit: bool) {
-        self.update(|seen| {
-            seen.progress = if is_exit { Progress::Exit } else { Progress::NextCall }
-        });
+    fn arrive(&mut self) {
+        self.update(|seen| seen.has_arrived = true);
     }
 }
