@@ -1,16 +1,19 @@
 """Outboard's heap beside the other allocators that PyTorch can use, on a GPU.
 
-Usage: frameworks.py [WORKLOAD...]
-
 It replays every trace through each allocator, and then runs the workloads that are named. It needs
 PyTorch, RMM and Outboard's wheel. Each allocator has a process of its own, and they take turns.
+One that fails is left out, and the others carry on.
 """
 
+import argparse
+import contextlib
 import json
 import os
+import select
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,7 +26,7 @@ ALLOCATORS = {
     "RMM": "",
 }
 # The first of each warms up. The least of the others is reported.
-REPLAYS, RUNS = 6, 3
+REPLAYS, RUNS = 5, 3
 Figures = dict[str, float]
 
 
@@ -74,6 +77,9 @@ def install(allocator: str) -> tuple[Callable[[], object], Callable[[], int]]:
 
 def serve(allocator: str) -> None:
     """Answers each line of the input with a line of figures."""
+    # Whatever a library prints must not pass for an answer.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     import torch
     import workloads
 
@@ -99,78 +105,127 @@ def serve(allocator: str) -> None:
                 samples.append(reserved())
 
     def trace(name: str) -> Figures:
-        steps, _ = read(name)
+        steps, live = read(name)
         empty()
-        times = [timed(lambda: replay(steps))]
-        peak = reserved()
-        times += [timed(lambda: replay(steps)) for _ in range(REPLAYS - 1)]
+        times, peaks = zip(*((timed(lambda: replay(steps)), reserved()) for _ in range(REPLAYS)))
         if allocator == "Outboard":
             # It alone shrinks unasked, and its peak cannot be reset. So look after each allocation.
-            samples: list[int] = []
+            samples: list[list[int]] = [[] for _ in range(REPLAYS)]
             empty()
-            replay(steps, samples)
-            peak = max(samples)
+            for one in samples:
+                replay(steps, one)
+            peaks = tuple(map(max, samples))
         empty()
-        return {"peak": peak, "first": times[0], "again": min(times[1:]) / len(steps) * 2}
+        figures = {"peak": peaks[0] / live, "last peak": max(peaks) / live}
+        return figures | {"ms": times[0] * 1e3, "ns": min(times[1:]) / len(steps) * 2e9}
 
     def warm(name: str) -> Figures:
         return {"result": workloads.run(name)}
 
     def run(name: str) -> Figures:
-        return {"time": min(timed(lambda: workloads.run(name)) for _ in range(RUNS - 1))}
+        return {"ms": min(timed(lambda: workloads.run(name)) for _ in range(RUNS - 1)) * 1e3}
 
     empty()
-    print("{}", flush=True)
+    print("{}", file=answers, flush=True)
     for line in sys.stdin:
         verb, name = line.split()
-        print(json.dumps({"trace": trace, "warm": warm, "run": run}[verb](name)), flush=True)
+        try:
+            figures = {"trace": trace, "warm": warm, "run": run}[verb](name)
+        except Exception:
+            traceback.print_exc()
+            figures = {}
+        print(json.dumps(figures), file=answers, flush=True)
 
 
-def table(title: str, rows: dict[str, list[Figures]], cell: Callable[[str, Figures], str]) -> None:
-    print(f"\n| {title} | {' | '.join(ALLOCATORS)} |\n|---|{'---:|' * len(ALLOCATORS)}")
-    for name, row in rows.items():
-        print(f"| {name} | {' | '.join(cell(name, it) for it in row)} |", flush=True)
+class Contender:
+    """The process of one allocator. It is ended if it takes `timeout` seconds over an answer."""
 
-
-def compare(names: list[str]) -> None:
-    children = [
-        subprocess.Popen(
+    def __init__(self, allocator: str, timeout: float) -> None:
+        self.allocator, self.timeout = allocator, timeout
+        names = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+        self.process = subprocess.Popen(
             [sys.executable, __file__, "--serve", allocator],
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTORCH_CUDA_ALLOC_CONF": setting},
-            text=True,
+            env=os.environ | dict.fromkeys(names, ALLOCATORS[allocator]),
         )
-        for allocator, setting in ALLOCATORS.items()
-    ]
 
-    def ask(question: str, in_turn: bool = True) -> list[Figures]:
+    def ask(self, question: str) -> None:
+        assert self.process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(f"{question}\n".encode())
+
+    def answer(self) -> Figures:
+        """Empty if it has failed."""
+        output = self.process.stdout
+        assert output
+        if select.select([output], [], [], self.timeout)[0] and (line := output.readline()):
+            return dict(json.loads(line))
+        if self.process.returncode is None:
+            print(f"error: {self.allocator} has ended or does not answer", file=sys.stderr)
+            self.end()
+        return {}
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+def compare(contenders: list[Contender], names: list[str]) -> bool:
+    """Prints each row as soon as it is measured. Returns whether every cell was."""
+    is_complete = True
+
+    def ask_in_turn(question: str) -> list[Figures]:
         answers = []
-        for group in [[child] for child in children] if in_turn else [children]:
-            for child in group:
-                print(question, file=child.stdin, end="", flush=True)
-            answers += [child.stdout.readline() for child in group if child.stdout]
-        if not all(answers):
-            sys.exit(f"error: {list(ALLOCATORS)[answers.index('')]} failed")
-        return [json.loads(answer) for answer in answers]
+        for contender in contenders:
+            contender.ask(question)
+            answers.append(contender.answer())
+        return answers
 
-    ask("")
-    rows = {path.stem: ask(f"trace {path.stem}\n") for path in sorted(TRACES.glob("*.trace"))}
-    live = {name: read(name)[1] for name in rows}
-    print("Peak live MiB:", ", ".join(f"{name} {peak >> 20}" for name, peak in live.items()))
-    table("Peak reserved over peak live", rows, lambda name, it: f"{it['peak'] / live[name]:.3f}")
-    table("First replay, ms", rows, lambda _, it: f"{it['first'] * 1e3:.1f}")
-    table("Later replays, ns for a pair of calls", rows, lambda _, it: f"{it['again'] * 1e9:.0f}")
+    def heading(*titles: str) -> None:
+        columns = [*titles, *ALLOCATORS]
+        print(f"\n| {' | '.join(columns)} |\n|---|{'---:|' * (len(columns) - 1)}", flush=True)
+
+    def row(title: str, cell: str, answers: list[Figures]) -> None:
+        nonlocal is_complete
+        is_complete &= all(answers)
+        cells = (cell.format_map(it) if it else "failed" for it in answers)
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+
+    for contender in contenders:
+        contender.answer()
+    print(f"Peak reserved over peak live, after 1 replay and after {REPLAYS}; then")
+    print("ms for the first replay, and ns for an allocation and a free in the fastest later one.")
+    heading("Trace")
+    for path in sorted(TRACES.glob("*.trace")):
+        cell = "{peak:.3f}, {last peak:.3f}; {ms:.1f}, {ns:.0f}"
+        row(path.stem, cell, ask_in_turn(f"trace {path.stem}"))
+    if names:
+        heading("Workload")
     for name in names:
-        results = {name: ask(f"warm {name}\n", in_turn=False)}
-        table("Result", results, lambda _, it: f"{it['result']:.6g}")
-        table(
-            "Whole run, ms", {name: ask(f"run {name}\n")}, lambda _, it: f"{it['time'] * 1e3:.1f}"
-        )
+        # This run is not timed, so all make it at once.
+        for contender in contenders:
+            contender.ask(f"warm {name}")
+        row(f"{name}, result", "{result:.6g}", [it.answer() for it in contenders])
+        row(f"{name}, ms", "{ms:.1f}", ask_in_turn(f"run {name}"))
+    return is_complete
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", nargs="*", help="a program of workloads.py")
+    parser.add_argument("--timeout", type=float, default=120, help="seconds to wait for an answer")
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.serve:
+        return serve(options.serve)
+    with contextlib.ExitStack() as stack:
+        contenders = [Contender(allocator, options.timeout) for allocator in ALLOCATORS]
+        for contender in contenders:
+            stack.callback(contender.end)
+        sys.exit(not compare(contenders, options.workload))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--serve"]:
-        serve(sys.argv[2])
-    else:
-        compare(sys.argv[1:])
+    main()

@@ -133,9 +133,63 @@ def arrays() -> float:
     return float(sum(map(len, kept)))
 
 
+def experts() -> float:
+    """Training a mixture of experts, each of which gets another share of the tokens at every step."""
+    model = nn.ModuleList(
+        nn.Sequential(nn.Linear(512, 2048), nn.GELU(), nn.Linear(2048, 512)) for _ in range(12)
+    )
+
+    def loss() -> torch.Tensor:
+        x = torch.randn(32768, 512)
+        for first in range(0, len(model), 6):
+            parts = x.tensor_split(sorted(random.sample(range(1, len(x)), 5)))
+            x = x + torch.cat([model[first + n](part) for n, part in enumerate(parts)])
+        return x.square().mean()
+
+    return train(model, 6, loss)
+
+
+def meshes() -> float:
+    """Time steps on the patches of an adaptive mesh, a few of which are replaced at a time."""
+
+    def patch() -> torch.Tensor:
+        return torch.rand(5, *(random.randrange(32, 200, 8) for _ in range(3)))
+
+    patches = [patch() for _ in range(12)]
+    for _ in range(12):
+        for n, old in enumerate(patches):
+            patches[n] = old + (old.roll(1, 1) - old) / 4
+        for n in random.sample(range(len(patches)), 3):
+            patches[n] = patch()
+    return float(sum(it.numel() for it in patches))
+
+
+def denoising() -> float:
+    """Sampling from a U-Net, for images of different sizes."""
+    widths = [32, 64, 128, 256]
+    down = [nn.Conv2d(before, after, 3, 2, 1) for before, after in zip(widths, widths[1:])]
+    up = [nn.Conv2d(after + before, before, 3, 1, 1) for before, after in zip(widths, widths[1:])]
+    with torch.no_grad():
+        for _ in range(8):
+            shape = (random.randrange(256, 769, 64) for _ in range(2))
+            x = torch.randn(random.randint(1, 4), widths[0], *shape)
+            for _ in range(4):
+                skips = [x]
+                for layer in down:
+                    skips.append(functional.silu(layer(skips[-1])))
+                y = skips.pop()
+                for layer in reversed(up):
+                    y = functional.interpolate(y, scale_factor=2)
+                    y = functional.silu(layer(torch.cat([y, skips.pop()], 1)))
+                x = x - y / 4
+    return float(x.mean())
+
+
+# The heap's rules were chosen without the traces of these, which can therefore judge them.
+KEPT_BACK = (experts, meshes, denoising)
 ALL = {
     it.__name__: it
-    for it in (training, decoding, ragged, serving, images, checkpointed, graphs, arrays)
+    for it in (training, decoding, ragged, serving, images, checkpointed, graphs, arrays, *KEPT_BACK)
 }
 
 

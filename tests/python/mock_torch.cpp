@@ -1,5 +1,7 @@
-// The C++ side of a mock of PyTorch: its exceptions, and a caller that catches them.
+// The C++ side of a mock of PyTorch: its exceptions, a caller that catches them, and the start of a capture.
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -26,4 +28,13 @@ extern "C" const char *call_allocate(void *(*allocate)(size_t, int, void *), siz
     caught = std::string("RuntimeError: ") + error.what();
   }
   return caught.c_str();
+}
+
+// Every filter holds a copy of this, so that its count tells how many filters exist.
+static auto filters = std::make_shared<int>();
+extern "C" long count_filters() { return filters.use_count() - 1; }
+
+using Pool = std::pair<unsigned long long, unsigned long long>;
+extern "C" void call_begin(void (*begin)(int, Pool, std::function<bool(void *)>), unsigned pool, void *stream) {
+  begin(0, {pool, 0}, [stream, counted = filters](void *other) { return other == stream; });
 }

@@ -3,10 +3,12 @@
 import ctypes
 import gc
 import os
+import random
 import re
 import subprocess
 import sys
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cupy
@@ -19,7 +21,7 @@ import workloads
 
 MIB = 1 << 20
 # GPU clock cycles: long enough for the host to have queued all that follows.
-A_WHILE = 200_000_000
+A_WHILE = 500_000_000
 
 
 def full(size: int, value: int) -> torch.Tensor:
@@ -27,7 +29,15 @@ def full(size: int, value: int) -> torch.Tensor:
 
 
 def python(code: str) -> "subprocess.Popen[str]":
-    return subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)
+    pipe = subprocess.PIPE
+    return subprocess.Popen([sys.executable, "-c", code], stdout=pipe, stderr=pipe, text=True)
+
+
+def output_of(child: "subprocess.Popen[str]") -> str:
+    output, errors = child.communicate()
+    if child.returncode or re.search("Traceback|Exception ignored|(?i:outboard: )", errors):
+        raise AssertionError(f"the child ended with {child.returncode}:\n{errors}")
+    return output
 
 
 def setUpModule() -> None:
@@ -41,22 +51,95 @@ class Results(unittest.TestCase):
         code = f"import sys; sys.path[:] = {sys.path}; import workloads as it"
         stock = python(f"{code}; print(*map(it.run, {names}))")
         loss, tokens = map(workloads.run, names)
-        expected = [float(it) for it in stock.communicate()[0].split()]
+        expected = [float(it) for it in output_of(stock).split()]
+        print(f"loss {loss} and tokens {tokens}; on PyTorch's allocator {expected}")
         # The backward pass of attention adds in no fixed order.
         self.assertAlmostEqual(loss, expected[0], delta=1e-3)
         self.assertEqual(tokens, expected[1])
         self.assertGreater(outboard.stats().peak_in_use, 4000 * MIB)
 
 
-class Manual(unittest.TestCase):
-    def test_its_examples_run(self) -> None:
+class Threads(unittest.TestCase):
+    def test_a_graph_of_a_backward_pass_gives_the_right_gradients(self) -> None:
+        model = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(3))).cuda()
+        x, graph = torch.randn(1024, 1024, device="cuda"), torch.cuda.CUDAGraph()
+
+        def gradients() -> tuple[torch.Tensor, ...]:
+            # PyTorch runs the backward pass on a thread of its own.
+            return tuple(torch.autograd.grad(model(x).square().sum(), list(model.parameters())))
+
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            gradients()
+        with torch.cuda.graph(graph):
+            captured = gradients()
+        for _ in range(3):
+            torch.cuda.empty_cache()
+            others = [full(4 * MIB, 7) for _ in range(32)]
+            x.normal_()
+            graph.replay()
+            torch.testing.assert_close(captured, gradients(), rtol=1e-3, atol=1e-2)
+            self.assertTrue(all(it.eq(7).all() for it in others))
+
+    def test_threads_on_streams_of_their_own_keep_their_bytes(self) -> None:
+        def count_wrong(value: int) -> int:
+            pick = random.Random(value)
+            with torch.cuda.stream(torch.cuda.Stream()):
+                kept = [full(1, value)] * 8
+                wrong = kept[0].ne(value).sum()
+                for _ in range(500):
+                    slot = pick.randrange(len(kept))
+                    # The stream lags behind, so the memory is freed before it has been read.
+                    torch.cuda._sleep(A_WHILE // 2000)
+                    wrong += kept[slot].ne(value).sum()
+                    kept[slot] = full(int(2 ** pick.uniform(4, 25)), value)
+                return int(wrong)
+
+        with ThreadPoolExecutor(4) as threads:
+            self.assertEqual(list(threads.map(count_wrong, range(1, 5))), [0] * 4)
+
+
+class Processes(unittest.TestCase):
+    FORK_AND_EXIT = """
+import os, cupy, outboard, torch
+outboard.use_for_torch()
+outboard.use_for_cupy()
+x, graph = torch.ones(1024, 1024, device="cuda"), torch.cuda.CUDAGraph()
+y, cycle = x @ x, [cupy.empty(1 << 20)]
+cycle.append(cycle)
+with torch.cuda.graph(graph):
+    z = x + 1
+if os.fork() == 0:
+    del y
+    os._exit(0)
+print(os.wait()[1], int(y[0, 0]))
+graph.replay()
+"""
+
+    def test_the_manuals_examples_run_and_a_busy_process_forks_and_exits(self) -> None:
         examples = re.findall(
             r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
         )
-        for child in [python(example) for example in examples]:
-            self.assertIn("MiB", child.communicate()[0])
-            self.assertEqual(child.returncode, 0)
-        self.assertEqual(len(examples), 2)
+        busy, *others = [python(code) for code in (self.FORK_AND_EXIT, *examples)]
+        self.assertEqual([output_of(it).split()[-1] for it in others], ["MiB", "MiB"])
+        self.assertEqual(output_of(busy).split(), ["0", "1024"])
+
+
+class Refusals(unittest.TestCase):
+    def test_pytorch_refuses_what_its_interface_lacks(self) -> None:
+        def tune_convolution() -> None:
+            with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+                torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(1, 8, 32, 32, device="cuda"))
+
+        share = full(8, 1).untyped_storage()._share_cuda_
+        for call in (
+            share,
+            torch.cuda.memory_allocated,
+            torch.cuda.memory_snapshot,
+            tune_convolution,
+        ):
+            with self.subTest(call), self.assertRaisesRegex(RuntimeError, "does not yet support"):
+                call()
 
 
 class Allocator(unittest.TestCase):
@@ -131,20 +214,13 @@ class Allocator(unittest.TestCase):
         torch.cuda.empty_cache()
         self.assertLessEqual(outboard.stats().reserved, before)
 
-    def test_pytorch_refuses_what_its_interface_lacks(self) -> None:
-        def tune_convolution() -> None:
-            with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-                torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(1, 8, 32, 32, device="cuda"))
-
-        share = full(8, 1).untyped_storage()._share_cuda_
-        for call in (
-            share,
-            torch.cuda.memory_allocated,
-            torch.cuda.memory_snapshot,
-            tune_convolution,
-        ):
-            with self.subTest(call), self.assertRaisesRegex(RuntimeError, "does not yet support"):
-                call()
+    def test_an_array_that_a_cycle_holds_is_freed(self) -> None:
+        before, array = outboard.stats().in_use, cupy.empty(MIB)
+        cycle: list[object] = [array]
+        cycle.append(cycle)
+        del array, cycle
+        gc.collect()
+        self.assertEqual(outboard.stats().in_use, before)
 
     def test_cupy_reuses_what_pytorch_freed(self) -> None:
         address = full(64 * MIB, 1).data_ptr()

@@ -5,6 +5,7 @@ wrong bytes. PyTorch and CuPy are mocks too, which call the allocator as their s
 """
 
 import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -32,6 +33,7 @@ def setUpModule() -> None:
     sys.modules.update(torch=torch, cupy=cupy)
     torch._C.__file__ = cxx._name
     torch.cuda.is_initialized.return_value = False
+    cupy.cuda.driver.CUDADriverError = LookupError
     outboard.use_for_torch()
     outboard.use_for_cupy()
 
@@ -62,6 +64,13 @@ def hook(setter: str) -> Callable[..., None]:
     return lambda *given: CFUNCTYPE(None, *[c_uint64] * len(given))(function)(*given)
 
 
+def begin_capture(pool: int, stream: int) -> None:
+    allocator = torch._C._cuda_customAllocator.return_value
+    function = allocator.set_begin_allocate_to_pool.call_args.args[0]
+    cxx.call_begin(c_void_p(function), pool, c_void_p(stream))
+    cuda.mock_capture_on(c_void_p(stream))
+
+
 def fill(address: int, size: int, value: int, stream: int) -> None:
     assert cuda.cuMemsetD8Async(c_void_p(address), value, c_size_t(size), c_void_p(stream)) == 0
 
@@ -80,6 +89,7 @@ class Allocator(unittest.TestCase):
         cuda.mock_capture_on(None)
         hook("set_reset_fn")()
         self.assertEqual((outboard.stats().in_use, outboard.stats().reserved), (0, 0))
+        self.assertEqual(cxx.count_filters(), 0)
 
     def assert_holds(self, address: int, size: int, value: int) -> None:
         cuda.cuCtxSynchronize()
@@ -125,8 +135,7 @@ class Allocator(unittest.TestCase):
     def test_a_pool_keeps_its_memory_until_its_last_graph_is_destroyed(self) -> None:
         stream, kept = new_stream(), set()
         for _ in range(2):
-            hook("set_begin_allocate_to_pool")(0, 7, 0, 0)
-            cuda.mock_capture_on(c_void_p(stream))
+            begin_capture(7, stream)
             kept.add(address := allocate(4 * MIB, stream))
             free(address)
             cuda.mock_capture_on(None)
@@ -139,24 +148,40 @@ class Allocator(unittest.TestCase):
 
     def test_a_capture_does_not_reuse_what_two_of_its_streams_use(self) -> None:
         stream = new_stream()
-        hook("set_begin_allocate_to_pool")(0, 0, 1, 0)
-        cuda.mock_capture_on(c_void_p(stream))
+        begin_capture(1, stream)
         first = allocate(MIB, stream)
         hook("set_record_stream_fn")(first, new_stream())
         free(first)
         self.assertNotEqual(second := allocate(MIB, stream), first)
-        hook("set_release_pool")(0, 0, 1)
+        hook("set_release_pool")(0, 1, 0)
         free(second)
 
     def test_a_capture_whose_pool_is_unknown_is_refused(self) -> None:
         stream = new_stream()
         cuda.mock_capture_on(c_void_p(stream))
         self.assertRaisesRegex(RuntimeError, "^RuntimeError.*allocate before", allocate, 1, stream)
-        for pool in (1, 2):
-            hook("set_begin_allocate_to_pool")(0, pool, 0, 0)
-        self.assertRaisesRegex(RuntimeError, "^RuntimeError.*one at a time", allocate, 1, stream)
-        for pool in (1, 2):
+        begin_capture(1, new_stream())
+        cuda.mock_capture_on(c_void_p(stream))
+        self.assertRaisesRegex(RuntimeError, "^RuntimeError.*allocate before", allocate, 1, stream)
+        hook("set_release_pool")(0, 1, 0)
+
+    def test_each_capture_that_has_not_ended_has_its_own_memory(self) -> None:
+        first, second = new_stream(), new_stream()
+        # PyTorch never ends a capture that has failed, as that of pool 1 has here.
+        for pool, stream in ((1, first), (2, first), (3, second)):
+            begin_capture(pool, stream)
+        for stream, size in ((first, 2 * MIB), (second, 4 * MIB)):
+            cuda.mock_capture_on(c_void_p(stream))
+            free(allocate(size, stream))
+        for pool, kept in ((1, 6 * MIB), (2, 4 * MIB), (3, 0)):
             hook("set_release_pool")(0, pool, 0)
+            self.assertEqual(outboard.stats().in_use, kept)
+
+    def test_small_arrays_are_aligned_for_textures(self) -> None:
+        addresses = [allocate(size) for size in (1, 1, 700, 700, 4200, 4200)]
+        self.assertEqual([it % 512 for it in addresses], [addresses[0] % 512] * 6)
+        for address in addresses:
+            free(address)
 
     def test_failures_are_thrown_as_the_types_that_pytorch_catches(self) -> None:
         for size in (1 << 40, (1 << 64) - 1):
@@ -181,6 +206,19 @@ class Allocator(unittest.TestCase):
         cupy_free(address, 0)
         cupy.cuda.memory.OutOfMemoryError = OverflowError
         self.assertRaises(OverflowError, cupy_allocate, 1 << 40, 0)
+
+    def test_the_collector_does_not_clear_cupys_memory_object(self) -> None:
+        pointer = cupy.cuda.PythonFunctionAllocator.return_value.malloc.return_value
+        pointer.mem = []
+        self.assertIs(cupy.cuda.set_allocator.call_args.args[0](1), pointer)
+        self.assertFalse(gc.is_tracked(pointer.mem))
+
+    def test_cupys_pool_is_emptied_only_if_cuda_has_started(self) -> None:
+        for answer, calls in ((LookupError(), 0), (0, 1)):
+            cupy.cuda.driver.ctxGetCurrent.side_effect = [answer]
+            cupy.get_default_memory_pool.reset_mock()
+            outboard.use_for_cupy()
+            self.assertEqual(cupy.get_default_memory_pool().free_all_blocks.call_count, calls)
 
 
 class OneCopy(unittest.TestCase):

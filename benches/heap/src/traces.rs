@@ -15,7 +15,7 @@ fn replay(trace: &str, allocate: impl Fn(&Request) -> u64, free: impl Fn(u64)) -
     let (mut made, mut live, mut peak) = (Vec::new(), 0, 0);
     for line in trace.lines() {
         if let Some(size) = line.strip_prefix('+').map(|size| size.parse::<u64>().unwrap()) {
-            let request = Request::new(Pool::Device, size.next_multiple_of(256));
+            let request = Request::new(Pool::Device, size.next_multiple_of(512));
             made.push(Some((allocate(&request), size)));
             live += size;
             peak = peak.max(live);

@@ -1,6 +1,14 @@
 """Makes Outboard's heap CuPy's allocator."""
 
+import contextlib
+import ctypes
+from typing import Any
+
 from . import _library
+
+_hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
+    ("PyObject_GC_UnTrack", ctypes.pythonapi)
+)
 
 
 def use_for_cupy() -> None:
@@ -19,5 +27,18 @@ def use_for_cupy() -> None:
             raise cupy.cuda.memory.OutOfMemoryError(size, -1) from refusal
         raise refusal
 
-    cupy.cuda.set_allocator(cupy.cuda.PythonFunctionAllocator(allocate, _library.free).malloc)
-    cupy.get_default_memory_pool().free_all_blocks()
+    make_pointer = cupy.cuda.PythonFunctionAllocator(allocate, _library.free).malloc
+
+    def allocator(size: int) -> Any:
+        pointer = make_pointer(size)
+        # When Python collects a cycle that holds an array, it may clear this object's reference to
+        # `free` first, and the memory would leak. It refers to nothing else, so it is in no cycle.
+        _hide_from_collector(pointer.mem)
+        return pointer
+
+    cupy.cuda.set_allocator(allocator)
+    # Emptying CuPy's pool starts CUDA, which a child that is forked later could not use. So do it
+    # only if CUDA has started, which is when asking for the context does not fail.
+    with contextlib.suppress(cupy.cuda.driver.CUDADriverError):
+        cupy.cuda.driver.ctxGetCurrent()
+        cupy.get_default_memory_pool().free_all_blocks()

@@ -16,8 +16,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::sync::OnceLock;
 
-/// What `cudaMalloc` aligns to. Sizes are rounded up to it too, so that small ones match more often.
-const ALIGNMENT: u64 = 256;
+/// Both frameworks' own allocators round sizes up to this. Addresses are then multiples of it too,
+/// as a texture's must be, unless other code has allocated an odd size in the same block.
+const SIZE_UNIT: u64 = 512;
 
 /// Why a call failed. Frameworks raise another exception when memory has run out.
 pub(super) struct Refusal {
@@ -150,7 +151,7 @@ impl Gpu {
     /// The stream exists.
     pub(super) unsafe fn allocate(&self, size: u64, stream: u64) -> Result<u64, Refusal> {
         let _call = tools::call("outboard.allocate", Site::caller);
-        let size = size.checked_next_multiple_of(ALIGNMENT).ok_or(Error::BadSize(size))?;
+        let size = size.checked_next_multiple_of(SIZE_UNIT).ok_or(Error::BadSize(size))?;
         let (executor, request) = (self.device.executor(), Request::new(Pool::Device, size));
         // SAFETY: the caller's promise.
         let (address, users) = match unsafe { executor.identify(Queue(stream)) }? {
@@ -170,14 +171,15 @@ impl Gpu {
 
     /// Notes that another stream may use the allocation, if there is one at this address.
     pub(super) fn record_stream(&self, address: u64, other: u64) {
-        let Some(users) = self.live.lock().get(&address).copied() else { return };
-        let users = match users {
+        let mut live = self.live.lock();
+        let Some(users) = live.get_mut(&address) else { return };
+        *users = match *users {
             Users::Graphs { pool, stream, size } => {
                 Users::Graphs { pool, stream: stream.filter(|&own| own == other), size }
             }
             Users::Stream(_) | Users::Any => Users::Any,
         };
-        self.live.lock().insert(address, users);
+        drop(live);
         // The stream may be another GPU's, as when a tensor is copied there.
         if all_open().nth(1).is_some() {
             self.device.note_peers();

@@ -6,6 +6,9 @@
 
 use rustc_hash::FxHashMap;
 
+/// Tells whether a stream is part of one capture.
+pub(super) type StreamFilter = Box<dyn Fn(u64) -> bool + Send>;
+
 /// PyTorch's name for a pool: a pair of numbers, which C++ passes as C does this.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -23,18 +26,19 @@ struct GraphPool {
 #[derive(Default)]
 pub(super) struct Graphs {
     pools: FxHashMap<PoolId, GraphPool>,
-    capturing: Vec<PoolId>,
+    /// The captures that have begun, oldest first. PyTorch never ends one that has failed.
+    capturing: Vec<(PoolId, StreamFilter)>,
 }
 
 impl Graphs {
-    pub(super) fn begin_capture(&mut self, pool: PoolId) {
+    pub(super) fn begin_capture(&mut self, pool: PoolId, filter: StreamFilter) {
         self.pools.entry(pool).or_default().graphs += 1;
-        self.capturing.push(pool);
+        self.capturing.push((pool, filter));
     }
 
     pub(super) fn end_capture(&mut self, pool: PoolId) {
-        if let Some(at) = self.capturing.iter().position(|&it| it == pool) {
-            self.capturing.remove(at);
+        if let Some(at) = self.capturing.iter().rposition(|it| it.0 == pool) {
+            drop(self.capturing.remove(at));
         }
     }
 
@@ -44,16 +48,13 @@ impl Graphs {
         stream: u64,
         size: u64,
     ) -> Result<(PoolId, Option<u64>), &'static str> {
-        let Some((&pool, others)) = self.capturing.split_first() else {
+        // The newest is asked first, so that those which have failed are seldom asked at all.
+        let Some(&(pool, _)) = self.capturing.iter().rfind(|(_, filter)| filter(stream)) else {
             return Err(
                 "memory cannot be allocated in this graph capture, since nothing will say \
                 when the graph is destroyed; allocate before it, or capture with torch.cuda.graph",
             );
         };
-        if others.iter().any(|&other| other != pool) {
-            return Err("several graphs are being captured on this GPU, and PyTorch does not say \
-                which one this memory is for; capture one at a time");
-        }
         let freed =
             self.pools.get_mut(&pool).and_then(|it| it.freed.get_mut(&(Some(stream), size)));
         Ok((pool, freed.and_then(Vec::pop)))
@@ -78,7 +79,7 @@ impl Graphs {
         if pool.graphs != 0 {
             return Vec::new();
         }
-        self.capturing.retain(|&it| it != id);
+        self.capturing.retain(|it| it.0 != id);
         self.pools.remove(&id).into_iter().flat_map(|it| it.freed.into_values()).flatten().collect()
     }
 }

@@ -31,6 +31,33 @@ struct VirtualTable {
     destroy: usize,
 }
 
+/// libstdc++'s `std::function<bool(cudaStream_t)>`. It moves by a copy of its bytes, and is empty
+/// once its functions are null.
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct CxxFilter {
+    state: [usize; 2],
+    manage: Option<unsafe extern "C" fn(*mut Self, *const Self, c_int) -> bool>,
+    invoke: Option<unsafe extern "C-unwind" fn(*const Self, &u64) -> bool>,
+}
+
+impl CxxFilter {
+    fn accepts(&self, stream: u64) -> bool {
+        // SAFETY: this is the call that `std::function` makes. PyTorch's own allocator too keeps
+        // the filter until the capture ends, and calls it from any thread.
+        self.invoke.is_some_and(|invoke| unsafe { invoke(self, &stream) })
+    }
+}
+
+impl Drop for CxxFilter {
+    fn drop(&mut self) {
+        const DESTROY: c_int = 3;
+        let (manage, this) = (self.manage, &raw mut *self);
+        // SAFETY: this is the call that the destructor of `std::function` makes.
+        manage.map(|manage| unsafe { manage(this, this, DESTROY) });
+    }
+}
+
 /// The addresses of `_CXX` in the package's `_torch.py`, in that order.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -110,10 +137,14 @@ pub(super) extern "C" fn empty_cache() {
     });
 }
 
-/// The last argument is a `std::function` that picks the capture's streams, and the caller destroys.
-pub(super) extern "C" fn begin_capture(device: c_int, pool: PoolId, _filter: *const c_void) {
-    // If the device does not open, the capture's first allocation says why.
-    guard("capture_begin", || _ = gpu::open(device).map(|it| it.graphs.lock().begin_capture(pool)));
+/// `filter` picks the capture's streams. The caller destroys what is left of it.
+pub(super) extern "C" fn begin_capture(device: c_int, pool: PoolId, filter: &mut CxxFilter) {
+    guard("capture_begin", || {
+        // If the device does not open, the capture's first allocation says why.
+        let Ok(gpu) = gpu::open(device) else { return };
+        let filter = core::mem::take(filter);
+        gpu.graphs.lock().begin_capture(pool, Box::new(move |stream| filter.accepts(stream)));
+    });
 }
 
 pub(super) extern "C" fn end_capture(device: c_int, pool: PoolId) {
