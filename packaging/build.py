@@ -24,6 +24,8 @@ from toolchain import Toolchain
 
 ROOT = Path(__file__).resolve().parent.parent
 SUMMARY = "GPU offload runtime for unchanged OpenMP and OpenACC programs"
+# What `outboard check` preloads.
+MALLOC = "liboutboard_malloc.so"
 COMPLETIONS = {
     "bash": "share/bash-completion/completions/outboard",
     "fish": "share/fish/vendor_completions.d/outboard.fish",
@@ -73,8 +75,8 @@ def stage(prefix: Path, tools: Toolchain, built: Path, version: str, licences: s
     command, pages = prefix / "bin/outboard", prefix / "share/man/man1"
     # A folder that the loader does not search, so that only programs that ask for Outboard get it.
     library = prefix / "lib/outboard/liboutboard.so"
-    for binary, mode in ((command, 0o755), (library, 0o644)):
-        binary.parent.mkdir(parents=True)
+    for binary, mode in ((command, 0o755), (library, 0o644), (library.with_name(MALLOC), 0o644)):
+        binary.parent.mkdir(parents=True, exist_ok=True)
         output(tools.strip, "-o", binary, built / binary.name)
         binary.chmod(mode)
     # Asked for its folder, the command makes the links that are missing there.
@@ -116,7 +118,8 @@ def make_deb(prefix: Path, path: Path, version: str, architecture: str, maintain
     usr = prefix.rename(root / "usr")
     (usr / "share/zsh/site-functions").rename(usr / "share/zsh/vendor-completions")
     files = sorted(file for file in usr.rglob("*") if file.is_file() and not file.is_symlink())
-    binaries = [usr / "bin/outboard", usr / "lib/outboard/liboutboard.so"]
+    libraries = [usr / "lib/outboard" / name for name in ("liboutboard.so", MALLOC)]
+    binaries = [usr / "bin/outboard", *libraries]
     needs = " ".join(version for each in binaries for version in toolchain.versions_needed(each))
     glibc = max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", needs))
     control = f"""\
@@ -171,7 +174,7 @@ def main() -> None:
     subprocess.run(build, cwd=ROOT, env=os.environ | tools.environment, check=True)
     built = target / (tools.target or "") / ("debug" if options.debug else "release")
     if not options.system_glibc:
-        toolchain.check([built / "outboard", built / "liboutboard.so"])
+        toolchain.check([built / "outboard", built / "liboutboard.so", built / MALLOC])
 
     os.umask(0o022)
     # Beside the results, so that each appears whole, by a rename.

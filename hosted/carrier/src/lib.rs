@@ -8,6 +8,8 @@
 pub struct Carried {
     /// The whole file.
     pub bytes: &'static [u8],
+    /// The whole of `liboutboard_malloc.so`, which `outboard check` preloads.
+    pub malloc: &'static [u8],
     /// Tells it from other builds.
     pub digest: u64,
 }

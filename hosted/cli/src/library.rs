@@ -11,13 +11,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub(crate) const LIBRARY: &str = "liboutboard.so";
+/// What `outboard check` preloads. It lies beside the library, and so is in the folder of links too.
+pub(crate) const MALLOC: &str = "liboutboard_malloc.so";
 const GCC_PLUGIN: &str = "libgomp-plugin-nvptx.so.1";
 
 /// The folder that holds the library under each of its names.
 pub(crate) fn link_folder() -> Result<PathBuf> {
     if let Some(carried) = &outboard_carrier::LIBRARY {
         return in_cache(carried.digest, |folder| {
-            unpack(carried.bytes, folder)?;
+            unpack(carried.bytes, folder, LIBRARY)?;
+            unpack(carried.malloc, folder, MALLOC)?;
             make_links(folder, Path::new(LIBRARY))
         });
     }
@@ -79,8 +82,8 @@ fn allows_code(folder: &Path) -> bool {
 
 /// The library appears whole or not at all. A good copy is never replaced: on a network file system
 /// that would take it away from the processes that other machines are running on it.
-fn unpack(bytes: &[u8], folder: &Path) -> Result<()> {
-    let path = folder.join(LIBRARY);
+fn unpack(bytes: &[u8], folder: &Path, name: &str) -> Result<()> {
+    let path = folder.join(name);
     let is_good = || std::fs::read(&path).is_ok_and(|found| found == bytes);
     if is_good() {
         return Ok(());
@@ -100,9 +103,11 @@ fn unpack(bytes: &[u8], folder: &Path) -> Result<()> {
 fn make_links(folder: &Path, target: &Path) -> Result<()> {
     let names =
         [LIBRARY, GCC_PLUGIN].map(String::from).into_iter().chain(LlvmRelease::library_names());
-    for name in names.filter(|name| Path::new(name) != target) {
+    let links = names.map(|name| (name, target.to_owned()));
+    let links = links.chain([(MALLOC.to_owned(), target.with_file_name(MALLOC))]);
+    for (name, target) in links.filter(|(name, target)| Path::new(name) != target) {
         let link = folder.join(name);
-        match std::os::unix::fs::symlink(target, &link) {
+        match std::os::unix::fs::symlink(&target, &link) {
             Err(_) if std::fs::read_link(&link).is_ok_and(|existing| existing == target) => {}
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 bail!("{} is not our link; remove it", link.display())

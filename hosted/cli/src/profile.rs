@@ -50,14 +50,17 @@ fn cannot_write(path: &Path) -> String {
 }
 
 /// This process's name for a file, once it is known that it can be written: the run may be long.
-fn writable(given: Option<&Path>) -> Result<Option<PathBuf>> {
+pub(crate) fn writable(given: Option<&Path>) -> Result<Option<PathBuf>> {
     let check = |path: PathBuf| {
         AtomicFile::create(&path).with_context(|| cannot_write(&path)).map(|_| path)
     };
     given.map(own_path).map(check).transpose()
 }
 
-fn write_file(path: &Path, fill: impl FnOnce(&mut AtomicFile) -> Result<()>) -> Result<()> {
+pub(crate) fn write_file(
+    path: &Path,
+    fill: impl FnOnce(&mut AtomicFile) -> Result<()>,
+) -> Result<()> {
     let write = || {
         let mut file = AtomicFile::create(path)?;
         fill(&mut file)?;

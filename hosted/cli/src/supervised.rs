@@ -97,7 +97,8 @@ impl Program {
     /// An error has been printed, and is the status to exit with.
     fn run(&self, settings: &[(&str, &OsStr)], output: Stdio) -> Result<Finished, ExitCode> {
         let reports = Reports::new().map_err(our_failure)?;
-        let mut prepared = prepare(&self.command).map_err(our_failure)?;
+        let checks = settings.iter().any(|&(name, _)| name == "OUTBOARD_CHECK");
+        let mut prepared = prepare(&self.command, checks).map_err(our_failure)?;
         prepared
             .envs(settings.iter().copied())
             .env("OUTBOARD_REPORTS", reports.path())

@@ -85,6 +85,22 @@ pub fn walk_stack(mut visit: impl FnMut(usize) -> bool) {
     unsafe { backtrace::trace_unsynchronized(step) };
 }
 
+/// The memory of each frame on this thread's stack, innermost first, and whether its function is in the
+/// file that holds Outboard. The list ends where the calls began on another stack, as a signal's may.
+pub fn stack_frames() -> Vec<(Range<u64>, bool)> {
+    let is_ours = |code: u64| own().is_some_and(|own| own.addresses.contains(&code));
+    let mut calls: Vec<(u64, u64)> = Vec::new();
+    let step = |frame: &backtrace::Frame| {
+        let (code, bottom) = (frame.ip().addr() as u64, frame.sp().addr() as u64);
+        let goes_on = code != 0 && calls.last().is_none_or(|&(_, below)| below <= bottom);
+        calls.extend(goes_on.then_some((code, bottom)));
+        goes_on
+    };
+    // SAFETY: only on Windows does this need a lock.
+    unsafe { backtrace::trace_unsynchronized(step) };
+    calls.windows(2).map(|pair| (pair[0].1..pair[1].1, is_ours(pair[0].0))).collect()
+}
+
 /// Where we were called from: the first return address outside this library.
 pub fn caller() -> Option<u64> {
     let (ours, mut found) = (&own()?.addresses, None);

@@ -4,7 +4,8 @@ use crate::symbols::{Source, demangle};
 use addr2line::gimli::{Dwarf, EndianSlice, LittleEndian};
 use core::fmt;
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use outboard_core::Span;
 use outboard_process::files;
 use parking_lot::Mutex;
 use std::os::unix::ffi::OsStrExt;
@@ -29,7 +30,13 @@ impl fmt::Display for Code {
 impl Code {
     /// `None` if the address is in no file, in Outboard itself, or in an OpenMP runtime.
     pub(super) fn of_program(address: usize) -> Option<Self> {
-        let found = files::at(address as u64).filter(|file| !file.is_ours())?;
+        Self::in_file(&files::at(address as u64)?, address as u64)
+    }
+
+    fn in_file(found: &files::File, address: u64) -> Option<Self> {
+        if found.is_ours() {
+            return None;
+        }
         // The program may change its folder before the file is read.
         let file = match found.is_executable() {
             // The first is gone once the first thread has ended. Under qemu-user the second is qemu.
@@ -41,13 +48,15 @@ impl Code {
         let name = file.file_name().unwrap_or_default().as_bytes();
         let is_go_between =
             OPENMP_RUNTIMES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
-        (!is_go_between).then(|| Self { file, address: address as u64 - found.bias })
+        (!is_go_between).then(|| Self { file, address: address - found.bias })
     }
 }
 
+type Bytes = EndianSlice<'static, LittleEndian>;
+
 struct Tables {
     elf: ElfFile64<'static, object::LittleEndian>,
-    lines: Option<addr2line::Context<EndianSlice<'static, LittleEndian>>>,
+    lines: Option<addr2line::Context<Bytes>>,
 }
 
 /// Maps the file for the rest of the process. Only the pages that are read take memory.
@@ -79,10 +88,14 @@ impl Tables {
         symbol.name().ok().map(demangle)
     }
 
-    /// The innermost of the functions that were inlined there.
-    fn line(&self, address: u64) -> Option<Source> {
-        let frame =
-            self.lines.as_ref()?.find_frames(address).skip_all_loads().ok()?.next().ok()??;
+    /// The place in each of the functions that were inlined there, innermost first.
+    fn lines(&self, address: u64) -> impl Iterator<Item = Source> {
+        let frames = self.lines.as_ref().map(|lines| lines.find_frames(address).skip_all_loads());
+        let mut frames = frames.and_then(Result::ok);
+        core::iter::from_fn(move || self.line(frames.as_mut()?.next().ok()??, address))
+    }
+
+    fn line(&self, frame: addr2line::Frame<'_, Bytes>, address: u64) -> Option<Source> {
         let function =
             frame.function.and_then(|function| Some(demangle(&function.raw_name().ok()?)));
         let location = frame.location?;
@@ -99,16 +112,53 @@ impl Tables {
     }
 }
 
-pub(super) fn resolve(code: &Code) -> Source {
+fn with_tables<T>(path: &Path, read: impl FnOnce(&Tables) -> T) -> Option<T> {
     static FILES: Mutex<Vec<(PathBuf, Option<Tables>)>> = Mutex::new(Vec::new());
     let mut files = FILES.lock();
-    let at = files.iter().position(|(path, _)| *path == code.file).unwrap_or_else(|| {
-        files.push((code.file.clone(), Tables::read(&code.file)));
+    let at = files.iter().position(|(known, _)| known == path).unwrap_or_else(|| {
+        files.push((path.to_owned(), Tables::read(path)));
         files.len() - 1
     });
-    let Some(tables) = &files[at].1 else { return Source::default() };
-    tables.line(code.address).unwrap_or_else(|| Source {
-        function: tables.symbol(code.address).unwrap_or_default(),
-        ..Source::default()
-    })
+    files[at].1.as_ref().map(read)
+}
+
+pub(super) fn resolve(code: &Code) -> Source {
+    let read = |tables: &Tables| {
+        tables.lines(code.address).next().unwrap_or_else(|| Source {
+            function: tables.symbol(code.address).unwrap_or_default(),
+            ..Source::default()
+        })
+    };
+    with_tables(&code.file, read).unwrap_or_default()
+}
+
+/// The innermost line there that the user wrote, and not a header or runtime of the compiler's.
+pub(super) fn resolve_outside_headers(code: &Code) -> Option<Source> {
+    const NOT_THE_USERS: [&str; 6] =
+        ["/usr/include/", "/include/c++/", "/lib/clang/", "/rustc/", "flang-rt/", "libgfortran/"];
+    let is_users =
+        |it: &Source| it.line != 0 && !NOT_THE_USERS.iter().any(|no| it.file.contains(no));
+    with_tables(&code.file, |tables| tables.lines(code.address).find(is_users))?
+}
+
+/// A static variable.
+pub(super) struct Symbol {
+    /// Where it lies in memory.
+    pub(super) span: Span,
+    pub(super) name: &'static str,
+}
+
+/// The variables of a loaded file of the program's that have a symbol with a size.
+pub(super) fn variables(file: &files::File) -> Vec<Symbol> {
+    let read = |Tables { elf, .. }: &Tables| {
+        let data = elf.symbols().chain(elf.dynamic_symbols());
+        let data = data.filter(|it| it.kind() == SymbolKind::Data && it.is_definition());
+        let symbols = data.filter(|it| it.size() != 0).filter_map(|symbol| {
+            let span = Span::new(file.bias.wrapping_add(symbol.address()), symbol.size())?;
+            Some(Symbol { span, name: symbol.name().ok()? })
+        });
+        symbols.collect()
+    };
+    let code = Code::in_file(file, file.addresses.start);
+    code.and_then(|code| with_tables(&code.file, read)).unwrap_or_default()
 }

@@ -17,7 +17,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use outboard_engine::settings::Profiling;
 use outboard_engine::{say, settings};
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::UNIX_EPOCH;
 
@@ -102,17 +102,30 @@ pub(super) fn conclude() {
 /// Leaves a tool's result for the command, in place of this process's earlier one. Returns whether
 /// that was done; if not, the tool should print it.
 pub(crate) fn deliver(tool: &str, result: &impl serde::Serialize) -> bool {
-    let Some(path) = report_path(tool) else { return false };
-    let written = AtomicFile::create(&path).and_then(|mut file| {
+    let is_written = report_path(tool).is_some_and(|path| write(tool, &path, result));
+    if is_written {
+        unmark(tool, LOST);
+    }
+    is_written
+}
+
+/// Leaves one more of a list of results, in a file of its own. So the cost of each does not grow with
+/// their number, and the copy of the process that reports a fault can add to them.
+pub(crate) fn deliver_another(kind: &str, result: &impl serde::Serialize) {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let (number, writer) = (COUNT.fetch_add(1, Relaxed), std::process::id());
+    let name = file_name(kind, &format!("{number:010}.{writer}.{RESULT}"));
+    settings().reports.as_ref().inspect(|folder| _ = write(kind, &folder.join(name), result));
+}
+
+fn write(kind: &str, path: &Path, result: &impl serde::Serialize) -> bool {
+    let written = AtomicFile::create(path).and_then(|mut file| {
         serde_json::to_writer(&mut file, result)?;
         file.commit()
     });
-    match &written {
-        Ok(()) => unmark(tool, LOST),
-        Err(error) => {
-            say(format_args!("warning: cannot write {}: {error}", path.display()));
-            mark(tool, LOST);
-        }
+    if let Err(error) = &written {
+        say(format_args!("warning: cannot write {}: {error}", path.display()));
+        mark(kind, LOST);
     }
     written.is_ok()
 }

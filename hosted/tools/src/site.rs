@@ -140,6 +140,21 @@ impl Site {
         });
     }
 
+    /// Of these return addresses, innermost first, the first that has a line which the user wrote. It
+    /// is the line that made a `std::vector`, say. With no such line it is a place in the code.
+    pub(super) fn in_programs_source(calls: &[usize]) -> Option<Self> {
+        let is_in_runtime = |call: usize| {
+            let names = ["libc.so", "libstdc++.", "libc++", "libgfortran.", "libflang_rt"];
+            let path = outboard_process::files::at(call as u64).map(|file| file.path());
+            let name = path.as_ref().and_then(|path| path.file_name()?.to_str());
+            name.is_some_and(|name| names.iter().any(|it| name.starts_with(it)))
+        };
+        let calls = || calls.iter().map(|call| call - 1).filter(|&call| !is_in_runtime(call));
+        let line = |call| debug_info::resolve_outside_headers(&Code::of_program(call)?);
+        let written = calls().find_map(line).map(|source| intern(Origin::Text(source)));
+        written.or_else(|| calls().find_map(Self::of_code))
+    }
+
     /// The place of an instruction, unless it is in Outboard or an OpenMP runtime.
     #[inline]
     pub(super) fn of_code(address: usize) -> Option<Self> {

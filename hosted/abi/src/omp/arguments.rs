@@ -56,7 +56,19 @@ impl Argument {
         Self { size: 8, ..*self }.span(self.base)
     }
 
-    unsafe fn pointer_value(&self) -> u64 {
+    /// Adds to `components` what the mapper names for `size` bytes of it.
+    ///
+    /// # Safety
+    ///
+    /// The compiler made the mapper for this argument, whose construct is running.
+    #[inline]
+    pub(super) unsafe fn run_mapper(&self, mapper: Mapper, size: i64, components: &mut Vec<Self>) {
+        let list = core::ptr::from_mut(components).cast();
+        // SAFETY: the caller's promise. The mapper hands the list back to us.
+        unsafe { mapper(list, self.base, self.begin, size, self.kind, self.name) }
+    }
+
+    pub(super) unsafe fn pointer_value(&self) -> u64 {
         // SAFETY: the caller knows the base to be null or the address of a live pointer.
         if self.base == 0 { 0 } else { unsafe { pointer::<u64>(self.base).read_unaligned() } }
     }
@@ -357,17 +369,8 @@ impl Workspace {
         let whole = argument.span(argument.begin)?;
         let mut components = core::mem::take(&mut self.components);
         components.clear();
-        // SAFETY: the compiler made the mapper for this argument, and it hands the list back to us.
-        unsafe {
-            mapper(
-                (&raw mut components).cast(),
-                argument.base,
-                argument.begin,
-                whole.len() as i64,
-                argument.kind,
-                argument.name,
-            )
-        };
+        // SAFETY: the compiler made the mapper for this argument.
+        unsafe { argument.run_mapper(mapper, whole.len() as i64, &mut components) };
         // The compiler passes only the direction down, but the clause's modifiers hold for every part.
         let mut inherited =
             argument.kind & (map::ALWAYS | map::DELETE | map::HOLD | map::CLOSE | map::PRESENT);
@@ -451,7 +454,7 @@ impl Workspace {
 
 export! {
     fn __tgt_push_mapper_component(components: *mut c_void, base: u64, begin: u64, size: i64, kind: u64, name: usize) {
-        // SAFETY: it is the list that `expand` gave the mapper.
+        // SAFETY: it is the list that `run_mapper` gave the mapper.
         unsafe { &mut *components.cast::<Vec<Argument>>() }.push(Argument { base, begin, size, kind, name, mapper: None });
     }
 

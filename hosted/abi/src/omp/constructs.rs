@@ -3,7 +3,7 @@
 use super::arguments::{Arguments, Borrowed, Phase};
 use super::ffi::{ArgumentArrays, Ident, Mapper, map};
 use super::source::Location;
-use super::{deferred_waits, devices, diagnostics, strided};
+use super::{deferred_waits, devices, diagnostics, host_sections, strided};
 use crate::boundary::{Result, fatal};
 use outboard_core::internal::prelude::*;
 use outboard_tools as tools;
@@ -40,6 +40,9 @@ fn try_run(
             // SAFETY: it is one of this update's, and not marked as strided.
             unsafe { strided::refuse_dropped_step(target, &argument) }?;
         }
+    }
+    if phase == Phase::Enter {
+        host_sections::check(target, arguments);
     }
     let mut workspace = Borrowed::take();
     workspace.decode(arguments, phase)?;

@@ -20,6 +20,7 @@ mod deferred_waits;
 mod devices;
 mod diagnostics;
 mod ffi;
+mod host_sections;
 mod interop;
 mod interop_properties;
 mod kernel;

@@ -6,7 +6,7 @@ use super::ffi::{self, KernelArguments};
 use super::kernel::Kernel;
 use super::source::Location;
 use super::target::Target;
-use super::{diagnostics, launch_environment, libomp};
+use super::{diagnostics, host_sections, launch_environment, libomp};
 use crate::boundary::{Failure, Result, fatal};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use outboard_core::driver;
@@ -129,6 +129,7 @@ impl Running {
                 workspace.plan.follow(Box::default());
             }
         }
+        host_sections::check(target, arguments);
         workspace.decode(arguments, Phase::Enter)?;
         turn.iter_mut().for_each(|turn| turn.begin(&mut workspace.plan));
         let in_parallel = || asked.flags & ffi::KERNEL_NOWAIT != 0 || libomp::in_parallel();

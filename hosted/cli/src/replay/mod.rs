@@ -102,7 +102,7 @@ fn in_child(recording: &Path, options: &Options, tries: u32) -> Result<Verdict> 
     command.extend(options.threads.map(|threads| format!("--threads={threads}").into()));
     command.extend((tries > 1).then(|| "--may-retry".into()));
     command.extend(["--".into(), recording.into()]);
-    let status = crate::run::prepare(&command)?.status()?;
+    let status = crate::run::prepare(&command, false)?.status()?;
     Ok(match (status.code(), status.signal()) {
         (Some(0), _) => Verdict::Good,
         (Some(1), _) => Verdict::Wrong,

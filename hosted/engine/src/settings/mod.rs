@@ -108,6 +108,8 @@ pub struct Settings {
     pub check_kernels: Vec<String>,
     /// `OUTBOARD_CHECK_LAUNCH`.
     pub check_launches: Option<LaunchRange>,
+    /// `OUTBOARD_SUPPRESSIONS`.
+    pub suppressions: Option<PathBuf>,
     /// `OUTBOARD_QUARANTINE`.
     pub quarantine: Option<u64>,
     /// `OFFLOAD_TRACK_ALLOCATION_TRACES`.
@@ -278,6 +280,7 @@ impl Settings {
             check: reader.get("OUTBOARD_CHECK", SWITCH).unwrap_or(false),
             check_kernels: reader.list("OUTBOARD_CHECK_KERNEL"),
             check_launches: reader.get("OUTBOARD_CHECK_LAUNCH", LAUNCHES),
+            suppressions: reader.path("OUTBOARD_SUPPRESSIONS", "a file"),
             quarantine: reader.get("OUTBOARD_QUARANTINE", RESERVE),
             allocation_traces: reader
                 .get("OFFLOAD_TRACK_ALLOCATION_TRACES", SWITCH)

@@ -4,6 +4,7 @@ use super::findings::{Act, Finding};
 use super::runs::BlockKey;
 use super::shadow::Shadow;
 use crate::{Variable, counted};
+use core::cmp::Reverse;
 use core::fmt::{self, Display};
 use outboard_core::Span;
 use outboard_core::heap::Pool;
@@ -168,25 +169,44 @@ impl AllocationLog {
         self.blocks.values().chain(&self.retired).filter(held).max_by_key(|block| block.id)
     }
 
-    /// A warning for each place that made blocks which are live at `end`, the largest first.
+    /// A warning for each source line that made blocks which are live at `end`, the largest first.
     pub(super) fn leaks(&self, end: &str) -> Vec<Finding> {
-        let mut groups = rustc_hash::FxHashMap::default();
+        let mut lines = rustc_hash::FxHashMap::<_, Vec<&Block>>::default();
         for block in self.blocks.values().filter(|it| it.is_live()) {
-            let key = (block.sort, block.made.site, block.name());
-            let (count, bytes, _) = groups.entry(key).or_insert((0, 0, block));
-            (*count, *bytes) = (*count + 1, *bytes + block.body.len());
+            // One line can have several sites, as when the compiler unrolls a loop.
+            lines.entry(block.made.site.to_string()).or_default().push(block);
         }
-        let mut groups: Vec<_> = groups.into_values().collect();
-        groups.sort_by_key(|&(_, bytes, block)| (core::cmp::Reverse(bytes), block.id));
-        let describe = |(count, bytes, block): (u64, u64, &Block)| {
-            let state = if block.sort == Sort::Mapping { "still mapped" } else { "not freed" };
-            let mut leak =
-                Finding::warning("leak", format_args!("leak: {block} is {state} at {end}"));
-            if count > 1 {
-                leak = leak.note(format_args!("it is one of {count}, with {bytes} bytes in all"));
-            }
-            block.history(leak)
-        };
-        groups.into_iter().map(describe).collect()
+        let bytes = |blocks: &[&Block]| blocks.iter().map(|it| it.body.len()).sum::<u64>();
+        let mut lines: Vec<_> = lines.into_values().collect();
+        for blocks in &mut lines {
+            blocks.sort_by_key(|block| (Reverse(block.body.len()), block.id));
+        }
+        lines.sort_by_key(|blocks| (Reverse(bytes(blocks)), blocks[0].id));
+        lines.iter().map(|blocks| leak(blocks, bytes(blocks), end)).collect()
+    }
+}
+
+/// The warning for the blocks that one line made, which are listed largest first.
+fn leak(blocks: &[&Block], bytes: u64, end: &str) -> Finding {
+    let (block, count) = (blocks[0], blocks.len());
+    let variables = blocks.iter().filter_map(|block| block.variable.as_deref());
+    let (mut names, mut seen) = (Vec::new(), rustc_hash::FxHashSet::default());
+    names.extend(variables.map(|it| &**it.whole.as_ref().unwrap_or(&it.name)));
+    names.retain(|name| seen.insert(*name));
+    let list = names.join(", ");
+
+    let state = if block.sort == Sort::Mapping { "still mapped" } else { "not freed" };
+    let mut leak = Finding::warning("leak", format_args!("leak: {block} is {state} at {end}"));
+    if count > 1 {
+        let which = if names.len() > 1 { format!(": {list}") } else { String::new() };
+        leak = leak.note(format_args!("it is one of {count}, with {bytes} bytes in all{which}"));
+    }
+    leak = block.history(leak);
+    if let Some(site) = block.host.and_then(|host| super::host::freed_at(host.start())) {
+        leak = leak.at("its host memory was freed", site);
+    }
+    match names.is_empty() {
+        true => leak,
+        false => leak.mend(format_args!("`target exit data map(delete: {list})`")),
     }
 }

@@ -1,7 +1,10 @@
 //! The checker's errors and warnings: how each is worded, printed once, and counted for the
 //! command.
 
+use super::schema::{self, Severity};
 use super::selection::{self, Seen};
+use super::suppressions;
+use crate::tool::Ending;
 use crate::{Paint, Site, Tint, delivery};
 use core::fmt::{self, Display, Write};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,6 +19,8 @@ use std::sync::Arc;
 /// The most errors, and the most warnings, that one process prints.
 const MOST_PRINTED: u64 = 100;
 const DEEPEST_STACK: usize = 32;
+/// The kind of the files in which a process delivers its findings, one in each.
+pub const FINDING: &str = "finding";
 
 /// Something that the program did.
 #[derive(Clone)]
@@ -32,6 +37,21 @@ impl Act {
             call: crate::current().map(|call| call.name),
             site: crate::site(),
             stack: with_stack.then(|| Site::callers(DEEPEST_STACK).into()),
+        }
+    }
+
+    fn for_json(&self, role: &str) -> schema::Line {
+        let source = self.site.source();
+        let text = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let number = |number: u32| Some(number).filter(|&number| number != 0);
+        schema::Line {
+            role: role.to_owned(),
+            call: self.call.map(str::to_owned),
+            file: text(&source.file),
+            line: number(source.line),
+            column: number(source.column),
+            function: text(&source.function),
+            place: self.site.to_string(),
         }
     }
 }
@@ -111,13 +131,11 @@ impl Finding {
     }
 
     /// Adds a line such as "read by the host at a.c:7", for a place that is no call of the runtime.
-    #[allow(dead_code, reason = "the checks of reads are about to use it")]
     pub(super) fn at(self, verb: impl Display, site: Site) -> Self {
         self.act(verb, &Act { call: None, site, stack: None })
     }
 
     /// Says which clause would mend the mistake. It is printed last, after "to mend it: ".
-    #[allow(dead_code, reason = "the checks of clauses are about to use it")]
     pub(super) fn mend(mut self, text: impl Display) -> Self {
         self.mend = Some(text.to_string());
         self
@@ -125,7 +143,9 @@ impl Finding {
 
     /// Whether the user has asked not to hear of it. This may read debug information.
     pub(super) fn is_suppressed(&self) -> bool {
-        false
+        suppressions::all().iter().any(|suppression| {
+            self.key.sites.iter().any(|site| suppression.covers(self.key.kind, site.source()))
+        })
     }
 
     /// Names the variable, so that the same finding on another variable of the construct is
@@ -155,14 +175,36 @@ impl Finding {
         say_painted(&text);
     }
 
-    /// Prints and counts it, unless that has been done.
-    pub(super) fn report(self) {
-        if self.is_suppressed() {
-            return;
+    fn for_json(&self) -> schema::Finding {
+        let (mut lines, mut notes) = (Vec::new(), Vec::new());
+        for line in &self.lines {
+            match line {
+                Line::Note(note) => notes.push(note.clone()),
+                Line::Act(verb, act) => lines.push(act.for_json(verb)),
+            }
         }
+        schema::Finding {
+            kind: suppressions::public_kind(self.key.kind),
+            severity: if self.is_error { Severity::Error } else { Severity::Warning },
+            message: self.title.clone(),
+            variable: self.key.variable.clone(),
+            lines,
+            notes,
+            mend: self.mend.clone(),
+            process: faults::reported_process(),
+            rank: crate::rank(),
+        }
+    }
+
+    /// Prints and counts it, unless that has been done or it is suppressed.
+    pub(super) fn report(self) {
         let mut tally = TALLY.lock();
         if !tally.seen.insert(self.key.clone()) {
             return;
+        }
+        if self.is_suppressed() {
+            tally.suppressed += 1;
+            return tally.deliver();
         }
         let count = if self.is_error { &mut tally.errors } else { &mut tally.warnings };
         *count += 1;
@@ -173,6 +215,9 @@ impl Finding {
             say(format_args!("further {sort} are counted and not printed"));
         }
         // At once, since the program may not live to exit.
+        if outboard_engine::settings().check {
+            delivery::deliver_another(FINDING, &self.for_json());
+        }
         tally.deliver();
     }
 }
@@ -184,6 +229,10 @@ pub struct Counts {
     pub errors: u64,
     /// The rest.
     pub warnings: u64,
+    /// The findings that the user asked not to hear of.
+    pub suppressed: u64,
+    /// Whether it has lived to look for what shows only at exit, such as leaks.
+    pub has_reached_exit: bool,
     /// The launches, if the user has chosen some.
     pub seen: Seen,
 }
@@ -191,11 +240,18 @@ pub struct Counts {
 struct Tally {
     errors: u64,
     warnings: u64,
+    suppressed: u64,
+    has_reached_exit: bool,
     seen: FxHashSet<Key>,
 }
 
-static TALLY: Mutex<Tally> =
-    Mutex::new(Tally { errors: 0, warnings: 0, seen: FxHashSet::with_hasher(FxBuildHasher) });
+static TALLY: Mutex<Tally> = Mutex::new(Tally {
+    errors: 0,
+    warnings: 0,
+    suppressed: 0,
+    has_reached_exit: false,
+    seen: FxHashSet::with_hasher(FxBuildHasher),
+});
 
 static IS_ANNOUNCED: AtomicBool = AtomicBool::new(false);
 
@@ -207,7 +263,13 @@ impl Tally {
             let errors = self.errors + u64::from(is_original && faults::has_reported());
             delivery::deliver(
                 "check",
-                &Counts { errors, warnings: self.warnings, seen: selection::seen() },
+                &Counts {
+                    errors,
+                    warnings: self.warnings,
+                    suppressed: self.suppressed,
+                    has_reached_exit: self.has_reached_exit,
+                    seen: selection::seen(),
+                },
             );
         }
     }
@@ -215,15 +277,20 @@ impl Tally {
 
 /// Lets the command know that this process is being checked.
 pub(super) fn announce() {
+    // Their file is read now, before the program can change its current folder.
+    suppressions::all();
     IS_ANNOUNCED.store(true, Relaxed);
     TALLY.lock().deliver();
 }
 
 /// Delivers the last result of a process that has been checked.
-pub(super) fn conclude() {
+pub(super) fn conclude(ending: Ending) {
     if outboard_engine::settings().check && IS_ANNOUNCED.load(Relaxed) {
         selection::conclude();
         // A thread that was stopped in the middle of a report may hold the lock.
-        TALLY.try_lock_for(super::PATIENCE).inspect(|tally| tally.deliver());
+        if let Some(mut tally) = TALLY.try_lock_for(super::PATIENCE) {
+            tally.has_reached_exit = ending == Ending::Exit;
+            tally.deliver();
+        }
     }
 }

@@ -6,6 +6,7 @@
 //! | A bad free, copy or map | The core refuses it, and `refusals` explains why. |
 //! | A write out of bounds or after a free | `guards` finds a changed pattern, around a block or in one that `quarantine` holds. |
 //! | Stale data, or lost results | `contents` compares digests of the host's and the device's bytes. |
+//! | A section or copy that leaves the host's allocation | `host` knows the host's blocks, variables and stack frames. |
 //! | A leak | `allocation_log` still has the block at the end. |
 //!
 //! `state` holds what is known of each device. `tracking` keeps that up to date as memory comes and
@@ -25,17 +26,22 @@ mod digests;
 mod faults;
 mod findings;
 mod guards;
+mod host;
 mod quarantine;
 mod refusals;
 mod runs;
+pub mod schema;
 mod selection;
 mod shadow;
 mod state;
+mod suppressions;
 mod tracking;
 
 pub(crate) use faults::{await_report, report_loss, watch_for_faults};
-pub use findings::Counts;
+pub use findings::{Counts, FINDING};
+pub use host::{Section, check_section};
 pub use selection::Seen;
+pub use suppressions::Suppression;
 
 use crate::names;
 use crate::tool::{Call, Ending, Tool, tools};
@@ -149,8 +155,9 @@ pub fn refuses_host_free(address: u64) -> bool {
     is_checking() && refusal().is_some()
 }
 
+/// Whether the checker is on.
 #[inline]
-fn is_checking() -> bool {
+pub fn is_checking() -> bool {
     !tools().is_empty() && !outboard_process::state::is_forked() && settings().check
 }
 
@@ -234,6 +241,7 @@ impl Tool for Checker {
             _ => {}
         }
         if checks {
+            host::observe(happening);
             construct::observe(checked, happening);
         }
     }
@@ -248,7 +256,7 @@ impl Tool for Checker {
         if ending == Ending::Exit && settings().check {
             all_checked().into_iter().for_each(|checked| checked.conclude(Some("exit")));
         }
-        findings::conclude();
+        findings::conclude(ending);
     }
 }
 

@@ -12,6 +12,7 @@
 //! stand in front of each wrapper, and give it the caller's arguments where they lie.
 
 mod addresses;
+mod host_sections;
 mod next;
 mod nowait;
 mod rectangles;
@@ -19,7 +20,10 @@ mod regions;
 
 use crate::boundary::quick;
 use crate::gomp::libgomp::{self, Libgomp};
+use host_sections::Clauses;
 use next::Next;
+use outboard_core::mapping::MapFlags;
+use outboard_tools as tools;
 
 const REGISTERS: usize = 6;
 
@@ -63,6 +67,7 @@ impl Call {
 /// go on to libgomp as it is.
 struct Wrapped {
     next: Next,
+    clauses: Clauses,
     wrapper: unsafe fn(&Call) -> Option<u64>,
 }
 
@@ -78,6 +83,13 @@ unsafe extern "C" fn dispatch(frame: *const Frame, wrapped: &Wrapped) -> Outcome
     quick("a call of libgomp", || {
         // SAFETY: the frame is on this thread's stack.
         let target = wrapped.next.find(unsafe { (*frame).return_address });
+        if !matches!(wrapped.clauses, Clauses::None)
+            && tools::is_on()
+            && tools::check::is_checking()
+        {
+            // SAFETY: they are this function's.
+            unsafe { host_sections::check((*frame).registers, wrapped.clauses, target) };
+        }
         // The first call loads the plugin, and a program may have other copies of libgomp.
         let result =
             libgomp::registered().filter(|it| it.addresses.contains(&target)).and_then(|libgomp| {
@@ -122,10 +134,11 @@ core::arch::global_asm!(
 
 /// Exports each function at libgomp's version, which must be in `versions.map`.
 macro_rules! wrap {
-    ($($name:ident @ $version:literal => $wrapper:path,)*) => {$(
+    ($($name:ident @ $version:literal => $wrapper:path, $clauses:expr;)*) => {$(
         #[allow(non_upper_case_globals, reason = "it has the function's name")]
         static $name: Wrapped = Wrapped {
             next: Next::new(concat!(stringify!($name), "\0"), concat!($version, "\0")),
+            clauses: $clauses,
             wrapper: $wrapper,
         };
         core::arch::global_asm!(
@@ -152,20 +165,30 @@ macro_rules! wrap {
     };
 }
 
+/// For a function that is wrapped only so that the checker sees its clauses.
+unsafe fn pass_on(_: &Call) -> Option<u64> {
+    None
+}
+
+const COPY_IN: Clauses = Clauses::Routine(MapFlags::TO);
+const CREATE: Clauses = Clauses::Routine(MapFlags::empty());
+
 wrap! {
-    GOMP_target_ext @ "GOMP_4.5" => regions::openmp,
-    GOACC_parallel_keyed @ "GOACC_2.0.1" => regions::openacc,
-    GOMP_taskwait @ "GOMP_2.0" => nowait::wait_for_tasks,
-    GOMP_taskgroup_end @ "GOMP_4.0" => nowait::wait_for_tasks,
-    omp_target_memcpy_rect @ "OMP_4.5" => rectangles::copy,
-    GOMP_target_data_ext @ "GOMP_4.5" => addresses::hand_out,
-    GOACC_data_start @ "GOACC_2.0" => addresses::hand_out,
-    omp_get_mapped_ptr @ "OMP_5.1.1" => addresses::hand_out,
-    acc_deviceptr @ "OACC_2.0" => addresses::hand_out,
-    acc_copyin @ "OACC_2.0" => addresses::hand_out,
-    acc_present_or_copyin @ "OACC_2.0" => addresses::hand_out,
-    acc_pcopyin @ "OACC_2.0.1" => addresses::hand_out,
-    acc_create @ "OACC_2.0" => addresses::hand_out,
-    acc_present_or_create @ "OACC_2.0" => addresses::hand_out,
-    acc_pcreate @ "OACC_2.0.1" => addresses::hand_out,
+    GOMP_target_ext @ "GOMP_4.5" => regions::openmp, Clauses::OpenMp(2);
+    GOACC_parallel_keyed @ "GOACC_2.0.1" => regions::openacc, Clauses::OpenAcc(2);
+    GOMP_taskwait @ "GOMP_2.0" => nowait::wait_for_tasks, Clauses::None;
+    GOMP_taskgroup_end @ "GOMP_4.0" => nowait::wait_for_tasks, Clauses::None;
+    omp_target_memcpy_rect @ "OMP_4.5" => rectangles::copy, Clauses::None;
+    GOMP_target_data_ext @ "GOMP_4.5" => addresses::hand_out, Clauses::OpenMp(1);
+    GOACC_data_start @ "GOACC_2.0" => addresses::hand_out, Clauses::OpenAcc(1);
+    GOMP_target_enter_exit_data @ "GOMP_4.5" => pass_on, Clauses::OpenMpEnterOrExit;
+    GOACC_enter_data @ "GOACC_2.0.2" => pass_on, Clauses::OpenAcc(1);
+    omp_get_mapped_ptr @ "OMP_5.1.1" => addresses::hand_out, Clauses::None;
+    acc_deviceptr @ "OACC_2.0" => addresses::hand_out, Clauses::None;
+    acc_copyin @ "OACC_2.0" => addresses::hand_out, COPY_IN;
+    acc_present_or_copyin @ "OACC_2.0" => addresses::hand_out, COPY_IN;
+    acc_pcopyin @ "OACC_2.0.1" => addresses::hand_out, COPY_IN;
+    acc_create @ "OACC_2.0" => addresses::hand_out, CREATE;
+    acc_present_or_create @ "OACC_2.0" => addresses::hand_out, CREATE;
+    acc_pcreate @ "OACC_2.0.1" => addresses::hand_out, CREATE;
 }

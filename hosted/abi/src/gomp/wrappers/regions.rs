@@ -15,7 +15,7 @@ use outboard_core::internal::region::Item;
 
 const DEFAULT_DEVICE: c_int = -1;
 /// OpenACC's flags are inverted. Each that there is so far sends the region to the host.
-const NO_FLAGS: c_int = !0;
+pub(super) const NO_FLAGS: c_int = !0;
 /// A tag among OpenACC's variadic arguments. A size follows for each of its low three bits that is set.
 const DIMENSIONS: u32 = 1 << 28;
 
