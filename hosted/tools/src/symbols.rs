@@ -20,8 +20,11 @@ impl Source {
     }
 }
 
+/// Whether the file is a header or a runtime of the system's or the compiler's.
 pub(super) fn is_system_header(file: &str) -> bool {
-    file.contains("/usr/include/") || file.contains("/include/c++/")
+    ["/usr/include/", "/include/c++/", "/lib/clang/", "/rustc/", "flang-rt/", "libgfortran/"]
+        .iter()
+        .any(|folder| file.contains(folder))
 }
 
 /// The function and line in the name that clang gives a region: `__omp_offloading_ID_ID_function_lLINE`.

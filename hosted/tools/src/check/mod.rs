@@ -8,6 +8,7 @@
 //! | A kernel's read of what it should not | `dry_run` runs it on different fills. Without that, `downloads` looks for the `patterns` in its results. |
 //! | Stale data, or lost results | `stale` and `dropped` compare the digests that `contents` keeps. |
 //! | The host's read of what it should not | `host_view` lets a copy of the process run ahead. |
+//! | A section or copy that leaves the host's allocation | `host` knows the host's blocks, variables and stack frames. |
 //! | A leak | `allocation_log` still has the block at the end. |
 //!
 //! `state` holds what is known of each device. `tracking` keeps that up to date as memory comes and
@@ -32,21 +33,26 @@ mod faults;
 mod findings;
 mod globals;
 mod guards;
+mod host;
 mod host_view;
 mod launches;
 mod patterns;
 mod quarantine;
 mod refusals;
 mod runs;
+pub mod schema;
 mod selection;
 mod shadow;
 mod stale;
 mod state;
+mod suppressions;
 mod tracking;
 
 pub(crate) use faults::{await_report, report_loss, watch_for_faults};
-pub use findings::Counts;
+pub use findings::{Counts, FINDING};
+pub use host::{Section, check_section};
 pub use selection::Seen;
+pub use suppressions::Suppression;
 
 use crate::names;
 use crate::tool::{Call, Ending, Tool, tools};
@@ -160,8 +166,9 @@ pub fn refuses_host_free(address: u64) -> bool {
     is_checking() && refusal().is_some()
 }
 
+/// Whether the checker is on.
 #[inline]
-fn is_checking() -> bool {
+pub fn is_checking() -> bool {
     !tools().is_empty() && !outboard_process::state::is_forked() && settings().check
 }
 
@@ -257,6 +264,7 @@ impl Tool for Checker {
             _ => {}
         }
         if checks {
+            host::observe(happening);
             construct::observe(checked, happening);
         }
     }
@@ -280,7 +288,7 @@ impl Tool for Checker {
         if ending == Ending::Exit && settings().check {
             all_checked().into_iter().for_each(|checked| checked.conclude(Some("exit")));
         }
-        findings::conclude();
+        findings::conclude(ending);
     }
 }
 
