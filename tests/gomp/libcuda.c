@@ -51,7 +51,7 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 static struct context { int device; } primary[DEVICES] = {{0}, {1}};
 static __thread struct context *current;
 
-int cuInit(unsigned flags) { return getenv("MOCK_NO_DEVICE") ? NO_DEVICE : 0; }
+int cuInit(unsigned flags) { return usleep(getenv("MOCK_SLOW_START") ? 100000 : 0), getenv("MOCK_NO_DEVICE") ? NO_DEVICE : 0; }
 int cuDriverGetVersion(int *version) {
 #ifdef MOCK_STUB
   return STUB;
@@ -236,7 +236,7 @@ int cuEventSynchronize(struct event *event) {
   for (int stream = 0; stream < stream_count; stream++) await(stream, event->points[stream]);
   return sticky;
 }
-int cuEventElapsedTime(float *ms, struct event *start, struct event *end) { IN_CONTEXT; return *ms = end->time - start->time, 0; }
+int cuEventElapsedTime(float *ms, struct event *start, struct event *end) { IN_CONTEXT; return mock.timings++, *ms = end->time - start->time, 0; }
 
 /* Memory */
 

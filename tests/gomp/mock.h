@@ -8,7 +8,7 @@ enum { MOCK_COSTLY = 8 };
 
 extern struct mock {
   /* Calls so far. */
-  long allocations, uploads, downloads, waits, rectangles, launches, links, device_waits;
+  long allocations, uploads, downloads, waits, rectangles, launches, links, device_waits, timings;
   /* What exists now. `objects` are streams, events, modules and allocations of any kind. */
   long objects, device_bytes, primary_users;
   /* The last launch and link. */

@@ -34,20 +34,32 @@ OPTIONS = parser.parse_args()
 OUT: Path = OPTIONS.out.resolve()
 OUTBOARD = str(OPTIONS.outboard.resolve())
 
-SOURCES = sorted([*HERE.glob("*.c"), *HERE.glob("*.cpp")])
+MOCK_NVTX = HERE / "mock_nvtx.c"
+SOURCES = sorted({*HERE.glob("*.c"), *HERE.glob("*.cpp")} - {MOCK_NVTX})
 BUILDS = [(source.stem, source, ["-gline-tables-only"]) for source in SOURCES] + [
     ("heat_tuned", HERE / "heat.c", ["-gline-tables-only", "-DTUNED"]),
     ("lines_plain", HERE / "lines.c", []),
+    ("mock_nvtx.so", MOCK_NVTX, ["-shared", "-fPIC", "-fno-openmp", "-w"]),
 ]
+
+
+class Skipped(Exception):
+    """A test lacks something that it needs."""
+
+
+def compile_to(output: Path, source: Path, flags: list[str]) -> None:
+    mode = ["--driver-mode=g++"] if source.suffix == ".cpp" else []
+    compiler = shlex.split(OPTIONS.cc)
+    if "-fno-openmp" in flags:
+        compiler = [word for word in compiler if not re.match("-fopenmp|--offload", word)]
+    command = [*compiler, *mode, "-O1", "-fopenmp", "-fopenmp-version=51", *flags]
+    subprocess.run([*command, source.name, "-o", str(output)], cwd=source.parent, check=True)
 
 
 def build(name: str, source: Path, flags: list[str]) -> None:
     changed = max(path.stat().st_mtime for path in (source, HERE / "twin.h"))
-    if (OUT / name).exists() and (OUT / name).stat().st_mtime > changed:
-        return
-    mode = ["--driver-mode=g++"] if source.suffix == ".cpp" else []
-    command = [*shlex.split(OPTIONS.cc), *mode, "-O1", "-fopenmp", "-fopenmp-version=51", *flags]
-    subprocess.run([*command, source.name, "-o", str(OUT / name)], cwd=HERE, check=True)
+    if not (OUT / name).exists() or (OUT / name).stat().st_mtime <= changed:
+        compile_to(OUT / name, source, flags)
 
 
 def outboard(*words: str | Path, **settings: str) -> subprocess.CompletedProcess[str]:
@@ -108,7 +120,9 @@ def needed_copies_are_not_called_waste(_: Path) -> None:
 
 
 def the_advice_in_the_manual_removes_the_waste(_: Path) -> None:
-    before, after = (outboard("profile", "--", OUT / name, "6") for name in ("heat", "heat_tuned"))
+    before, after = (
+        outboard("profile", "--all", "--", OUT / name, "6") for name in ("heat", "heat_tuned")
+    )
     assert before.stdout == after.stdout != "" and "No waste found" in after.stderr, after.stderr
     assert (
         "heat.c:8: rate[0:CELLS] is uploaded again, unchanged (5 times, 80.0 MiB)" in before.stderr
@@ -123,6 +137,141 @@ def the_advice_in_the_manual_removes_the_waste(_: Path) -> None:
             f"fix: map it once, with `target data map({clause}[0:CELLS])` around all its uses\n"
             in before.stderr
         )
+
+
+def every_suggested_clause_compiles(work: Path) -> None:
+    if not OPTIONS.cc:
+        raise Skipped("there is no compiler")
+    waste = profile("clauses")["waste"]
+    clauses = {one["line"]: re.findall(r"`([^`]*map\(.*?)`", one["fix"]) for one in waste}
+    kinds = {at: re.findall(r"map\((\w+):", " ".join(found)) for at, found in clauses.items()}
+    assert kinds == dict(marks("clauses.cpp", "suggests")) and len(waste) == len(kinds), waste
+    # A fix has at most two clauses to choose from.
+    for choice in 0, -1:
+        lines = (HERE / "clauses.cpp").read_text().splitlines()
+        for at, found in clauses.items():
+            if found[choice].startswith("target data "):
+                # The line before is the loop that repeats the upload.
+                lines[at - 2] = f"#pragma omp {found[choice]}\n{lines[at - 2]}"
+            else:
+                lines[at - 1] = re.sub(r"map\([^)]*\)", found[choice], lines[at - 1], count=1)
+        (work / "fixed.cpp").write_text("\n".join(lines))
+        flags = [f"-I{HERE}", *(["-fsyntax-only", "-w"] if choice else [])]
+        compile_to(work / "fixed", work / "fixed.cpp", flags)
+        if choice == 0:
+            assert (waste := profile(str(work / "fixed"))["waste"]) == [], waste
+
+
+def advice_is_ranked_and_leaves_out_what_saves_little(_: Path) -> None:
+    process = profile("patterns")
+    places = {name: line["place"] for name, line in marked_lines(process, "patterns.c").items()}
+    advice = {one["kind"]: one for one in process["advice"]}
+    launches, read_backs = advice["tiny_launches"], advice["small_read_backs"]
+    assert {*launches["places"]} == {places["left"], places["right"]}, launches
+    assert (launches["count"], read_backs["count"]) == (10_000, 5000), advice
+    assert read_backs["places"] == [places["read"]], read_backs
+    savings, run = [one["saves_ns"] for one in process["advice"]], process["wall_ns"]
+    assert savings == sorted(savings, reverse=True), advice
+    assert run > savings[0] and savings[-1] >= (run - process["search_ns"]) / 100, advice
+    assert [one["variable"] for one in process["waste"]] == ["spare"], process["waste"]
+
+
+def all_shows_every_line(_: Path) -> None:
+    brief, whole = (outboard("profile", *it, OUT / "wide").stderr for it in ([], ["--all"]))
+    assert " 11 more lines " in brief and "--all" in brief, brief
+    assert {*re.findall(r"^  update.c:(\d+) +target update", whole, re.MULTILINE)} == {
+        str(line) for line in range(1, 41)
+    } and "more lines" not in whole, whole
+
+
+def ranks_from_several_nodes_are_merged(work: Path) -> None:
+    files, ranks = [work / f"p.rank{rank}.json" for rank in range(3)], []
+    for rank, file in enumerate(files):
+        words = [OUT / "unchanged_upload", *(["twin"] if rank == 2 else [])]
+        done = outboard("profile", "--json", "-o", work / "p.json", *words, PMI_RANK=str(rank))
+        assert done.returncode == 0, done
+        whole = json.loads(file.read_text())
+        ranks += whole["processes"]
+        assert ranks[-1]["host"] == os.uname().nodename
+        # Machines use the same process ids.
+        ranks[-1].update(host=f"node{rank // 2}", pid=7)
+        file.write_text(json.dumps(whole))
+    whole = json.loads(outboard("profile", "--json", "--merge", *reversed(files)).stdout)
+    [merged] = whole["merged"]
+    assert whole["processes"] == ranks and merged["processes"] == 3
+    assert merged["sum"]["wall_ns"] == sum(process["wall_ns"] for process in ranks)
+    assert len(merged["sum"]["lines"]) == len(ranks[0]["lines"])
+    for line in merged["sum"]["lines"]:
+        parts = [it for process in ranks for it in process["lines"] if it["place"] == line["place"]]
+        for key in (key for key in line if key.endswith(("calls", "_ns", "_bytes"))):
+            assert line[key] == sum(part[key] for part in parts), (key, line)
+        assert merged["slowest_ns"][line["place"]] == max(
+            part["kernel_ns"] + part["transfer_ns"] + part["overhead_ns"] for part in parts
+        )
+    assert [(one["kind"], one["count"]) for one in merged["sum"]["waste"]] == [
+        ("unchanged_upload", 18)
+    ]
+    text = outboard("profile", "--all", "--merge", *files).stdout
+    assert "3 processes on 2 hosts" in text and re.search(r"rank 2 +node1 ", text), text
+    assert re.search(r"target update +30 ", text) and "unchanged (18 times" in text, text
+
+    # The last release wrote none of these members.
+    newer = "host search_ns early_start_ns starts_early advice deferrable_calls to_host_ns".split()
+    older = json.loads(
+        files[0].read_text(), object_hook=lambda it: {k: it[k] for k in it if k not in newer}
+    )
+    files[0].write_text(json.dumps(older))
+    assert "3 processes" in outboard("profile", "--merge", *files).stdout
+
+
+def what_cannot_be_merged_is_named(work: Path) -> None:
+    good, bad = work / "good.json", work / "bad.json"
+    outboard("profile", "--json", "-o", good, OUT / "endings")
+    text = good.read_text()
+    for contents, why in (
+        ("Profile of heat", "not a profile from `outboard profile --json`"),
+        ('{"traceEvents": []}', "not a profile"),
+        (text[:-20], "not a profile"),
+        (text.replace('"wall_ns"', '"other"'), "wall_ns"),
+        ('{"version": 2}', "has version 2"),
+        (re.sub(r'"wall_ns": \d+', f'"wall_ns": {2**64 - 1}', text), "too large"),
+        (text, "would count twice"),
+    ):
+        bad.write_text(contents)
+        done = outboard("profile", "--merge", good, bad)
+        assert (done.returncode, done.stdout) == (125, ""), done
+        assert why in done.stderr and str(bad) in done.stderr, done
+    for words in [work / "absent"], [good, "-o", good], [good, "--", "true"]:
+        assert outboard("profile", "--merge", *words).returncode == 125
+    assert good.read_text() == text
+
+
+def calls_are_nvtx_ranges_with_their_lines(work: Path) -> None:
+    library = str(OUT / "mock_nvtx.so")
+    lines = {name: at for at, [name] in marks("lines.c", "line")}
+    for mode in "registers", "plain":
+        done = outboard("run", OUT / "lines", NVTX_INJECTION64_PATH=library, MOCK_NVTX=mode)
+        assert (done.returncode, done.stderr) == (0, ""), done
+        printed = done.stdout.splitlines()
+        for name, construct, count in (
+            ("short", "target", 500),
+            ("threads", "target", 100),
+            ("enter", "target enter data", 1),
+            ("memcpy", "omp_target_memcpy", 1),
+        ):
+            title = f"{construct} lines.c:{lines[name]}"
+            assert printed.count(f"Outboard: {title}") == count, (title, {*printed})
+        title = f"registered target lines.c:{lines['short']}"
+        assert printed.count(title) == (mode == "registers") and "Outboard: start-up" in printed
+    for path, mode, why in (
+        (str(work / "absent.so"), "", "absent.so"),
+        ("libm.so.6", "", "InitializeInjectionNvtx2"),
+        (library, "refuses", "would not start"),
+        ("./.", "", ""),
+    ):
+        done = outboard("run", OUT / "endings", NVTX_INJECTION64_PATH=path, MOCK_NVTX=mode)
+        assert (done.returncode, done.stdout) == (0, "ran\n") and why in done.stderr, done
+        assert done.stderr.count("NVTX_INJECTION64_PATH is ignored") == (why != ""), done
 
 
 def a_mappers_parts_are_named_for_the_variable(_: Path) -> None:
@@ -430,6 +579,12 @@ def main() -> int:
     for test in (
         needed_copies_are_not_called_waste,
         the_advice_in_the_manual_removes_the_waste,
+        every_suggested_clause_compiles,
+        advice_is_ranked_and_leaves_out_what_saves_little,
+        all_shows_every_line,
+        ranks_from_several_nodes_are_merged,
+        what_cannot_be_merged_is_named,
+        calls_are_nvtx_ranges_with_their_lines,
         a_mappers_parts_are_named_for_the_variable,
         lines_have_their_calls_times_and_bytes,
         without_debug_information_functions_stand_for_files,
@@ -450,16 +605,19 @@ def main() -> int:
     ):
         tests[test.__name__] = test
     chosen = [name for name in tests if any(part in name for part in OPTIONS.names or [""])]
-    failed = 0
+    failed = skipped = 0
     for name in chosen:
         with tempfile.TemporaryDirectory() as work:
             try:
                 tests[name](Path(work))
                 print(f"passed  {name}", flush=True)
+            except Skipped as why:
+                skipped += 1
+                print(f"skipped {name}, because {why}", flush=True)
             except Exception:
                 failed += 1
                 print(f"failed  {name}\n{traceback.format_exc()[-3000:]}", flush=True)
-    print(f"{len(chosen) - failed} passed, {failed} failed")
+    print(f"{len(chosen) - failed - skipped} passed, {failed} failed, {skipped} skipped")
     return 1 if failed or not chosen else 0
 
 

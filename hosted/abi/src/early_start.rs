@@ -20,13 +20,18 @@ use std::thread::JoinHandle;
 
 static THREAD: PerProcess<Mutex<Option<JoinHandle<()>>>> = PerProcess::new();
 
-/// Whether the settings and the program allow it.
-pub(crate) fn is_wanted() -> bool {
+/// Whether the back end, the settings and the program allow it.
+pub(crate) fn is_wanted(backend: &dyn Backend) -> bool {
+    let facts = backend.facts();
+    if facts.runs_on_host || !facts.works_inside_loader {
+        return false;
+    }
     let is_allowed = match outboard_engine::settings::early_start() {
         EarlyStart::Off => false,
         EarlyStart::IfSafe => program::limits().allows_early_start,
         EarlyStart::On => true,
     };
+    outboard_tools::profile::note_early_start(is_allowed);
     // The tools show the start where the program causes it.
     is_allowed && settings().offload != Offload::Disabled && !outboard_tools::are_wanted()
 }
@@ -36,8 +41,7 @@ pub(crate) fn is_wanted() -> bool {
 pub(crate) fn begin(backend: &'static dyn Backend) {
     // An executable can have images from both clang and GCC.
     static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-    let facts = backend.facts();
-    if facts.runs_on_host || !facts.works_inside_loader || HAS_BEGUN.swap(true, Relaxed) {
+    if HAS_BEGUN.swap(true, Relaxed) {
         return;
     }
     // An exit must tell the thread to stop, and wait for it, before any of the libraries shuts down.

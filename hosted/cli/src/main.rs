@@ -6,6 +6,7 @@ mod info;
 mod inspect;
 mod library;
 mod manual;
+mod merge;
 mod profile;
 mod record;
 mod replay;

@@ -6,8 +6,8 @@ use crate::supervised::{Outcome, Program};
 use anyhow::{Context, Result, ensure};
 use outboard_engine::report::printable_json;
 use outboard_engine::say;
-use outboard_tools::profile::schema::Report;
-use outboard_tools::profile::{TRACE_HEAD, TRACE_TAIL, render};
+use outboard_tools::profile::schema::{Merged, Report, VERSION};
+use outboard_tools::profile::{Detail, TRACE_HEAD, TRACE_TAIL, merge, render, render_merged};
 use outboard_tools::{AtomicFile, Paint, Progress, RESULT, destination, own_path};
 use serde::Serialize;
 use std::ffi::OsStr;
@@ -16,8 +16,6 @@ use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 
-/// The version of the JSON. New members do not change it.
-const VERSION: u32 = 1;
 /// What each process leaves for this command.
 const KINDS: &[&str] = &["profile", "trace"];
 
@@ -35,14 +33,23 @@ pub(crate) struct Options {
     /// Only take times, which disturbs the program least
     #[arg(long)]
     no_waste: bool,
+    /// Show every line, kernel and finding, and not only the costliest
+    #[arg(long)]
+    all: bool,
+    /// Run nothing, and add up profiles that were written with --json, such as those of MPI ranks
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    #[arg(conflicts_with_all = ["command", "allow_empty", "trace", "no_waste"])]
+    merge: Vec<PathBuf>,
     #[command(flatten)]
     program: Program,
 }
 
 #[derive(Serialize)]
 struct Profiles<'a> {
-    version: u32,
+    version: u64,
     processes: &'a [Report],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    merged: Option<&'a [Merged]>,
 }
 
 fn cannot_write(path: &Path) -> String {
@@ -89,12 +96,17 @@ fn join_traces(parts: &[PathBuf], joined: &mut AtomicFile) -> Result<()> {
 }
 
 fn show(options: &Options, output: Option<&Path>, processes: &[Report]) -> Result<()> {
-    let text = |paint| match options.json {
-        true => {
-            let profiles = Profiles { version: VERSION, processes };
+    let merged = (!options.merge.is_empty()).then(|| merge(processes));
+    let detail = if options.all { Detail::All } else { Detail::Costliest };
+    let text = |paint| match (options.json, merged.as_deref()) {
+        (true, merged) => {
+            let profiles = Profiles { version: VERSION, processes, merged };
             printable_json(&serde_json::to_string_pretty(&profiles).unwrap_or_default()) + "\n"
         }
-        false => processes.iter().map(|process| render(process, paint)).collect(),
+        (false, None) => processes.iter().map(|process| render(process, detail, paint)).collect(),
+        (false, Some(merged)) => {
+            merged.iter().map(|it| render_merged(it, processes, detail, paint)).collect()
+        }
     };
     let printed = match output {
         // An earlier profile is worth more than an empty file.
@@ -102,7 +114,10 @@ fn show(options: &Options, output: Option<&Path>, processes: &[Report]) -> Resul
         Some(path) => {
             return write_file(path, |file| Ok(file.write_all(text(Paint::PLAIN).as_bytes())?));
         }
-        None if options.json => std::io::stdout().write_all(text(Paint::PLAIN).as_bytes()),
+        // With no program to run, standard output is free for the text too.
+        None if options.json || merged.is_some() => {
+            std::io::stdout().write_all(text(Paint::of(&std::io::stdout())).as_bytes())
+        }
         None => std::io::stderr().write_all(text(Paint::of(&std::io::stderr())).as_bytes()),
     };
     printed.or_else(
@@ -168,7 +183,16 @@ fn destinations(options: &Options) -> Result<[Option<PathBuf>; 2]> {
     Ok(paths)
 }
 
+fn show_merged(options: &Options) -> Result<()> {
+    let output = writable(options.out.as_deref())?;
+    show(options, output.as_deref(), &crate::merge::read(&options.merge, output.as_deref())?)
+}
+
 pub(crate) fn run(options: &Options) -> ExitCode {
+    if !options.merge.is_empty() {
+        let failed = |error| complain(&error, OUR_FAILURE);
+        return show_merged(options).map_or_else(failed, |()| ExitCode::SUCCESS);
+    }
     let [trace, output] = match destinations(options) {
         Ok(paths) => paths,
         Err(error) => return complain(&error, OUR_FAILURE),

@@ -16,31 +16,47 @@ thread_local! {
 
 /// Ends its call when dropped.
 #[must_use = "the call ends when this is dropped"]
-pub struct Scope(Option<Inside>);
+pub struct Scope(Option<Open>);
+
+struct Open {
+    /// It began the call, and is not inside another scope.
+    is_outermost: bool,
+    inside: Option<Inside>,
+}
 
 impl Scope {
     /// One that began no call.
     pub(crate) const NONE: Self = Self(None);
+
+    /// Makes it a scope in which code that is not Outboard's may run, and may call `exit`.
+    pub(crate) fn around_other_code(mut self) -> Self {
+        self.0.iter_mut().for_each(|open| open.inside = None);
+        self
+    }
 }
 
 #[cold]
 #[inline(never)]
 pub(crate) fn begin(name: &'static str, site: impl FnOnce() -> Site, resumed: bool) -> Scope {
-    if CURRENT.get().is_some() || is_unobserved() || outboard_process::state::is_forked() {
+    if is_unobserved() || outboard_process::state::is_forked() {
         return Scope::NONE;
     }
-    let inside = enter();
+    let inside = Some(enter());
+    if CURRENT.get().is_some() {
+        return Scope(Some(Open { is_outermost: false, inside }));
+    }
     unobserved(|| {
         let call = Call { name, site: site(), resumed };
         CURRENT.set(Some(call));
         tools().iter().for_each(|tool| tool.call_began(&call));
     });
-    Scope(Some(inside))
+    Scope(Some(Open { is_outermost: true, inside }))
 }
 
 #[cold]
 fn end() {
     if let Some(call) = CURRENT.get() {
+        let _inside = enter();
         unobserved(|| tools().iter().for_each(|tool| tool.call_ended(&call)));
         CURRENT.set(None);
     }
@@ -49,7 +65,7 @@ fn end() {
 impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
-        if self.0.is_some() {
+        if self.0.as_ref().is_some_and(|open| open.is_outermost) {
             end();
         }
     }

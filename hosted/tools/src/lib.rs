@@ -1,4 +1,4 @@
-//! The tools `check`, `profile` and `record`, and the code that they share.
+//! The tools `check`, `profile` and `record`, the ranges for NVTX, and the code that they share.
 //!
 //! A tool observes devices through the core's one hook, so the tools cost one branch when none is
 //! on. A tool uses a device's executor, and never its driver.
@@ -48,6 +48,7 @@ mod debug_info;
 mod delivery;
 mod monitor;
 mod names;
+mod nvtx;
 mod output;
 pub mod profile;
 pub mod record;
@@ -59,7 +60,9 @@ mod tool;
 
 pub use calls::{Scope, current, site};
 pub use delivery::{LOST, OUR_FAILURE, RESULT, UNFINISHED, process_of};
-pub use monitor::{are_wanted, call, hand_out, install, is_on, resume};
+pub use monitor::{
+    are_wanted, call, construct, hand_out, install, is_on, resume, wants_constructs,
+};
 pub use names::{Variable, clang_fields, part_label, read_label};
 pub use output::{AtomicFile, destination, own_path, rank};
 pub use site::Site;

@@ -3,8 +3,8 @@
 use crate::calls::{self, Scope};
 use crate::profile::sampling;
 use crate::site::Site;
-use crate::tool::{Ending, TOOLS, Tool, tools};
-use crate::{check, delivery, names, profile, record};
+use crate::tool::{Ending, Needs, TOOLS, Tool, needs, tools};
+use crate::{check, delivery, names, nvtx, profile, record};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::time::Duration;
@@ -25,6 +25,7 @@ pub fn install() {
     <dyn Monitor>::install(&Tools);
     let tools = TOOLS.get_or_init(|| {
         let mut tools: Vec<&'static dyn Tool> = Vec::new();
+        tools.extend(nvtx::start());
         tools.extend(profile::start());
         tools.extend(record::start());
         tools.extend(check::start());
@@ -37,7 +38,7 @@ pub fn install() {
     }
 }
 
-/// Whether the settings turn any tool on. Unlike [`is_on`], this starts none.
+/// Whether the settings turn on a tool that observes devices. Unlike [`is_on`], this starts none.
 pub fn are_wanted() -> bool {
     profile::is_wanted() || check::is_wanted() || outboard_engine::settings().record_to.is_some()
 }
@@ -67,6 +68,20 @@ pub fn resume(name: &'static str, site: impl FnOnce() -> Site) -> Scope {
     if is_on() { calls::begin(name, site, true) } else { Scope::NONE }
 }
 
+/// Whether the tools that are on take a whole construct of libgomp's as one call.
+#[inline]
+pub fn wants_constructs() -> bool {
+    is_on() && needs() < Some(Needs::PluginCalls)
+}
+
+/// Begins such a call, which returns to this address. That saves a walk of the stack for each of the
+/// calls that libgomp makes inside it.
+pub fn construct(name: &'static str, return_address: u64) -> Scope {
+    // The byte before a return address is in the call instruction.
+    let site = || Site::of_code(return_address as usize - 1).unwrap_or_else(Site::caller);
+    call(name, site).around_other_code()
+}
+
 /// Says that the program was given the device address for a mapped host address.
 #[inline]
 pub fn hand_out(device: &Device, host: u64) {
@@ -79,7 +94,7 @@ struct Tools;
 
 impl Monitor for Tools {
     fn device_added(&self, device: &'static Device) {
-        if !tools().is_empty() && !state::is_forked() {
+        if needs() > Some(Needs::Calls) && !state::is_forked() {
             check::prepare(device);
             device.observe_with(Box::leak(Box::new(DeviceObserver(device))));
         }

@@ -25,10 +25,26 @@ pub(crate) enum Ending {
     Fatal,
 }
 
+/// How much a tool must see. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Needs {
+    /// Where the program's calls begin and end. The devices work as they do with no tool on.
+    Calls,
+    /// All that the devices do.
+    Happenings,
+    /// Also each call that libgomp makes of its plugin, as a call of its own.
+    PluginCalls,
+}
+
 /// Observes every device. It is called on the thread that does the work, with no lock held.
 pub(crate) trait Tool: Sync {
     /// Called for each happening of each device.
     fn observe(&self, device: &'static Device, happening: &Happening<'_>);
+
+    /// How much it must see.
+    fn needs(&self) -> Needs {
+        Needs::PluginCalls
+    }
 
     /// This thread has entered a front end.
     fn call_began(&self, _call: &Call) {}
@@ -46,4 +62,10 @@ pub(crate) static TOOLS: OnceLock<Vec<&'static dyn Tool>> = OnceLock::new();
 #[inline]
 pub(crate) fn tools() -> &'static [&'static dyn Tool] {
     TOOLS.get().map_or(&[], Vec::as_slice)
+}
+
+/// The most that any tool needs, if one is on.
+#[inline]
+pub(crate) fn needs() -> Option<Needs> {
+    tools().iter().map(|tool| tool.needs()).max()
 }

@@ -13,6 +13,8 @@ use outboard_core::driver::Nameplate;
 use outboard_core::internal::prelude::*;
 use outboard_engine::{Device, say};
 use outboard_process::state::check_fork;
+use outboard_tools as tools;
+use outboard_tools::Site;
 use parking_lot::Mutex;
 use std::ffi::CString;
 use std::sync::{Once, OnceLock};
@@ -65,7 +67,8 @@ static SLOTS: OnceLock<Vec<Slot>> = OnceLock::new();
 #[inline]
 pub(super) fn slots() -> &'static [Slot] {
     outboard_process::calls::get_or_race::<Vec<_>>(&SLOTS, || {
-        outboard_tools::install();
+        tools::install();
+        let _call = tools::resume(tools::profile::START_UP, Site::unknown);
         let devices = outboard_engine::discovery::devices_of("cuda").unwrap_or_else(|why| {
             say(format_args!("warning: GCC's offload regions run on the host: {why}"));
             &[]
@@ -126,6 +129,7 @@ pub(super) fn open(ordinal: c_int) -> Result<()> {
         libgomp::get().places.allow();
     });
     let slot = slot(ordinal)?;
+    let _call = tools::resume(tools::profile::START_UP, Site::unknown);
     let (device, executor) = (slot.device, slot.device.executor());
     device.hold();
     executor.open()?;

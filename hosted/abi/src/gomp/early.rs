@@ -14,8 +14,8 @@ fn begin() {
     // The executable comes first.
     let has_images = find_mapped(|file| Some(file.names_symbol(c"GOMP_offload_register_ver")));
     if has_images == Some(true)
-        && early_start::is_wanted()
         && let Some(cuda) = backends::named("cuda")
+        && early_start::is_wanted(cuda)
     {
         // SAFETY: the executable was linked with libgomp, which therefore stays.
         unsafe { Places::find(&Library::this()) }.inspect(Places::allow);

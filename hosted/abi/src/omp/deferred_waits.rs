@@ -6,6 +6,8 @@
 //!
 //! Only the main thread defers, and only until another thread uses a device. So all deferred work is
 //! on one queue, and one thread's kernel never waits behind another's.
+//!
+//! Under a profile nothing is deferred, but the same rules tell it which constructs could be.
 
 use super::arguments::Arguments;
 use super::ffi::map;
@@ -25,6 +27,7 @@ use outboard_core::internal::prelude::*;
 use outboard_engine::lock::{DEFERRED_WAITS, Mutex, MutexGuard};
 use outboard_engine::{Plan, Trail, settings};
 use outboard_process::{calls, program, state, threads};
+use outboard_tools::profile;
 use std::sync::Arc;
 
 struct Deferred {
@@ -44,7 +47,7 @@ static DEFERRED: Mutex<DEFERRED_WAITS, Option<Deferred>> = Mutex::new(None);
 pub(super) fn start() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
-        if settings().defer_waits {
+        if settings().defer_waits || profile::is_wanted() {
             // Each call of `outboard.h` that can touch a device needs one of these before it.
             let other_front_ends = [
                 c"olInit",
@@ -155,12 +158,14 @@ fn take_turn(target: &'static Target, may_defer: bool) -> Option<Turn> {
         && threads::is_main()
         && !super::libomp::in_parallel()
         && !target.shows_results.load(Acquire)
-        && device.observer().is_none()
         && device.tuning().pin_mapped == PinMapped::Never
         && !device.serve_kernels()
         && device.info().has(Capabilities::HOST_MEMORY)
         && !executor.uses_host_memory();
-    if !may_defer {
+    if !may_defer || !settings().defer_waits || device.observer().is_some() {
+        if may_defer && !settings().defer_waits {
+            profile::note_deferrable();
+        }
         wait();
         return None;
     }

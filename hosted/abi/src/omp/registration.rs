@@ -21,7 +21,7 @@ export! {
         if !tool::is_active() {
             chains::library_added(descriptor.addr() as u64);
             // The executable registers last, so the start does not compete with the loader.
-            if let Some(backend) = first_backend.filter(|_| early_start::is_wanted()) {
+            if let Some(backend) = first_backend.filter(|&it| early_start::is_wanted(it)) {
                 early_start::begin(backend);
             }
         }

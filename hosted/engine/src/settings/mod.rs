@@ -98,6 +98,8 @@ pub struct Settings {
     pub trace: Option<PathBuf>,
     /// `LIBOMPTARGET_PROFILE_GRANULARITY`, in nanoseconds.
     pub shortest_slice: u64,
+    /// `NVTX_INJECTION64_PATH`.
+    pub nvtx_library: Option<PathBuf>,
     /// `OUTBOARD_TRACE_SLICES`.
     pub trace_slices: u32,
     /// `OUTBOARD_CHECK`.
@@ -264,6 +266,7 @@ impl Settings {
                 .or(reader.get("LIBOMPTARGET_RR_SAVE_OUTPUT", SWITCH))
                 .unwrap_or(false),
             profile: reader.get("OUTBOARD_PROFILE", PROFILING).unwrap_or(Profiling::Off),
+            nvtx_library: reader.path("NVTX_INJECTION64_PATH", "a library"),
             trace: reader.path("LIBOMPTARGET_PROFILE", "a file"),
             shortest_slice: reader
                 .get("LIBOMPTARGET_PROFILE_GRANULARITY", MICROSECONDS)

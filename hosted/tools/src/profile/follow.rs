@@ -3,7 +3,7 @@
 //! A call's overhead is what is left of its time after its device work, its waits, start-up and the
 //! profile's own search for waste have been taken off.
 
-use super::queue_timers::{QueueTimer, Settled};
+use super::queue_timers::{QueueTimer, Settled, Subject};
 use super::rows::{Kind, Row};
 use super::thread::Thread;
 use super::trace::{Payload, Slice, What};
@@ -11,6 +11,7 @@ use super::waste::Waste;
 use super::{Profile, START_UP, Transfer, now, waste};
 use crate::{Site, calls, names};
 use core::cell::RefCell;
+use core::sync::atomic::Ordering::Relaxed;
 use outboard_core::driver::{Direction, MemoryKind, Queue};
 use outboard_core::internal::{Step, Work};
 use outboard_core::observe::Happening;
@@ -19,6 +20,8 @@ use outboard_engine::Device;
 /// A call that uploads this much is always timed with events. They cost little beside such a copy,
 /// and its time could not be estimated from other runs.
 const ALWAYS_TIMED_BYTES: u64 = 32 << 20;
+/// The sizes of [small copies](super::thread::SmallCopies). A size of 0 is not known yet.
+const SMALL_COPIES: core::ops::Range<u64> = 1..64 << 10;
 
 thread_local! {
     static NAMED: RefCell<Vec<Transfer>> = const { RefCell::new(Vec::new()) };
@@ -89,7 +92,9 @@ impl Profile {
         let start = now();
         work(waste);
         let end = now();
+        self.searched.fetch_add(end - start, Relaxed);
         let Some(call) = &mut thread.call else { return };
+        call.small_copies.pause(start);
         // While an operation is in flight, this time is already counted as that operation's.
         call.accounted += if call.in_flight == 0 { end - start } else { 0 };
         call.mark = end;
@@ -105,7 +110,10 @@ impl Profile {
     fn copied(&self, thread: &mut Thread, device: &Device, copy: Transfer) {
         let kind = Kind::of(copy.direction) as usize;
         match &mut thread.call {
-            Some(call) => call.bytes[kind] += copy.len,
+            Some(call) => {
+                call.bytes[kind] += copy.len;
+                call.unsubmitted[kind] += copy.len;
+            }
             None => self.row(thread).totals().bytes[kind] += copy.len,
         }
         let is_judged = self.waste.as_ref().is_some_and(|waste| waste.will_judge(device, copy));
@@ -129,52 +137,82 @@ impl Profile {
             }
             _ => (Kind::OnDevice, Vec::new()),
         };
-        let mut payload = self.payload(&copies);
-        if let Work::Fill(span) = work {
-            payload = Payload { bytes: span.len(), names: "fill" };
-            row.totals().bytes[kind as usize] += span.len();
-        }
-        let step = waste::Step { device, queue, row, queue_is_idle: timer.pending() == 0 };
+        let (mut payload, mut kernel) = (self.payload(&copies), 0);
+        let size = match work {
+            Work::Kernel(launch) => {
+                let name = names::kernel(device, &launch.kernel);
+                kernel = row.totals().kernel(name);
+                1
+            }
+            Work::Fill(span) => {
+                payload = Payload { bytes: span.len(), names: "fill" };
+                row.totals().bytes[kind as usize] += span.len();
+                span.len()
+            }
+            _ => (thread.call.as_mut())
+                .map_or(0, |call| core::mem::take(&mut call.unsubmitted[kind as usize])),
+        };
         if !copies.is_empty() || matches!(work, Work::Fill(_) | Work::Rows { .. }) {
+            let step = waste::Step { device, queue, row, queue_is_idle: timer.is_idle() };
             self.judge(thread, |waste| waste.submitting(&step, work, &copies));
         }
-        let timed = match &mut thread.call {
-            // Only the device can tell when work starts that is queued behind another call's.
-            Some(call) => {
-                *call.timed.get_or_insert_with(|| row.totals().wants_events())
-                    || timer.pending() > call.in_flight
-                    || call.bytes[Kind::ToDevice as usize] >= ALWAYS_TIMED_BYTES
-            }
-            None => true,
+        let subject = |call_began| Subject {
+            row,
+            thread: thread.id,
+            call_began,
+            kind,
+            kernel,
+            size,
+            payload,
         };
-        *thread.open = Some(timer.open(row, thread.id, kind, payload, timed));
-    }
-
-    fn submitted(
-        &self,
-        thread: &mut Thread,
-        device: &'static Device,
-        queue: Queue,
-        work: Work<'_>,
-        failed: bool,
-    ) {
-        let Some(operation) = thread.open.take() else { return };
-        let (timer, row, began) =
-            (self.timer(thread, device, queue), operation.row, operation.began);
-        if failed {
-            waste::forget_downloads();
+        let Some(call) = &mut thread.call else {
+            let asked = now();
+            *thread.open = Some(timer.open(subject(asked), asked, true));
+            return;
+        };
+        call.timer = Some(timer);
+        if call.returns_early && kind != Kind::Kernel && SMALL_COPIES.contains(&size) {
+            call.small_copies.add(kind);
+            timer.note_small_copy();
+            if self.trace.is_some() {
+                let (track, start, what) = (thread.id, now(), What::Work(kind));
+                thread.small_copy =
+                    Some(Slice { track, start, len: 0, row, what, payload, estimated: false });
+            }
             return;
         }
-        let kernel = match work {
-            Work::Kernel(launch) => Some(names::kernel(device, &launch.kernel)),
-            _ => None,
+        let timed = if call.returns_early {
+            // A trace needs the place of each operation in time.
+            self.trace.is_some()
+                || size == 0
+                || row.totals().queued_samples(kind, kernel).wants_events(size)
+        } else {
+            *call.timed.get_or_insert_with(|| row.totals().wants_events())
+                // Only the device can tell when work starts that is queued behind another call's.
+                || timer.pending() > call.in_flight
+                || call.bytes[Kind::ToDevice as usize] >= ALWAYS_TIMED_BYTES
         };
-        let is_copy = kernel.is_none();
-        let submit_time = timer.close(operation, kernel, self.trace.as_ref());
+        let asked = now();
+        call.small_copies.pause(asked);
+        *thread.open = Some(timer.open(subject(call.began), asked, timed));
+    }
+
+    fn submitted(&self, thread: &mut Thread, device: &'static Device, queue: Queue, failed: bool) {
+        let (operation, small_copy) = (thread.open.take(), thread.small_copy.take());
+        if failed {
+            return waste::forget_downloads();
+        }
+        if let Some((trace, slice)) = self.trace.as_ref().zip(small_copy) {
+            trace.add(Slice { len: now() - slice.start, ..slice });
+        }
+        let Some(operation) = operation else { return };
+        let (Subject { row, kind, .. }, began) = (operation.subject, operation.began);
+        let submit_time = self.timer(thread, device, queue).close(operation, self.trace.as_ref());
         match &mut thread.call {
             Some(call) => {
                 call.in_flight += 1;
-                call.submit_time += submit_time + if is_copy { now() - began } else { 0 };
+                call.submit_time +=
+                    submit_time + if kind == Kind::Kernel { 0 } else { now() - began };
             }
             None => {
                 row.totals().calls += 1;
@@ -192,10 +230,16 @@ impl Profile {
             self.trace.iter().zip(ready).for_each(|(trace, slice)| trace.add(slice));
         };
         let show = self.trace.is_some().then_some(&mut show as &mut dyn FnMut(Slice));
+        let had_operations = timer.pending() != 0;
         let Settled { own, busy, over } = timer.settle(end, owner, failed, show);
         if let Some(call) = &mut thread.call {
             let waited = call.waiting_since.take().map_or(0, |since| end - since);
-            call.accounted += busy.unwrap_or(waited) + (over - end);
+            call.small_copies.pause(end);
+            let is_its_queue = call.timer.is_some_and(|own| core::ptr::eq(own, timer));
+            match call.small_copies.in_flight.take_if(|_| is_its_queue) {
+                Some(kind) if !had_operations => call.small_copies.time[kind as usize] += waited,
+                _ => call.accounted += busy.unwrap_or(waited) + (over - end),
+            }
             call.in_flight = call.in_flight.saturating_sub(own);
             call.mark = over;
             if call.in_flight == 0 {
@@ -260,10 +304,10 @@ impl Profile {
                     self.submitting(thread, device, queue, work);
                 }
             }
-            Happening::Step(Step::Submitted { queue, work, failed, .. }) => {
+            Happening::Step(Step::Submitted { queue, failed, .. }) => {
                 thread.depth = thread.depth.saturating_sub(1);
                 if thread.depth == 0 {
-                    self.submitted(thread, device, queue, work, failed);
+                    self.submitted(thread, device, queue, failed);
                 }
             }
             // A wait inside an operation is a part of that operation.
@@ -279,7 +323,7 @@ impl Profile {
                     {
                         call.row.totals().is_irregular = true;
                     }
-                    call.waiting_since.get_or_insert_with(now);
+                    call.small_copies.pause(*call.waiting_since.get_or_insert_with(now));
                 }
             }
             Happening::Completed { queue, failure } => {
@@ -307,9 +351,15 @@ impl Profile {
             Happening::Step(Step::Dropping { device: address }) => {
                 self.judge(thread, |waste| waste.dropping(device, address))
             }
-            Happening::Opened
-            | Happening::Loaded { .. }
-            | Happening::Step(Step::KernelFound { .. }) => self.started_up(thread),
+            Happening::Opened => {
+                self.started_up(thread);
+                let earlier = self.rows.get(Site::unknown(), START_UP).totals().overhead;
+                let call = thread.call.as_ref().filter(|call| call.row.name == START_UP);
+                self.first_opened.get_or_init(|| earlier + call.map_or(0, |it| now() - it.began));
+            }
+            Happening::Loaded { .. } | Happening::Step(Step::KernelFound { .. }) => {
+                self.started_up(thread)
+            }
             Happening::Step(Step::Closing) => {
                 // The timers must return their events before the device closes, even for a queue
                 // whose completion was never reported.
@@ -318,7 +368,7 @@ impl Profile {
                     .all()
                     .into_iter()
                     .filter(|timer| core::ptr::eq(timer.device, device));
-                timers.for_each(|timer| timer.collect_finished(self.trace.as_ref()));
+                timers.for_each(|timer| timer.collect_all(self.trace.as_ref()));
                 self.memory.closing(device);
                 self.judge(thread, |waste| waste.closed(device));
             }

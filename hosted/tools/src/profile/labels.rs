@@ -2,6 +2,7 @@
 
 use super::START_UP;
 use super::rows::Row;
+use crate::Site;
 use outboard_engine::Device;
 
 pub(super) fn program() -> String {
@@ -14,12 +15,12 @@ pub(super) fn place(row: &Row) -> String {
 }
 
 /// What the call is, and its place without the folders.
-pub(super) fn title(row: &Row) -> String {
-    let source = row.site.source();
+pub(crate) fn title(name: &str, site: Site) -> String {
+    let source = site.source();
     match source.file.rsplit('/').next() {
-        _ if row.name == START_UP => START_UP.to_owned(),
-        None | Some("") => format!("{} {}", row.name, row.site),
-        Some(file) => format!("{} {file}:{}", row.name, source.line),
+        _ if name == START_UP => START_UP.to_owned(),
+        None | Some("") => format!("{name} {site}"),
+        Some(file) => format!("{name} {file}:{}", source.line),
     }
 }
 

@@ -5,17 +5,24 @@
 //! | `follow` | Follows a thread through every step of a call |
 //! | `sampling` | A cheaper path for small regions that repeat |
 //! | `queue_timers` | Times the kernels and copies on each queue |
+//! | `queued_samples`, `overlap` | Estimate work that outlives its call, and count each moment once |
 //! | `rows`, `memory` | Add up time and bytes for each call site, and memory for each device |
 //! | `waste` | Finds copies and mappings that were not needed |
+//! | `advice` | Ranks that waste, and the other ways to save time |
 //! | `trace`, `trace_file` | Keep a timeline, and write it |
 //! | `report`, `schema`, `text` | Put the profile together, as JSON or for people |
+//! | `merge` | Adds up the profiles of a job's processes |
 //!
 //! The memory that the profile uses does not grow with the length of the run.
 
+mod advice;
 mod follow;
-mod labels;
+pub(super) mod labels;
 mod memory;
+mod merge;
+mod overlap;
 mod queue_timers;
+mod queued_samples;
 mod report;
 mod rows;
 pub(super) mod sampling;
@@ -26,11 +33,13 @@ mod trace;
 mod trace_file;
 mod waste;
 
-pub use text::render;
+pub use merge::merge;
+pub use text::{Detail, render, render_merged};
 pub use trace_file::{TRACE_HEAD, TRACE_TAIL};
 
 use crate::stamps::now;
-use crate::tool::{Call, Ending, Tool};
+use crate::tool::{Call, Ending, Needs, Tool};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use memory::Memory;
 use outboard_core::driver::Direction;
 use outboard_core::internal::Step;
@@ -38,8 +47,10 @@ use outboard_core::observe::Happening;
 use outboard_engine::observers::is_housekeeping;
 use outboard_engine::settings::Profiling;
 use outboard_engine::{Device, settings};
+use overlap::QueuedCall;
 use queue_timers::QueueTimers;
-use rows::{Row, Rows};
+use rows::{Kind, Row, Rows};
+use std::sync::OnceLock;
 use thread::{ActiveCall, with_thread};
 use trace::{Trace, What};
 use waste::Waste;
@@ -59,6 +70,10 @@ struct Transfer {
 
 struct Profile {
     began: u64,
+    /// How much start-up there had been when the first device was open.
+    first_opened: OnceLock<u64>,
+    /// The time that the search for waste has taken.
+    searched: AtomicU64,
     rows: Rows,
     timers: QueueTimers,
     memory: Memory,
@@ -66,8 +81,22 @@ struct Profile {
     trace: Option<Trace>,
 }
 
+/// When the early start could have begun, and whether it does so in a run without the tools.
+static EARLY_START: OnceLock<(u64, bool)> = OnceLock::new();
+
+/// Says that the GPU could be started early from now on, and whether the program and the settings
+/// allow that. It reads no setting, so it can be called before the program's `main`.
+pub fn note_early_start(is_allowed: bool) {
+    EARLY_START.get_or_init(|| (now(), is_allowed));
+}
+
+/// Says that this thread's construct would only be queued if waits were deferred.
+pub fn note_deferrable() {
+    with_thread(|thread| thread.call.iter_mut().for_each(|call| call.is_deferrable = true));
+}
+
 /// Whether the settings turn the tool on.
-pub(super) fn is_wanted() -> bool {
+pub fn is_wanted() -> bool {
     settings().profile != Profiling::Off || settings().trace.is_some()
 }
 
@@ -76,6 +105,8 @@ pub(super) fn start() -> Option<&'static dyn Tool> {
     let settings = is_wanted().then(settings)?;
     Some(Box::leak(Box::new(Profile {
         began: now(),
+        first_opened: OnceLock::new(),
+        searched: AtomicU64::new(0),
         rows: Rows::default(),
         timers: QueueTimers::default(),
         memory: Memory::new(settings.trace.is_some()),
@@ -89,7 +120,8 @@ impl Tool for Profile {
         let matters = match happening {
             Happening::Step(Step::Found { .. })
             | Happening::Step(Step::Unmatched { .. })
-            | Happening::Step(Step::Bypassed { .. }) => false,
+            | Happening::Step(Step::Bypassed { .. })
+            | Happening::Step(Step::Marked { .. }) => false,
             Happening::Step(Step::Aliased { .. })
             | Happening::Step(Step::Dropping { .. })
             | Happening::Step(Step::Delivered)
@@ -114,6 +146,10 @@ impl Tool for Profile {
         }
     }
 
+    fn needs(&self) -> Needs {
+        Needs::Happenings
+    }
+
     fn call_began(&self, call: &Call) {
         with_thread(|thread| {
             let is_its = |row: &&Row| row.site == call.site && core::ptr::eq(row.name, call.name);
@@ -121,7 +157,7 @@ impl Tool for Profile {
                 thread.recent.rotate_right(1);
                 *thread.recent[0].insert(self.rows.get(call.site, call.name))
             });
-            let active = thread.call.insert(ActiveCall::new(row));
+            let active = thread.call.insert(ActiveCall::new(row, call.resumed));
             // A trace needs every step.
             if self.trace.is_none() && !call.resumed {
                 self.start_tally(active);
@@ -137,16 +173,35 @@ impl Tool for Profile {
             if call.is_tallied {
                 self.stop_tally(&mut call, &mut totals, end);
             }
-            let waited = call.waiting_since.map_or(0, |since| end - since);
-            let accounted = call.accounted + call.submit_time + waited;
-            totals.calls += u64::from(!ended.resumed);
-            totals.overhead += (end - call.began).saturating_sub(accounted);
-            totals.bytes.iter_mut().zip(call.bytes).for_each(|(sum, bytes)| *sum += bytes);
-            if call.timed.is_some() && !ended.resumed {
-                totals.returns_early = call.in_flight != 0;
+            let mut waited = call.waiting_since.map_or(0, |since| end - since);
+            call.small_copies.pause(end);
+            // A wait for an event reports no completion. The part of it that was for earlier work is
+            // taken off again when the queue's work is laid out.
+            if let Some(kind) = call.small_copies.in_flight {
+                call.small_copies.time[kind as usize] += core::mem::take(&mut waited);
             }
-            call.row.tally_next(call.kernel.filter(|_| totals.may_tally()));
-            drop(totals);
+            let copies = call.small_copies.time;
+            let accounted = call.accounted + call.submit_time + waited + copies.iter().sum::<u64>();
+            let overhead = (end - call.began).saturating_sub(accounted);
+            totals.calls += u64::from(!ended.resumed);
+            totals.bytes.iter_mut().zip(call.bytes).for_each(|(sum, bytes)| *sum += bytes);
+            let returns_data = call.bytes[Kind::ToHost as usize] != 0;
+            totals.deferrable += u64::from(call.is_deferrable && !returns_data);
+            let busy_queue =
+                call.timer.filter(|_| call.in_flight != 0 || call.small_copies.in_flight.is_some());
+            if call.timer.is_some() && !ended.resumed {
+                row.returns_early.store(busy_queue.is_some(), Relaxed);
+            }
+            let may_tally = totals.may_tally() && !row.returns_early.load(Relaxed);
+            row.tally_next(call.kernel.filter(|_| may_tally));
+            if let Some(timer) = busy_queue {
+                drop(totals);
+                timer.add_call(QueuedCall { row, began: call.began, ended: end, copies, overhead });
+            } else {
+                totals.overhead += overhead;
+                totals.time.iter_mut().zip(copies).for_each(|(sum, time)| *sum += time);
+                drop(totals);
+            }
             if let Some(trace) = &self.trace {
                 thread.unnamed.take().into_iter().for_each(|slice| trace.add(slice));
                 self.on_host(thread, call.row, What::Call, call.began, end);
@@ -159,10 +214,7 @@ impl Tool for Profile {
 
     fn finish(&self, ending: Ending) {
         if ending == Ending::Exit {
-            self.timers
-                .all()
-                .into_iter()
-                .for_each(|timer| timer.collect_finished(self.trace.as_ref()));
+            self.timers.all().into_iter().for_each(|timer| timer.collect_all(self.trace.as_ref()));
         }
         report::publish(self, ending);
     }

@@ -4,11 +4,12 @@ use super::labels::{device_label, place, program};
 use super::memory::PoolFigures;
 use super::rows::{Kind, Row, Totals};
 use super::schema::{self, DeviceMemory, Kernel, Line, Report};
-use super::{Profile, now, render};
+use super::{Detail, EARLY_START, Profile, advice, now, render};
 use crate::terminal::Paint;
 use crate::tool::Ending;
 use crate::{delivery, output};
 use core::cmp::Reverse;
+use core::sync::atomic::Ordering::Relaxed;
 use outboard_core::heap::Pool;
 use outboard_engine::settings::Profiling;
 use outboard_engine::{Device, say, settings};
@@ -26,7 +27,7 @@ fn line(calls: &[(&Row, Totals)]) -> Line {
     let (mut kernels, mut constructs) = (BTreeMap::<_, [u64; 3]>::new(), BTreeMap::<_, u64>::new());
     for (row, totals) in calls {
         *constructs.entry(row.name).or_default() += totals.calls;
-        for kernel in &totals.kernels {
+        for kernel in totals.kernels.iter().filter(|kernel| kernel.launches != 0) {
             let [time, launches, timed] = kernels.entry(kernel.name()).or_default();
             (*time, *launches, *timed) =
                 (*time + kernel.time, *launches + kernel.launches, *timed + kernel.timed);
@@ -55,10 +56,12 @@ fn line(calls: &[(&Row, Totals)]) -> Line {
         }
         .to_owned(),
         calls: constructs[row.name],
+        deferrable_calls: sum(&|totals| totals.deferrable),
         constructs: constructs.into_iter().map(|(name, calls)| (name.to_owned(), calls)).collect(),
         kernels: Vec::from_iter(kernels),
         kernel_ns: sum(&|totals| totals.time[Kind::Kernel as usize]),
         transfer_ns: sum(&|totals| totals.time[..Kind::COPIES].iter().sum()),
+        to_host_ns: sum(&|totals| totals.time[Kind::ToHost as usize]),
         overhead_ns: sum(&|totals| totals.overhead),
         to_device_bytes: bytes(Kind::ToDevice),
         to_host_bytes: bytes(Kind::ToHost),
@@ -108,29 +111,38 @@ fn device(profile: &Profile, device: &Device) -> Option<DeviceMemory> {
 pub(super) fn publish(profile: &Profile, ending: Ending) {
     let wall = now() - profile.began;
     // Taken first and together, since other threads may still be at work.
-    let rows =
-        Vec::from_iter(profile.rows.all().into_iter().map(|row| (row, row.totals().clone())));
-    let waste = profile.waste.as_ref().map(|waste| waste.findings(ending));
+    let all = profile.rows.all();
+    let rows = Vec::from_iter(all.iter().map(|&row| (row, row.totals().clone())));
+    let waste = profile.waste.as_ref().map(|waste| waste.findings(ending, &all));
     let trace = profile.trace.as_ref().and_then(|trace| {
         trace.write(profile).inspect_err(|why| say(format_args!("error: {why}"))).ok()
     });
     if settings().profile == Profiling::Off {
         return;
     }
-    let report = Report {
+    // The early start opens the device while the program does what came before its first use.
+    let (possible_from, starts_early) = EARLY_START.get().copied().unwrap_or((u64::MAX, false));
+    let opening = profile.first_opened.get().copied().unwrap_or(0);
+    let mut report = Report {
         program: program(),
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         pid: std::process::id(),
         rank: output::rank(),
         exited: ending == Ending::Exit,
         wall_ns: wall,
+        search_ns: profile.searched.load(Relaxed),
+        early_start_ns: profile.began.saturating_sub(possible_from).min(opening),
+        starts_early,
         lines: lines(&rows),
         devices: Vec::from_iter(Device::all().filter_map(|one| device(profile, one))),
         waste,
+        advice: Vec::new(),
         trace,
     };
+    report.advice = advice::ranked(&report);
     if !delivery::deliver("profile", &report) {
         let mut stream = std::io::stderr();
-        let text = render(&report, Paint::of(&stream));
+        let text = render(&report, Detail::Costliest, Paint::of(&stream));
         // A closed or full stream must not change how the program ends.
         let _ = stream.write_all(text.as_bytes());
     }

@@ -3,9 +3,10 @@
 //! A row also decides which of its runs the device times, and estimates the others from those
 //! samples.
 
+use super::queued_samples::QueuedSamples;
 use crate::Site;
 use crate::names::KernelName;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use outboard_core::driver::Direction;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use rustc_hash::FxHashMap;
@@ -59,6 +60,7 @@ pub(super) struct KernelTotals {
     /// Those that the device timed.
     pub(super) timed: u64,
     pub(super) time: u64,
+    queued: QueuedSamples,
 }
 
 impl KernelTotals {
@@ -75,8 +77,9 @@ pub(super) struct Totals {
     pub(super) time: [u64; Kind::COUNT],
     pub(super) bytes: [u64; Kind::COPIES],
     pub(super) kernels: Vec<KernelTotals>,
-    /// Its last run returned with work in flight.
-    pub(super) returns_early: bool,
+    /// The calls whose wait `OUTBOARD_DEFER_WAITS` would remove.
+    pub(super) deferrable: u64,
+    queued_copies: [QueuedSamples; Kind::COPIES],
     /// Some run polled for its kernel, or was tallied and did not wait for it.
     pub(super) is_irregular: bool,
     /// Its runs so far only copied, and waited.
@@ -96,13 +99,14 @@ impl Totals {
     /// Whether the next run can be tallied instead of followed. See `sampling`.
     #[inline]
     pub(super) fn may_tally(&self) -> bool {
-        self.kernels.len() == 1 && !(self.returns_early || self.is_irregular || self.is_due())
+        self.kernels.len() == 1 && !(self.is_irregular || self.is_due())
     }
 
-    /// Whether the run that is starting should be timed on the device.
+    /// Whether the run that is starting, and is likely to wait for its work, should be timed on the
+    /// device.
     #[inline]
     pub(super) fn wants_events(&mut self) -> bool {
-        if self.returns_early || self.kernels.len() > 1 {
+        if self.kernels.len() > 1 {
             return true;
         }
         let is_due = self.is_due();
@@ -150,11 +154,24 @@ impl Totals {
         work
     }
 
-    /// The mean time so far, as the estimate for an operation that nobody timed.
-    pub(super) fn guess(&self, kind: Kind, kernel: u32) -> u64 {
-        match self.kernels.get(kernel as usize).filter(|_| kind == Kind::Kernel) {
-            Some(kernel) => kernel.time / kernel.launches.max(1),
-            None => self.time[kind as usize] / self.calls.max(1),
+    /// The samples of the row's work that outlives its call. `kernel` is an index from [`Totals::kernel`].
+    #[inline]
+    pub(super) fn queued_samples(&mut self, kind: Kind, kernel: u32) -> &mut QueuedSamples {
+        match kind {
+            Kind::Kernel => &mut self.kernels[kernel as usize].queued,
+            _ => &mut self.queued_copies[kind as usize],
+        }
+    }
+
+    /// The estimate for an operation that nobody timed: from those samples, or else the mean so far.
+    pub(super) fn guess(&mut self, kind: Kind, kernel: u32, size: u64) -> u64 {
+        match (self.queued_samples(kind, kernel).estimate(size), kind) {
+            (0, Kind::Kernel) => {
+                let kernel = &self.kernels[kernel as usize];
+                kernel.time / kernel.launches.max(1)
+            }
+            (0, _) => self.time_for(kind, size),
+            (estimate, _) => estimate,
         }
     }
 
@@ -167,7 +184,8 @@ impl Totals {
         };
         let index = self.kernels.iter().position(is_same).unwrap_or_else(|| {
             self.only_copies = false;
-            self.kernels.push(KernelTotals { name, launches: 0, timed: 0, time: 0 });
+            let queued = QueuedSamples::default();
+            self.kernels.push(KernelTotals { name, launches: 0, timed: 0, time: 0, queued });
             self.kernels.len() - 1
         });
         index as u32
@@ -198,6 +216,8 @@ pub(super) struct Row {
     totals: Mutex<Totals>,
     /// The handle of its kernel if its next run is to be tallied, and else 0.
     tallied: AtomicU64,
+    /// Its last run returned with work in flight.
+    pub(super) returns_early: AtomicBool,
 }
 
 impl Row {
@@ -235,6 +255,7 @@ impl Rows {
                     name,
                     totals: Mutex::default(),
                     tallied: 0.into(),
+                    returns_early: false.into(),
                 }))
             };
             *self.0.write().entry((site, name)).or_insert_with(new)

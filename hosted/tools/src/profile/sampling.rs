@@ -193,7 +193,8 @@ impl Profile {
         match stage {
             Stage::Off | Stage::Expecting => return,
             Stage::Launched => {
-                totals.add(Kind::Kernel, 0, totals.guess(Kind::Kernel, 0), false);
+                let time = totals.guess(Kind::Kernel, 0, 1);
+                totals.add(Kind::Kernel, 0, time, false);
                 totals.is_irregular = true;
             }
             Stage::Completed => {

@@ -1,24 +1,38 @@
 //! A profile for people to read.
 
-use super::START_UP;
-use super::schema::{DeviceMemory, Line, Report, TraceSize, Waste};
-use crate::terminal::{Paint, Tint, duration, size};
+use super::schema::{Advice, DeviceMemory, Line, Merged, Report, TraceSize};
+use super::{START_UP, advice};
+use crate::terminal::{Paint, Tint, counted, duration, grouped, size};
+use core::cmp::Reverse;
 use outboard_engine::report::printable;
+use std::collections::{BTreeMap, BTreeSet};
 
 const MOST_LINES: usize = 30;
 const MOST_KERNELS: usize = 8;
-const MOST_FINDINGS: usize = 10;
+const MOST_ADVICE: usize = 10;
+const MOST_PLACES: usize = 3;
+const MOST_PROCESSES: usize = 16;
 /// Names of C++ templates can fill a screen.
 const WIDEST_NAME: usize = 60;
 
-fn or_dash(value: u64, show: fn(u64) -> String) -> String {
-    if value == 0 { "-".to_owned() } else { show(value) }
+/// How much of a profile is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// The costliest items of each list.
+    Costliest,
+    /// Every line, kernel, finding and process.
+    All,
 }
 
-fn count(value: u64) -> String {
-    let digits = value.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    groups.collect::<Vec<_>>().join(",")
+impl Detail {
+    /// The items that are shown, and the rest.
+    fn split<T>(self, items: &[T], most: usize) -> (&[T], &[T]) {
+        items.split_at(if self == Self::All { items.len() } else { items.len().min(most) })
+    }
+}
+
+fn or_dash(value: u64, show: fn(u64) -> String) -> String {
+    if value == 0 { "-".to_owned() } else { show(value) }
 }
 
 /// Keeps both ends, since a path is known by its end and a function by its start.
@@ -52,7 +66,37 @@ fn table(rows: &[Vec<String>], words: usize, paint: Paint) -> String {
     rows.iter().enumerate().map(line).collect()
 }
 
-fn times(lines: &[Line], paint: Paint) -> String {
+/// What the run's time went to beside the table's lines.
+fn remainder(report: &Report) -> String {
+    let start_up = report.lines.iter().filter(|line| line.construct == START_UP);
+    let start_up: u64 = start_up.map(|line| line.overhead_ns).sum();
+    let counted = report.lines.iter().map(Line::total_ns).sum::<u64>() + report.search_ns;
+    let mut out = String::new();
+    if start_up != 0 {
+        out +=
+            &format!("  Starting devices and loading images took {} more.\n", duration(start_up));
+    }
+    out += &match report.wall_ns.checked_sub(counted) {
+        Some(rest) => format!("  The other {} went to the host's own work", duration(rest)),
+        None => format!(
+            "  Concurrent work makes these times overlap by {}",
+            duration(counted - report.wall_ns)
+        ),
+    };
+    if report.search_ns != 0 {
+        out += &format!(", and the search for waste took {}", duration(report.search_ns));
+    }
+    out + ".\n"
+}
+
+/// The table of lines. A merged profile has the time of the `slowest` process on each.
+fn times(
+    report: &Report,
+    slowest: Option<&BTreeMap<String, u64>>,
+    detail: Detail,
+    paint: Paint,
+) -> String {
+    let lines = &report.lines;
     let moves_on_device = lines.iter().any(|line| line.on_device_bytes != 0);
     let row = |place: String, construct: String, lines: &[&Line]| {
         let cell =
@@ -60,7 +104,7 @@ fn times(lines: &[Line], paint: Paint) -> String {
         let mut row = vec![
             place,
             construct,
-            cell(|line| line.calls, count),
+            cell(|line| line.calls, grouped),
             cell(|line| line.kernel_ns, duration),
             cell(|line| line.transfer_ns, duration),
             cell(|line| line.to_device_bytes, size),
@@ -68,6 +112,9 @@ fn times(lines: &[Line], paint: Paint) -> String {
         ];
         row.extend(moves_on_device.then(|| cell(|line| line.on_device_bytes, size)));
         row.push(cell(|line| line.overhead_ns, duration));
+        if let (Some(slowest), [line]) = (slowest, lines) {
+            row.extend(slowest.get(&line.place).map(|&time| duration(time)));
+        }
         row
     };
     let heading = [
@@ -82,21 +129,23 @@ fn times(lines: &[Line], paint: Paint) -> String {
         "overhead",
     ];
     let heading = heading.into_iter().filter(|&title| moves_on_device || title != "on device");
-    let mut rows = vec![heading.map(str::to_owned).collect()];
-    let (start_up, lines): (Vec<&Line>, Vec<_>) =
-        lines.iter().partition(|line| line.construct == START_UP);
-    let (shown, rest) = lines.split_at(lines.len().min(MOST_LINES));
+    let mut rows = vec![heading.chain(slowest.map(|_| "slowest")).map(str::to_owned).collect()];
+    let lines = Vec::from_iter(lines.iter().filter(|line| line.construct != START_UP));
+    let (shown, rest) = detail.split(&lines, MOST_LINES);
+    let mut hides = !rest.is_empty();
     for &line in shown {
         rows.push(row(shortened(&line.place), printable(&line.construct).into_owned(), &[line]));
         // A region's kernel is named by its line already.
         let kernels = &line.kernels;
         if kernels.len() > 1 || line.construct != "target" {
-            rows.extend(kernels.iter().take(MOST_KERNELS).map(|kernel| {
+            let (kernels, more) = detail.split(kernels, MOST_KERNELS);
+            hides |= !more.is_empty();
+            rows.extend(kernels.iter().map(|kernel| {
                 let (launches, time) = (kernel.launches, kernel.kernel_ns);
                 vec![
                     format!("  {}", shortened(&kernel.name)),
                     "kernel".to_owned(),
-                    count(launches),
+                    grouped(launches),
                     duration(time),
                 ]
             }));
@@ -106,10 +155,15 @@ fn times(lines: &[Line], paint: Paint) -> String {
         (!rest.is_empty()).then(|| row(format!("{} more lines", rest.len()), String::new(), rest)),
     );
     rows.push(row("total".to_owned(), String::new(), &lines));
-    let start_up = start_up.first().map_or_else(String::new, |line| {
-        format!("  Starting devices and loading images took {} more.\n", duration(line.overhead_ns))
-    });
-    table(&rows, 2, paint) + &start_up
+    let mut out = table(&rows, 2, paint) + &remainder(report);
+    if hides {
+        out += "  `outboard profile --all` shows every line and kernel.\n";
+    }
+    if !lines.is_empty() && lines.iter().all(|line| line.file.is_empty()) {
+        out +=
+            "  Build with -g or -gline-tables-only for source lines and the names of variables.\n";
+    }
+    out
 }
 
 fn memory(device: &DeviceMemory, paint: Paint) -> String {
@@ -123,7 +177,10 @@ fn memory(device: &DeviceMemory, paint: Paint) -> String {
         let cached =
             format!("{:.1}%", all.saturating_sub(misses) as f64 * 100.0 / all.max(1) as f64);
         let sizes = [pool.peak_in_use_bytes, pool.peak_reserved_bytes, pool.in_use_bytes].map(size);
-        [printable(&pool.name).into_owned(), count(all), cached].into_iter().chain(sizes).collect()
+        [printable(&pool.name).into_owned(), grouped(all), cached]
+            .into_iter()
+            .chain(sizes)
+            .collect()
     }));
     let title = paint.tint(
         Tint::Strong,
@@ -140,53 +197,113 @@ fn memory(device: &DeviceMemory, paint: Paint) -> String {
     format!("\n{title}\n{}{peak}", table(&rows, 1, paint))
 }
 
-fn waste(findings: &[Waste], paint: Paint) -> String {
-    if findings.is_empty() {
-        return format!("\n{}\n", paint.tint(Tint::Good, "No waste found."));
+fn one_advice(advice: &Advice, report: &Report, detail: Detail, paint: Paint) -> String {
+    let share = advice.saves_ns as f64 * 100.0 / report.own_ns().max(1) as f64;
+    let saves = paint.tint(Tint::Warning, format!("{:>7} {share:3.0}%", duration(advice.saves_ns)));
+    let (problem, indent) = (printable(&advice.problem), " ".repeat(16));
+    let mut out = match &*advice.places {
+        [place] => format!("  {saves}  {}: {problem}\n", shortened(place)),
+        _ => format!("  {saves}  {problem}\n"),
+    };
+    if advice.places.len() > 1 {
+        let (shown, rest) = detail.split(&advice.places, MOST_PLACES);
+        out.extend(shown.iter().map(|place| format!("{indent}at {}\n", shortened(place))));
+        if !rest.is_empty() {
+            out += &format!("{indent}and {}\n", counted(rest.len() as u64, "more line"));
+        }
     }
-    let mut out = format!("\n{}\n", paint.tint(Tint::Strong, "Waste, by time lost"));
-    for finding in findings.iter().take(MOST_FINDINGS) {
-        let lost = paint.tint(Tint::Warning, format!("{:>7}", duration(finding.lost_ns)));
-        let (times, bytes) = (finding.count, size(finding.bytes));
-        let times = if times == 1 { "once".to_owned() } else { format!("{} times", count(times)) };
-        let variable = finding.variable.as_deref().map_or("data".into(), printable);
-        let (variable, place) = (paint.tint(Tint::Strong, variable), printable(&finding.place));
-        out += &format!(
-            "  {lost}  {place}: {variable} {} ({times}, {bytes})\n",
-            printable(&finding.problem)
-        );
-        out +=
-            &format!("           {} {}\n", paint.tint(Tint::Good, "fix:"), printable(&finding.fix));
+    out + &format!("{indent}{} {}\n", paint.tint(Tint::Good, "fix:"), printable(&advice.fix))
+}
+
+/// The advice, and with `Detail::All` the waste that is too small to be advice.
+fn all_advice(report: &Report, detail: Detail, paint: Paint) -> String {
+    let mut out = match report.advice.is_empty() {
+        true => {
+            paint.tint(Tint::Good, "No advice: nothing was found that would save 1% of the time.")
+        }
+        false => paint.tint(Tint::Strong, "Advice, by the most time that it would save"),
+    };
+    out = format!("\n{out}\n");
+    let (shown, rest) = detail.split(&report.advice, MOST_ADVICE);
+    out.extend(shown.iter().map(|advice| one_advice(advice, report, detail, paint)));
+    if !rest.is_empty() {
+        out += &format!("  and {} more, which --all shows\n", rest.len());
     }
-    if let Some(more @ 1..) = findings.len().checked_sub(MOST_FINDINGS) {
-        out += &format!("  and {more} smaller, which --json lists\n");
+    let Some(waste) = &report.waste else { return out };
+    let small =
+        Vec::from_iter(waste.iter().filter(|it| !advice::is_worthwhile(report, it.lost_ns)));
+    if waste.is_empty() {
+        out += &format!("{}\n", paint.tint(Tint::Good, "No waste found."));
+    } else if detail == Detail::All && !small.is_empty() {
+        out += &format!("\n{}\n", paint.tint(Tint::Strong, "Waste that loses under 1% each"));
+        out.extend(small.iter().map(|it| one_advice(&advice::of_waste(it), report, detail, paint)));
     }
     out
 }
 
+/// A row for each process, the one that spent longest on devices first.
+fn processes(processes: &[&Report], detail: Detail, paint: Paint) -> String {
+    let sum = |process: &Report, of: fn(&Line) -> u64| {
+        process.lines.iter().filter(|line| line.construct != START_UP).map(of).sum::<u64>()
+    };
+    let mut processes = processes.to_vec();
+    processes.sort_by_key(|process| Reverse(sum(process, Line::total_ns)));
+    let (shown, rest) = detail.split(&processes, MOST_PROCESSES);
+    let heading = ["process", "host", "run", "kernel", "transfer", "overhead", "peak memory"];
+    let mut rows = vec![heading.map(str::to_owned).to_vec()];
+    rows.extend(shown.iter().map(|process| {
+        let name =
+            process.rank.map_or_else(|| format!("pid {}", process.pid), |it| format!("rank {it}"));
+        let peak = process.devices.iter().map(|device| device.peak_bytes).max();
+        vec![
+            name + if process.exited { "" } else { ", cut short" },
+            shortened(&process.host),
+            duration(process.wall_ns),
+            or_dash(sum(process, |line| line.kernel_ns), duration),
+            or_dash(sum(process, |line| line.transfer_ns), duration),
+            or_dash(sum(process, |line| line.overhead_ns), duration),
+            or_dash(peak.unwrap_or(0), size),
+        ]
+    }));
+    let mut out =
+        format!("\n{}\n", paint.tint(Tint::Strong, "Processes, by their time in offloading"));
+    out += &table(&rows, 2, paint);
+    if !rest.is_empty() {
+        out += &format!("  and {} more, which --all shows\n", rest.len());
+    }
+    out
+}
+
+/// The text for one program's merged profile. `all` has its processes, and may have others.
+pub fn render_merged(merged: &Merged, all: &[Report], detail: Detail, paint: Paint) -> String {
+    let sum = &merged.sum;
+    let own = Vec::from_iter(all.iter().filter(|process| process.program == sum.program));
+    let hosts = BTreeSet::from_iter(own.iter().map(|process| &process.host)).len() as u64;
+    let title = paint.tint(Tint::Strong, format!("Profile of {}", printable(&sum.program)));
+    let noun = if own.len() == 1 { "process" } else { "processes" };
+    let (hosts, wall) = (counted(hosts, "host"), duration(sum.wall_ns));
+    format!("\n{title}: {} {noun} on {hosts}, {wall} added up\n", own.len())
+        + &times(sum, Some(&merged.slowest_ns), detail, paint)
+        + &processes(&own, detail, paint)
+        + &all_advice(sum, detail, paint)
+}
+
 /// The text for one process's profile.
-pub fn render(report: &Report, paint: Paint) -> String {
+pub fn render(report: &Report, detail: Detail, paint: Paint) -> String {
     let rank = report.rank.map_or_else(String::new, |rank| format!(", rank {rank}"));
     let title =
         paint.tint(Tint::Strong, format!("Profile of {}{rank}", printable(&report.program)));
     let ending = if report.exited { "" } else { ", until it was cut short" };
     let mut out =
         format!("\n{title}: {} from its first use of a device{ending}\n", duration(report.wall_ns));
-    let lines = &report.lines;
-    out += &times(lines, paint);
-    if lines.iter().all(|line| line.file.is_empty())
-        && lines.iter().any(|line| line.construct != START_UP)
-    {
-        out +=
-            "  Build with -g or -gline-tables-only for source lines and the names of variables.\n";
-    }
+    out += &times(report, None, detail, paint);
     out.extend(report.devices.iter().map(|device| memory(device, paint)));
-    out.extend(report.waste.as_ref().map(|findings| waste(findings, paint)));
+    out += &all_advice(report, detail, paint);
     if let Some(TraceSize { slices: kept, left_out: left_out @ 1.. }) = report.trace {
         out += &format!(
             "\nThe trace has the first and the longest {} of {} slices; OUTBOARD_TRACE_SLICES sets how many.\n",
-            count(kept),
-            count(kept + left_out)
+            grouped(kept),
+            grouped(kept + left_out)
         );
     }
     out

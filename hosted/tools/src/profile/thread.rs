@@ -6,6 +6,7 @@ use super::rows::{Kind, Row};
 use super::trace::Slice;
 use core::cell::RefCell;
 use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::Relaxed;
 
 /// The call that a thread is serving.
 pub(super) struct ActiveCall {
@@ -24,14 +25,55 @@ pub(super) struct ActiveCall {
     pub(super) waiting_since: Option<u64>,
     /// Whether its operations are timed with events, once that has been decided.
     pub(super) timed: Option<bool>,
+    /// It is expected to return with work in flight, as its last run did.
+    pub(super) returns_early: bool,
+    /// The queue that it last submitted to.
+    pub(super) timer: Option<&'static QueueTimer>,
+    pub(super) small_copies: SmallCopies,
     pub(super) bytes: [u64; Kind::COPIES],
+    /// Those of the bytes that have been announced, and not yet submitted.
+    pub(super) unsubmitted: [u64; Kind::COPIES],
+    /// It would not wait with `OUTBOARD_DEFER_WAITS`, unless it copies something to the host.
+    pub(super) is_deferrable: bool,
     /// The handle of the last kernel that it launched.
     pub(super) kernel: Option<u64>,
     pub(super) is_tallied: bool,
 }
 
+/// The small copies of a call that returns early. Queueing one takes the host longer than the copy
+/// takes the device, so the host's clock times them. A row of them needs only two readings of it.
+#[derive(Default)]
+pub(super) struct SmallCopies {
+    /// By [`Kind`].
+    pub(super) time: [u64; Kind::COPIES],
+    /// The kind of the last one, until it is known to have completed.
+    pub(super) in_flight: Option<Kind>,
+    /// The start of the row of them that the call is in.
+    since: Option<u64>,
+}
+
+impl SmallCopies {
+    /// Notes that one is about to be queued.
+    #[inline]
+    pub(super) fn add(&mut self, kind: Kind) {
+        if self.since.is_none() || self.in_flight != Some(kind) {
+            let start = now();
+            self.pause(start);
+            (self.since, self.in_flight) = (Some(start), Some(kind));
+        }
+    }
+
+    /// Notes that the call does something else from `time` on.
+    #[inline]
+    pub(super) fn pause(&mut self, time: u64) {
+        if let Some((since, kind)) = self.since.take().zip(self.in_flight) {
+            self.time[kind as usize] += time - since;
+        }
+    }
+}
+
 impl ActiveCall {
-    pub(super) fn new(row: &'static Row) -> Self {
+    pub(super) fn new(row: &'static Row, is_resumed: bool) -> Self {
         let began = now();
         Self {
             row,
@@ -42,7 +84,12 @@ impl ActiveCall {
             submit_time: 0,
             waiting_since: None,
             timed: None,
+            returns_early: !is_resumed && row.returns_early.load(Relaxed),
+            timer: None,
+            small_copies: SmallCopies::default(),
             bytes: [0; _],
+            unsubmitted: [0; _],
+            is_deferrable: false,
             kernel: None,
             is_tallied: false,
         }
@@ -57,6 +104,8 @@ pub(super) struct Thread {
     /// How many `Submitting` steps await their `Submitted`, and the operation of the outermost.
     pub(super) depth: u32,
     pub(super) open: ManuallyDrop<Option<Operation>>,
+    /// For the trace, the small copy that is being queued in place of that operation.
+    pub(super) small_copy: Option<Slice>,
     pub(super) timer: Option<&'static QueueTimer>,
     /// The rows of its last few calls, the newest first.
     pub(super) recent: [Option<&'static Row>; 4],
@@ -66,7 +115,7 @@ pub(super) struct Thread {
 
 thread_local! {
     static THREAD: RefCell<Thread> = const {
-        RefCell::new(Thread { id: 0, call: None, depth: 0, open: ManuallyDrop::new(None), timer: None, recent: [None; _], unnamed: None })
+        RefCell::new(Thread { id: 0, call: None, depth: 0, open: ManuallyDrop::new(None), small_copy: None, timer: None, recent: [None; _], unnamed: None })
     };
 }
 

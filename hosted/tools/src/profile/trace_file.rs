@@ -36,7 +36,7 @@ impl Slice {
     fn description(&self) -> String {
         let named = |verb: &str| format!("{verb} {}", self.payload.names).trim_end().to_owned();
         let (category, name) = match self.what {
-            What::Call => ("host", labels::title(self.row)),
+            What::Call => ("host", labels::title(self.row.name, self.row.site)),
             What::Judging => ("profile", "finding waste".to_owned()),
             What::Kernel(index) => {
                 ("kernel", self.row.totals().kernels[index as usize].name().to_owned())

@@ -8,10 +8,11 @@
 //! Each symbol has libgomp's version, but not as its default. So only code that was linked with
 //! libgomp binds to it, and neither a linker nor `dlsym` finds it.
 //!
-//! One of the functions is variadic, which Rust can call but cannot define. So a few instructions
+//! Some of the functions are variadic, which Rust can call but cannot define. So a few instructions
 //! stand in front of each wrapper, and give it the caller's arguments where they lie.
 
 mod addresses;
+mod constructs;
 mod next;
 mod nowait;
 mod rectangles;
@@ -40,6 +41,11 @@ struct Call {
 }
 
 impl Call {
+    fn return_address(&self) -> u64 {
+        // SAFETY: the frame lasts as long as the call.
+        unsafe { (*self.frame).return_address }
+    }
+
     /// One of the arguments, which are all integers or pointers. The upper half of an `int` is undefined.
     ///
     /// # Safety
@@ -154,7 +160,11 @@ macro_rules! wrap {
 
 wrap! {
     GOMP_target_ext @ "GOMP_4.5" => regions::openmp,
-    GOACC_parallel_keyed @ "GOACC_2.0.1" => regions::openacc,
+    GOACC_parallel_keyed @ "GOACC_2.0.1" => constructs::compute,
+    GOACC_update @ "GOACC_2.0" => constructs::update,
+    GOACC_enter_data @ "GOACC_2.0.2" => constructs::enter_data,
+    GOACC_exit_data @ "GOACC_2.0.2" => constructs::exit_data,
+    GOACC_wait @ "GOACC_2.0" => constructs::wait,
     GOMP_taskwait @ "GOMP_2.0" => nowait::wait_for_tasks,
     GOMP_taskgroup_end @ "GOMP_4.0" => nowait::wait_for_tasks,
     omp_target_memcpy_rect @ "OMP_4.5" => rectangles::copy,

@@ -12,10 +12,11 @@ use crate::gomp::region::Region;
 use crate::gomp::{devices, stop};
 use core::ffi::c_int;
 use outboard_core::internal::region::Item;
+use outboard_tools as tools;
 
 const DEFAULT_DEVICE: c_int = -1;
 /// OpenACC's flags are inverted. Each that there is so far sends the region to the host.
-const NO_FLAGS: c_int = !0;
+pub(super) const NO_FLAGS: c_int = !0;
 /// A tag among OpenACC's variadic arguments. A size follows for each of its low three bits that is set.
 const DIMENSIONS: u32 = 1 << 28;
 
@@ -64,7 +65,11 @@ pub(super) unsafe fn openmp(call: &Call) -> Option<u64> {
         device => device,
     };
     // libgomp numbers our GPUs as we do, since it can have no others.
-    let gpu = devices::open_gpus().find(|gpu| gpu.ordinal == device && is_unobserved(gpu))?;
+    let gpu = devices::open_gpus().find(|gpu| gpu.ordinal == device)?;
+    let is_one_call = tools::wants_constructs();
+    if !is_unobserved(gpu) && !is_one_call {
+        return None;
+    }
     // libgomp keeps the regions that a device can run in its table of mapped data.
     if (routines.is_present)(body, device) == 0 {
         return None;
@@ -81,13 +86,20 @@ pub(super) unsafe fn openmp(call: &Call) -> Option<u64> {
     }
     // SAFETY: the caller's promise.
     let target = unsafe { core::mem::transmute::<*const (), Target>(call.function) };
-    let waiter = if flags & NOWAIT != 0 && depend == 0 { Waiter::find(call.libgomp) } else { None };
-    let mut region = Region::new(gpu, items, true, waiter.is_some());
     // libgomp ignores `nowait` for this plugin, and the dependences are met.
     // SAFETY: these are the program's arguments.
-    run(&mut region, || unsafe {
+    let pass_on = || unsafe {
         target(named as c_int, body, count, addresses, sizes, kinds, flags & !NOWAIT, 0, clauses)
-    });
+    };
+    let construct = is_one_call.then(|| tools::construct("target", call.return_address()));
+    if !is_unobserved(gpu) {
+        pass_on();
+        return Some(0);
+    }
+    let waiter = if flags & NOWAIT != 0 && depend == 0 { Waiter::find(call.libgomp) } else { None };
+    let mut region = Region::new(gpu, items, true, waiter.is_some());
+    run(&mut region, pass_on);
+    drop(construct);
     if let Some((waiter, index)) = waiter.zip(region.queued_kernel) {
         waiter.assign(target, gpu, index);
     }

@@ -1,5 +1,6 @@
 //! The tally of each kind of waste for each variable and line, and what to do about it.
 
+use super::fixes::fix;
 use crate::names::Variable;
 use crate::profile::labels::place;
 use crate::profile::rows::{Kind, Row};
@@ -123,59 +124,6 @@ impl Case {
         };
         (kind, problem.to_owned())
     }
-
-    /// What to do about it. Only the repeats are seen, and not whether a loop makes them.
-    fn fix(&self) -> String {
-        let Culprit { row, variable } = &self.culprit;
-        let name = variable.as_ref().map_or("...", |variable| &variable.name);
-        let whole = variable.as_ref().and_then(|variable| variable.whole.as_deref());
-        let is_clause = matches!(row.name, "target" | "target enter data" | "target exit data");
-        let keep_mapped = |what: &str| {
-            format!(
-                "map {what} once, with `target data` around all its uses, and `target update` what changes"
-            )
-        };
-        let part = if whole == Some(name) { "the structure itself" } else { "this part" };
-        // What suits one of a mapper's parts may not suit the others, so it gets no clause.
-        let fix = match (self.fault, whole) {
-            (Fault::Reallocated, _) => "allocate or map it once, and keep it".to_owned(),
-            (Fault::Remapped, _) => keep_mapped(whole.unwrap_or("it")),
-            (Fault::UnchangedUpload, _) if !is_clause => {
-                "upload it once, and again only when the host has changed it".to_owned()
-            }
-            (Fault::RoundTrip, _) if !is_clause => {
-                "leave it on the device, and drop the upload".to_owned()
-            }
-            (Fault::UnchangedDownload, _) if !is_clause => "drop the download".to_owned(),
-            (Fault::UnusedUpload | Fault::UnusedHere, _) if !is_clause => {
-                "drop the upload".to_owned()
-            }
-            (Fault::UnchangedUpload | Fault::RoundTrip, Some(whole)) => keep_mapped(whole),
-            (Fault::UnchangedUpload | Fault::RoundTrip, None) => {
-                let clause = if self.holds_results { "tofrom" } else { "to" };
-                format!("map it once, with `target data map({clause}: {name})` around all its uses")
-            }
-            (Fault::UnchangedDownload, Some(_)) => {
-                format!("use a mapper that maps {part} `to`")
-            }
-            (Fault::UnchangedDownload, None) => {
-                format!("use `map(to: {name})`, or `release` on exit")
-            }
-            (Fault::UnusedUpload | Fault::UnusedHere, Some(_)) => {
-                format!("use a mapper that maps {part} `alloc`")
-            }
-            (Fault::UnusedUpload | Fault::UnusedHere, None) => {
-                format!("drop it from the clause, or use `map(alloc: {name})`")
-            }
-        };
-        fix + match self.fault {
-            Fault::UnchangedUpload | Fault::RoundTrip if !self.verified => {
-                ", unless kernels change the device's copy"
-            }
-            Fault::UnusedHere => ", unless a library's own kernels read it",
-            _ => "",
-        }
-    }
 }
 
 impl Findings {
@@ -212,7 +160,7 @@ fn share_mapping_time(cases: &mut [Case]) {
 }
 
 /// The findings of the report, the costliest first. An unrolled loop has several calls on one line.
-pub(super) fn ranked(mut cases: Vec<Case>) -> Vec<Waste> {
+pub(super) fn ranked(mut cases: Vec<Case>, rows: &[&Row]) -> Vec<Waste> {
     share_mapping_time(&mut cases);
     let mut lines = BTreeMap::<_, (Case, u64)>::new();
     for case in cases {
@@ -240,7 +188,7 @@ pub(super) fn ranked(mut cases: Vec<Case>) -> Vec<Waste> {
                 bytes: case.bytes,
                 lost_ns: lost,
                 problem,
-                fix: case.fix(),
+                fix: fix(&case, rows),
             }
         };
     lines.into_iter().map(finding).collect()

@@ -9,6 +9,7 @@ mod buffers;
 mod copies;
 mod digest;
 mod findings;
+mod fixes;
 mod history;
 mod verdicts;
 
@@ -140,7 +141,7 @@ impl Waste {
     }
 
     /// The findings, the costliest first. At an exit, uploads that are still unread are among them.
-    pub(super) fn findings(&self, ending: Ending) -> Vec<super::schema::Waste> {
+    pub(super) fn findings(&self, ending: Ending, rows: &[&Row]) -> Vec<super::schema::Waste> {
         let mut state = self.0.lock();
         let State { histories, findings } = &mut *state;
         if ending == Ending::Exit {
@@ -150,6 +151,6 @@ impl Waste {
         }
         let cases = findings.cases();
         drop(state);
-        findings::ranked(cases)
+        findings::ranked(cases, rows)
     }
 }
