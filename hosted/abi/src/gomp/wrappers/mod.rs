@@ -8,10 +8,11 @@
 //! Each symbol has libgomp's version, but not as its default. So only code that was linked with
 //! libgomp binds to it, and neither a linker nor `dlsym` finds it.
 //!
-//! One of the functions is variadic, which Rust can call but cannot define. So a few instructions
+//! Some of the functions are variadic, which Rust can call but cannot define. So a few instructions
 //! stand in front of each wrapper, and give it the caller's arguments where they lie.
 
 mod addresses;
+mod constructs;
 mod host_sections;
 mod next;
 mod nowait;
@@ -44,6 +45,11 @@ struct Call {
 }
 
 impl Call {
+    fn return_address(&self) -> u64 {
+        // SAFETY: the frame lasts as long as the call.
+        unsafe { (*self.frame).return_address }
+    }
+
     /// One of the arguments, which are all integers or pointers. The upper half of an `int` is undefined.
     ///
     /// # Safety
@@ -175,14 +181,17 @@ const CREATE: Clauses = Clauses::Routine(MapFlags::empty());
 
 wrap! {
     GOMP_target_ext @ "GOMP_4.5" => regions::openmp, Clauses::OpenMp(2);
-    GOACC_parallel_keyed @ "GOACC_2.0.1" => regions::openacc, Clauses::OpenAcc(2);
+    GOACC_parallel_keyed @ "GOACC_2.0.1" => constructs::compute, Clauses::OpenAcc(2);
+    GOACC_update @ "GOACC_2.0" => constructs::update, Clauses::None;
+    GOACC_exit_data @ "GOACC_2.0.2" => constructs::exit_data, Clauses::None;
+    GOACC_wait @ "GOACC_2.0" => constructs::wait, Clauses::None;
     GOMP_taskwait @ "GOMP_2.0" => nowait::wait_for_tasks, Clauses::None;
     GOMP_taskgroup_end @ "GOMP_4.0" => nowait::wait_for_tasks, Clauses::None;
     omp_target_memcpy_rect @ "OMP_4.5" => rectangles::copy, Clauses::None;
     GOMP_target_data_ext @ "GOMP_4.5" => addresses::hand_out, Clauses::OpenMp(1);
     GOACC_data_start @ "GOACC_2.0" => addresses::hand_out, Clauses::OpenAcc(1);
     GOMP_target_enter_exit_data @ "GOMP_4.5" => pass_on, Clauses::OpenMpEnterOrExit;
-    GOACC_enter_data @ "GOACC_2.0.2" => pass_on, Clauses::OpenAcc(1);
+    GOACC_enter_data @ "GOACC_2.0.2" => constructs::enter_data, Clauses::OpenAcc(1);
     omp_get_mapped_ptr @ "OMP_5.1.1" => addresses::hand_out, Clauses::None;
     acc_deviceptr @ "OACC_2.0" => addresses::hand_out, Clauses::None;
     acc_copyin @ "OACC_2.0" => addresses::hand_out, COPY_IN;
