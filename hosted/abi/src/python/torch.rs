@@ -7,7 +7,7 @@
 use super::graphs::PoolId;
 use super::{gpu, last_refusal};
 use crate::boundary::{guard, quick};
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{c_char, c_int};
 use outboard_engine::{fatal, say};
 use outboard_process::state;
 use std::sync::OnceLock;

@@ -3,8 +3,8 @@
 use super::allocation_log::{Block, Fill};
 use super::budget::Task;
 use super::digests::read_host;
+use super::doubtful::{Left, Remains};
 use super::findings::{Act, Finding};
-use super::host_view::{Left, Remains};
 use super::patterns::{Traces, guard, is_no_accident, unwritten};
 use super::state::Locked;
 use super::{LARGEST_READ, between};

@@ -6,8 +6,8 @@
 use super::allocation_log::{Block, Fill};
 use super::budget::Task;
 use super::digests::{changed, known, read_host};
+use super::doubtful::{Left, Remains};
 use super::findings::Finding;
-use super::host_view::{Left, Remains};
 use super::patterns::{unwritten, words};
 use super::runs::{BlockKey, Run};
 use super::shadow::{Shadow, Tie};

@@ -2,7 +2,6 @@
 
 use super::allocation_log::{Block, Sort};
 use super::digests::{ATTACHED, read_host, set};
-use super::findings::Act;
 use super::now;
 use super::shadow::{Shadow, Tie};
 use super::state::Locked;
@@ -14,19 +13,10 @@ use outboard_core::lifecycle::ProgramId;
 use outboard_core::mapping::Origin;
 use outboard_engine::observers::is_housekeeping;
 use outboard_process::memory_map::MemoryMap;
-use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// The first values of a larger variable are not read, so it is followed only from its first copy.
 const LARGEST_READ_AT_LOAD: u64 = 4 << 20;
-
-/// The variables that images have been asked for, by their device addresses.
-#[derive(Default)]
-pub(super) struct Globals {
-    /// Those that have not been looked for in the mapping table yet, with their symbols.
-    pub(super) new: FxHashMap<u64, (ProgramId, String, Act)>,
-    programs: FxHashMap<u64, ProgramId>,
-}
 
 impl Locked<'_> {
     /// Adds the variables of new images to the log. This waits for the program's first copy or

@@ -26,6 +26,7 @@ mod construct;
 mod contents;
 mod deferred_warnings;
 mod digests;
+mod doubtful;
 mod downloads;
 mod dropped;
 mod dry_run;

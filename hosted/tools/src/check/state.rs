@@ -6,10 +6,8 @@
 use super::allocation_log::{AllocationLog, Block};
 use super::budget::Budget;
 use super::deferred_warnings::DeferredWarnings;
-use super::dry_run::DryRuns;
-use super::findings::Finding;
-use super::globals::Globals;
-use super::host_view::HostView;
+use super::doubtful::HostView;
+use super::findings::{Act, Finding};
 use super::runs::Runs;
 use memmap2::MmapMut;
 use outboard_core::Span;
@@ -17,8 +15,10 @@ use outboard_core::driver::Direction;
 use outboard_core::heap::Pool;
 use outboard_core::internal::Guarded;
 use outboard_core::internal::prelude::*;
+use outboard_core::lifecycle::ProgramId;
 use outboard_engine::{Device, settings};
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -34,6 +34,23 @@ pub(super) struct Quarantine {
     pub(super) live: BTreeSet<u64>,
     /// The address at which the round-robin inspection of `live` goes on.
     pub(super) cursor: u64,
+}
+
+/// The variables that images have been asked for, by their device addresses.
+#[derive(Default)]
+pub(super) struct Globals {
+    /// Those that have not been looked for in the mapping table yet, with their symbols.
+    pub(super) new: FxHashMap<u64, (ProgramId, String, Act)>,
+    pub(super) programs: FxHashMap<u64, ProgramId>,
+}
+
+/// What the dry runs of one device have shown so far.
+#[derive(Default)]
+pub(super) struct DryRuns {
+    /// The situations that have been tried.
+    pub(super) tried: FxHashSet<u64>,
+    /// For each kernel, how many dry runs have come to no verdict.
+    pub(super) failures: FxHashMap<u64, u32>,
 }
 
 #[derive(Default)]

@@ -25,10 +25,10 @@ use core::time::Duration;
 use outboard_core::Span;
 use outboard_core::driver::Launch;
 use outboard_core::internal::prelude::*;
-use outboard_engine::settings;
+use outboard_engine::{Device, settings};
 use outboard_process::sandbox;
 use pointers::{Followed, Place};
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::FxBuildHasher;
 use suspects::Sort;
 
 /// How long a kernel may take in a trial, unless the user has chosen it.
@@ -49,20 +49,18 @@ pub(super) struct Given<'a> {
     pub(super) stale: &'a [Stale],
 }
 
-/// What the dry runs of one device have shown so far.
-#[derive(Default)]
-pub(super) struct DryRuns {
-    /// The situations that have been tried.
-    tried: FxHashSet<u64>,
-    /// For each kernel, how many dry runs have come to no verdict.
-    failures: FxHashMap<u64, u32>,
-}
-
 /// What the copy has found.
 #[derive(Clone, Copy, Default)]
 struct Verdict {
     reads: [Option<(Sort, u64)>; MOST_FINDINGS],
     pointers: [Option<Followed>; MOST_FINDINGS],
+}
+
+/// Runs the kernel on this thread, in a trial.
+fn launch(device: &Device, launch: &Launch<'_>) -> Option<()> {
+    let executor = device.executor();
+    // SAFETY: the program is about to make this very launch, and this is a copy of its process.
+    executor.with_queue(|lease| unsafe { executor.launch(lease, launch) }).ok()
 }
 
 /// Whether one of a kernel's `reads` is explained by another.

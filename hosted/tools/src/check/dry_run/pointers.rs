@@ -4,7 +4,7 @@
 //! of a trap of its own. A word that only looked like a pointer springs no trap.
 
 use super::suspects::{aligned, memory};
-use super::{Given, MOST_FINDINGS, trials};
+use super::{Given, MOST_FINDINGS, launch};
 use crate::Site;
 use crate::check::allocation_log::Block;
 use crate::check::state::{Locked, all_checked};
@@ -130,10 +130,7 @@ pub(super) fn find(
                     },
                 }
             }
-            trials::launch(
-                locked.device,
-                &given.launch.with_arguments(Arguments::Words(&arguments)),
-            );
+            launch(locked.device, &given.launch.with_arguments(Arguments::Words(&arguments)));
         };
         let sprung = (!candidates.is_empty()).then(|| trials.trap(limit, traps.clone(), trial));
         let Some((address, code)) = sprung.flatten() else { break };

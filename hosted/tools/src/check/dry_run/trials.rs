@@ -1,7 +1,7 @@
 //! Runs a kernel on different fills, and finds the suspects that its results depend on.
 
 use super::suspects::{self, Bytes, Sort, Suspect, memory};
-use super::{Given, Verdict, pointers};
+use super::{Given, Verdict, launch, pointers};
 use crate::check::state::Locked;
 use core::hash::Hasher;
 use core::ops::Range;
@@ -21,13 +21,6 @@ const UNWRITTEN: [u8; 3] = [0, 0x5a, 0xda];
 /// Kernels are given this many times as long as the first trial took. A fill can make a loop endless.
 const PATIENCE: u32 = 8;
 const LEAST_LIMIT: Duration = Duration::from_millis(200);
-
-/// Runs the kernel on this thread.
-pub(super) fn launch(device: &Device, launch: &Launch<'_>) -> Option<()> {
-    let executor = device.executor();
-    // SAFETY: the program is about to make this very launch, and this is a copy of its process.
-    executor.with_queue(|lease| unsafe { executor.launch(lease, launch) }).ok()
-}
 
 struct Experiment<'a> {
     trials: &'a Trials,

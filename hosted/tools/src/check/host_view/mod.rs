@@ -13,9 +13,10 @@ mod watch;
 use super::allocation_log::{Block, Fill};
 use super::budget::Task;
 use super::digests::read_host;
-use super::findings::{Act, Finding, Key};
+use super::doubtful::{Left, Remains};
+use super::findings::Finding;
 use super::patterns::unwritten;
-use super::runs::{BlockKey, Run};
+use super::runs::BlockKey;
 use super::selection::Selection;
 use super::shadow::{Shadow, runs};
 use super::state::{CheckedDevice, Locked};
@@ -25,7 +26,6 @@ use core::time::Duration;
 use memmap2::MmapMut;
 use outboard_core::Span;
 use outboard_engine::settings;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The most mappings that one copy watches, and the most ranges that it watches beside them.
@@ -35,42 +35,6 @@ const MOST_READS: usize = 16;
 /// How long a copy may run, unless the user has chosen the launch.
 const LIMIT: Duration = Duration::from_millis(500);
 const LIMIT_IF_CHOSEN: Duration = Duration::from_secs(60);
-
-/// The host memory that is to be watched for one device.
-#[derive(Default)]
-pub(super) struct HostView {
-    /// The mappings that a kernel may have changed since they were last copied whole, each with the
-    /// last such kernel.
-    pub(super) changed: BTreeMap<u64, Arc<Run>>,
-    /// Oldest first.
-    left: Vec<Left>,
-}
-
-/// Host memory that a copy back or an unmapping has left with doubtful bytes.
-pub(super) struct Left {
-    pub(super) block: BlockKey,
-    pub(super) host: Span,
-    pub(super) remains: Remains,
-    /// What to report if the watch ends without having seen a read.
-    pub(super) fallback: Option<Finding>,
-    /// No copy has missed any of what the host has done since.
-    pub(super) is_followed: bool,
-}
-
-impl Left {
-    /// Unwritten bytes that the host is known not to have read are no mistake.
-    fn end(self) -> Option<Finding> {
-        self.fallback
-            .filter(|_| !self.is_followed || matches!(self.remains, Remains::Dropped { .. }))
-    }
-}
-
-pub(super) enum Remains {
-    /// A download has put the pattern of `source` there. See [`downloads::describe_unwritten`].
-    Unwritten { source: BlockKey, extent: Option<Span>, act: Act, may_be_fields: bool },
-    /// The device copy had other `bytes` when it was dropped. `excusable` is a deferred warning.
-    Dropped { bytes: Arc<MmapMut>, shadow: Box<Shadow>, last: Arc<Run>, excusable: Option<Key> },
-}
 
 /// One range for the copy to watch.
 struct Watch {
