@@ -127,8 +127,25 @@ static void probe(void) {
   wrong += is_shared;
 }
 
+/* The device links a list with its own pointers, and the host goes on using the host's. */
+static void list(void) {
+  struct link { long value; struct link *next; } *head = calloc(2, sizeof *head), *tail = head + 1;
+  int got = 0;
+  head->next = tail, tail->value = 4;
+#pragma omp target data map(to : head[0:1]) map(to : tail[0:1])
+  {
+#pragma omp target
+    head->next = tail;
+    wrong += head->next != tail;
+#pragma omp target map(from : got)
+    got = head->next->value;
+  }
+  wrong += got != 4;
+  free(head);
+}
+
 int main(void) {
   prefix(100), prefix(100000), ring(), padding(), matches(1000), fold(), halo(37), halo(300), noise(20000);
-  handles(), probe();
+  handles(), probe(), list();
   printf("%d wrong\n", wrong);
 }

@@ -1,5 +1,5 @@
 /* The host changes parts of mapped data that the kernels name and do not read. */
-// not gpu
+// cpu only
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -10,7 +10,7 @@ mistake must name its line, say how to mend it, and match the comment for the wa
     // gpu: REGEX      on a GPU
 
 A comment can have several of these words. With none for a way, that way cannot find the mistake.
-`// not gpu` marks a correct program that only a dry run can tell from a mistaken one.
+`// cpu only` marks a correct program that only copies of the process can tell from a mistaken one.
 """
 
 import argparse
@@ -65,7 +65,7 @@ def test(source: Path, options: argparse.Namespace) -> list[str]:
             build(source, options.cc, binary, [f"-O{options.optimisation}", *flags])
         for way in [] if options.build_only else ["gpu"] if options.gpu else ["cpu", "plain"]:
             expected = re.search(rf"^// (?:\w+ )*{way}(?: \w+)*: (.*)", text, re.MULTILINE)
-            if not expected if twin == "mistaken" else way != "cpu" and "// not gpu" in text:
+            if not expected if twin == "mistaken" else way != "cpu" and "// cpu only" in text:
                 continue
             status, output = check(options.outboard, binary, way)
             if expected and twin == "mistaken":

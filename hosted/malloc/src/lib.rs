@@ -15,7 +15,7 @@
 //! Nothing here takes a lock, allocates or has thread-local state. So threads do not wait for each
 //! other, and a child can be forked at any moment without a fork handler.
 //!
-//! The checker's module `host_blocks` calls the two functions below.
+//! The checker's module `host::heap` calls the functions below.
 
 #[macro_use]
 mod entry;
@@ -72,4 +72,10 @@ pub unsafe extern "C" fn outboard_host_calls(
     let calls = origin.into_iter().flat_map(origins::Origin::calls).take(room);
     // SAFETY: the caller's promise.
     calls.enumerate().map(|(index, call)| unsafe { found.add(index).write(call) }).count()
+}
+
+/// From now on only the direct callers of the allocator are noted.
+#[unsafe(no_mangle)]
+pub extern "C" fn outboard_host_stop_walking() {
+    origins::HAS_STOPPED.store(true, core::sync::atomic::Ordering::Relaxed);
 }

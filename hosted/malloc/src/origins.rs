@@ -8,7 +8,7 @@ use crate::files;
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::OnceLock;
 
 const DEPTH: usize = 12;
@@ -37,6 +37,8 @@ static WALKS: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; _];
 /// Set if stacks can be walked. It has the code of the unwinder and of the loader, which allocate while
 /// their own lists are locked or half changed.
 static UNWALKABLE: OnceLock<[Range<usize>; 2]> = OnceLock::new();
+
+pub(crate) static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     fn _Unwind_Backtrace(
@@ -99,6 +101,7 @@ impl Origin {
 
     #[cold]
     fn of_stack(caller: usize) -> Option<Self> {
+        (!HAS_STOPPED.load(Relaxed)).then_some(())?;
         UNWALKABLE.get().filter(|files| files.iter().all(|file| !file.contains(&caller)))?;
         let mut walk = Walk { caller, calls: [0; DEPTH], len: 0 };
         // SAFETY: `step` takes the argument for what it is, and only during this call.

@@ -41,6 +41,8 @@ pub struct Access {
     pub writes: bool,
     /// The address of the instruction.
     pub code: usize,
+    /// The stack pointer.
+    pub stack: u64,
 }
 
 /// Lives in the copy, and is called in its signal handlers.
@@ -52,6 +54,8 @@ pub trait Watcher {
     /// An access is about to happen, and its first page is open. Returns whether to protect that
     /// page again.
     fn access(&mut self, access: &Access) -> bool;
+    /// The instruction at `code` is next, after an access. Returns whether to tell of the one after it.
+    fn step(&mut self, code: usize) -> bool;
     /// Accesses to these bytes will no longer be seen.
     fn lose(&mut self, bytes: Range<u64>);
     /// The copy has come as far as it should: to the program's exit, or else to [`stop`].
@@ -151,9 +155,11 @@ unsafe fn registers<'a>(context: *mut c_void) -> &'a mut [i64; 23] {
     unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs }
 }
 
-/// What the instruction at `code` does at the address where it has faulted.
-fn decode(code: usize, address: u64, writes: bool) -> Access {
+/// What an instruction does at the address where it has faulted.
+fn decode(registers: &[i64; 23], address: u64, writes: bool) -> Access {
     use Opcode::*;
+    let code = registers[libc::REG_RIP as usize] as usize;
+    let stack = registers[libc::REG_RSP as usize] as u64;
     // SAFETY: it is code that has run. The decoder reads no further than the instruction's end.
     let bytes = unsafe { core::slice::from_raw_parts(with_exposed_provenance(code), 15) };
     let Ok(instruction) = InstDecoder::default().decode_slice(bytes) else {
@@ -162,6 +168,7 @@ fn decode(code: usize, address: u64, writes: bool) -> Access {
             reads: !writes,
             writes,
             code,
+            stack,
         };
     };
     let opcode = instruction.opcode();
@@ -172,7 +179,7 @@ fn decode(code: usize, address: u64, writes: bool) -> Access {
     let is_unsure = is_masked || address.is_multiple_of(PAGE);
     let size = if is_unsure && !writes { size.min(8) } else { size };
     let reads = !writes || matches!(opcode, ADD | SUB | INC | DEC | NEG | XOR | XADD);
-    Access { bytes: address..address + size, reads, writes, code }
+    Access { bytes: address..address + size, reads, writes, code, stack }
 }
 
 extern "C" fn on_fault(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
@@ -197,7 +204,7 @@ extern "C" fn on_fault(_: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
         if state.all_steps > MOST_STEPS {
             leave();
         }
-        let access = decode(registers[libc::REG_RIP as usize] as usize, address, is_write);
+        let access = decode(registers, address, is_write);
         if state.watcher.access(&access) && *steps < MOST_STEPS_OF_PAGE {
             state.open.push(page);
             registers[libc::REG_EFL as usize] |= SINGLE_STEP;
@@ -210,12 +217,17 @@ extern "C" fn on_fault(_: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
 
 extern "C" fn on_step(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel gives the context.
-    let flags = &mut unsafe { registers(context) }[libc::REG_EFL as usize];
+    let registers = unsafe { registers(context) };
+    let code = registers[libc::REG_RIP as usize] as usize;
+    let flags = &mut registers[libc::REG_EFL as usize];
     if *flags & SINGLE_STEP == 0 {
         leave();
     }
     *flags &= !SINGLE_STEP;
     with_state(|state| {
+        if state.watcher.step(code) {
+            *flags |= SINGLE_STEP;
+        }
         state
             .open
             .drain(..)

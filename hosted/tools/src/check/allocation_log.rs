@@ -264,6 +264,14 @@ impl AllocationLog {
             .or(nearest.filter(|block| distance(block) <= block.body.len().max(1 << 20)))
     }
 
+    /// From the first block to the last.
+    pub(super) fn addresses(&self) -> core::ops::Range<u64> {
+        match [self.blocks.first_key_value(), self.blocks.last_key_value()] {
+            [Some((_, first)), Some((_, last))] => first.whole().start()..last.whole().end(),
+            _ => 0..0,
+        }
+    }
+
     /// The last mapping that held this host address and has been unmapped.
     pub(super) fn last_mapping_of(&self, host: u64) -> Option<&Block> {
         self.newest(|block| {

@@ -21,7 +21,7 @@ impl CheckedDevice {
         let is_followed = block.guarded.is_some() && sort == Sort::Mapping;
         block.shadow = is_followed.then(|| Box::new(Shadow::new(body.len())));
         self.with(|locked| {
-            host.into_iter().for_each(|host| locked.end_watch(Some(host)));
+            host.into_iter().for_each(|host| locked.end_watch(host));
             locked.fill(&mut block);
             locked.state.log.add(block);
             locked.paint(body.start());
@@ -59,7 +59,7 @@ impl CheckedDevice {
         self.with_state(state, |locked| {
             locked.quarantine(self.capacity());
             locked.inspect_everything();
-            locked.end_watch(None);
+            locked.end_all_watches();
             let State { log, deferred, .. } = &mut *locked.state;
             locked.findings.extend(deferred.take_unexcused());
             locked.findings.extend(end.into_iter().flat_map(|end| log.leaks(end)));

@@ -50,11 +50,7 @@ pub(super) fn aligned(span: Span, size: u64) -> Span {
 
 /// The blocks that the kernel is given, and all that words in them point to, freed ones too.
 pub(super) fn reach<'a>(log: &'a AllocationLog, given: &Given<'_>) -> Vec<&'a Block> {
-    let ends = [log.blocks.first_key_value(), log.blocks.last_key_value()];
-    let all = match ends {
-        [Some((_, first)), Some((_, last))] => first.whole().start()..last.whole().end(),
-        _ => 0..0,
-    };
+    let all = log.addresses();
     let targets = |span: Span| {
         // SAFETY: this runs in the copy, and only reads.
         let words = words(unsafe { memory(aligned(span, 8)) });

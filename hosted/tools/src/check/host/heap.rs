@@ -10,10 +10,11 @@ use std::sync::OnceLock;
 const MOST_BLOCKS: usize = 3;
 const MOST_CALLS: usize = 16;
 
-/// hosted/malloc/src/lib.rs describes both functions.
+/// hosted/malloc/src/lib.rs describes these functions.
 struct Library {
     blocks: ListBlocks,
     calls: ListCalls,
+    stop_walking: extern "C" fn(),
 }
 
 type ListBlocks = unsafe extern "C" fn(u64, *mut [u64; 3], usize) -> usize;
@@ -25,17 +26,25 @@ fn library() -> Option<&'static Library> {
         files::find_mapped(|file| {
             let blocks = exports::function(file, c"outboard_host_blocks")?;
             let calls = exports::function(file, c"outboard_host_calls")?;
-            let [blocks, calls] = [blocks, calls].map(outboard_engine::raw::pointer::<()>);
+            let stop = exports::function(file, c"outboard_host_stop_walking")?;
+            let [blocks, calls, stop] =
+                [blocks, calls, stop].map(outboard_engine::raw::pointer::<()>);
             // SAFETY: these are the functions' types, and a preloaded library is never unloaded.
             Some(unsafe {
                 Library {
                     blocks: transmute::<*mut (), ListBlocks>(blocks),
                     calls: transmute::<*mut (), ListCalls>(calls),
+                    stop_walking: transmute::<*mut (), extern "C" fn()>(stop),
                 }
             })
         })
     };
     LIBRARY.get_or_init(find).as_ref()
+}
+
+/// For a copy that runs ahead, where each access to the stack may be a single step.
+pub(in crate::check) fn stop_walking_stacks() {
+    library().inspect(|it| (it.stop_walking)());
 }
 
 /// Memory from `malloc` or its like, with the size that was asked for.

@@ -16,6 +16,7 @@ mod mend;
 mod stack;
 mod statics;
 
+pub(super) use heap::stop_walking_stacks;
 pub use mend::Section;
 
 use super::findings::{Act, Finding};

@@ -22,10 +22,12 @@ use super::shadow::{Shadow, runs};
 use super::state::{CheckedDevice, Locked};
 use super::{between, downloads, dropped};
 use crate::{Call, Site};
+use core::ops::Range;
 use core::time::Duration;
 use memmap2::MmapMut;
 use outboard_core::Span;
 use outboard_engine::settings;
+use outboard_process::files;
 use std::sync::Arc;
 
 /// The most mappings that one copy watches, and the most ranges that it watches beside them.
@@ -56,6 +58,8 @@ enum Test {
         device: u64,
         unwritten: u32,
         exempt: Vec<Span>,
+        /// Nor does a word that points among these on the device. The host needs its own pointer.
+        addresses: Range<u64>,
         _kept: Option<Arc<MmapMut>>,
     },
 }
@@ -66,19 +70,34 @@ struct Read {
     address: u64,
     /// The instruction, and then the calls that led to it if it is in a library.
     code: [usize; 8],
+    /// The instructions that ran next. A load that the compiler has moved has no line of its own, and
+    /// one of these uses its value.
+    next: [usize; 8],
+}
+
+/// What the host has done to the bytes of a watch, apart from reading them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Untouched,
+    /// It has written to some.
+    Touched,
+    /// It may have done anything.
+    Unknown,
+    /// It has written to all, or they were in the frame of a function that has returned.
+    Gone,
 }
 
 /// What a copy has seen.
 #[derive(Clone, Copy)]
 struct Seen {
     reads: [Option<Read>; MOST_READS],
-    /// For each of the first watches, whether the host has written to it or may have.
-    touched: [bool; MOST_LEFT],
+    /// For each of the first watches.
+    fates: [Fate; MOST_LEFT],
     /// It has come to the program's next call, or to its exit.
     has_arrived: bool,
 }
 
-const NOTHING: Seen = Seen { reads: [None; _], touched: [false; _], has_arrived: false };
+const NOTHING: Seen = Seen { reads: [None; _], fates: [Fate::Untouched; _], has_arrived: false };
 
 /// In a copy that runs ahead, ends it: the program has come to its next call.
 pub(super) fn stop_if_ahead() {
@@ -116,16 +135,24 @@ pub(super) fn look_ahead(
         seen = answer;
     }
     if !left.is_empty() || seen.reads[0].is_some() {
-        let reads = Vec::from_iter(seen.reads.iter().flatten().map(|read| (*read, read.site())));
+        let reads =
+            Vec::from_iter(seen.reads.iter().flatten().map(|read| (*read, read.site(call))));
         checked.with(|locked| locked.judge(left, &watches, &seen, &reads));
     }
     false
 }
 
 impl Read {
-    fn site(&self) -> Site {
+    fn site(&self, after: &Call) -> Site {
         let mut sites = self.code.into_iter().filter_map(Site::of_code);
-        let own = sites.clone().find(|site| site.source().is_programs_own());
+        let has_no_line = Site::of_code(self.code[0]).is_some_and(|it| it.source().line == 0);
+        let file = files::at(self.code[0] as u64).filter(|_| has_no_line);
+        let is_near =
+            |&code: &usize| file.as_ref().is_some_and(|it| it.addresses.contains(&(code as u64)));
+        let next = self.next.into_iter().filter(is_near).filter_map(Site::of_code);
+        // The test of the construct's own result may come between the load and its use.
+        let next = next.filter(|it| it.source().line != after.site.source().line);
+        let own = next.chain(sites.clone()).find(|site| site.source().is_programs_own());
         own.or_else(|| sites.next()).map_or_else(Site::unknown, Site::line)
     }
 }
@@ -138,14 +165,28 @@ impl Locked<'_> {
         self.findings.extend(oldest.and_then(Left::end));
     }
 
-    /// Ends the watch on what was left in host memory that is now mapped or overwritten anew, or on
-    /// all of it.
-    pub(super) fn end_watch(&mut self, host: Option<Span>) {
-        let overlaps = |left: &mut Left| {
-            host.is_none_or(|host| host.start() < left.host.end() && left.host.start() < host.end())
-        };
+    /// Ends the watch on what was left in host memory that is now mapped anew.
+    pub(super) fn end_watch(&mut self, host: Span) {
+        let overlaps =
+            |left: &mut Left| host.start() < left.host.end() && left.host.start() < host.end();
         let ended = self.state.host_view.left.extract_if(.., overlaps);
         self.findings.extend(ended.filter_map(Left::end));
+    }
+
+    pub(super) fn end_all_watches(&mut self) {
+        core::mem::take(&mut self.state.host_view.left).into_iter().for_each(|it| self.retire(it));
+    }
+
+    /// For bytes that the host can no longer read. Results that it never did read were scratch
+    /// space, if the program has copied anything else back.
+    fn retire(&mut self, left: Left) {
+        match (&left.remains, left.fallback) {
+            (_, fallback) if !left.is_followed => self.findings.extend(fallback),
+            (Remains::Dropped { last, .. }, Some(finding)) => {
+                self.state.deferred.open.insert(finding.key.clone(), (finding, last.id, 0));
+            }
+            _ => {}
+        }
     }
 
     /// The mappings that no kernel is working on, and whose device copy may be newer.
@@ -171,10 +212,12 @@ impl Locked<'_> {
 
     /// A watch for each of `left`, in order, and then those of the mappings.
     fn watches(&mut self, left: &[Left]) -> Vec<Watch> {
+        let addresses = self.state.log.addresses();
         let differs = |block: BlockKey, shadow: &Shadow, host: Span, device, kept| {
             let exempt = runs((0..shadow.grid.count()).filter(|&at| !shadow.can_blame_kernel(at)));
             let exempt = exempt.into_iter().map(|it| shadow.grid.span(host.start(), it)).collect();
-            Test::Differs { device, unwritten: unwritten(block.1), exempt, _kept: kept }
+            let (unwritten, addresses) = (unwritten(block.1), addresses.clone());
+            Test::Differs { device, unwritten, exempt, addresses, _kept: kept }
         };
         let address = |bytes: &MmapMut| bytes.as_ptr().expose_provenance() as u64;
         let of_left = |&Left { block, host, ref remains, .. }: &Left| {
@@ -215,8 +258,9 @@ impl Locked<'_> {
             // known only while every step of it has been watched.
             let is_followed = left.is_followed && seen.has_arrived;
             match left.remains {
-                Remains::Dropped { .. } if !is_followed || seen.touched[index] => {
-                    self.findings.extend(left.end());
+                _ if seen.fates[index] == Fate::Gone => self.retire(left),
+                Remains::Dropped { .. } if !is_followed || seen.fates[index] != Fate::Untouched => {
+                    self.findings.extend(left.fallback);
                 }
                 _ => self.leave_to_host(Left { is_followed, ..left }),
             }

@@ -2,7 +2,8 @@
 //!
 //! The [`Watcher`]'s methods are called in signal handlers.
 
-use super::{MOST_LEFT, NOTHING, Read, Seen, Test, Watch};
+use super::{Fate, MOST_LEFT, NOTHING, Read, Seen, Test, Watch};
+use crate::record::words;
 use core::ops::Range;
 use core::time::Duration;
 use memmap2::{MmapMut, MmapOptions};
@@ -20,6 +21,7 @@ const WRITES_TO_PAGE: u32 = 16;
 /// Returns what a copy has seen, or `None` in the copy itself.
 pub(super) fn run(watches: &[Watch], limit: Duration) -> Option<Seen> {
     run_ahead::start(NOTHING, limit, |answer| {
+        crate::check::host::stop_walking_stacks();
         let file = |code: *const ()| files::at(code.addr() as u64).map_or(0..0, |it| it.addresses);
         Some(Watching {
             ranges: watches.iter().map(Watched::new).collect::<Option<_>>()?,
@@ -27,6 +29,8 @@ pub(super) fn run(watches: &[Watch], limit: Duration) -> Option<Seen> {
             libc: file(libc::gnu_get_libc_version as _),
             ours: file(run as _),
             writes: (0, 0),
+            steps_to_note: 0,
+            stack: (&raw const limit).addr() as u64,
         })
     })
 }
@@ -39,8 +43,11 @@ struct Watched {
     pattern: [u8; 4],
     may_be_fields: bool,
     exempt: Vec<Range<u64>>,
+    addresses: Range<u64>,
     /// Not zero for each byte that the host has written. Only the pages that are used take memory.
     written: MmapMut,
+    unwritten: u64,
+    fate: Fate,
     reads: u32,
 }
 
@@ -63,10 +70,10 @@ fn overlap(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
 
 impl Watched {
     fn new(watch: &Watch) -> Option<Self> {
-        let (device, pattern, may_be_fields, exempt) = match watch.test {
-            Test::Holds { pattern, may_be_fields } => (None, pattern, may_be_fields, &[][..]),
-            Test::Differs { device, unwritten, ref exempt, .. } => {
-                (Some(device), unwritten, false, &exempt[..])
+        let (device, pattern, may_be_fields, exempt, addresses) = match watch.test {
+            Test::Holds { pattern, may_be_fields } => (None, pattern, may_be_fields, &[][..], 0..0),
+            Test::Differs { device, unwritten, ref exempt, ref addresses, .. } => {
+                (Some(device), unwritten, false, &exempt[..], addresses.clone())
             }
         };
         let written =
@@ -77,7 +84,10 @@ impl Watched {
             pattern: pattern.to_le_bytes(),
             may_be_fields,
             exempt: exempt.iter().map(|span| span.start()..span.end()).collect(),
+            addresses,
             written: written.ok()?,
+            unwritten: watch.host.len(),
+            fate: Fate::Untouched,
             reads: 0,
         })
     }
@@ -85,7 +95,7 @@ impl Watched {
     /// The first doubtful byte of `range`, which lies in one open page.
     fn first_doubtful(&self, range: &Range<u64>) -> Option<u64> {
         let range = Some(overlap(range, &self.host))
-            .filter(|it| !it.is_empty() && self.reads < READS_OF_ONE)?;
+            .filter(|it| !it.is_empty() && self.reads < READS_OF_ONE && self.fate != Fate::Gone)?;
         // SAFETY: the word lies in the same page as the byte, and so does the device's.
         let word_at = |address: u64| unsafe { bytes(address & !3, 4) };
         let Some(device) = self.device else {
@@ -98,12 +108,20 @@ impl Watched {
             let at = self.exempt.partition_point(|it| it.end <= address);
             self.exempt.get(at).is_some_and(|it| it.contains(&address))
         };
+        let is_pointer = |address: u64| {
+            let word = address & !7..(address & !7) + 8;
+            // SAFETY: the device has a byte for each of the host's.
+            let read = || unsafe { bytes(device + word.start - self.host.start, 8) };
+            overlap(&word, &self.host) == word
+                && words(read()).any(|it| self.addresses.contains(&it))
+        };
         let is_doubtful = |&at: &u64| {
             // Comparing bytes with the pattern also leaves out the padding that a kernel skips.
             let unwritten = self.pattern[(device + offset + at) as usize % 4];
             ![here[at as usize], unwritten].contains(&there[at as usize])
                 && self.written[(offset + at) as usize] == 0
                 && !is_exempt(range.start + at)
+                && !is_pointer(range.start + at)
         };
         (here != there).then(|| (0..len).find(is_doubtful))?.map(|at| range.start + at)
     }
@@ -116,6 +134,10 @@ struct Watching {
     ours: Range<u64>,
     /// The page that was last written, and how often in a row.
     writes: (u64, u32),
+    /// How many more instructions belong in `next` of the last read.
+    steps_to_note: usize,
+    /// An address on the stack, below all of the program's frames when the copy was made.
+    stack: u64,
 }
 
 impl Watching {
@@ -123,6 +145,17 @@ impl Watching {
         let mut seen = self.answer.get();
         change(&mut seen);
         self.answer.set(seen);
+    }
+
+    /// A fate that is unknown stays so, and bytes that are gone stay gone.
+    fn settle(&mut self, index: usize, fate: Fate) {
+        let known = &mut self.ranges[index].fate;
+        if *known != fate && matches!(known, Fate::Untouched | Fate::Touched) {
+            *known = fate;
+            if index < MOST_LEFT {
+                self.update(|seen| seen.fates[index] = fate);
+            }
+        }
     }
 
     fn read(&mut self, access: &Access) {
@@ -144,7 +177,9 @@ impl Watching {
             };
             let Some(address) = watched.first_doubtful(&(start..end)) else { continue };
             watched.reads += 1;
-            let (mut read, mut depth) = (Read { watch: index, address, code: [access.code; _] }, 0);
+            let mut read = Read { watch: index, address, code: [access.code; _], next: [0; _] };
+            let mut depth = 0;
+            self.steps_to_note = read.next.len();
             files::walk_stack(|code| {
                 if depth != 0 {
                     read.code[depth] = code - 1;
@@ -169,28 +204,53 @@ impl Watcher for Watching {
     }
 
     fn access(&mut self, access: &Access) -> bool {
+        for index in 0..self.ranges.len() {
+            // Other functions now use that part of the stack.
+            if (self.stack..access.stack).contains(&self.ranges[index].host.start) {
+                self.ranges[index].reads = READS_OF_ONE;
+                self.settle(index, Fate::Gone);
+            }
+        }
         if access.reads && !self.ours.contains(&(access.code as u64)) {
             self.read(access);
         }
         if !access.writes {
             return true;
         }
-        self.lose(access.bytes.clone());
         let page = access.bytes.start & !(PAGE - 1);
         let mut is_inside = false;
-        for watched in &mut self.ranges {
-            let part = overlap(&access.bytes, &watched.host);
-            part.for_each(|at| watched.written[(at - watched.host.start) as usize] = 1);
+        for index in 0..self.ranges.len() {
+            let watched = &mut self.ranges[index];
             is_inside |= watched.host.start <= page && page + PAGE <= watched.host.end;
+            let part = overlap(&access.bytes, &watched.host);
+            for at in part.clone() {
+                let written = &mut watched.written[(at - watched.host.start) as usize];
+                watched.unwritten -= u64::from(core::mem::replace(written, 1) == 0);
+            }
+            if !part.is_empty() {
+                // A pattern may only have been moved, as by a sort.
+                let is_gone = watched.unwritten == 0 && watched.device.is_some();
+                self.settle(index, if is_gone { Fate::Gone } else { Fate::Touched });
+            }
         }
         self.writes = (page, if self.writes.0 == page { self.writes.1 + 1 } else { 1 });
         !is_inside || self.writes.1 < WRITES_TO_PAGE
     }
 
+    fn step(&mut self, code: usize) -> bool {
+        let Some(left) = self.steps_to_note.checked_sub(1) else { return false };
+        self.steps_to_note = left;
+        self.update(|seen| {
+            let last = seen.reads.iter_mut().flatten().next_back();
+            last.and_then(|it| it.next.iter_mut().find(|it| **it == 0)).map(|it| *it = code);
+        });
+        left != 0
+    }
+
     fn lose(&mut self, bytes: Range<u64>) {
-        for (index, watched) in self.ranges.iter().enumerate().take(MOST_LEFT) {
-            if !overlap(&bytes, &watched.host).is_empty() {
-                self.update(|seen| seen.touched[index] = true);
+        for index in 0..self.ranges.len() {
+            if !overlap(&bytes, &self.ranges[index].host).is_empty() {
+                self.settle(index, Fate::Unknown);
             }
         }
     }

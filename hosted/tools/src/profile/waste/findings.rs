@@ -1,6 +1,5 @@
-//! The tally of each kind of waste for each variable and line, and what to do about it.
+//! The tally of each kind of waste for each variable and line.
 
-use super::fixes::fix;
 use crate::names::Variable;
 use crate::profile::labels::place;
 use crate::profile::rows::{Kind, Row};
@@ -160,7 +159,7 @@ fn share_mapping_time(cases: &mut [Case]) {
 }
 
 /// The findings of the report, the costliest first. An unrolled loop has several calls on one line.
-pub(super) fn ranked(mut cases: Vec<Case>, rows: &[&Row]) -> Vec<Waste> {
+pub(super) fn ranked(mut cases: Vec<Case>, fix: impl Fn(&Case) -> String) -> Vec<Waste> {
     share_mapping_time(&mut cases);
     let mut lines = BTreeMap::<_, (Case, u64)>::new();
     for case in cases {
@@ -188,7 +187,7 @@ pub(super) fn ranked(mut cases: Vec<Case>, rows: &[&Row]) -> Vec<Waste> {
                 bytes: case.bytes,
                 lost_ns: lost,
                 problem,
-                fix: fix(&case, rows),
+                fix: fix(&case),
             }
         };
     lines.into_iter().map(finding).collect()

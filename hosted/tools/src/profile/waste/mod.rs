@@ -151,6 +151,6 @@ impl Waste {
         }
         let cases = findings.cases();
         drop(state);
-        findings::ranked(cases, rows)
+        findings::ranked(cases, |case| fixes::fix(case, rows))
     }
 }
