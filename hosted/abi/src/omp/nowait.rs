@@ -5,8 +5,8 @@ use super::libomp;
 use super::running::Running;
 use core::ffi::c_void;
 use core::sync::atomic::{
-    AtomicBool,
-    Ordering::{Acquire, Release},
+    AtomicBool, AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
 };
 use outboard_process::threads::relax;
 use parking_lot::Mutex;
@@ -15,12 +15,19 @@ use std::time::{Duration, Instant};
 
 /// Parking costs a trip through libomp's queues, which is not worth it for a region this short.
 const PATIENCE: Duration = Duration::from_micros(60);
+/// While a task is parked, libomp's helper threads all spin, on the cores that a CPU kernel needs.
+/// So such a task is parked only if this many wait, which is all that libomp runs at once.
+const HELPERS: usize = 7;
+/// Or after this long, since the program may have asked for fewer.
+const PATIENCE_ON_HOST: Duration = Duration::from_secs(1);
 
 /// What came of a look at a task's work.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Look {
     /// It still waits for the same work on the device.
-    Waiting,
+    Waiting {
+        on_host: bool,
+    },
     /// It has got further, and now waits for other work.
     Further,
     Over,
@@ -71,17 +78,27 @@ fn task_handle() -> Option<&'static mut *mut c_void> {
 
 /// Calls `advance` until the work is over, or has not got further for `patience`. Returns whether it is over.
 fn poll(patience: Duration, mut advance: impl FnMut() -> Look) -> bool {
+    static WAITING: AtomicUsize = AtomicUsize::new(0);
+    let mut is_counted = false;
     let (mut since, mut attempt) = (Instant::now(), 0u32);
-    loop {
+    let is_over = loop {
         match advance() {
-            Look::Over => return true,
+            Look::Over => break true,
             Look::Further => (since, attempt) = (Instant::now(), 0),
-            Look::Waiting if since.elapsed() > patience => return false,
-            Look::Waiting => {}
+            Look::Waiting { .. } if since.elapsed() <= patience => {}
+            Look::Waiting { on_host: true } if !is_counted => {
+                is_counted = true;
+                WAITING.fetch_add(1, Relaxed);
+            }
+            Look::Waiting { on_host: true }
+                if WAITING.load(Relaxed) < HELPERS && since.elapsed() < PATIENCE_ON_HOST => {}
+            Look::Waiting { .. } => break false,
         }
         relax(attempt);
         attempt = attempt.saturating_add(1);
-    }
+    };
+    is_counted.then(|| WAITING.fetch_sub(1, Relaxed));
+    is_over
 }
 
 fn park(handle: &mut *mut c_void, advance: Advance) {
@@ -90,7 +107,8 @@ fn park(handle: &mut *mut c_void, advance: Advance) {
 
 /// Finishes the current task's region, or parks it.
 pub(super) fn finish_region(mut running: Running) {
-    let look = |is_over| if is_over { Look::Over } else { Look::Waiting };
+    let on_host = running.runs_on_host();
+    let look = move |is_over| if is_over { Look::Over } else { Look::Waiting { on_host } };
     match task_handle() {
         Some(handle) if !poll(PATIENCE, || look(running.is_done())) => {
             let mut running = Some(running);
@@ -120,7 +138,7 @@ export! {
                     parked.queries = 0;
                     poll(PATIENCE, &mut parked.advance)
                 }
-                Look::Waiting => {
+                Look::Waiting { .. } => {
                     // libomp asks again at once, so the waiting has to be done here.
                     relax(parked.queries.min(300));
                     parked.queries = parked.queries.saturating_add(1);

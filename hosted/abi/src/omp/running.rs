@@ -218,6 +218,10 @@ impl Running {
         parked.is_none()
     }
 
+    pub(super) fn runs_on_host(&self) -> bool {
+        self.target.device.facts().runs_on_host
+    }
+
     /// Whether the device has finished.
     pub(super) fn is_done(&mut self) -> bool {
         self.target

@@ -115,6 +115,8 @@ pub(super) struct Head {
     /// The last region, if that has not been waited for, and the members that complete when it has.
     region: Option<Running>,
     queued: Vec<Member>,
+    /// The last region that it ran was on a CPU device.
+    on_host: bool,
 }
 
 impl Head {
@@ -125,12 +127,13 @@ impl Head {
             next: [first].into(),
             region: None,
             queued: Vec::new(),
+            on_host: false,
         }
     }
 
     /// Does all that needs no wait for the device. Call it in the head's task.
     pub(super) fn advance(&mut self) -> Look {
-        let (thread, mut look) = (libomp::thread().unwrap_or(0), Look::Waiting);
+        let (thread, mut is_further) = (libomp::thread().unwrap_or(0), false);
         loop {
             if self.next.is_empty() {
                 let mut waiting = self.waiting.0.lock();
@@ -146,11 +149,14 @@ impl Head {
             };
             if let Some(member) = self.next.pop_front_if(can_follow) {
                 self.run(thread, member);
+                self.on_host = self.region.as_ref().map_or(self.on_host, Running::runs_on_host);
             } else if !Running::finish_if_done(&mut self.region) {
-                return look;
+                let on_host = self.on_host;
+                return if is_further { Look::Further } else { Look::Waiting { on_host } };
             }
-            look = Look::Further;
-            if self.region.is_none() {
+            is_further = true;
+            // Completing them wakes every helper thread, which would take the next CPU kernels' cores.
+            if self.region.is_none() && (!self.on_host || self.next.is_empty()) {
                 complete(thread, core::mem::take(&mut self.queued));
             }
         }
