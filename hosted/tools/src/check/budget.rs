@@ -38,13 +38,23 @@ pub(super) struct Task {
     selection: Selection,
     /// How many of its first occasions need not be afforded.
     owed: u64,
+    /// That holds on a GPU too, and not only if the task is small.
+    is_owed_at_any_size: bool,
 }
 
 impl Task {
     /// One that reads so many bytes, of the host or with so many copies from the device.
     pub(super) fn reading(key: impl Hash, bytes: u64, copies: u64) -> Self {
         let (key, selection) = (FxBuildHasher.hash_one(key), Selection::Default);
-        Self { account: Account::Reading, key, bytes, copies, selection, owed: 1 }
+        Self {
+            account: Account::Reading,
+            key,
+            bytes,
+            copies,
+            selection,
+            owed: 1,
+            is_owed_at_any_size: false,
+        }
     }
 
     /// One that makes a copy of the process, to look at so many bytes.
@@ -59,6 +69,11 @@ impl Task {
 
     pub(super) fn owed(self, owed: u64) -> Self {
         Self { owed, ..self }
+    }
+
+    /// For a check that has no later chance.
+    pub(super) fn owed_at_any_size(self) -> Self {
+        Self { is_owed_at_any_size: true, ..self }
     }
 }
 
@@ -108,7 +123,9 @@ impl Budget {
         let (occasions, due) = accounts.tasks.entry(task.key).or_default();
         *occasions += 1;
         let is_owed = *occasions <= task.owed
-            && (self.runs_on_host || task.bytes <= SMALL && task.copies <= 8);
+            && (self.runs_on_host
+                || task.is_owed_at_any_size
+                || task.bytes <= SMALL && task.copies <= 8);
         let is_admitted = match task.selection {
             Selection::Default => {
                 is_owed || left >= if occasions >= due { 0.0 } else { most / 2.0 }

@@ -8,6 +8,11 @@ use outboard_core::Span;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// Whether the host's reads can be seen at all.
+pub(super) fn can_watch() -> bool {
+    cfg!(target_arch = "x86_64") && outboard_engine::settings().check_forks
+}
+
 /// The host memory that is to be watched for one device.
 #[derive(Default)]
 pub(super) struct HostView {

@@ -6,7 +6,7 @@
 use super::allocation_log::{Block, Fill};
 use super::budget::Task;
 use super::digests::{changed, known, read_host};
-use super::doubtful::{Left, Remains};
+use super::doubtful::{Left, Remains, can_watch};
 use super::findings::Finding;
 use super::patterns::{unwritten, words};
 use super::runs::{BlockKey, Run};
@@ -26,7 +26,7 @@ impl Locked<'_> {
         let block = &self.state.log.blocks[&address];
         let (last, host) = (last?, block.host?);
         let task = Task::reading(("dropped", block.origin()), 2 * block.body.len(), 1);
-        let spending = self.checked.budget.admit(task.of(last.selection));
+        let spending = self.checked.budget.admit(task.of(last.selection).owed_at_any_size());
         let bytes = spending.as_ref().and_then(|_| self.snapshot(block));
         if bytes.as_ref().is_some_and(|bytes| self.is_probe(block, bytes, &last)) {
             return None;
@@ -84,16 +84,16 @@ impl Locked<'_> {
     /// warning is deferred, and dropped if the program downloads something after the last kernel:
     ///
     /// - A later kernel had attached pointers, and may have read the mapping through them.
-    /// - Several kernels used the mapping by turns, as with a solver's work arrays. Only a download
-    ///   of about half its size or more excuses that.
+    /// - Several kernels used the mapping by turns, as with a solver's work arrays. If the host's
+    ///   reads cannot be seen, only a download of about half its size or more excuses that.
     /// - It was never uploaded and not mapped `from`, as with scratch space.
     fn defer_if_scratch(&mut self, finding: Finding, shadow: &Shadow) -> Option<Finding> {
         let (run, deferred) = (shadow.last_run.as_ref()?, &mut self.state.deferred);
+        let is_shared = shadow.users.get(&run.act.site) == Some(&true);
         let excuse = match () {
             () if deferred.indirect > run.id => 0,
-            () if shadow.users.get(&run.act.site) == Some(&true) => {
-                (shadow.grid.len / 2).max(1).ilog2() as usize
-            }
+            () if is_shared && can_watch() => 0,
+            () if is_shared => (shadow.grid.len / 2).max(1).ilog2() as usize,
             () if !shadow.uploaded && !shadow.mapped_from => 0,
             () => return Some(finding),
         };

@@ -13,7 +13,7 @@ mod watch;
 use super::allocation_log::{Block, Fill};
 use super::budget::Task;
 use super::digests::read_host;
-use super::doubtful::{Left, Remains};
+use super::doubtful::{Left, Remains, can_watch};
 use super::findings::Finding;
 use super::patterns::unwritten;
 use super::runs::BlockKey;
@@ -26,7 +26,6 @@ use core::ops::Range;
 use core::time::Duration;
 use memmap2::MmapMut;
 use outboard_core::Span;
-use outboard_engine::settings;
 use outboard_process::files;
 use std::sync::Arc;
 
@@ -116,11 +115,13 @@ pub(super) fn look_ahead(
 ) -> bool {
     let (mut left, mut plan) = (Vec::new(), None);
     checked.with(|locked| {
-        let can_run_ahead = cfg!(target_arch = "x86_64") && settings().check_forks;
         left = core::mem::take(&mut locked.state.host_view.left);
-        let task = locked.task(call, &left).filter(|_| can_run_ahead);
-        let spending = task.and_then(|task| checked.budget.admit(task.of(selection)));
-        plan = spending.map(|spending| (locked.watches(&left), spending));
+        // If there is no time to fetch the live mappings, what was left is still watched.
+        plan = [true, false].into_iter().find_map(|with_live| {
+            let task = locked.task(call, &left, with_live)?.of(selection);
+            let spending = checked.budget.admit(task)?;
+            Some((locked.watches(&left, with_live), spending))
+        });
     });
     let (watches, _spending) = plan.unzip();
     let (watches, mut seen) = (watches.unwrap_or_default(), NOTHING);
@@ -150,9 +151,10 @@ impl Read {
         let is_near =
             |&code: &usize| file.as_ref().is_some_and(|it| it.addresses.contains(&(code as u64)));
         let next = self.next.into_iter().filter(is_near).filter_map(Site::of_code);
-        // The test of the construct's own result may come between the load and its use.
-        let next = next.filter(|it| it.source().line != after.site.source().line);
-        let own = next.chain(sites.clone()).find(|site| site.source().is_programs_own());
+        // Other statements' instructions may come first. The likeliest is one below the construct.
+        let mut next = Vec::from_iter(next);
+        next.sort_by_key(|it| it.source().line <= after.site.source().line);
+        let own = next.into_iter().chain(sites.clone()).find(|it| it.source().is_programs_own());
         own.or_else(|| sites.next()).map_or_else(Site::unknown, Site::line)
     }
 }
@@ -196,22 +198,21 @@ impl Locked<'_> {
         blocks.filter(|it| it.is_live() && !self.checked.runs.lock().may_use(it.key()))
     }
 
-    fn task(&self, call: &Call, left: &[Left]) -> Option<Task> {
-        if self.device.in_callback() || left.is_empty() && self.idle_mappings().next().is_none() {
+    fn task(&self, call: &Call, left: &[Left], with_live: bool) -> Option<Task> {
+        let live = || self.idle_mappings().filter(|_| with_live);
+        if !can_watch() || self.device.in_callback() || left.is_empty() && live().next().is_none() {
             return None;
         }
         // A GPU's memory has to be fetched, and the CPU device's is in the copy already.
-        let fetched = self.idle_mappings().filter(|_| !self.device.facts().runs_on_host);
-        let task = Task::forking(
-            ("ahead", call.site, call.name, left.len()),
-            fetched.map(|it| it.body.len()).sum(),
-        );
+        let fetched = live().filter(|_| !self.device.facts().runs_on_host);
+        let key = ("ahead", call.site, call.name, left.len(), with_live);
+        let task = Task::forking(key, fetched.map(|it| it.body.len()).sum());
         // One construct of GCC's is many calls, and the host goes on only after the last.
         Some(task.owed(if left.is_empty() { 1 } else { 4 }))
     }
 
-    /// A watch for each of `left`, in order, and then those of the mappings.
-    fn watches(&mut self, left: &[Left]) -> Vec<Watch> {
+    /// A watch for each of `left`, in order, and then perhaps those of the live mappings.
+    fn watches(&mut self, left: &[Left], with_live: bool) -> Vec<Watch> {
         let addresses = self.state.log.addresses();
         let differs = |block: BlockKey, shadow: &Shadow, host: Span, device, kept| {
             let exempt = runs((0..shadow.grid.count()).filter(|&at| !shadow.can_blame_kernel(at)));
@@ -242,7 +243,8 @@ impl Locked<'_> {
             let test = differs(block.key(), shadow, host, device, kept);
             Some(Watch { block: block.key(), host, test, copies: Some(shadow.copies) })
         };
-        left.iter().map(of_left).chain(self.idle_mappings().filter_map(of_mapping)).collect()
+        let live = self.idle_mappings().filter(|_| with_live).filter_map(of_mapping);
+        left.iter().map(of_left).chain(live).collect()
     }
 
     fn judge(&mut self, left: Vec<Left>, watches: &[Watch], seen: &Seen, reads: &[(Read, Site)]) {
