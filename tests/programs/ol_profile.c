@@ -2,7 +2,7 @@
 // needs: 22
 // flags: -I/usr/lib/llvm-22/include -lLLVMOffload -gline-tables-only
 // kernels: ol_kernels.lib.c
-// run: OUTBOARD_DRIVERS=cuda,cpu OUTBOARD_PROFILE=on
+// run: OUTBOARD_DRIVERS=cuda,cpu OUTBOARD_PROFILE=all
 // unchecked
 // own
 // says: ol_profile.c:105 +olLaunchKernel +20,300 +[\d.]+ [mu]?s

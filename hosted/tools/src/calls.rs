@@ -46,6 +46,7 @@ pub(crate) fn begin(name: &'static str, site: impl FnOnce() -> Site, resumed: bo
         return Scope(Some(Open { is_outermost: false, inside }));
     }
     unobserved(|| {
+        tools().iter().for_each(|tool| tool.before_call());
         let call = Call { name, site: site(), resumed };
         CURRENT.set(Some(call));
         tools().iter().for_each(|tool| tool.call_began(&call));

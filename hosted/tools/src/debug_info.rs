@@ -144,6 +144,8 @@ pub(super) struct Symbol {
     /// Where it lies in memory.
     pub(super) span: Span,
     pub(super) name: &'static str,
+    /// The file gives it no value.
+    pub(super) starts_as_zeros: bool,
 }
 
 /// The variables of a loaded file of the program's that have a symbol with a size.
@@ -153,7 +155,9 @@ pub(super) fn variables(file: &files::File) -> Vec<Symbol> {
         let data = data.filter(|it| it.kind() == SymbolKind::Data && it.is_definition());
         let symbols = data.filter(|it| it.size() != 0).filter_map(|symbol| {
             let span = Span::new(file.bias.wrapping_add(symbol.address()), symbol.size())?;
-            Some(Symbol { span, name: symbol.name().ok()? })
+            let section = elf.section_by_index(symbol.section_index()?).ok()?;
+            let starts_as_zeros = section.kind().is_bss();
+            Some(Symbol { span, name: symbol.name().ok()?, starts_as_zeros })
         });
         symbols.collect()
     };

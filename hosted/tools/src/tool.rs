@@ -46,6 +46,9 @@ pub(crate) trait Tool: Sync {
         Needs::PluginCalls
     }
 
+    /// A call is about to begin. Its site has not been looked for, which may walk the stack.
+    fn before_call(&self) {}
+
     /// This thread has entered a front end.
     fn call_began(&self, _call: &Call) {}
 

@@ -31,7 +31,7 @@ pub(super) const MICROSECONDS: Kind<u64> =
     Kind(nanoseconds, "a whole number of microseconds, or a time such as 500us or 2ms");
 pub(super) const PINNING: Kind<PinMapped> = Kind(pin_mapped, "on, off or mandatory");
 pub(super) const EARLY: Kind<EarlyStart> = Kind(early_start, "on, off or auto");
-pub(super) const PROFILING: Kind<Profiling> = Kind(profiling, "on, off or time");
+pub(super) const PROFILING: Kind<Profiling> = Kind(profiling, "on, off, time or all");
 pub(super) const BACKENDS: Kind<Vec<&'static str>> =
     Kind(backend_names, "all, none, or names from `outboard info`, separated by commas");
 
@@ -128,6 +128,7 @@ fn early_start(text: &str) -> Option<EarlyStart> {
 
 fn profiling(text: &str) -> Option<Profiling> {
     match (text, switch(text)) {
+        ("all", _) => Some(Profiling::All),
         ("time", _) => Some(Profiling::Time),
         (_, on) => on.map(|on| if on { Profiling::Waste } else { Profiling::Off }),
     }

@@ -55,6 +55,8 @@ pub enum Profiling {
     Time,
     /// Times, and the search for waste.
     Waste,
+    /// The same, printed with every line and finding.
+    All,
 }
 
 /// Every setting, read once.

@@ -31,6 +31,9 @@ use std::time::{Duration, Instant};
 /// A copy that uses no processor time for this long is waiting for something that it does not have.
 const STANDSTILL: Duration = Duration::from_secs(1);
 
+/// How much longer than its limit a copy that runs the program's code may take by the clock.
+const GRACE: Duration = Duration::from_secs(2);
+
 static IS_COPY: AtomicBool = AtomicBool::new(false);
 
 /// Whether this process is such a copy.
@@ -136,8 +139,8 @@ fn processor_time(process: libc::pid_t) -> Option<Duration> {
 
 /// Waits for a copy to end. It is killed if it stands still, or if it has taken `limit` both by the
 /// clock and in processor time. So neither a busy machine nor one with many cores cuts it short.
-/// Returns the signal that ended it, if one did.
-fn wait(copy: libc::pid_t, limit: Duration) -> Option<c_int> {
+/// One that sleeps in a loop is killed at `deadline`. Returns the signal that ended it, if one did.
+fn wait(copy: libc::pid_t, limit: Duration, deadline: Duration) -> Option<c_int> {
     let _inside = crate::calls::enter();
     let (began, mut status) = (Instant::now(), 0);
     let (mut used, mut moved) = (None, began);
@@ -147,7 +150,8 @@ fn wait(copy: libc::pid_t, limit: Duration) -> Option<c_int> {
         if core::mem::replace(&mut used, now) != now {
             moved = Instant::now();
         }
-        if moved.elapsed() > STANDSTILL || began.elapsed() > limit && used > Some(limit) {
+        let is_overdue = began.elapsed() > if used > Some(limit) { limit } else { deadline };
+        if moved.elapsed() > STANDSTILL || is_overdue {
             // SAFETY: the copy has not been reaped, so the id is still its own.
             unsafe { libc::kill(copy, libc::SIGKILL) };
         }

@@ -89,7 +89,7 @@ pub fn start<T: Copy, W: Watcher + 'static>(
             std::panic::catch_unwind(arm).ok().flatten().unwrap_or_else(|| leave());
             return None;
         }
-        Some(Side::Original(copy)) => _ = super::wait(copy, limit),
+        Some(Side::Original(copy)) => _ = super::wait(copy, limit, limit + super::GRACE),
         None => {}
     }
     Some(answer.get())

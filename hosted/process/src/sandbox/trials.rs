@@ -72,7 +72,8 @@ pub fn in_copy<T: Copy, G>(
         let side = super::fork(&answer)?;
         drop(guard);
         match side {
-            Side::Original(copy) if super::wait(copy, limit) == Some(libc::SIGALRM) => {}
+            Side::Original(copy)
+                if super::wait(copy, limit, Duration::MAX) == Some(libc::SIGALRM) => {}
             Side::Original(_) => break,
             Side::Copy(map) => {
                 let trials = Trials { map, patience: Cell::new(moment + 4 * began.elapsed()) };
@@ -124,7 +125,7 @@ impl Trials {
                 leave()
             }
             ..0 => return None,
-            child => _ = super::wait(child, limit),
+            child => _ = super::wait(child, limit, limit + super::GRACE),
         }
         answer.get()
     }

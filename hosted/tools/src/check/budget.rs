@@ -11,11 +11,14 @@ use super::selection::Selection;
 use core::hash::{BuildHasher, Hash};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// What an account holds at the start. It can grow by an eighth of the time since.
 const SAVINGS_ON_HOST: f64 = 0.4;
 const SAVINGS_ON_GPU: f64 = 0.04;
+/// With a larger debt than this, nothing is owed.
+const MOST_DEBT: f64 = 10.0;
 /// Rough costs, in seconds. They only say whether a task can be afforded: its real time is charged.
 const PER_BYTE: f64 = 0.4e-9;
 const PER_GPU_COPY: f64 = 15e-6;
@@ -77,11 +80,11 @@ impl Task {
     }
 }
 
-/// The accounts of one device.
+/// The process's accounts, as one device draws on them.
 pub(super) struct Budget {
     runs_on_host: bool,
     began: Instant,
-    accounts: Mutex<Accounts>,
+    accounts: Arc<Mutex<Accounts>>,
 }
 
 struct Accounts {
@@ -99,7 +102,12 @@ impl Budget {
     pub(super) fn new(runs_on_host: bool) -> Self {
         let (began, tasks) = (Instant::now(), FxHashMap::default());
         let accounts = Accounts { seconds: [f64::INFINITY; 2], credited: began, tasks };
-        Self { runs_on_host, began, accounts: Mutex::new(accounts) }
+        Self { runs_on_host, began, accounts: Arc::new(Mutex::new(accounts)) }
+    }
+
+    /// For another device. With accounts of its own, each would earn from the checks of the other.
+    pub(super) fn shared(&self, runs_on_host: bool) -> Self {
+        Self { runs_on_host, began: self.began, accounts: Arc::clone(&self.accounts) }
     }
 
     /// Whether to make the check.
@@ -118,11 +126,12 @@ impl Budget {
 
         let copies = if self.runs_on_host { 0.0 } else { task.copies as f64 * PER_GPU_COPY };
         let fork = if matches!(task.account, Account::Forking) { PER_FORK } else { 0.0 };
-        let left = accounts.seconds[task.account as usize]
-            - (task.bytes as f64 * PER_BYTE + copies + fork);
+        let balance = accounts.seconds[task.account as usize];
+        let left = balance - (task.bytes as f64 * PER_BYTE + copies + fork);
         let (occasions, due) = accounts.tasks.entry(task.key).or_default();
         *occasions += 1;
         let is_owed = *occasions <= task.owed
+            && balance > -MOST_DEBT
             && (self.runs_on_host
                 || task.is_owed_at_any_size
                 || task.bytes <= SMALL && task.copies <= 8);

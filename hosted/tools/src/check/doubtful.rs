@@ -32,6 +32,8 @@ pub(super) struct Left {
     pub(super) fallback: Option<Finding>,
     /// No copy has missed any of what the host has done since.
     pub(super) is_followed: bool,
+    /// The present call has left it.
+    pub(super) is_new: bool,
 }
 
 impl Left {

@@ -69,7 +69,9 @@ impl Locked<'_> {
             return None;
         }
         // A buffer that is only partly used is no mistake, unless the host reads the rest.
-        let is_all = traces.unwritten == traces.words;
+        // Nor is a copy with no kernel before it, as in a benchmark.
+        let has_run = self.checked.runs.lock().newest().any(|(run, _)| run.id > block.id);
+        let is_all = traces.unwritten == traces.words && has_run;
         let is_suspect = is_all || extent.is_none() && source.fill == Fill::Untried;
         let fallback = is_suspect.then(|| describe_unwritten(false, block, source, extent, &act));
         let may_be_fields = traces.gaps > 2 && 4 * traces.unwritten <= LONGEST_FIELD * traces.gaps;
@@ -77,7 +79,14 @@ impl Locked<'_> {
         let (block, source) = (block.key(), source.key());
         // This watch explains the block, so nothing need be guessed when it is dropped.
         self.state.log.set_fill(source, Fill::Tried);
-        self.leave_to_host(Left { block, host, remains, fallback, is_followed: true });
+        self.leave_to_host(Left {
+            block,
+            host,
+            remains,
+            fallback,
+            is_followed: true,
+            is_new: true,
+        });
         Some(())
     }
 

@@ -63,7 +63,14 @@ impl Locked<'_> {
             Some(bytes) => {
                 shadow.learn_host(host, 0..shadow.grid.count());
                 let remains = Remains::Dropped { bytes, shadow, last, excusable };
-                self.leave_to_host(Left { block: key, host, remains, fallback, is_followed: true });
+                self.leave_to_host(Left {
+                    block: key,
+                    host,
+                    remains,
+                    fallback,
+                    is_followed: true,
+                    is_new: true,
+                });
             }
             None => self.findings.extend(fallback),
         }

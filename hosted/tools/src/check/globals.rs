@@ -58,6 +58,10 @@ impl Locked<'_> {
         {
             return;
         }
+        // Each side has run its own constructor, and need not have come to the same values.
+        if on_device.iter().any(|&byte| byte != 0) && super::host::starts_as_zeros(host.start()) {
+            return;
+        }
         set(&mut shadow.on_host, shadow.grid.digests_of(&on_device));
         shadow.ties.fill(Tie::Copied);
         // A pointer that each side's loader or constructor has set differs by design.

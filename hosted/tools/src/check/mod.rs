@@ -270,7 +270,7 @@ impl Tool for Checker {
         }
     }
 
-    fn call_began(&self, _: &Call) {
+    fn before_call(&self) {
         host_view::stop_if_ahead();
     }
 

@@ -99,11 +99,13 @@ impl CheckedDevice {
         known.unwrap_or_else(|| {
             let mut all = CHECKED.write();
             find(&all).unwrap_or_else(|| {
+                let on_host = device.facts().runs_on_host;
+                let shared = all.first().map(|other| other.budget.shared(on_host));
                 let new = Box::leak(Box::new(Self {
                     device,
                     state: Mutex::default(),
                     runs: Mutex::default(),
-                    budget: Budget::new(device.facts().runs_on_host),
+                    budget: shared.unwrap_or_else(|| Budget::new(on_host)),
                 }));
                 all.push(new);
                 new

@@ -110,7 +110,7 @@ pub(super) fn start() -> Option<&'static dyn Tool> {
         rows: Rows::default(),
         timers: QueueTimers::default(),
         memory: Memory::new(settings.trace.is_some()),
-        waste: (settings.profile == Profiling::Waste).then(Waste::default),
+        waste: matches!(settings.profile, Profiling::Waste | Profiling::All).then(Waste::default),
         trace: settings.trace.as_deref().map(|path| Trace::new(path, settings.trace_slices)),
     })))
 }

@@ -142,7 +142,9 @@ pub(super) fn publish(profile: &Profile, ending: Ending) {
     report.advice = advice::ranked(&report);
     if !delivery::deliver("profile", &report) {
         let mut stream = std::io::stderr();
-        let text = render(&report, Detail::Costliest, Paint::of(&stream));
+        let detail =
+            if settings().profile == Profiling::All { Detail::All } else { Detail::Costliest };
+        let text = render(&report, detail, Paint::of(&stream));
         // A closed or full stream must not change how the program ends.
         let _ = stream.write_all(text.as_bytes());
     }

@@ -18,6 +18,7 @@ mod statics;
 
 pub(super) use heap::stop_walking_stacks;
 pub use mend::Section;
+pub(super) use statics::starts_as_zeros;
 
 use super::findings::{Act, Finding};
 use crate::{Site, counted, names};

@@ -10,6 +10,7 @@ use std::sync::Arc;
 pub(super) struct Variable {
     pub(super) span: Span,
     symbol: &'static str,
+    starts_as_zeros: bool,
 }
 
 impl Variable {
@@ -44,5 +45,14 @@ pub(super) fn around(address: u64) -> Option<Variable> {
     let before = &table[..table.partition_point(|it| it.0.span.start() <= address)];
     let reach = before.last().map(|it| it.1).filter(|&reach| reach > address)?;
     let (symbol, _) = before.iter().rfind(|it| it.0.span.end() == reach)?;
-    Some(Variable { span: symbol.span, symbol: symbol.name })
+    Some(Variable {
+        span: symbol.span,
+        symbol: symbol.name,
+        starts_as_zeros: symbol.starts_as_zeros,
+    })
+}
+
+/// Whether `address` is known to be in a variable to which its file gives no value.
+pub(in crate::check) fn starts_as_zeros(address: u64) -> bool {
+    around(address).is_some_and(|variable| variable.starts_as_zeros)
 }

@@ -205,10 +205,17 @@ impl Locked<'_> {
         }
         // A GPU's memory has to be fetched, and the CPU device's is in the copy already.
         let fetched = live().filter(|_| !self.device.facts().runs_on_host);
-        let key = ("ahead", call.site, call.name, left.len(), with_live);
+        let has_new = left.iter().any(|it| it.is_new);
+        let key = ("ahead", call.site, call.name, has_new, with_live);
         let task = Task::forking(key, fetched.map(|it| it.body.len()).sum());
         // One construct of GCC's is many calls, and the host goes on only after the last.
-        Some(task.owed(if left.is_empty() { 1 } else { 4 }))
+        Some(task.owed(if has_new {
+            8
+        } else if left.is_empty() {
+            1
+        } else {
+            4
+        }))
     }
 
     /// A watch for each of `left`, in order, and then perhaps those of the live mappings.
@@ -264,7 +271,7 @@ impl Locked<'_> {
                 Remains::Dropped { .. } if !is_followed || seen.fates[index] != Fate::Untouched => {
                     self.findings.extend(left.fallback);
                 }
-                _ => self.leave_to_host(Left { is_followed, ..left }),
+                _ => self.leave_to_host(Left { is_followed, is_new: false, ..left }),
             }
         }
     }

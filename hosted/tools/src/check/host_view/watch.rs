@@ -242,7 +242,9 @@ impl Watcher for Watching {
         self.steps_to_note = left;
         self.update(|seen| {
             let last = seen.reads.iter_mut().flatten().next_back();
-            last.and_then(|it| it.next.iter_mut().find(|it| **it == 0)).map(|it| *it = code);
+            if let Some(place) = last.and_then(|it| it.next.iter_mut().find(|it| **it == 0)) {
+                *place = code;
+            }
         });
         left != 0
     }
