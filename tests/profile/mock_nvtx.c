@@ -54,7 +54,7 @@ int InitializeInjectionNvtx2(const void *(*export_table)(uint32_t)) {
   Function **table;
   for (int module = 1; module <= 6; module++) {
     unsigned size;
-    assert(callbacks->module(module, &table, &size) && size == (unsigned[]){16, 9, 15, 7, 16, 7}[module - 1]);
+    assert(callbacks->module(module, &table, &size) && size == ((unsigned[]){16, 9, 15, 7, 16, 7})[module - 1]);
     for (unsigned id = 0; id <= size; id++) assert(!table[id] == (id == 0 || id == size));
   }
   assert(callbacks->module(DOMAINS, &table, NULL));

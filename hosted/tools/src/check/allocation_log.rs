@@ -32,6 +32,8 @@ pub(super) enum Fill {
     /// No dry run has seen it, so a read of the pattern can only be guessed at.
     Untried,
     Tried,
+    /// Its pattern has reached the host, where it is watched.
+    Watched,
     /// A read of it has been reported, which is done once.
     Reported,
 }

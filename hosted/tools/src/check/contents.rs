@@ -62,13 +62,14 @@ impl Locked<'_> {
             let key = block.key();
             self.state.deferred.maybe_stale.remove(&key);
         }
+        let edges = is_upload.then(|| self.edges_after_upload(span, host?)).flatten();
         let Some((shadow, body, original)) = self.shadow(span.start()) else { return false };
         let is_own =
             host == Some(original.start().wrapping_add(span.start().wrapping_sub(body.start())));
         let chunks = shadow.grid.touching(body.start(), span);
         shadow.uploaded |= is_upload;
         if is_upload {
-            shadow.updated = (span != body).then(|| chunks.clone());
+            shadow.updated = (span != body).then(|| shadow.grid.inside(body.start(), span));
         } else {
             shadow.fetched = Some((act.clone(), span));
         }
@@ -78,10 +79,41 @@ impl Locked<'_> {
         if is_own || is_upload {
             shadow.forget(chunks);
         }
+        for (chunk, digest) in edges.into_iter().flatten().filter(|_| is_own) {
+            shadow.on_host[chunk] = digest;
+        }
         if is_own && span == body {
             self.state.host_view.changed.remove(&body.start());
         }
         is_own
+    }
+
+    /// An upload from `source` may fill only a part of the chunks at its ends, and the host may have
+    /// changed the rest too. These are the digests that such chunks should have if it has not. Only a
+    /// dry run can tell whether a kernel reads that rest, so a GPU is not asked.
+    fn edges_after_upload(&self, span: Span, source: u64) -> Option<Vec<(usize, Digest)>> {
+        let block = self.state.log.holder(span.start()).filter(|it| it.body != span)?;
+        let shadow = block.shadow.as_ref().filter(|_| self.device.facts().runs_on_host)?;
+        let (grid, start) = (&shadow.grid, block.body.start());
+        let (touched, inside) = (grid.touching(start, span), grid.inside(start, span));
+        let expect = |chunk: usize| {
+            // If a kernel has changed the chunk, the device no longer has the host's old bytes.
+            (self.device_digests(block, shadow, chunk..chunk + 1) == [shadow.on_host[chunk]])
+                .then_some(())?;
+            let digests = grid.digests(start, chunk..chunk + 1, |whole, bytes| {
+                let new = between(whole.start().max(span.start()), whole.end().min(span.end()));
+                let (from, mut part) = (source + (new.start() - span.start()), Vec::new());
+                bytes.resize(whole.len() as usize, 0);
+                let are_read = self.read(block.pool, whole, bytes).is_ok()
+                    && read_host(between(from, from + new.len()), &mut part);
+                let rest = bytes.iter_mut().skip((new.start() - whole.start()) as usize);
+                rest.zip(part).for_each(|(old, new)| *old = new);
+                are_read
+            });
+            Some((chunk, *digests.first()?))
+        };
+        let ends = [touched.clone().next()?, touched.end - 1];
+        Some(ends.into_iter().filter(|chunk| !inside.contains(chunk)).filter_map(expect).collect())
     }
 
     /// Notes that the device's `span` and its host memory both hold the bytes that the host has

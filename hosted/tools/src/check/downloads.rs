@@ -1,6 +1,6 @@
 //! Looks for the checker's patterns in what the program has copied from a device.
 
-use super::allocation_log::{Block, Fill};
+use super::allocation_log::{Block, Fill, Sort};
 use super::budget::Task;
 use super::digests::read_host;
 use super::doubtful::{Left, Remains};
@@ -78,7 +78,7 @@ impl Locked<'_> {
         let remains = Remains::Unwritten { source: source.key(), extent, act, may_be_fields };
         let (block, source) = (block.key(), source.key());
         // This watch explains the block, so nothing need be guessed when it is dropped.
-        self.state.log.set_fill(source, Fill::Tried);
+        self.state.log.set_fill(source, Fill::Watched);
         self.leave_to_host(Left {
             block,
             host,
@@ -130,8 +130,13 @@ pub(super) fn describe_unwritten(
     }
     let finding = source.history(finding.act("copied back", act));
     match extent {
-        Some(_) => finding
-            .mend(format_args!("{}; or copy back only what the kernels write", source.upload())),
+        Some(_) => {
+            let keep = match source.sort {
+                Sort::Allocation => "upload the host's values first".to_owned(),
+                _ => format!("keep the host's values with `map(tofrom: {})`", source.item()),
+            };
+            finding.mend(format_args!("{keep}, or have the kernels write all that is copied back"))
+        }
         None => finding.mend(source.upload()),
     }
 }

@@ -126,11 +126,11 @@ pub(super) fn describe(block: &Block, shadow: &Shadow, run: &Run) -> Finding {
     }
 }
 
-/// Without a dry run, this is the only sign of an input that was mapped `alloc`: a kernel names it,
+/// The sign of an input that was mapped `alloc`, if no fill has changed a result: a kernel names it,
 /// nothing ever writes to it, and the host has values there.
 fn never_written(block: &Block, shadow: &Shadow) -> Option<Finding> {
-    let run =
-        shadow.last_run.as_ref().filter(|_| block.fill == Fill::Untried && !shadow.exposed)?;
+    let is_open = matches!(block.fill, Fill::Untried | Fill::Tried);
+    let run = shadow.last_run.as_ref().filter(|_| is_open && !shadow.exposed)?;
     let (host, mut bytes) = (block.host?, Vec::new());
     let middle = host.start() + host.len().saturating_sub(HOST_SAMPLE) / 2;
     let sample = super::between(middle, host.end().min(middle + HOST_SAMPLE));

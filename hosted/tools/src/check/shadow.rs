@@ -31,7 +31,7 @@ pub(super) struct Shadow {
     /// How many copies have touched it.
     pub(super) copies: u64,
     pub(super) last_copy: Option<Act>,
-    /// The chunks of the last upload, if it left others out.
+    /// The chunks that the last upload filled, if it left others out.
     pub(super) updated: Option<Range<usize>>,
     /// The last download, if no kernel has run since, and its bytes on the device.
     pub(super) fetched: Option<(Act, Span)>,

@@ -161,11 +161,15 @@ impl Locked<'_> {
 
     fn describe_pointer(&self, given: &Given<'_>, followed: Followed) -> Option<Finding> {
         let (run, Followed { place, value, code, is_kernels }) = (given.run, followed);
-        let member = |holder: Option<&str>| {
-            format!(
-                "map what it points to, as in `map(to: {}.MEMBER[0:COUNT])`",
-                holder.unwrap_or("VARIABLE")
-            )
+        let member = |holder: Option<&str>, len: u64| {
+            let clause = match holder.unwrap_or("VARIABLE") {
+                section if let Some((array, _)) = section.split_once('[') => format!(
+                    "`map(to: {array}[I][0:COUNT])` or `map(to: {array}[I].MEMBER[0:COUNT])`, for each element"
+                ),
+                pointer if len == 8 => format!("`map(to: {pointer}[0:COUNT])`"),
+                structure => format!("`map(to: {structure}.MEMBER[0:COUNT])`"),
+            };
+            format!("map what it points to, as in {clause}")
         };
         let (pointer, mend, block) = match place {
             Place::Argument(_) => {
@@ -183,7 +187,7 @@ impl Locked<'_> {
                         (address - span.start(), name.as_deref().unwrap_or("a private variable"));
                     (
                         format!("the pointer at byte {offset} of {holder}"),
-                        member(name.as_deref()),
+                        member(name.as_deref(), span.len()),
                         None,
                     )
                 }
@@ -192,7 +196,7 @@ impl Locked<'_> {
                     let offset = address - block.body.start();
                     (
                         format!("the pointer at byte {offset} of {block}"),
-                        member(block.name()),
+                        member(block.name(), block.body.len()),
                         Some(block),
                     )
                 }

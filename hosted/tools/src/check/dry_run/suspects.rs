@@ -83,7 +83,7 @@ pub(super) fn list(log: &AllocationLog, reach: &[&Block], given: &Given<'_>) -> 
             add(Sort::After, Bytes::All(after));
         }
         let (body, pattern) = (aligned(block.body, 4), patterns::unwritten(block.id));
-        if block.is_live() && matches!(block.fill, Fill::Untried | Fill::Tried) {
+        if block.is_live() && matches!(block.fill, Fill::Untried | Fill::Tried | Fill::Watched) {
             // SAFETY: this runs in the copy, and only reads.
             let count =
                 patterns::words(unsafe { memory(body) }).filter(|&it| it == pattern).count();

@@ -172,6 +172,8 @@ impl Watching {
                 {
                     start
                 }
+                // A wide read copies a whole structure, with the fields that are not in use.
+                () if watched.may_be_fields && access.bytes.end - start > 8 => start,
                 () if is_libc || watched.may_be_fields => start + 1,
                 () => access.bytes.end.min(page_end),
             };
