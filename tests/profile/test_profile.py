@@ -177,7 +177,8 @@ def advice_is_ranked_and_leaves_out_what_saves_little(_: Path) -> None:
 
 
 def all_shows_every_line(_: Path) -> None:
-    brief, whole = (outboard("profile", *it, OUT / "wide").stderr for it in ([], ["--all"]))
+    brief = outboard("profile", OUT / "wide").stderr
+    whole = outboard("profile", "--all", OUT / "wide").stderr
     assert " 11 more lines " in brief and "--all" in brief, brief
     assert {*re.findall(r"^  update.c:(\d+) +target update", whole, re.MULTILINE)} == {
         str(line) for line in range(1, 41)
@@ -187,7 +188,7 @@ def all_shows_every_line(_: Path) -> None:
 def ranks_from_several_nodes_are_merged(work: Path) -> None:
     files, ranks = [work / f"p.rank{rank}.json" for rank in range(3)], []
     for rank, file in enumerate(files):
-        words = [OUT / "unchanged_upload", *(["twin"] if rank == 2 else [])]
+        words = [str(OUT / "unchanged_upload")] + ["twin"] * (rank == 2)
         done = outboard("profile", "--json", "-o", work / "p.json", *words, PMI_RANK=str(rank))
         assert done.returncode == 0, done
         whole = json.loads(file.read_text())
@@ -241,8 +242,9 @@ def what_cannot_be_merged_is_named(work: Path) -> None:
         done = outboard("profile", "--merge", good, bad)
         assert (done.returncode, done.stdout) == (125, ""), done
         assert why in done.stderr and str(bad) in done.stderr, done
-    for words in [work / "absent"], [good, "-o", good], [good, "--", "true"]:
-        assert outboard("profile", "--merge", *words).returncode == 125
+    assert outboard("profile", "--merge", work / "absent").returncode == 125
+    assert outboard("profile", "--merge", good, "-o", good).returncode == 125
+    assert outboard("profile", "--merge", good, "--", "true").returncode == 125
     assert good.read_text() == text
 
 

@@ -58,7 +58,9 @@ def is_found(source: Path, expected: str, status: int, output: str) -> bool:
 
 def test(source: Path, options: argparse.Namespace) -> list[str]:
     text, verdicts = source.read_text(), []
-    twins = {"correct": ["-DCORRECT"]} | ({"mistaken": []} if "/* HERE */" in text else {})
+    twins = {"correct": ["-DCORRECT"]}
+    if "/* HERE */" in text:
+        twins["mistaken"] = []
     for twin, flags in twins.items():
         binary = options.out.resolve() / f"{source.stem}.{twin}"
         if options.cc:
