@@ -169,7 +169,7 @@ mod tests {
     fn checks_take_no_longer_than_the_program_and_starve_no_task() {
         let budget = Budget::new(false);
         let (launch, mut now) = (Duration::from_micros(20), budget.began);
-        let (mut spent, mut large) = (Duration::ZERO, 0);
+        let (mut spent, mut large) = (Duration::ZERO, Vec::new());
         for occasion in 0..100_000u32 {
             now += launch;
             let is_large = occasion % 10 == 9;
@@ -177,12 +177,16 @@ mod tests {
             if budget.admits_at(&Task::reading(is_large, bytes, 0), now) {
                 let time = Duration::from_secs_f64(bytes as f64 * PER_BYTE);
                 budget.charge(Account::Reading, time);
-                (now, spent, large) = (now + time, spent + time, large + u32::from(is_large));
+                (now, spent) = (now + time, spent + time);
+                large.extend(is_large.then_some(occasion + 1));
             }
         }
         let program = (100_000 * launch).as_secs_f64();
         assert!((program / 2.0..program + SAVINGS_ON_GPU).contains(&spent.as_secs_f64()));
-        assert!(large >= 10_000u32.ilog2(), "{large}");
+        // The first few use up the savings. From then on each is made when it is due.
+        large.retain(|&occasion| occasion > 1000);
+        let is_on_time = large.windows(2).all(|pair| pair[1] <= 2 * pair[0]);
+        assert!(is_on_time && large.len() >= 6, "{large:?}");
     }
 
     #[test]
