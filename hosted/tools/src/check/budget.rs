@@ -1,7 +1,8 @@
 //! Decides which of the costly checks are made, so that a program is slowed only a few times.
 //!
 //! Each second that the program runs earns the checker one second for reading memory, and one for
-//! copies of the process. Both accounts start full, so a small program is checked at every launch.
+//! copies of the process. The checker's own time earns nothing. Both accounts start full, and the
+//! first small reads are free, so a small program is checked at every launch.
 //!
 //! A large program is sampled. Checks of the same kind, place and variable count as one task. A
 //! task is due at its 1st, 2nd, 4th, 8th... occasion, and stays due until there is time for it.
@@ -25,6 +26,9 @@ const PER_GPU_COPY: f64 = 15e-6;
 const PER_FORK: f64 = 5e-3;
 /// On a GPU, a task that reads no more than this is made at its first occasion whatever the balance.
 const SMALL: u64 = 256 << 10;
+/// So many such reads are free. They are counted and not timed, because on a GPU that other
+/// processes share each can take milliseconds, and a small program's findings should not change.
+const FREE_READS: u32 = 2048;
 
 #[derive(Clone, Copy)]
 enum Account {
@@ -78,6 +82,10 @@ impl Task {
     pub(super) fn owed_at_any_size(self) -> Self {
         Self { is_owed_at_any_size: true, ..self }
     }
+
+    fn is_small(&self) -> bool {
+        self.bytes <= SMALL && self.copies <= 8
+    }
 }
 
 /// The process's accounts, as one device draws on them.
@@ -91,17 +99,33 @@ struct Accounts {
     seconds: [f64; 2],
     /// The program's time has been credited up to here.
     credited: Instant,
+    /// How many [`Pause`]s there are.
+    pauses: u32,
+    free_reads: u32,
     /// For each task: how many occasions it has had, and the one at which it is due.
     tasks: FxHashMap<u64, (u64, u64)>,
 }
 
+/// The program earns nothing until it is dropped.
+pub(super) struct Pause<'a>(&'a Budget);
+
 /// Charges the time until it is dropped.
-pub(super) struct Spending<'a>(&'a Budget, Account, Instant);
+pub(super) struct Spending<'a> {
+    pause: Pause<'a>,
+    account: Option<Account>,
+    began: Instant,
+}
 
 impl Budget {
     pub(super) fn new(runs_on_host: bool) -> Self {
-        let (began, tasks) = (Instant::now(), FxHashMap::default());
-        let accounts = Accounts { seconds: [f64::INFINITY; 2], credited: began, tasks };
+        let began = Instant::now();
+        let accounts = Accounts {
+            seconds: [f64::INFINITY; 2],
+            credited: began,
+            pauses: 0,
+            free_reads: FREE_READS,
+            tasks: FxHashMap::default(),
+        };
         Self { runs_on_host, began, accounts: Arc::new(Mutex::new(accounts)) }
     }
 
@@ -110,20 +134,55 @@ impl Budget {
         Self { runs_on_host, began: self.began, accounts: Arc::clone(&self.accounts) }
     }
 
+    /// For the checker's own work, whether or not that is charged.
+    pub(super) fn pause(&self) -> Pause<'_> {
+        self.pause_at(Instant::now());
+        Pause(self)
+    }
+
+    fn pause_at(&self, now: Instant) {
+        let mut accounts = self.accounts.lock();
+        if accounts.pauses == 0 {
+            let earned = now.saturating_duration_since(accounts.credited).as_secs_f64();
+            let most = self.most(now);
+            accounts.seconds = accounts.seconds.map(|seconds| most.min(seconds + earned));
+        }
+        accounts.pauses += 1;
+    }
+
+    fn resume_at(&self, now: Instant) {
+        let mut accounts = self.accounts.lock();
+        (accounts.pauses, accounts.credited) = (accounts.pauses - 1, now);
+    }
+
+    /// What an account can hold.
+    fn most(&self, now: Instant) -> f64 {
+        let savings = if self.runs_on_host { SAVINGS_ON_HOST } else { SAVINGS_ON_GPU };
+        savings + (now - self.began).as_secs_f64() / 8.0
+    }
+
     /// Whether to make the check.
     pub(super) fn admit(&self, task: Task) -> Option<Spending<'_>> {
-        let now = Instant::now();
-        self.admits_at(&task, now).then(|| Spending(self, task.account, now))
+        let began = Instant::now();
+        self.pause_at(began);
+        let pause = Pause(self);
+        let account = (!self.is_free(&task)).then_some(task.account);
+        let is_admitted = account.is_none() || self.admits_at(&task, began);
+        is_admitted.then(|| Spending { pause, account, began })
+    }
+
+    fn is_free(&self, task: &Task) -> bool {
+        let mut accounts = self.accounts.lock();
+        let is_free = matches!(task.account, Account::Reading)
+            && task.is_small()
+            && task.selection == Selection::Default
+            && accounts.free_reads != 0;
+        accounts.free_reads -= u32::from(is_free);
+        is_free
     }
 
     fn admits_at(&self, task: &Task, now: Instant) -> bool {
-        let savings = if self.runs_on_host { SAVINGS_ON_HOST } else { SAVINGS_ON_GPU };
-        let most = savings + (now - self.began).as_secs_f64() / 8.0;
-        let mut accounts = self.accounts.lock();
-        let earned = now.saturating_duration_since(accounts.credited).as_secs_f64();
-        accounts.credited = now.max(accounts.credited);
-        accounts.seconds = accounts.seconds.map(|seconds| most.min(seconds + earned));
-
+        let (most, mut accounts) = (self.most(now), self.accounts.lock());
         let copies = if self.runs_on_host { 0.0 } else { task.copies as f64 * PER_GPU_COPY };
         let fork = if matches!(task.account, Account::Forking) { PER_FORK } else { 0.0 };
         let balance = accounts.seconds[task.account as usize];
@@ -132,9 +191,7 @@ impl Budget {
         *occasions += 1;
         let is_owed = *occasions <= task.owed
             && balance > -MOST_DEBT
-            && (self.runs_on_host
-                || task.is_owed_at_any_size
-                || task.bytes <= SMALL && task.copies <= 8);
+            && (self.runs_on_host || task.is_owed_at_any_size || task.is_small());
         let is_admitted = match task.selection {
             Selection::Default => {
                 is_owed || left >= if occasions >= due { 0.0 } else { most / 2.0 }
@@ -148,16 +205,19 @@ impl Budget {
     }
 
     fn charge(&self, account: Account, time: Duration) {
-        let mut accounts = self.accounts.lock();
-        accounts.seconds[account as usize] -= time.as_secs_f64();
-        // The checker's own time earns nothing.
-        accounts.credited += time;
+        self.accounts.lock().seconds[account as usize] -= time.as_secs_f64();
+    }
+}
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        self.0.resume_at(Instant::now());
     }
 }
 
 impl Drop for Spending<'_> {
     fn drop(&mut self) {
-        self.0.charge(self.1, self.2.elapsed());
+        self.account.inspect(|&account| self.pause.0.charge(account, self.began.elapsed()));
     }
 }
 
@@ -172,6 +232,7 @@ mod tests {
         let (mut spent, mut large) = (Duration::ZERO, Vec::new());
         for occasion in 0..100_000u32 {
             now += launch;
+            budget.pause_at(now);
             let is_large = occasion % 10 == 9;
             let bytes = if is_large { 25 << 20 } else { 1 << 20 };
             if budget.admits_at(&Task::reading(is_large, bytes, 0), now) {
@@ -180,6 +241,9 @@ mod tests {
                 (now, spent) = (now + time, spent + time);
                 large.extend(is_large.then_some(occasion + 1));
             }
+            // The checker's work that is not charged.
+            now += 3 * launch;
+            budget.resume_at(now);
         }
         let program = (100_000 * launch).as_secs_f64();
         assert!((program / 2.0..program + SAVINGS_ON_GPU).contains(&spent.as_secs_f64()));
@@ -193,10 +257,21 @@ mod tests {
     fn a_choice_or_a_first_occasion_overrules_an_empty_account() {
         let budget = Budget::new(true);
         let admits = |task| budget.admits_at(&task, budget.began);
+        drop(budget.pause());
         assert!(!admits(Task::forking(0, 0).of(Selection::LeftOut)));
         budget.charge(Account::Forking, Duration::from_secs(9));
         assert_eq!([(); 2].map(|()| admits(Task::forking(1, 1 << 30))), [true, false]);
         assert!(admits(Task::forking(1, 1 << 30).of(Selection::Chosen)));
         assert!(admits(Task::reading(1, 1, 1)));
+    }
+
+    #[test]
+    fn the_first_small_reads_are_made_however_long_they_take() {
+        let budget = Budget::new(false);
+        let _pause = budget.pause();
+        budget.charge(Account::Reading, Duration::from_secs(60));
+        assert!(budget.admit(Task::reading(0, SMALL + 1, 1)).is_none());
+        let admitted = (0..2 * FREE_READS).filter_map(|_| budget.admit(Task::reading(0, 64, 1)));
+        assert_eq!(admitted.count(), FREE_READS as usize);
     }
 }

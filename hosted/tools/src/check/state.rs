@@ -122,7 +122,7 @@ impl CheckedDevice {
         state: MutexGuard<'a, State>,
         work: impl FnOnce(&mut Locked<'_>),
     ) {
-        let (findings, released) = (Vec::new(), Vec::new());
+        let (findings, released, _pause) = (Vec::new(), Vec::new(), self.budget.pause());
         let mut locked = Locked { device: self.device, checked: self, state, findings, released };
         work(&mut locked);
         let Locked { state, findings, released, .. } = locked;
