@@ -20,5 +20,5 @@ int main(void) {
 // check:
 // fails
 // says: warning: kernel main:10 uses a stale copy of u\[0:n\] \(512 bytes\)
-// says: error: kernel main:12 wrote past the end of u\[0:n\] \(512 bytes\)\n.*\n +it changed bytes 512 to 519
+// says: error: kernel main:12 wrote past the end of u\[0:n\] \(512 bytes\)\n.*\n +it changed bytes 512 to 51[79]
 // says: check found 1 error and 1 warning

@@ -46,7 +46,7 @@ impl Locked<'_> {
         };
         if let Some(source) = source_of(|id| guard(id, false)) {
             let finding = self.describe_guard(block, source, &act);
-            self.findings.push(finding);
+            self.findings.extend(finding);
             return Some(());
         }
         let is_padding = traces.aligned == 0 && traces.gaps > 1;
@@ -90,15 +90,14 @@ impl Locked<'_> {
         Some(())
     }
 
-    fn describe_guard(&self, block: &Block, source: &Block, act: &Act) -> Finding {
+    fn describe_guard(&self, block: &Block, source: &Block, act: &Act) -> Option<Finding> {
         let action = match source.quarantined {
             true => format!("read {source} after it was freed, or beside it"),
             false => format!("read before or past {source}"),
         };
-        let finding =
-            self.checked.runs.lock().blame("stray read", &action, source.key(), source.id);
+        let finding = self.checked.runs.lock().blame("stray read", &action, source, source.id)?;
         let finding = finding.note(format_args!("what it read there has ended up in {block}"));
-        source.history(finding).act("copied back", act).mend(source.widen())
+        Some(source.history(finding).act("copied back", act).mend(source.widen()))
     }
 }
 

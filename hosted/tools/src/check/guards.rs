@@ -142,7 +142,7 @@ impl Locked<'_> {
         for &(address, span) in &damaged {
             let block = &self.state.log.blocks[&address];
             if !(spilling && span.start() < block.whole().start() + 16) {
-                self.findings.push(self.describe(block, span));
+                self.findings.extend(self.describe(block, span));
             }
             spilling = span.end() + 16 > block.whole().end();
         }
@@ -186,7 +186,7 @@ impl Locked<'_> {
         Ok(damaged)
     }
 
-    fn describe(&self, block: &Block, span: Span) -> Finding {
+    fn describe(&self, block: &Block, span: Span) -> Option<Finding> {
         let (below, above) = (span.start() < block.body.start(), span.end() > block.body.end());
         let (kind, action) = match (below, above) {
             _ if block.quarantined => {
@@ -198,13 +198,13 @@ impl Locked<'_> {
         };
         let in_head = span.start() < block.body.start() + HEAD;
         let intact = block.intact[usize::from(!in_head)];
-        let finding = self.checked.runs.lock().blame(kind, &action, block.key(), intact);
+        let finding = self.checked.runs.lock().blame(kind, &action, block, intact)?;
         let whole = block.whole();
         let spills = span.start() < whole.start() + 16 || span.end() + 16 > whole.end();
         let further = if spills { ", and perhaps more beyond the guard" } else { "" };
         let finding = block
             .history(finding.note(format_args!("it changed {}{further}", block.offsets(span))));
-        if block.quarantined { finding } else { finding.mend(block.widen()) }
+        Some(if block.quarantined { finding } else { finding.mend(block.widen()) })
     }
 
     /// Returns whether there was time for it.

@@ -23,9 +23,11 @@ pub(super) fn unwritten(id: u64) -> u32 {
 /// it is an ordinary small number, and dry runs find the reads.
 pub(super) fn guard(id: u64, runs_on_host: bool) -> u32 {
     let byte = |values: u64| 0x81 + (id % values) as u8;
+    // No byte is one that programs often write, such as the zero that ends a string.
+    let low = u32::from_le_bytes([byte(113), byte(109), 0, 0]);
     match runs_on_host {
-        true => u32::from_le_bytes([byte(113), byte(109), byte(107), 0xbc + (id % 5) as u8]),
-        false => GUARD | u32::from(id as u16),
+        true => low | u32::from_le_bytes([0, 0, byte(107), 0xbc + (id % 5) as u8]),
+        false => low | GUARD,
     }
 }
 
@@ -114,6 +116,12 @@ mod tests {
             assert_eq!(traces.foreign, Some(pattern));
             assert_eq!(result == double.to_bits(), pattern == unwritten(7));
         }
+    }
+
+    #[test]
+    fn a_zero_or_a_letter_changes_any_byte_of_a_guard() {
+        let guards = (0..1 << 16).flat_map(|id| [guard(id, false), guard(id, true)]);
+        assert!(guards.flat_map(u32::to_le_bytes).all(|byte| byte > b'~'));
     }
 
     #[test]

@@ -2,6 +2,9 @@
 //!
 //! A block is filled with its pattern as it enters the quarantine, and inspected before it leaves.
 
+use super::allocation_log::Block;
+use super::budget::Task;
+use super::selection;
 use super::state::Locked;
 use outboard_core::internal::Guarded;
 use outboard_core::internal::prelude::*;
@@ -20,7 +23,8 @@ impl Locked<'_> {
         }
         let freed: Vec<_> =
             core::iter::from_fn(|| self.device.ledger().heap.take_quarantined()).collect();
-        self.inspect(freed.iter().map(|guarded| (guarded.body.start(), true)).collect());
+        let exposed = self.blocks_of(&freed).filter(|block| self.may_be_damaged(block));
+        self.inspect(exposed.map(|block| (block.body.start(), true)).collect());
         // The heap gives the last freed first.
         for guarded in freed.into_iter().rev() {
             let address = guarded.body.start();
@@ -53,8 +57,29 @@ impl Locked<'_> {
             quarantine.bytes -= guarded.whole.len();
             oldest.push(guarded);
         }
-        self.inspect(oldest.iter().map(|guarded| (guarded.body.start(), true)).collect());
+        self.inspect_leaving(&oldest);
         oldest.into_iter().for_each(|guarded| self.release(guarded));
+    }
+
+    fn blocks_of<'a>(&'a self, all: &'a [Guarded]) -> impl Iterator<Item = &'a Block> {
+        all.iter().filter_map(|guarded| self.state.log.blocks.get(&guarded.body.start()))
+    }
+
+    /// Only kernels can reach a mapping whose address the program has not asked for.
+    fn may_be_damaged(&self, block: &Block) -> bool {
+        block.shadow.as_ref().is_none_or(|shadow| shadow.exposed)
+            || self.checked.runs.lock().any_since(block.intact[0])
+    }
+
+    /// Reading each block back takes a GPU longer than a program that maps it at every step does.
+    fn inspect_leaving(&mut self, leaving: &[Guarded]) {
+        let Some(first) = self.blocks_of(leaving).next() else { return };
+        let bytes = leaving.iter().map(|guarded| guarded.whole.len()).sum();
+        let task = Task::reading(("leaving", first.origin()), bytes, 1).owed_at_any_size();
+        let spending = self.checked.budget.admit(task);
+        if spending.is_some() || self.device.facts().runs_on_host || selection::has_choice() {
+            self.inspect(leaving.iter().map(|guarded| (guarded.body.start(), true)).collect());
+        }
     }
 
     fn release(&mut self, guarded: Guarded) {

@@ -3,9 +3,11 @@
 //! A kernel is a suspect if it may have run since the memory was last seen intact. If any suspects
 //! were given the damaged block, only those are named.
 
+use super::allocation_log::Block;
 use super::findings::{Act, Finding};
 use super::now;
 use super::selection::Selection;
+use crate::Site;
 use core::sync::atomic::AtomicBool;
 use outboard_core::driver::{Event, Queue};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -51,6 +53,12 @@ pub(super) struct Runs {
     forgotten_until: u64,
     /// How often each kernel has been launched, by its handle.
     launches: FxHashMap<u64, u64>,
+    /// When a launch was last seen to have ended.
+    last_end: u64,
+    /// One has left `recent` before it was seen to end.
+    has_lost_one: bool,
+    /// The launch sites that have been named alone: for which kind of finding, and which blocks.
+    blamed: FxHashSet<(Site, &'static str, (Site, usize))>,
 }
 
 impl Runs {
@@ -66,6 +74,7 @@ impl Runs {
             && let Some((_, ended)) = self.recent.pop_front()
         {
             self.running -= usize::from(ended.is_none());
+            self.has_lost_one |= ended.is_none();
             self.forgotten_until = self.forgotten_until.max(ended.unwrap_or_else(now));
         }
         self.recent.push_back((run, None));
@@ -93,6 +102,9 @@ impl Runs {
         };
         let ended: Vec<_> = on_queue.map(end).collect();
         self.running -= ended.len();
+        if !ended.is_empty() {
+            self.last_end = now();
+        }
         ended
     }
 
@@ -106,6 +118,11 @@ impl Runs {
         self.unfinished().any(|run| run.was_given(block))
     }
 
+    /// Whether any kernel may have run since this time.
+    pub(super) fn any_since(&self, time: u64) -> bool {
+        self.running != 0 || self.last_end > time || self.has_lost_one
+    }
+
     /// Whether a kernel in this queue may still be running.
     pub(super) fn is_busy(&self, queue: Queue) -> bool {
         self.unfinished().any(|run| run.queue == queue)
@@ -115,14 +132,16 @@ impl Runs {
         self.newest().filter_map(|(run, running)| running.then_some(run)).take(self.running)
     }
 
-    /// An error that says who did `action` to a block that was intact at the time `intact`.
+    /// An error that says who did `action` to a block that was intact at the time `intact`. There is
+    /// none if a suspect is known to do that to such blocks.
     pub(super) fn blame(
-        &self,
+        &mut self,
         kind: &'static str,
         action: &str,
-        block: BlockKey,
+        block: &Block,
         intact: u64,
-    ) -> Finding {
+    ) -> Option<Finding> {
+        let (charge, block) = (|run: &Run| (run.act.site, kind, block.origin()), block.key());
         let since =
             self.recent.iter().rev().filter(|(_, ended)| ended.is_none_or(|at| at > intact));
         let mut suspects: Vec<&Run> = since.map(|(run, _)| &**run).collect();
@@ -132,11 +151,15 @@ impl Runs {
             (!given || run.was_given(block)) && seen.insert((&run.kernel, run.act.site))
         });
         let unsure = !given && self.forgotten_until > intact;
-        match suspects[..] {
+        if suspects.iter().any(|run| self.blamed.contains(&charge(run))) {
+            return None;
+        }
+        Some(match suspects[..] {
             [] if !unsure => Finding::error(kind, format_args!("something {action}")).note(
                 "no kernel of Outboard's ran meanwhile, so it was the host or another library",
             ),
             [run] if !unsure => {
+                self.blamed.insert(charge(run));
                 Finding::error(kind, format_args!("kernel {} {action}", run.kernel))
                     .act("launched", &run.act)
             }
@@ -148,7 +171,7 @@ impl Runs {
                 let more = unsure || suspects.len() > MOST_NAMED;
                 if more { named.note("or an earlier one") } else { named }
             }
-        }
+        })
     }
 }
 

@@ -30,11 +30,15 @@ static SEEN: Mutex<Seen> = Mutex::new(Seen { launches: Launches::new(), fitted: 
 /// Whether the user has chosen this launch of a kernel, counted from 1. Call it for every launch, so
 /// that a choice which fits none can be reported.
 pub(super) fn of(kernel_symbol: &str, readable: &str, launch: u64) -> Selection {
-    let (names, range) = (&settings().check_kernels, settings().check_launches);
-    if names.is_empty() && range.is_none() {
+    if !has_choice() {
         return Selection::Default;
     }
+    let (names, range) = (&settings().check_kernels, settings().check_launches);
     SEEN.lock().select(names, range, [readable, kernel_symbol], launch)
+}
+
+pub(super) fn has_choice() -> bool {
+    !settings().check_kernels.is_empty() || settings().check_launches.is_some()
 }
 
 pub(super) fn seen() -> Seen {

@@ -39,6 +39,8 @@ pub(super) struct Shadow {
     pub(super) last_run: Option<Arc<Run>>,
     /// For each launch site: whether another kernel has ever been the next to use it.
     pub(super) users: FxHashMap<Site, bool>,
+    /// The launch site that was last reported to use a stale copy of it.
+    pub(super) stale_at: Option<Site>,
     pub(super) uploaded: bool,
     /// The program has its device address, and may give that to a library.
     pub(super) exposed: bool,
@@ -61,6 +63,7 @@ impl Shadow {
             fetched: None,
             last_run: None,
             users: FxHashMap::default(),
+            stale_at: None,
             uploaded: false,
             exposed: false,
             mapped_from: false,
@@ -72,6 +75,12 @@ impl Shadow {
         self.ties[chunks.clone()].fill(Tie::Unsure);
         set(&mut self.on_host[chunks.clone()], core::iter::repeat(UNKNOWN));
         set(&mut self.on_device[chunks], core::iter::repeat(UNKNOWN));
+    }
+
+    /// Takes whatever the host has now for what it has always had.
+    pub(super) fn forget_host(&mut self) {
+        set(&mut self.on_host, core::iter::repeat(UNKNOWN));
+        self.ties.fill(Tie::Unsure);
     }
 
     /// Takes digests of the host's bytes wherever there are none among `chunks`.

@@ -7,7 +7,6 @@ use super::allocation_log::Block;
 use super::between;
 use super::budget::Task;
 use super::contents::Use;
-use super::digests::{UNKNOWN, set};
 use super::findings::Finding;
 use super::runs::Run;
 use super::state::Locked;
@@ -48,6 +47,11 @@ impl Locked<'_> {
     pub(super) fn find_stale(&mut self, run: &Run, address: u64) -> Option<Stale> {
         let (origin, budget) = (self.state.log.holder(address)?.origin(), &self.checked.budget);
         let (shadow, _, host) = self.shadow(address)?;
+        // Were there no time to look again, the next kernel would be blamed for the same change.
+        if shadow.stale_at == Some(run.act.site) {
+            shadow.forget_host();
+            return None;
+        }
         let all = 0..shadow.grid.count();
         let choices = [all.clone(), shadow.grid.window(all, run.launch as usize)];
         let (_spending, chunks) =
@@ -101,8 +105,10 @@ impl Locked<'_> {
         }
         // Said once, and not again for each later kernel.
         let shadow = block.shadow.as_mut()?;
-        set(&mut shadow.on_host, core::iter::repeat(UNKNOWN));
-        shadow.ties.fill(super::shadow::Tie::Unsure);
+        shadow.forget_host();
+        if evidence != Evidence::Reaches {
+            shadow.stale_at = Some(run.act.site);
+        }
         Some(())
     }
 }
