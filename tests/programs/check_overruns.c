@@ -6,7 +6,7 @@
 // never: outboard:
 // check: past
 // fails
-// says: error: kernel main:@past wrote past the end of a\[0:n\] \(400 bytes\)\n +launched by target at \S*check_overruns.c:@past\n +it changed bytes? 400( to 403)?\n +mapped by target at .*:@past\n
+// says: error: kernel main:@past wrote past the end of a\[0:n\] \(400 bytes\)\n +launched by target at \S*check_overruns.c:@past\n +it changed bytes 400 to 40[13]\n +mapped by target at .*:@past\n
 // says: check found 1 error and 0 warnings
 // check: before
 // fails
