@@ -207,7 +207,8 @@ impl Locked<'_> {
         let fetched = live().filter(|_| !self.device.facts().runs_on_host);
         let has_new = left.iter().any(|it| it.is_new);
         let key = ("ahead", call.site, call.name, has_new, with_live);
-        let task = Task::forking(key, fetched.map(|it| it.body.len()).sum());
+        // A copy into new pages takes several times as long as reading them.
+        let task = Task::forking(key, fetched.map(|it| 4 * it.body.len()).sum());
         // One construct of GCC's is many calls, and the host goes on only after the last.
         Some(task.owed(if has_new {
             8
