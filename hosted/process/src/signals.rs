@@ -27,7 +27,7 @@ pub(crate) fn action(signal: c_int) -> libc::sigaction {
 
 /// Goes back to what [`action`] gave.
 pub(crate) fn restore(signal: c_int, action: &libc::sigaction) {
-    // SAFETY: the kernel gave this action.
+    // SAFETY: the kernel gave this action, or this module has made it.
     unsafe { libc::sigaction(signal, action, null_mut()) };
 }
 
@@ -40,10 +40,11 @@ pub(crate) fn handle(signal: c_int, handler: Handler, flags: c_int) {
     restore(signal, &action);
 }
 
-/// Gives a signal its default effect again.
+/// Gives a signal its default effect again, with no mask and no flags. `libc::signal` would leave the
+/// signal in its own mask, where [`handle`] would keep it.
 pub(crate) fn reset(signal: c_int) {
-    // SAFETY: this sets no handler.
-    unsafe { libc::signal(signal, libc::SIG_DFL) };
+    // SAFETY: all zeros is that action.
+    restore(signal, &unsafe { core::mem::zeroed() });
 }
 
 /// Runs `work` with all signals blocked but faults. A thread that it starts inherits that.

@@ -14,7 +14,7 @@ use crate::{allocator, signals};
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::ptr::{null_mut, with_exposed_provenance, without_provenance_mut};
-use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::SeqCst};
 use rustix::mm::{MprotectFlags, mprotect};
 use seccompiler::SeccompAction;
 use std::time::Duration;
@@ -73,6 +73,8 @@ struct State {
 
 static STATE: AtomicPtr<State> = AtomicPtr::new(null_mut());
 static IS_BUSY: AtomicBool = AtomicBool::new(false);
+/// The pages that the running handler has itself touched, as when it walks the stack. 0 is none.
+static OPENED: [AtomicU64; 32] = [const { AtomicU64::new(0) }; _];
 
 /// Makes a copy in which this call returns `None`, and the watcher that `watch` makes is at work. In
 /// the original it returns the watcher's answer, once the copy has ended or has taken `limit`.
@@ -194,7 +196,10 @@ extern "C" fn on_fault(_: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
     if cause != NOT_ALLOWED || is_jump || !protect(page..page + PAGE, access) {
         leave();
     }
-    // If a handler itself has touched the page, it just stays open.
+    if IS_BUSY.load(SeqCst) {
+        let _ = OPENED.iter().any(|it| it.compare_exchange(0, page, SeqCst, SeqCst).is_ok());
+        return;
+    }
     with_state(|state| {
         let steps = &mut state.steps[(page / PAGE) as usize % 1021];
         if steps.is_multiple_of(256) && !state.watcher.wants(page) {
@@ -213,6 +218,9 @@ extern "C" fn on_fault(_: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
             state.watcher.lose(page..page + PAGE);
         }
     });
+    for page in OPENED.iter().map(|it| it.swap(0, SeqCst)).take_while(|&page| page != 0) {
+        protect(page..page + PAGE, MprotectFlags::empty());
+    }
 }
 
 extern "C" fn on_step(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
