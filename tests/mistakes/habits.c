@@ -1,4 +1,5 @@
 /* Correct habits that look like mistakes. */
+#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,7 +145,23 @@ static void list(void) {
   free(head);
 }
 
+/* The host reads each device's results in turn, and the first device's are what it had. */
+static void every_device(void) {
+  int devices = omp_get_num_devices(), *sums = calloc(100, sizeof *sums);
+  for (int device = 0; device < devices; device++) {
+#pragma omp target enter data map(to : sums[0:100]) device(device)
+#pragma omp target device(device)
+    for (int i = 0; i < 100; i++) sums[i] += device;
+  }
+  for (int device = 0; device < devices; device++) {
+#pragma omp target exit data map(from : sums[0:100]) device(device)
+    wrong += sums[7] != device;
+  }
+  free(sums);
+}
+
 int main(void) {
+  every_device();
   prefix(100), prefix(100000), ring(), padding(), matches(1000), fold(), halo(37), halo(300), noise(20000);
   handles(), probe(), list();
   printf("%d wrong\n", wrong);

@@ -6,7 +6,7 @@ use super::downloads::Download;
 use super::findings::Act;
 use super::runs::Run;
 use super::selection::{self, Selection};
-use super::state::CheckedDevice;
+use super::state::{CheckedDevice, all_checked};
 use super::{act, between, now, refusals};
 use crate::names;
 use core::cell::Cell;
@@ -143,6 +143,10 @@ fn copied(checked: &'static CheckedDevice, direction: Direction, to: u64, from: 
             note(checked, |construct| construct.downloads.push(download));
         }
     });
+    if direction == Direction::ToHost {
+        let others = all_checked().into_iter().filter(|&other| !core::ptr::eq(other, checked));
+        others.for_each(|other| other.with(|locked| locked.note_foreign_download(to)));
+    }
 }
 
 /// Before a kernel is queued.

@@ -88,6 +88,23 @@ impl Locked<'_> {
         is_own
     }
 
+    /// Notes that the host has fetched these bytes from another device. If it reads them, it is not
+    /// asking for this device's copy.
+    pub(super) fn note_foreign_download(&mut self, mut host: Span) {
+        let device = self.device;
+        let next = |rest: Span| {
+            let mapping = device.ledger().table.mapping_from(rest.start());
+            mapping.filter(|it| !rest.is_empty() && it.host.start() < rest.end())
+        };
+        while let Some(mapping) = next(host) {
+            if let Some((shadow, ..)) = self.shadow(mapping.device) {
+                let chunks = shadow.grid.touching(mapping.host.start(), host);
+                shadow.ties[chunks].fill(Tie::Unsure);
+            }
+            host = between(mapping.host.end().max(host.start() + 1), host.end());
+        }
+    }
+
     /// An upload from `source` may fill only a part of the chunks at its ends, and the host may have
     /// changed the rest too. These are the digests that such chunks should have if it has not. Only a
     /// dry run can tell whether a kernel reads that rest, so a GPU is not asked.
