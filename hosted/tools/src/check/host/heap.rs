@@ -43,6 +43,7 @@ fn library() -> Option<&'static Library> {
 }
 
 /// For a copy that runs ahead, where each access to the stack may be a single step.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 can run ahead"))]
 pub(in crate::check) fn stop_walking_stacks() {
     library().inspect(|it| (it.stop_walking)());
 }

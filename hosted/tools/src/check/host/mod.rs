@@ -16,6 +16,7 @@ mod mend;
 mod stack;
 mod statics;
 
+#[cfg(target_arch = "x86_64")]
 pub(super) use heap::stop_walking_stacks;
 pub use mend::Section;
 pub(super) use statics::starts_as_zeros;

@@ -5,7 +5,10 @@
 //! under watch. The program itself is never protected, so its system calls and threads are not
 //! disturbed. `watch` is the copy's side of this.
 
-#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 can run ahead"))]
+#![cfg_attr(
+    not(target_arch = "x86_64"),
+    allow(dead_code, unused_mut, reason = "only x86-64 can run ahead")
+)]
 
 #[cfg(target_arch = "x86_64")]
 mod watch;
