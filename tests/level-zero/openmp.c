@@ -82,13 +82,13 @@ static int wrong_after_copies(const char *step, size_t size) {
     for (size_t i = 0; i < size; i++)
         bytes[i] = i % 251;
 #pragma omp target enter data map(to : bytes[0 : size]) device(0)
-    calls_of(step);
+    calls_of("upload");
     memset(bytes, 0, size);
 #pragma omp target exit data map(from : bytes[0 : size]) device(0)
     for (size_t i = 0; i < size; i++)
         wrong += bytes[i] != i % 251;
     free(bytes);
-    calls_of("back");
+    calls_of(step);
     return wrong;
 }
 
@@ -109,7 +109,7 @@ static int wrong_in_steps(void) {
     churn("small", omp_target_alloc, omp_target_free, 1000);
     churn("large", omp_target_alloc, omp_target_free, 6 << 20);
     churn("shared", llvm_omp_target_alloc_shared, llvm_omp_target_free_shared, 1000);
-    int wrong = wrong_after_copies("short copy", 3000) + wrong_after_copies("long copy", 3 << 20) + wrong_on(0);
+    int wrong = wrong_after_copies("short download", 3000) + wrong_after_copies("long download", 3 << 20) + wrong_on(0);
     calls_of("regions");
     omp_free(omp_calloc(250, 4, llvm_omp_target_device_mem_alloc), llvm_omp_target_device_mem_alloc);
     calls_of("calloc");

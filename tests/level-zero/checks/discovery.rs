@@ -60,7 +60,8 @@ fn devices_are_described() {
     let [discrete, integrated] = [0, 1].map(|index| found[index].driver.info());
     let of_integrated = Capabilities::INTEGRATED | Capabilities::FAST_PAGEABLE_COPY;
     let beside_others = Capabilities::FOREIGN_WORK | Capabilities::FENCE;
-    let all = Capabilities::all() - Capabilities::EXCLUSIVE_SHARED_MEMORY - beside_others;
+    let others = Capabilities::EXCLUSIVE_SHARED_MEMORY | Capabilities::ABORT;
+    let all = Capabilities::all() - others - beside_others;
     assert_eq!(discrete.capabilities, all - of_integrated);
     assert_eq!(integrated.capabilities, all);
     assert_eq!((discrete.memory, integrated.memory), (8 << 30, 2 << 30));

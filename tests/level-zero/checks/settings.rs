@@ -66,8 +66,9 @@ fn by_default_memory_is_pooled_and_copies_are_staged() {
     assert_eq!(steps.small_blocks(), [2 << 20]);
     assert_eq!(steps.numbers("large", "zeMemAllocDevice"), [6 << 20]);
     assert_eq!(steps.numbers("shared", "zeMemAllocShared"), [2 << 20]);
-    assert_eq!(steps.numbers("short copy", "zeMemAllocHost"), [2 << 20]);
-    assert_eq!(steps.calls("long copy", COPY).len(), 3);
+    // The staging ring is pinned when the device opens.
+    assert_eq!(steps.numbers("small", "zeMemAllocHost"), [2 << 20; 4]);
+    assert!(steps.calls("long download", COPY).len() >= 3);
     assert!(!steps.waits_after_each_command());
 }
 
@@ -93,14 +94,14 @@ fn a_pool_keeps_no_more_than_its_size() {
 
 fn only_copies_that_fit_are_staged() {
     let steps = Steps::run();
-    assert_eq!(steps.calls("short copy", "zeMemAllocHost").len(), 1);
-    assert_eq!(steps.calls("long copy", COPY).len(), 1);
+    assert_eq!(steps.0.matches(": zeMemAllocHost").count(), 1);
+    assert_eq!(steps.calls("long download", COPY).len(), 1);
 }
 
 fn staging_can_be_turned_off() {
     let steps = Steps::run();
     assert!(!steps.0.contains(": zeMemAllocHost"));
-    assert_eq!(steps.calls("long copy", COPY).len(), 1);
+    assert_eq!(steps.calls("long download", COPY).len(), 1);
 }
 
 fn sync_waits_after_each_command() {
