@@ -2,9 +2,9 @@
 
 use super::between;
 use super::findings::{Act, Finding};
-use super::runs::BlockKey;
+use super::runs::{BlockKey, Origin};
 use super::shadow::Shadow;
-use crate::{Site, Variable, counted};
+use crate::{Variable, counted};
 use core::cmp::Reverse;
 use core::fmt::{self, Display};
 use outboard_core::Span;
@@ -81,8 +81,7 @@ impl Block {
         }
     }
 
-    /// What it has in common with the blocks that the same clause or call makes at other times.
-    pub(super) fn origin(&self) -> (Site, usize) {
+    pub(super) fn origin(&self) -> Origin {
         (self.made.site, self.variable.as_ref().map_or(0, |it| Arc::as_ptr(it).addr()))
     }
 

@@ -95,7 +95,9 @@ impl Locked<'_> {
             true => format!("read {source} after it was freed, or beside it"),
             false => format!("read before or past {source}"),
         };
-        let finding = self.checked.runs.lock().blame("stray read", &action, source, source.id)?;
+        let (key, origin) = (source.key(), source.origin());
+        let finding =
+            self.checked.runs.lock().blame("stray read", &action, key, origin, source.id)?;
         let finding = finding.note(format_args!("what it read there has ended up in {block}"));
         Some(source.history(finding).act("copied back", act).mend(source.widen()))
     }

@@ -198,7 +198,8 @@ impl Locked<'_> {
         };
         let in_head = span.start() < block.body.start() + HEAD;
         let intact = block.intact[usize::from(!in_head)];
-        let finding = self.checked.runs.lock().blame(kind, &action, block, intact)?;
+        let finding =
+            self.checked.runs.lock().blame(kind, &action, block.key(), block.origin(), intact)?;
         let whole = block.whole();
         let spills = span.start() < whole.start() + 16 || span.end() + 16 > whole.end();
         let further = if spills { ", and perhaps more beyond the guard" } else { "" };

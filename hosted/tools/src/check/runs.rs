@@ -3,7 +3,6 @@
 //! A kernel is a suspect if it may have run since the memory was last seen intact. If any suspects
 //! were given the damaged block, only those are named.
 
-use super::allocation_log::Block;
 use super::findings::{Act, Finding};
 use super::now;
 use super::selection::Selection;
@@ -20,6 +19,8 @@ const MOST_NAMED: usize = 5;
 
 /// A block's address and id. The id tells it from a later block at the same address.
 pub(super) type BlockKey = (u64, u64);
+/// What a block has in common with those that the same clause or call makes at other times.
+pub(super) type Origin = (Site, usize);
 
 /// One launch.
 pub(super) struct Run {
@@ -58,7 +59,7 @@ pub(super) struct Runs {
     /// One has left `recent` before it was seen to end.
     has_lost_one: bool,
     /// The launch sites that have been named alone: for which kind of finding, and which blocks.
-    blamed: FxHashSet<(Site, &'static str, (Site, usize))>,
+    blamed: FxHashSet<(Site, &'static str, Origin)>,
 }
 
 impl Runs {
@@ -138,10 +139,11 @@ impl Runs {
         &mut self,
         kind: &'static str,
         action: &str,
-        block: &Block,
+        block: BlockKey,
+        origin: Origin,
         intact: u64,
     ) -> Option<Finding> {
-        let (charge, block) = (|run: &Run| (run.act.site, kind, block.origin()), block.key());
+        let charge = |run: &Run| (run.act.site, kind, origin);
         let since =
             self.recent.iter().rev().filter(|(_, ended)| ended.is_none_or(|at| at > intact));
         let mut suspects: Vec<&Run> = since.map(|(run, _)| &**run).collect();
