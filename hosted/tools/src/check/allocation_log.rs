@@ -7,6 +7,7 @@ use super::shadow::Shadow;
 use crate::{Variable, counted};
 use core::cmp::Reverse;
 use core::fmt::{self, Display};
+use core::ops::Range;
 use outboard_core::Span;
 use outboard_core::heap::Pool;
 use outboard_core::internal::Guarded;
@@ -15,6 +16,8 @@ use std::sync::Arc;
 
 /// How many blocks are remembered after their memory has gone back to the heap.
 const MOST_RETIRED: usize = 4096;
+/// So many bytes from a block, an address still has to do with it.
+const NEAR: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Sort {
@@ -254,23 +257,36 @@ impl AllocationLog {
             .or_else(|| self.retired.iter().rfind(|block| block.body.holds(address)))
     }
 
-    /// As [`Self::ever_around`], or else the nearest block, if it is within its own length or 1
-    /// MiB.
+    /// As [`Self::ever_around`], or else the nearest block, if it is within its own length or
+    /// [`NEAR`].
     pub(super) fn near(&self, address: u64) -> Option<&Block> {
         let distance = |block: &&Block| {
             address.abs_diff(block.body.start()).min(address.abs_diff(block.body.end()))
         };
         let nearest = self.beside(address).min_by_key(distance);
         self.ever_around(address)
-            .or(nearest.filter(|block| distance(block) <= block.body.len().max(1 << 20)))
+            .or(nearest.filter(|block| distance(block) <= block.body.len().max(NEAR)))
     }
 
     /// From the first block to the last.
-    pub(super) fn addresses(&self) -> core::ops::Range<u64> {
+    pub(super) fn addresses(&self) -> Range<u64> {
         match [self.blocks.first_key_value(), self.blocks.last_key_value()] {
             [Some((_, first)), Some((_, last))] => first.whole().start()..last.whole().end(),
             _ => 0..0,
         }
+    }
+
+    /// The parts of the address space that the blocks lie in, in order. These can be so far apart
+    /// that most pairs of integers, read as an address, lie between the first and the last.
+    pub(super) fn areas(&self) -> Vec<Range<u64>> {
+        let mut areas = Vec::<Range<u64>>::new();
+        for whole in self.blocks.values().map(Block::whole) {
+            match areas.last_mut().filter(|last| whole.start() <= last.end + NEAR) {
+                Some(last) => last.end = whole.end(),
+                None => areas.push(whole.start()..whole.end()),
+            }
+        }
+        areas
     }
 
     /// The last mapping that held this host address and has been unmapped.
@@ -319,5 +335,21 @@ fn leak(blocks: &[&Block], bytes: u64, end: &str) -> Finding {
     match names.is_empty() {
         true => leak,
         false => leak.mend(format_args!("`target exit data map(delete: {list})`")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_space_between_distant_blocks_is_in_no_area() {
+        let (low, high) = (0x3_0200_0000, 0x7f00_0000_0000);
+        let mut log = AllocationLog::default();
+        for (id, start) in (0..).zip([low, low + 4096, high]) {
+            let body = between(start, start + 512);
+            log.add(Block::new(id, Sort::Mapping, Pool::Device, body, Act::now(false)));
+        }
+        assert_eq!(log.areas(), [low..low + 4608, high..high + 512]);
     }
 }

@@ -7,7 +7,7 @@
 
 #![cfg_attr(
     not(target_arch = "x86_64"),
-    allow(dead_code, unused_mut, reason = "only x86-64 can run ahead")
+    allow(dead_code, unused_mut, unused_variables, reason = "only x86-64 can run ahead")
 )]
 
 #[cfg(target_arch = "x86_64")]
@@ -25,7 +25,6 @@ use super::shadow::{Shadow, runs};
 use super::state::{CheckedDevice, Locked};
 use super::{between, downloads, dropped};
 use crate::{Call, Site};
-use core::ops::Range;
 use core::time::Duration;
 use memmap2::MmapMut;
 use outboard_core::Span;
@@ -60,8 +59,6 @@ enum Test {
         device: u64,
         unwritten: u32,
         exempt: Vec<Span>,
-        /// Nor does a word that points among these on the device. The host needs its own pointer.
-        addresses: Range<u64>,
         _kept: Option<Arc<MmapMut>>,
     },
 }
@@ -123,17 +120,17 @@ pub(super) fn look_ahead(
         plan = [true, false].into_iter().find_map(|with_live| {
             let task = locked.task(call, &left, with_live)?.of(selection);
             let spending = checked.budget.admit(task)?;
-            Some((locked.watches(&left, with_live), spending))
+            Some(((locked.watches(&left, with_live), locked.state.log.areas()), spending))
         });
     });
-    let (watches, _spending) = plan.unzip();
-    let (watches, mut seen) = (watches.unwrap_or_default(), NOTHING);
+    let (plan, _spending) = plan.unzip();
+    let ((watches, areas), mut seen) = (plan.unwrap_or_default(), NOTHING);
     #[cfg(target_arch = "x86_64")]
     if !watches.is_empty() {
         let limit = if selection == Selection::Chosen { LIMIT_IF_CHOSEN } else { LIMIT };
-        let Some(answer) = watch::run(watches.as_slice(), limit) else {
+        let Some(answer) = watch::run(&watches, &areas, limit) else {
             // The copy's watcher borrows from these, and must not wait for a lock on its way out.
-            core::mem::forget((watches, left, _spending));
+            core::mem::forget((watches, areas, left, _spending));
             return true;
         };
         seen = answer;
@@ -224,12 +221,10 @@ impl Locked<'_> {
 
     /// A watch for each of `left`, in order, and then perhaps those of the live mappings.
     fn watches(&mut self, left: &[Left], with_live: bool) -> Vec<Watch> {
-        let addresses = self.state.log.addresses();
         let differs = |block: BlockKey, shadow: &Shadow, host: Span, device, kept| {
             let exempt = runs((0..shadow.grid.count()).filter(|&at| !shadow.can_blame_kernel(at)));
             let exempt = exempt.into_iter().map(|it| shadow.grid.span(host.start(), it)).collect();
-            let (unwritten, addresses) = (unwritten(block.1), addresses.clone());
-            Test::Differs { device, unwritten, exempt, addresses, _kept: kept }
+            Test::Differs { device, unwritten: unwritten(block.1), exempt, _kept: kept }
         };
         let address = |bytes: &MmapMut| bytes.as_ptr().expose_provenance() as u64;
         let of_left = |&Left { block, host, ref remains, .. }: &Left| {

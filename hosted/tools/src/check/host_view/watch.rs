@@ -18,13 +18,14 @@ const READS_OF_ONE: u32 = 4;
 /// A page in the middle of an array is given up once the host has written to it this often in a row.
 const WRITES_TO_PAGE: u32 = 16;
 
-/// Returns what a copy has seen, or `None` in the copy itself.
-pub(super) fn run(watches: &[Watch], limit: Duration) -> Option<Seen> {
+/// Returns what a copy has seen, or `None` in the copy itself. `areas` hold the device's blocks.
+pub(super) fn run(watches: &[Watch], areas: &[Range<u64>], limit: Duration) -> Option<Seen> {
     run_ahead::start(NOTHING, limit, |answer| {
+        let areas = areas.to_vec().leak();
         crate::check::host::stop_walking_stacks();
         let file = |code: *const ()| files::at(code.addr() as u64).map_or(0..0, |it| it.addresses);
         Some(Watching {
-            ranges: watches.iter().map(Watched::new).collect::<Option<_>>()?,
+            ranges: watches.iter().map(|it| Watched::new(it, areas)).collect::<Option<_>>()?,
             answer,
             libc: file(libc::gnu_get_libc_version as _),
             ours: file(run as _),
@@ -43,7 +44,8 @@ struct Watched {
     pattern: [u8; 4],
     may_be_fields: bool,
     exempt: Vec<Range<u64>>,
-    addresses: Range<u64>,
+    /// A word that points into these on the device is not doubtful: the host needs its own pointer.
+    areas: &'static [Range<u64>],
     /// Not zero for each byte that the host has written. Only the pages that are used take memory.
     written: MmapMut,
     unwritten: u64,
@@ -68,12 +70,18 @@ fn overlap(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
     one.start.max(other.start)..one.end.min(other.end)
 }
 
+/// `ranges` are in order, and do not overlap.
+fn any_holds(ranges: &[Range<u64>], address: u64) -> bool {
+    let at = ranges.partition_point(|it| it.end <= address);
+    ranges.get(at).is_some_and(|it| it.contains(&address))
+}
+
 impl Watched {
-    fn new(watch: &Watch) -> Option<Self> {
-        let (device, pattern, may_be_fields, exempt, addresses) = match watch.test {
-            Test::Holds { pattern, may_be_fields } => (None, pattern, may_be_fields, &[][..], 0..0),
-            Test::Differs { device, unwritten, ref exempt, ref addresses, .. } => {
-                (Some(device), unwritten, false, &exempt[..], addresses.clone())
+    fn new(watch: &Watch, areas: &'static [Range<u64>]) -> Option<Self> {
+        let (device, pattern, may_be_fields, exempt) = match watch.test {
+            Test::Holds { pattern, may_be_fields } => (None, pattern, may_be_fields, &[][..]),
+            Test::Differs { device, unwritten, ref exempt, .. } => {
+                (Some(device), unwritten, false, &exempt[..])
             }
         };
         let written =
@@ -84,7 +92,7 @@ impl Watched {
             pattern: pattern.to_le_bytes(),
             may_be_fields,
             exempt: exempt.iter().map(|span| span.start()..span.end()).collect(),
-            addresses,
+            areas,
             written: written.ok()?,
             unwritten: watch.host.len(),
             fate: Fate::Untouched,
@@ -104,23 +112,18 @@ impl Watched {
         let (offset, len) = (range.start - self.host.start, range.end - range.start);
         // SAFETY: the page is open, and the device's bytes are as many as the host's.
         let (here, there) = unsafe { (bytes(range.start, len), bytes(device + offset, len)) };
-        let is_exempt = |address| {
-            let at = self.exempt.partition_point(|it| it.end <= address);
-            self.exempt.get(at).is_some_and(|it| it.contains(&address))
-        };
         let is_pointer = |address: u64| {
             let word = address & !7..(address & !7) + 8;
             // SAFETY: the device has a byte for each of the host's.
             let read = || unsafe { bytes(device + word.start - self.host.start, 8) };
-            overlap(&word, &self.host) == word
-                && words(read()).any(|it| self.addresses.contains(&it))
+            overlap(&word, &self.host) == word && words(read()).any(|it| any_holds(self.areas, it))
         };
         let is_doubtful = |&at: &u64| {
             // Comparing bytes with the pattern also leaves out the padding that a kernel skips.
             let unwritten = self.pattern[(device + offset + at) as usize % 4];
             ![here[at as usize], unwritten].contains(&there[at as usize])
                 && self.written[(offset + at) as usize] == 0
-                && !is_exempt(range.start + at)
+                && !any_holds(&self.exempt, range.start + at)
                 && !is_pointer(range.start + at)
         };
         (here != there).then(|| (0..len).find(is_doubtful))?.map(|at| range.start + at)
