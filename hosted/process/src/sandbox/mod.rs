@@ -22,9 +22,10 @@ use crate::memory_map::MemoryMap;
 use crate::signals::{self, FAULTS};
 use crate::{allocator, threads};
 use core::ffi::c_int;
-use core::ptr::{NonNull, null_mut};
+use core::ops::Range;
+use core::ptr::{NonNull, null_mut, without_provenance_mut};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
 use rustix::process::{self, DumpableBehavior, Signal};
 use std::time::{Duration, Instant};
 
@@ -80,6 +81,13 @@ pub fn leave() -> ! {
     unsafe { libc::_exit(0) }
 }
 
+/// For a copy, whose handler of faults either opens a closed page or ends it.
+fn protect(pages: Range<u64>, access: MprotectFlags) -> bool {
+    let (start, len) = (without_provenance_mut(pages.start as usize), pages.end - pages.start);
+    // SAFETY: no access to a closed page comes about, and no other process is affected.
+    unsafe { mprotect(start, len as usize, access) }.is_ok()
+}
+
 /// Which of the two processes this is.
 enum Side {
     /// With the id of the copy.
@@ -118,8 +126,7 @@ fn isolate(kept: u64) -> Option<MemoryMap> {
         let (start, len) = (area.addresses.start, area.addresses.end - area.addresses.start);
         if !area.addresses.contains(&kept) {
             // SAFETY: code that still uses these pages faults, which only ends the copy.
-            unsafe { munmap(core::ptr::without_provenance_mut(start as usize), len as usize) }
-                .ok()?;
+            unsafe { munmap(without_provenance_mut(start as usize), len as usize) }.ok()?;
         }
     }
     FAULTS.iter().for_each(|&(fault, _)| signals::unblock(fault));

@@ -8,14 +8,14 @@
 //! reach outside it or wait for another thread, because it could not go on as the program will.
 
 use super::filter::{self, Conditional};
-use super::{Shared, Side, leave};
+use super::{Shared, Side, leave, protect};
 use crate::memory_map::MemoryMap;
 use crate::{allocator, signals};
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
-use core::ptr::{null_mut, with_exposed_provenance, without_provenance_mut};
+use core::ptr::{null_mut, with_exposed_provenance};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::SeqCst};
-use rustix::mm::{MprotectFlags, mprotect};
+use rustix::mm::MprotectFlags;
 use seccompiler::SeccompAction;
 use std::time::Duration;
 use yaxpeax_x86::long_mode::{InstDecoder, Opcode};
@@ -132,12 +132,6 @@ fn arm(watcher: &'static mut dyn Watcher, map: &MemoryMap) -> Option<()> {
         }
     }
     Some(())
-}
-
-fn protect(pages: Range<u64>, access: MprotectFlags) -> bool {
-    let (start, len) = (without_provenance_mut(pages.start as usize), pages.end - pages.start);
-    // SAFETY: this is the copy, whose handlers open a page before anything uses it.
-    unsafe { mprotect(start, len as usize, access) }.is_ok()
 }
 
 /// Does nothing if a handler has interrupted another, which has the state.

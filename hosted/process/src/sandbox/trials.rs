@@ -4,14 +4,15 @@
 //! library's, so libomp starts afresh in each and can make threads.
 
 use super::filter::{self, Conditional};
-use super::{Shared, Side, leave};
+use super::{Shared, Side, leave, protect};
 use crate::memory_map::MemoryMap;
 use crate::signals;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
+use core::cmp::Reverse;
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mmap_anonymous};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use seccompiler::SeccompAction;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,6 +22,9 @@ use std::time::{Duration, Instant};
 const STACK: usize = 64 << 20;
 /// The most pages that a trial is given for stray accesses.
 const MOST_STRAY_PAGES: u32 = 1 << 15;
+/// Each range that is left out costs a few system calls, and two of the areas that a process may have.
+const LEAST_LEFT_OUT: u64 = 1 << 20;
+const MOST_LEFT_OUT: usize = 1024;
 
 /// What threads and child processes need.
 const ALLOWED: &[i64] = &[
@@ -53,6 +57,8 @@ pub struct Trials {
     pub map: MemoryMap,
     /// How long the first fork may take.
     patience: Cell<Duration>,
+    /// The pages that trials do without, until one needs them.
+    left_out: RefCell<Vec<Range<u64>>>,
 }
 
 /// Runs `work` in a copy, and returns its answer. There is none if the system allows no such copy,
@@ -76,7 +82,8 @@ pub fn in_copy<T: Copy, G>(
                 if super::wait(copy, limit, Duration::MAX) == Some(libc::SIGALRM) => {}
             Side::Original(_) => break,
             Side::Copy(map) => {
-                let trials = Trials { map, patience: Cell::new(moment + 4 * began.elapsed()) };
+                let patience = Cell::new(moment + 4 * began.elapsed());
+                let trials = Trials { map, patience, left_out: RefCell::default() };
                 signals::unblock(libc::SIGALRM);
                 let kill = Conditional {
                     call: libc::SYS_kill,
@@ -107,27 +114,54 @@ fn set_alarm(time: Duration) {
     unsafe { libc::setitimer(libc::ITIMER_REAL, &timer, core::ptr::null_mut()) };
 }
 
+/// Says whether forks get these pages. Only anonymous memory can be withheld.
+fn advise(pages: &Range<u64>, advice: Advice) {
+    let start = core::ptr::without_provenance_mut(pages.start as usize);
+    // SAFETY: advice on forks changes nothing in this process.
+    let _ = unsafe { madvise(start, (pages.end - pages.start) as usize, advice) };
+}
+
 impl Trials {
+    /// Names bytes that trials are unlikely to use. A fork takes time for each page, so trials do
+    /// without these. That changes no answer: a trial that touches them is run again with them.
+    pub fn leave_out(&self, unlikely: impl Iterator<Item = Range<u64>>) {
+        let page = rustix::param::page_size() as u64;
+        let pages = unlikely.map(|it| it.start.next_multiple_of(page)..it.end & !(page - 1));
+        let mut pages = Vec::from_iter(pages.filter(|it| it.start + LEAST_LEFT_OUT <= it.end));
+        pages.sort_unstable_by_key(|it| Reverse(it.end - it.start));
+        pages.truncate(MOST_LEFT_OUT);
+        pages.iter().for_each(|it| advise(it, Advice::LinuxWipeOnFork));
+        self.left_out.borrow_mut().extend(pages);
+    }
+
     /// Runs `trial` in a fresh fork, and returns its answer, unless it crashes or exceeds `limit`.
     /// Where it reads or writes an address with nothing mapped, it finds a page of zeros.
-    pub fn run<T: Copy>(&self, limit: Duration, trial: impl FnOnce() -> Option<T>) -> Option<T> {
+    pub fn run<T: Copy>(&self, limit: Duration, trial: impl Fn() -> Option<T>) -> Option<T> {
         let answer = Shared::new(None)?;
         set_alarm(self.patience.take());
         // SAFETY: this process has one thread.
         let child = unsafe { libc::fork() };
         set_alarm(Duration::ZERO);
-        match child {
+        let signal = match child {
             0 => {
                 let _ = set_parent_process_death_signal(Some(Signal::KILL));
                 signals::handle(libc::SIGSEGV, on_stray_access, 0);
-                let run = || stacker::grow(STACK, || answer.set(trial()));
-                let _ = catch_unwind(AssertUnwindSafe(run));
+                let forbid = |pages: &Range<u64>| protect(pages.clone(), MprotectFlags::empty());
+                if self.left_out.borrow().iter().all(forbid) {
+                    let run = || stacker::grow(STACK, || answer.set(trial()));
+                    let _ = catch_unwind(AssertUnwindSafe(run));
+                }
                 leave()
             }
             ..0 => return None,
-            child => _ = super::wait(child, limit, limit + super::GRACE),
+            child => super::wait(child, limit, limit + super::GRACE),
+        };
+        let has_crashed = answer.get().is_none() && signal != Some(libc::SIGKILL);
+        if !has_crashed || self.left_out.borrow().is_empty() {
+            return answer.get();
         }
-        answer.get()
+        self.left_out.take().iter().for_each(|it| advise(it, Advice::LinuxKeepOnFork));
+        self.run(limit, trial)
     }
 
     /// Runs `trial` until it first touches one of the `traps`, where nothing must be mapped. Returns
@@ -136,11 +170,12 @@ impl Trials {
         &self,
         limit: Duration,
         traps: Range<u64>,
-        trial: impl FnOnce(),
+        trial: impl Fn(),
     ) -> Option<(u64, usize)> {
         let sprung = Shared::new(None)?;
         self.run(limit, || {
-            TRAP.store(Box::into_raw(Box::new(Trap { traps, sprung: &sprung })).cast(), SeqCst);
+            let trap = Trap { traps: traps.clone(), sprung: &sprung };
+            TRAP.store(Box::into_raw(Box::new(trap)).cast(), SeqCst);
             trial();
             Some(())
         });

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 const SAVINGS_ON_HOST: f64 = 0.4;
 const SAVINGS_ON_GPU: f64 = 0.04;
 /// With a larger debt than this, nothing is owed.
-const MOST_DEBT: f64 = 10.0;
+const MOST_DEBT: f64 = 7.0;
 /// Rough costs, in seconds. They only say whether a task can be afforded: its real time is charged.
 const PER_BYTE: f64 = 0.4e-9;
 const PER_GPU_COPY: f64 = 15e-6;
@@ -259,7 +259,7 @@ mod tests {
         let admits = |task| budget.admits_at(&task, budget.began);
         drop(budget.pause());
         assert!(!admits(Task::forking(0, 0).of(Selection::LeftOut)));
-        budget.charge(Account::Forking, Duration::from_secs(9));
+        budget.charge(Account::Forking, Duration::from_secs(6));
         assert_eq!([(); 2].map(|()| admits(Task::forking(1, 1 << 30))), [true, false]);
         assert!(admits(Task::forking(1, 1 << 30).of(Selection::Chosen)));
         assert!(admits(Task::reading(1, 1, 1)));

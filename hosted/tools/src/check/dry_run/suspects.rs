@@ -70,6 +70,14 @@ pub(super) fn reach<'a>(log: &'a AllocationLog, given: &Given<'_>) -> Vec<&'a Bl
     found.into_values().collect()
 }
 
+/// The other blocks, and the host's side of each mapping. `reach` is in the order of addresses.
+pub(super) fn out_of_reach(log: &AllocationLog, reach: &[&Block]) -> impl Iterator<Item = Span> {
+    let is_reached =
+        |block: &Block| reach.binary_search_by_key(&block.key(), |it| it.key()).is_ok();
+    let others = log.blocks.values().filter(move |it| !is_reached(it)).map(|it| it.body);
+    others.chain(log.blocks.values().filter(|it| it.is_live()).filter_map(|it| it.host))
+}
+
 pub(super) fn list(log: &AllocationLog, reach: &[&Block], given: &Given<'_>) -> Vec<Suspect> {
     let mut suspects = Vec::new();
     for block in reach {

@@ -46,6 +46,9 @@ pub(super) fn experiment(
     // libomp would otherwise visit every core, in each trial, to learn how they are related.
     trials.set_variable(c"KMP_TOPOLOGY_METHOD", Some(c"flat"));
     let reach = suspects::reach(&locked.state.log, given);
+    trials.leave_out(
+        suspects::out_of_reach(&locked.state.log, &reach).map(|it| it.start()..it.end()),
+    );
     let mut experiment = Experiment {
         trials,
         device: locked.device,
@@ -238,9 +241,17 @@ impl Suspect {
         match &self.bytes {
             &Bytes::All(span) => memory(span).fill(STRAY[fill]),
             &Bytes::Holding(span, pattern) => {
-                for word in memory(span).as_chunks_mut().0 {
-                    *word =
-                        if *word == pattern.to_le_bytes() { [UNWRITTEN[fill]; 4] } else { *word };
+                // Each page that a trial writes to has to be copied first.
+                let has_any =
+                    |part: &&mut [u8]| words(part).fold(false, |any, it| any | (it == pattern));
+                for part in memory(span).chunks_mut(256).filter(has_any) {
+                    for word in part.as_chunks_mut().0 {
+                        *word = if *word == pattern.to_le_bytes() {
+                            [UNWRITTEN[fill]; 4]
+                        } else {
+                            *word
+                        };
+                    }
                 }
             }
             Bytes::Replaced(runs) => {
