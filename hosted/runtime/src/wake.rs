@@ -128,14 +128,16 @@ fn serve() {
         inbox.notified = false;
         waiters.append(&mut inbox.waiters);
         drop(inbox);
-        let mut due = Vec::new();
+        // Before the events are polled, so that they show any failure that is seen here.
+        let (over, mut due) = (unobserved(|| take_finished(&mut notifiers)), Vec::new());
         let for_waiters = unobserved(|| poll_events(&mut waiters, &mut notifiers, &mut due));
         for waker in due.iter().filter_map(|slot| slot.upgrade()?.0.lock().take()) {
             // One task's panic must not leave the others asleep.
             let _ = Error::catch("a waker", || waker.wake());
         }
         // Last, because releasing a queue that has failed waits for it.
-        timeout = for_waiters.into_iter().chain(unobserved(|| release_idle(&mut notifiers))).min();
+        unobserved(|| over.into_iter().for_each(Notifier::release));
+        timeout = for_waiters.into_iter().chain(notifiers.iter().map(Notifier::interval)).min();
     }
 }
 
@@ -187,22 +189,27 @@ fn start_notifier(recorded: &Arc<RecordedEvent>) -> Option<Notifier> {
     let started = outboard_engine::place::follow(device, &mut lease, device, &recorded.mark)
         .and_then(|()| device.call_host(&mut lease, notify))
         .and_then(|()| executor.flush(&mut lease));
-    // After a failure the slow poll still finds the event, and `release_idle` still ends the lease.
+    // After a failure the slow poll still finds the event, and the lease is still released.
     started.unwrap_or_else(|error| log::debug!("awaiting an event: {error}"));
     Some(Notifier { recorded: Arc::clone(recorded), lease })
 }
 
-/// Releases the notifiers whose queues are idle. Returns how long the thread may sleep before it
-/// polls the others again.
-fn release_idle(notifiers: &mut Vec<Notifier>) -> Option<Duration> {
+/// Removes the notifiers whose queues are idle or have failed.
+fn take_finished(notifiers: &mut Vec<Notifier>) -> Vec<Notifier> {
     let is_over = |notifier: &mut Notifier| {
         notifier.recorded.device.0.executor().poll(&mut notifier.lease) != Ok(false)
     };
-    for Notifier { recorded, lease } in notifiers.extract_if(.., is_over) {
+    notifiers.extract_if(.., is_over).collect()
+}
+
+impl Notifier {
+    fn release(self) {
         // Its failure is the event's too, and is reported there.
-        let _ = recorded.device.0.executor().release(lease);
+        let _ = self.recorded.device.0.executor().release(self.lease);
     }
-    let has_passed =
-        |notifier: &Notifier| notifier.recorded.progress.has_passed(notifier.recorded.index);
-    notifiers.iter().map(|notifier| if has_passed(notifier) { FAST_POLL } else { SLOW_POLL }).min()
+
+    /// How long the thread may sleep before it polls this one again.
+    fn interval(&self) -> Duration {
+        if self.recorded.progress.has_passed(self.recorded.index) { FAST_POLL } else { SLOW_POLL }
+    }
 }
