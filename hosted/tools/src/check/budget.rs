@@ -163,9 +163,7 @@ impl Budget {
 
     /// Whether to make the check.
     pub(super) fn admit(&self, task: Task) -> Option<Spending<'_>> {
-        let began = Instant::now();
-        self.pause_at(began);
-        let pause = Pause(self);
+        let (pause, began) = (self.pause(), Instant::now());
         let account = (!self.is_free(&task)).then_some(task.account);
         let is_admitted = account.is_none() || self.admits_at(&task, began);
         is_admitted.then(|| Spending { pause, account, began })

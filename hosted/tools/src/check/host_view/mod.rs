@@ -7,7 +7,7 @@
 
 #![cfg_attr(
     not(target_arch = "x86_64"),
-    allow(dead_code, unused_mut, unused_variables, reason = "only x86-64 can run ahead")
+    allow(dead_code, unused_mut, reason = "only x86-64 can run ahead")
 )]
 
 #[cfg(target_arch = "x86_64")]
@@ -113,18 +113,19 @@ pub(super) fn look_ahead(
     call: &Call,
     selection: Selection,
 ) -> bool {
-    let (mut left, mut plan) = (Vec::new(), None);
+    let (mut left, mut areas, mut plan) = (Vec::new(), Vec::new(), None);
     checked.with(|locked| {
         left = core::mem::take(&mut locked.state.host_view.left);
         // If there is no time to fetch the live mappings, what was left is still watched.
         plan = [true, false].into_iter().find_map(|with_live| {
             let task = locked.task(call, &left, with_live)?.of(selection);
             let spending = checked.budget.admit(task)?;
-            Some(((locked.watches(&left, with_live), locked.state.log.areas()), spending))
+            areas = locked.state.log.areas();
+            Some((locked.watches(&left, with_live), spending))
         });
     });
-    let (plan, _spending) = plan.unzip();
-    let ((watches, areas), mut seen) = (plan.unwrap_or_default(), NOTHING);
+    let (watches, _spending) = plan.unzip();
+    let (watches, mut seen) = (watches.unwrap_or_default(), NOTHING);
     #[cfg(target_arch = "x86_64")]
     if !watches.is_empty() {
         let limit = if selection == Selection::Chosen { LIMIT_IF_CHOSEN } else { LIMIT };
