@@ -1,4 +1,4 @@
-/* Copies pageable memory to the mock GPU and back, and says whether any of it was staged. */
+/* Copies pageable memory to the mock GPU and back, and says how much of it was staged. */
 #include "../programs/ol.h"
 
 extern size_t mock_pinned_bytes;
@@ -16,13 +16,16 @@ int main(void) {
   OK(olIterateDevices(note, NULL));
   MUST(host && device);
   const size_t sizes[] = {131073, 1 << 20, 9000001};
+  size_t downloaded = 0;
   for (size_t k = 0; k < COUNT(sizes); k++) {
     void *there = allocate(device, OL_ALLOC_TYPE_DEVICE, sizes[k]);
     fill_there(device, there, sizes[k], k);
     /* The mock's device memory is the host's. */
     MUST(holds(there, sizes[k], k) && holds_there(device, there, sizes[k], k));
     OK(olMemFree(there));
+    downloaded += sizes[k];
   }
-  printf("%s staged\n", mock_pinned_bytes ? "some" : "none");
+  /* Uploads go straight to the driver until the copy threads have started. */
+  printf("%s staged\n", !mock_pinned_bytes ? "none" : mock_pinned_bytes >= downloaded ? "half or more" : "some");
   return 0;
 }

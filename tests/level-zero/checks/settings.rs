@@ -68,7 +68,7 @@ fn by_default_memory_is_pooled_and_copies_are_staged() {
     assert_eq!(steps.numbers("shared", "zeMemAllocShared"), [2 << 20]);
     // The staging ring is pinned when the device opens.
     assert_eq!(steps.numbers("small", "zeMemAllocHost"), [2 << 20; 4]);
-    assert!(steps.calls("long download", COPY).len() >= 3);
+    assert_eq!(steps.calls("long download", COPY).len(), 4);
     assert!(!steps.waits_after_each_command());
 }
 
