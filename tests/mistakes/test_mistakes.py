@@ -5,9 +5,11 @@ A program with a `HERE` comment has a mistake on that line, and a correct twin t
 One without is correct. A correct program must print `0 wrong`, and `check` nothing. The finding for a
 mistake must name its line, say how to mend it, and match the comment for the way that it is run:
 
-    // cpu: REGEX      on the CPU device
-    // plain: REGEX    there too, with no copies of the process
-    // gpu: REGEX      on a GPU
+    // cpu: REGEX          on the CPU device
+    // plain: REGEX        there too, with no copies of the process
+    // after: REGEX        as `plain`, with `--guard-pages after`; `before` alike
+    // gpu: REGEX          on a GPU
+    // gpu_after: REGEX    there with `--guard-pages after`; `gpu_before` alike
 
 A comment can have several of these words. With none for a way, that way cannot find the mistake.
 `// cpu only` marks a correct program that only copies of the process can tell from a mistaken one.
@@ -24,6 +26,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
+CPU_WAYS = ["cpu", "plain", "after", "before"]
+GPU_WAYS = ["gpu", "gpu_after", "gpu_before"]
 
 
 def build(source: Path, compiler: str, binary: Path, flags: list[str]) -> None:
@@ -34,9 +38,11 @@ def build(source: Path, compiler: str, binary: Path, flags: list[str]) -> None:
 
 
 def check(outboard: Path, binary: Path, way: str) -> tuple[int, str]:
-    settings = {"OUTBOARD_CHECK_FORKS": "off" if way == "plain" else "on"}
+    settings = {"OUTBOARD_CHECK_FORKS": "on" if way in ["cpu", *GPU_WAYS] else "off"}
+    side = way.removeprefix("gpu_")
+    options = ["--guard-pages", side] if side in ("after", "before") else []
     done = subprocess.run(
-        [str(outboard), "check", "--", str(binary)],
+        [str(outboard), "check", *options, "--", str(binary)],
         env=os.environ | settings,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -65,7 +71,7 @@ def test(source: Path, options: argparse.Namespace) -> list[str]:
         binary = options.out.resolve() / f"{source.stem}.{twin}"
         if options.cc:
             build(source, options.cc, binary, [f"-O{options.optimisation}", *flags])
-        for way in [] if options.build_only else ["gpu"] if options.gpu else ["cpu", "plain"]:
+        for way in [] if options.build_only else GPU_WAYS if options.gpu else CPU_WAYS:
             expected = re.search(rf"^// (?:\w+ )*{way}(?: \w+)*: (.*)", text, re.MULTILINE)
             if not expected if twin == "mistaken" else way != "cpu" and "// cpu only" in text:
                 continue

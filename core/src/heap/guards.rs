@@ -4,6 +4,10 @@
 //! is hidden, so that no search by address finds it. Once freed, it is quarantined: its memory is
 //! not reused until the checker releases it.
 //!
+//! With *guard pages*, the outer allocation is a whole block of the driver's, and the body lies at one
+//! of its edges. Whoever turns that on leaves the pages between blocks unmapped, so that a stray read
+//! faults too.
+//!
 //! The heap looks here only when its own records do not know an address or a handle, so the usual
 //! paths pay nothing.
 
@@ -18,6 +22,15 @@ const BODY: Link = Link(u32::MAX);
 /// Guards grow with their allocation, up to this multiple of the minimum width. A larger array has
 /// longer rows, so an index that is off by one row lands further outside it.
 const WIDEST: u64 = 32;
+
+/// The side of a body on which its guard page is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// Below its first byte.
+    Before,
+    /// Above its last.
+    After,
+}
 
 /// An allocation and its guards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,13 +71,14 @@ struct Record {
 pub(super) struct Guards {
     /// The narrowest guard; 0 if there are none.
     width: u64,
+    page_side: Option<Side>,
     bodies: ManyRanges<Record, Growable>,
     latest: Id,
 }
 
 impl Guards {
     pub(super) const fn new() -> Self {
-        Self { width: 0, bodies: RangeMap::new(), latest: Id::NONE }
+        Self { width: 0, page_side: None, bodies: RangeMap::new(), latest: Id::NONE }
     }
 
     pub(super) fn clear(&mut self) {
@@ -120,6 +134,11 @@ impl Guards {
     }
 }
 
+/// The highest offset at which `request` fits in `room` bytes.
+fn last_offset(room: u64, request: &Request) -> u64 {
+    room.saturating_sub(request.size) & !(request.align - 1)
+}
+
 impl<S: Storage> Heap<S> {
     /// Turns guards on, or off if `width` is 0. Each later allocation of the user's, and each
     /// mapping, has at least `width` guard bytes on both sides.
@@ -128,6 +147,16 @@ impl<S: Storage> Heap<S> {
     /// [`Heap::take_quarantined`] and passed it to [`Heap::release_quarantined`].
     pub(crate) fn guard_with(&mut self, width: u16) {
         self.guards.width = u64::from(width).next_multiple_of(256);
+    }
+
+    /// While guards are on, puts each later body in device memory at this side of a block of its own.
+    /// The guard there is only what alignment leaves over.
+    pub(crate) fn guard_with_pages(&mut self, side: Option<Side>) {
+        self.guards.page_side = side;
+    }
+
+    pub(crate) fn has_guard_pages(&self) -> bool {
+        self.guards.page_side.is_some()
     }
 
     #[inline]
@@ -141,12 +170,23 @@ impl<S: Storage> Heap<S> {
         segments::validate(request.size, request.align)?;
         let least = self.guards.width;
         let width = (request.size / 8).next_multiple_of(256).clamp(least, WIDEST * least);
+        let outer = Request { align: request.align.max(16), owner: Owner::Runtime, ..*request };
         let front = width.next_multiple_of(request.align);
-        let size = (front + request.size + width).next_multiple_of(16);
-        Ok((
-            Request { size, align: request.align.max(16), owner: Owner::Runtime, ..*request },
-            front,
-        ))
+        let Some(side) = self.guards.page_side.filter(|_| request.pool == Pool::Device) else {
+            let size = (front + request.size + width).next_multiple_of(16);
+            return Ok((Request { size, ..outer }, front));
+        };
+        let size = self.settings(request.pool).in_pages(front + request.size);
+        let front = if side == Side::After { last_offset(size, request) } else { 0 };
+        Ok((Request { size, ..outer }.in_own_block(), front))
+    }
+
+    /// The offset of the body in `outer`, which was allocated for [`Self::with_guards`] of `request`.
+    /// Another thread may have changed the guards since, and the body must fit all the same.
+    #[cfg(feature = "mapping")]
+    pub(crate) fn front_in(&self, outer: Allocation, request: &Request) -> u64 {
+        let wanted = self.with_guards(request).map_or(0, |(_, front)| front);
+        self.details(outer).map_or(0, |it| wanted.min(last_offset(it.size, request)))
     }
 
     /// Turns the bytes of `outer` around `body` into guards, and returns the handle of the body.

@@ -62,12 +62,24 @@ fn lay_out(
     Request::new(Pool::Device, size).aligned(align).for_runtime()
 }
 
-/// The request enlarged by guards, and the offset of its body. It is `None` if guards are off or
-/// the size is invalid.
+/// The request for the body of the one entry, and the entry's offset in it.
+#[cfg(feature = "alloc")]
+#[cold]
+fn body_for<S: Storage>(heap: &Heap<S>, entry: &mut [Fresh], packing: Packing) -> (Request, u64) {
+    let (mut skipped, mut needed) = (0, 1);
+    let request = lay_out(entry, packing, |fresh, offset| {
+        (skipped, needed) = (offset, fresh.congruence.max(packing.unit_mask + 1));
+    });
+    // Alignment that is only for speed would keep the entry away from its guard page.
+    (if heap.has_guard_pages() { request.aligned(needed) } else { request }, skipped)
+}
+
+/// `request` enlarged by guards, if they are on and its size is valid.
 #[cfg(feature = "alloc")]
 #[inline]
-fn guarded<S: Storage>(heap: &Heap<S>, request: Request) -> Option<(Request, u64)> {
-    heap.is_guarding().then(|| heap.with_guards(&request).ok())?
+fn guarded<S: Storage>(heap: &Heap<S>, request: Request) -> Request {
+    let padded = heap.is_guarding().then(|| heap.with_guards(&request).ok()).flatten();
+    padded.map_or(request, |(padded, _)| padded)
 }
 
 /// Turns the bytes of `outer` around the one entry into guards. Returns the handle of the body, and
@@ -77,11 +89,11 @@ fn guarded<S: Storage>(heap: &Heap<S>, request: Request) -> Option<(Request, u64
 fn enclose<S: Storage>(
     heap: &mut Heap<S>,
     entry: &mut [Fresh],
+    packing: Packing,
     outer: Allocation,
 ) -> Result<(Allocation, u64), Full> {
-    let mut skipped = 0;
-    let request = lay_out(entry, IN_A_REGION, |_, offset| skipped = offset);
-    let start = outer.address() + guarded(heap, request).map_or(0, |(_, front)| front);
+    let (request, skipped) = body_for(heap, entry, packing);
+    let start = outer.address() + heap.front_in(outer, &request);
     let body = crate::Span::between(start + skipped, start + request.size);
     Ok((heap.enclose(outer, body, request.owner).map_err(|_| Full)?, start))
 }
@@ -117,7 +129,7 @@ impl<S: Storage> Table<S> {
                 None => {
                     let request = lay_out(waiting, packing, |_, _| {});
                     #[cfg(feature = "alloc")]
-                    let request = guarded(heap, request).map_or(request, |(padded, _)| padded);
+                    let request = guarded(heap, request);
                     match heap.allocate(&request) {
                         Ok(allocation) => allocation,
                         Err(Refusal::Full) => return Err(Full),
@@ -128,7 +140,7 @@ impl<S: Storage> Table<S> {
             let start = allocation.address();
             #[cfg(feature = "alloc")]
             let (allocation, start) = match heap.is_guarding() {
-                true => enclose(heap, waiting, allocation)?,
+                true => enclose(heap, waiting, packing, allocation)?,
                 false => (allocation, start),
             };
             let block = heap.block_start(start).unwrap_or(start);

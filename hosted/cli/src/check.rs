@@ -30,6 +30,9 @@ pub(crate) struct Options {
     /// Only this launch of each kernel, or these, counted from 1
     #[arg(long, value_name = "N[-M]")]
     launch: Option<LaunchRange>,
+    /// Leave the pages on this side of device data unmapped, so that any access there faults
+    #[arg(long, value_name = "SIDE", value_parser = ["after", "before"], ignore_case = true)]
+    guard_pages: Option<String>,
     /// Leave out findings that name this line, or only those of one kind. It can be repeated
     #[arg(long, value_name = "FILE:LINE[-LINE][ KIND]")]
     suppress: Vec<Suppression>,
@@ -149,16 +152,15 @@ pub(crate) fn run(options: &Options) -> ExitCode {
     let suppressions = suppressions.as_ref().map(|file| file.path().as_os_str());
     let stdout =
         if options.json && output.is_none() { std::io::stderr().into() } else { Stdio::inherit() };
-    options.program.supervise(
-        KINDS,
-        &[
-            ("OUTBOARD_CHECK", "on".as_ref()),
-            ("OUTBOARD_CHECK_KERNEL", kernels.as_ref()),
-            ("OUTBOARD_CHECK_LAUNCH", launches.as_ref()),
-            ("OUTBOARD_SUPPRESSIONS", suppressions.unwrap_or_default()),
-        ],
-        stdout,
-        crate::profile::report_if_any,
-        |reports| sum_up(reports, options, output.as_deref()),
-    )
+    let mut variables = vec![
+        ("OUTBOARD_CHECK", "on".as_ref()),
+        ("OUTBOARD_CHECK_KERNEL", kernels.as_ref()),
+        ("OUTBOARD_CHECK_LAUNCH", launches.as_ref()),
+        ("OUTBOARD_SUPPRESSIONS", suppressions.unwrap_or_default()),
+    ];
+    variables
+        .extend(options.guard_pages.iter().map(|side| ("OUTBOARD_GUARD_PAGES", side.as_ref())));
+    options.program.supervise(KINDS, &variables, stdout, crate::profile::report_if_any, |reports| {
+        sum_up(reports, options, output.as_deref())
+    })
 }

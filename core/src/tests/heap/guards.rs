@@ -1,7 +1,7 @@
 //! The state machine of guarded allocations and their quarantine.
 
 use super::model::allocate;
-use crate::heap::guards::Guarded;
+use crate::heap::guards::{Guarded, Side};
 use crate::heap::{Allocation, Heap, Owner, Pool, Refusal, Request};
 use crate::lists::Growable;
 use crate::ranges::Span;
@@ -181,4 +181,34 @@ fn a_guarded_allocation_is_not_reused_until_it_is_released() {
             machine.check();
         }
     });
+}
+
+#[test]
+fn beside_a_guard_page_a_body_lies_at_the_edge_of_a_block_of_its_own() {
+    let mut heap = Box::<Heap<Growable>>::default();
+    heap.guard_with(WIDTH as u16);
+    let page = heap.settings(Pool::Device).page_size;
+    for (size, align) in [(1, 1), (400, 16), (400, 256), (page, 4), (3 * page - 8, 8)] {
+        let request = Request::new(Pool::Device, size).aligned(align);
+        heap.guard_with_pages(Some(Side::After));
+        let (padded, front) = heap.with_guards(&request).unwrap();
+        assert!(padded.own_block && padded.size % page == 0 && front >= WIDTH);
+        assert!(front % align == 0 && (0..align).contains(&(padded.size - front - size)));
+        heap.guard_with_pages(Some(Side::Before));
+        assert_eq!(heap.with_guards(&request), Ok((padded, 0)));
+    }
+    assert!(!heap.with_guards(&Request::new(Pool::Host, 8)).unwrap().0.own_block);
+}
+
+#[cfg(feature = "mapping")]
+#[test]
+fn a_body_fits_its_allocation_if_the_guards_have_grown_meanwhile() {
+    let (mut heap, request) = (Box::<Heap<Growable>>::default(), Request::new(Pool::Device, 400));
+    heap.guard_with(WIDTH as u16);
+    let (padded, front) = heap.with_guards(&request).unwrap();
+    let outer = allocate(&mut heap, padded);
+    assert_eq!(heap.front_in(outer, &request), front);
+    heap.guard_with(16 << 10);
+    let front = heap.front_in(outer, &request);
+    assert!(front % request.align == 0 && front + request.size <= padded.size, "{front}");
 }

@@ -1,4 +1,5 @@
-//! Device memory at addresses that another process can have too.
+//! Device memory at addresses of our choice: those that another process can have too, or with
+//! unmapped pages between them.
 
 use super::Device;
 use crate::gate;
@@ -39,7 +40,7 @@ impl Gaps {
 struct Range {
     span: Span,
     gaps: Mutex<Gaps>,
-    /// The start and length of each block in it.
+    /// The start of each block in it, and its length with the unmapped pages after it.
     blocks: Mutex<BTreeMap<u64, u64>>,
 }
 
@@ -61,29 +62,39 @@ impl Range {
         driver: &dyn Driver,
         kind: MemoryKind,
         size: u64,
+        is_spaced: bool,
     ) -> Option<DriverResult<u64>> {
         let len = size.checked_next_multiple_of(driver.info().page_size)?;
-        let start = self.gaps.lock().take(len)?;
+        // A larger array has longer strides, which would jump over a single page.
+        let taken = len.checked_mul(1 + u64::from(is_spaced))?;
+        let start = self.gaps.lock().take(taken)?;
         // SAFETY: whole pages of our reservation, which were just taken from its gaps.
         let Err(error) = (unsafe { driver.allocate_at(kind, start, len) }) else {
-            self.blocks.lock().insert(start, len);
+            self.blocks.lock().insert(start, taken);
             return Some(Ok(start));
         };
-        self.gaps.lock().give(start, len);
+        self.gaps.lock().give(start, taken);
         (error.failure != Failure::Unsupported).then_some(Err(error))
     }
 }
 
-/// Where one device's heap gets its blocks: anywhere, or from a fixed range while kernels are recorded.
+/// Where one device's heap gets its blocks: anywhere, or from a fixed range while kernels are recorded
+/// or have guard pages.
 pub(super) struct Placement {
     fixed: AtomicBool,
+    /// Unmapped pages follow each block.
+    is_spaced: AtomicBool,
     /// Reserved for the first block that is to be in it.
     range: OnceLock<Option<Range>>,
 }
 
 impl Placement {
     pub(super) fn new(fixed: bool) -> Self {
-        Self { fixed: fixed.into(), range: OnceLock::new() }
+        Self { fixed: fixed.into(), is_spaced: false.into(), range: OnceLock::new() }
+    }
+
+    fn range(&self, driver: &dyn Driver) -> Option<&Range> {
+        self.range.get_or_init(|| Range::reserve(driver)).as_ref()
     }
 
     /// Falls back on any address: a replay can most often have that one too.
@@ -93,9 +104,9 @@ impl Placement {
         kind: MemoryKind,
         size: u64,
     ) -> DriverResult<u64> {
-        let range =
-            self.fixed.load(Relaxed).then(|| self.range.get_or_init(|| Range::reserve(driver)));
-        let placed = range.and_then(|range| range.as_ref()?.allocate(driver, kind, size));
+        let is_spaced = self.is_spaced.load(Relaxed);
+        let range = (is_spaced || self.fixed.load(Relaxed)).then(|| self.range(driver)).flatten();
+        let placed = range.and_then(|range| range.allocate(driver, kind, size, is_spaced));
         placed.unwrap_or_else(|| driver.allocate(kind, size))
     }
 
@@ -149,7 +160,15 @@ impl Device {
         }
     }
 
-    /// That range, once it is in use.
+    /// From now on, unmapped pages lie between the blocks of an open device. Returns whether its driver
+    /// can do that.
+    pub fn space_blocks(&self) -> bool {
+        let can = self.placement.range(self.driver()).is_some();
+        self.placement.is_spaced.store(can, Relaxed);
+        can
+    }
+
+    /// The fixed range, once it is in use.
     pub fn fixed_range(&self) -> Option<Span> {
         Some(self.placement.range.get()?.as_ref()?.span)
     }

@@ -3,6 +3,7 @@
 use super::{EarlyStart, LaunchRange, Offload, Profiling};
 use crate::backends;
 use outboard_core::executor::PinMapped;
+use outboard_core::internal::Side;
 
 /// How to read a value, and what to call it in a warning. The text is in lower case.
 pub(super) struct Kind<T>(pub(super) fn(&str) -> Option<T>, pub(super) &'static str);
@@ -32,6 +33,7 @@ pub(super) const MICROSECONDS: Kind<u64> =
 pub(super) const PINNING: Kind<PinMapped> = Kind(pin_mapped, "on, off or mandatory");
 pub(super) const EARLY: Kind<EarlyStart> = Kind(early_start, "on, off or auto");
 pub(super) const PROFILING: Kind<Profiling> = Kind(profiling, "on, off, time or all");
+pub(super) const GUARD_PAGES: Kind<Option<Side>> = Kind(guard_pages, "after, before or off");
 pub(super) const BACKENDS: Kind<Vec<&'static str>> =
     Kind(backend_names, "all, none, or names from `outboard info`, separated by commas");
 
@@ -131,6 +133,14 @@ fn profiling(text: &str) -> Option<Profiling> {
         ("all", _) => Some(Profiling::All),
         ("time", _) => Some(Profiling::Time),
         (_, on) => on.map(|on| if on { Profiling::Waste } else { Profiling::Off }),
+    }
+}
+
+fn guard_pages(text: &str) -> Option<Option<Side>> {
+    match (text, switch(text)) {
+        ("before", _) => Some(Some(Side::Before)),
+        ("after", _) => Some(Some(Side::After)),
+        (_, on) => on.map(|on| on.then_some(Side::After)),
     }
 }
 

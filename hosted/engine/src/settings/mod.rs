@@ -18,6 +18,7 @@ use level_zero::LevelZero;
 use outboard_backend::{Facts, Options};
 use outboard_core::executor::Tuning;
 use outboard_core::heap::{Pool, PoolSettings};
+use outboard_core::internal::Side;
 use outboard_core::internal::launch::Spread;
 use reader::Reader;
 use std::ffi::OsString;
@@ -114,6 +115,8 @@ pub struct Settings {
     pub check_kernels: Vec<String>,
     /// `OUTBOARD_CHECK_LAUNCH`.
     pub check_launches: Option<LaunchRange>,
+    /// `OUTBOARD_GUARD_PAGES`.
+    pub guard_pages: Option<Side>,
     /// `OUTBOARD_SUPPRESSIONS`.
     pub suppressions: Option<PathBuf>,
     /// `OUTBOARD_QUARANTINE`.
@@ -288,6 +291,7 @@ impl Settings {
             check_forks: reader.get("OUTBOARD_CHECK_FORKS", SWITCH).unwrap_or(true),
             check_kernels: reader.list("OUTBOARD_CHECK_KERNEL"),
             check_launches: reader.get("OUTBOARD_CHECK_LAUNCH", LAUNCHES),
+            guard_pages: reader.get("OUTBOARD_GUARD_PAGES", GUARD_PAGES).flatten(),
             suppressions: reader.path("OUTBOARD_SUPPRESSIONS", "a file"),
             quarantine: reader.get("OUTBOARD_QUARANTINE", RESERVE),
             allocation_traces: reader

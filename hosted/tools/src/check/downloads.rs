@@ -5,7 +5,7 @@ use super::budget::Task;
 use super::digests::read_host;
 use super::doubtful::{Left, Remains};
 use super::findings::{Act, Finding};
-use super::patterns::{Traces, guard, is_no_accident, unwritten};
+use super::patterns::{Traces, guard, is_no_accident, is_sum_with_guard, unwritten};
 use super::state::Locked;
 use super::{LARGEST_READ, between};
 use outboard_core::Span;
@@ -49,8 +49,13 @@ impl Locked<'_> {
             self.findings.extend(finding);
             return Some(());
         }
+        if let Some(finding) = traces.outlier.and_then(|word| self.describe_sum(block, word, &act))
+        {
+            self.findings.push(finding);
+            return Some(());
+        }
         let is_padding = traces.aligned == 0 && traces.gaps > 1;
-        let (source, extent) = match source_of(unwritten) {
+        let (source, extent) = match source_of(unwritten).filter(|it| it.fill != Fill::Gone) {
             Some(source) => (source, None),
             None if is_no_accident(traces.unwritten, host.len()) && !is_padding => {
                 (block, Some(between(start + traces.extent.0, start + traces.extent.1 + 4)))
@@ -99,6 +104,24 @@ impl Locked<'_> {
         let finding =
             self.checked.runs.lock().blame("stray read", &action, key, origin, source.id)?;
         let finding = finding.note(format_args!("what it read there has ended up in {block}"));
+        Some(source.history(finding).act("copied back", act).mend(source.widen()))
+    }
+
+    /// For a word in `block` that may be the sum of an integer and a guard's pattern. The latest kernel
+    /// that was given both blocks is the likeliest to have made it.
+    fn describe_sum(&self, block: &Block, word: u32, act: &Act) -> Option<Finding> {
+        let runs = self.checked.runs.lock();
+        let mut writers = runs.newest().filter(|(run, _)| run.was_given(block.key()));
+        let (run, key) = writers.find_map(|(run, _)| {
+            let fitting = run.reach.iter().filter(|key| is_sum_with_guard(word, key.1));
+            let size = word.cast_signed().unsigned_abs();
+            Some((run, *fitting.min_by_key(|key| size.abs_diff(guard(key.1, false)))?))
+        })?;
+        let source = self.state.log.newest(|it| it.key() == key)?;
+        let title = format_args!("kernel {} seems to read before or past {source}", run.kernel);
+        let finding = Finding::warning("stray read", title).act("launched", &run.act);
+        let finding =
+            finding.note(format_args!("a value like those there has ended up in {block}"));
         Some(source.history(finding).act("copied back", act).mend(source.widen()))
     }
 }

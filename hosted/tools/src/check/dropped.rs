@@ -12,6 +12,8 @@ use super::patterns::{unwritten, words};
 use super::runs::{BlockKey, Run};
 use super::shadow::{Shadow, Tie};
 use super::state::Locked;
+use super::{LARGEST_READ, between};
+use memmap2::MmapMut;
 
 /// How much of a mapping's host memory is looked at, to tell whether the host has put values there.
 const HOST_SAMPLE: u64 = 4096;
@@ -42,11 +44,7 @@ impl Locked<'_> {
         };
         let warning =
             shadow.last_run.as_ref().filter(|_| is_lost).map(|run| describe(block, &shadow, run));
-        let pattern = unwritten(block.id);
-        let is_unwritten = block.fill != Fill::Gone
-            && bytes
-                .as_ref()
-                .is_some_and(|it| it.len() >= 4 && words(it).all(|word| word == pattern));
+        let is_unwritten = spending.is_some() && self.is_unwritten(block, bytes.as_deref());
         if let Some(finding) = is_unwritten.then(|| never_written(block, &shadow)).flatten() {
             self.findings.push(finding);
             self.state.log.set_fill(key, Fill::Reported);
@@ -75,6 +73,22 @@ impl Locked<'_> {
             None => self.findings.extend(fallback),
         }
         Some(())
+    }
+
+    /// Whether all of a block still holds its pattern. One that is too large for a snapshot is read in
+    /// parts, and as a rule the first one settles it.
+    fn is_unwritten(&self, block: &Block, snapshot: Option<&MmapMut>) -> bool {
+        let (body, pattern, mut part) = (block.body, unwritten(block.id), Vec::new());
+        let holds_it = |bytes: &[u8]| words(bytes).all(|word| word == pattern);
+        let part_holds_it = |start: u64| {
+            let span = between(start, body.end().min(start + LARGEST_READ));
+            part.resize(span.len() as usize, 0);
+            self.read(block.pool, span, &mut part).is_ok() && holds_it(&part)
+        };
+        let mut starts = (body.start()..body.end()).step_by(LARGEST_READ as usize);
+        block.fill != Fill::Gone
+            && body.len() >= 4
+            && snapshot.map_or_else(|| starts.all(part_holds_it), |bytes| holds_it(bytes))
     }
 
     /// Many programs ask whether the device has memory of its own. They set a flag in a region that
@@ -133,7 +147,7 @@ fn never_written(block: &Block, shadow: &Shadow) -> Option<Finding> {
     let run = shadow.last_run.as_ref().filter(|_| is_open && !shadow.exposed)?;
     let (host, mut bytes) = (block.host?, Vec::new());
     let middle = host.start() + host.len().saturating_sub(HOST_SAMPLE) / 2;
-    let sample = super::between(middle, host.end().min(middle + HOST_SAMPLE));
+    let sample = between(middle, host.end().min(middle + HOST_SAMPLE));
     let has_values = read_host(sample, &mut bytes)
         && 2 * words(&bytes).filter(|&it| it != 0).count() >= bytes.len() / 4;
     let title = format_args!("kernel {} may read {block}, which nothing has written", run.kernel);

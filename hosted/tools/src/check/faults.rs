@@ -2,6 +2,7 @@
 
 use super::PATIENCE;
 use super::findings::{Finding, Stack};
+use super::guard_pages;
 use super::state::all_checked;
 use crate::site::Site;
 use crate::symbols::{demangle, readable_kernel, region};
@@ -69,8 +70,9 @@ pub(crate) fn report_loss(device: &Device, error: &DriverError) {
 /// Adds the last launches to the report of a fault, and what is known of the faulting address.
 fn explain(device: &Device, mut finding: Finding, address: Option<u64>) -> Finding {
     let watched = all_checked().into_iter().find(|it| core::ptr::eq(it.device, device));
-    if let Some((address, state)) =
-        address.zip(watched.and_then(|it| it.state.try_lock_for(PATIENCE)))
+    let is_needed = address.is_some() || settings().guard_pages.is_some();
+    let state = watched.filter(|_| is_needed).and_then(|it| it.state.try_lock_for(PATIENCE));
+    if let Some((address, state)) = address.zip(state.as_ref())
         && let Some(block) = state.log.near(address)
     {
         let offset = address.wrapping_sub(block.body.start()).cast_signed();
@@ -82,6 +84,10 @@ fn explain(device: &Device, mut finding: Finding, address: Option<u64>) -> Findi
     }
     let mut lines = Vec::new();
     if let Some(runs) = watched.and_then(|watched| watched.runs.try_lock_for(PATIENCE)) {
+        if let Some(state) = state.filter(|_| address.is_none()) {
+            finding =
+                guard_pages::explain(finding, &state.log, runs.unfinished().map(|run| &**run));
+        }
         let wanted = if settings().launch_traces == 0 {
             RecentLaunches::KEPT
         } else {

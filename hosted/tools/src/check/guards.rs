@@ -111,7 +111,8 @@ impl Locked<'_> {
             let guards = block.guards();
             let paint = pattern.repeat(guards[0].len().max(guards[1].len()) as usize / 4 + 2);
             let paint = paint.as_ptr().expose_provenance() as u64;
-            let pieces = guards.into_iter().map(|span| (span, paint + span.start() % 4));
+            let guards = guards.into_iter().filter(|span| !span.is_empty());
+            let pieces = guards.map(|span| (span, paint + span.start() % 4));
             // SAFETY: the targets are the block's guards, which exist until we release it. The
             // paint is long enough for either.
             unsafe { executor.copy_unchecked(guarded.pool, Direction::ToDevice, pieces) }
@@ -275,7 +276,8 @@ fn pieces(block: &Block, all: bool) -> Vec<Piece> {
         let starts = (guarded.whole.start()..end).step_by(LARGEST_READ as usize);
         starts.map(|start| between(start, end.min(start + LARGEST_READ))).collect()
     } else {
-        block.guards().to_vec()
+        // Beside a guard page there may be none.
+        Vec::from_iter(block.guards().into_iter().filter(|span| !span.is_empty()))
     };
     spans.into_iter().map(|span| Piece { address: block.body.start(), guarded, span }).collect()
 }

@@ -6,6 +6,7 @@
 //! | A bad free, copy or map | The core refuses it, and `refusals` explains why. |
 //! | A write out of bounds or after a free | `guards` finds a changed pattern, around a block or in one that `quarantine` holds. |
 //! | A kernel's read of what it should not | `dry_run` runs it on different fills. Without that, `downloads` looks for the `patterns` in its results. |
+//! | Any access outside a block, if the user asks | It faults on one of the `guard_pages`. |
 //! | Stale data, or lost results | `stale` and `dropped` compare the digests that `contents` keeps. |
 //! | The host's read of what it should not | `host_view` lets a copy of the process run ahead. |
 //! | A section or copy that leaves the host's allocation | `host` knows the host's blocks, variables and stack frames. |
@@ -33,6 +34,7 @@ mod dry_run;
 mod faults;
 mod findings;
 mod globals;
+mod guard_pages;
 mod guards;
 mod host;
 mod host_view;
@@ -213,7 +215,10 @@ impl Tool for Checker {
         let keeps_log = checks || settings().allocation_traces;
         let copy_at = |device, host: Span| between(device, device + host.len());
         match *happening {
-            Happening::Opened if checks => findings::announce(),
+            Happening::Opened if checks => {
+                findings::announce();
+                checked.with(|locked| locked.choose_guard_page());
+            }
             Happening::Step(Step::Closing) if checks => checked
                 .conclude((!outboard_engine::observers::is_housekeeping()).then_some("shutdown")),
             Happening::Closed => {

@@ -11,9 +11,13 @@ const QUIET: u32 = 0x0008_0000;
 /// What an NVIDIA GPU makes of any NaN in arithmetic on `float`.
 const PLAIN_NAN: u32 = 0x7fff_ffff;
 
+/// The largest integer whose sum with a guard's pattern is taken to name that guard.
+const LARGEST_ADDEND: u32 = 1 << 10;
+
 /// What the block with this id holds until it is written.
 pub(super) fn unwritten(id: u64) -> u32 {
-    UNWRITTEN | u32::from(id as u16)
+    // Near ids get distant patterns, or else `count[i] += 2` would make the name of another block.
+    UNWRITTEN | u32::from((id as u16).wrapping_mul(40_503))
 }
 
 /// What its guards hold, and all of it once it is freed. Each block has its own, so that a copy from
@@ -22,13 +26,18 @@ pub(super) fn unwritten(id: u64) -> u32 {
 /// The host's arithmetic would keep a NaN as it is, and so hide a write such as `a[n] += 1`. There
 /// it is an ordinary small number, and dry runs find the reads.
 pub(super) fn guard(id: u64, runs_on_host: bool) -> u32 {
-    let byte = |values: u64| 0x81 + (id % values) as u8;
+    let byte = |values: u64| 0x81 + (id % values * 41 % values) as u8;
     // No byte is one that programs often write, such as the zero that ends a string.
     let low = u32::from_le_bytes([byte(113), byte(109), 0, 0]);
     match runs_on_host {
         true => low | u32::from_le_bytes([0, 0, byte(107), 0xbc + (id % 5) as u8]),
         false => low | GUARD,
     }
+}
+
+/// Whether this word may be the sum or difference of a small integer and the guard of a GPU's block.
+pub(super) fn is_sum_with_guard(word: u32, id: u64) -> bool {
+    word.cast_signed().unsigned_abs().abs_diff(guard(id, false)) <= LARGEST_ADDEND
 }
 
 /// Whether `count` words of `len` bytes that equal a pattern are more than random data would have.
@@ -58,11 +67,14 @@ pub(super) struct Traces {
     /// Words that look like the sum of the block's pattern and an integer.
     pub(super) sums: u64,
     pub(super) plain_nans: u64,
+    /// A word of about a guard's size, among integers that are all small.
+    pub(super) outlier: Option<u32>,
 }
 
 impl Traces {
     /// Scans the next bytes, given the block's pattern. `start` is the address of the scan's first.
     pub(super) fn scan(&mut self, own: u32, start: u64, bytes: &[u8]) {
+        // Either sign, since an integer may have been subtracted.
         let is_near = |word: u32| word.wrapping_sub(0x7fe0_0000) < 0x0040_0000;
         for part in bytes.chunks(1024) {
             // Without an early end this loop is vectorised.
@@ -71,15 +83,18 @@ impl Traces {
                 for (offset, word) in (4 * self.words..).step_by(4).zip(words(part)) {
                     if word == own {
                         self.note_unwritten(offset, (start + offset).is_multiple_of(8));
-                    } else if before | QUIET == word | QUIET && names_a_block(before) {
-                        self.foreign.get_or_insert(before);
                     } else if word == PLAIN_NAN {
                         self.plain_nans += 1;
                     } else {
+                        // Equal sums of integers look like such a `double` too, so they count as both.
+                        if before | QUIET == word | QUIET && names_a_block(before) {
+                            self.foreign.get_or_insert(before);
+                        }
                         self.sums += u64::from(is_near(word) && word != 0x8000_0000);
                     }
                     before = word;
                 }
+                self.outlier = self.outlier.or_else(|| outlier(part));
             }
             self.words += part.len() as u64 / 4;
         }
@@ -91,6 +106,14 @@ impl Traces {
         self.unwritten += 1;
         self.aligned += u64::from(is_aligned);
     }
+}
+
+/// Any word may be among random ones, or be the low half of a `double`. So the others must be small.
+fn outlier(bytes: &[u8]) -> Option<u32> {
+    let size = |word: u32| word.cast_signed().unsigned_abs();
+    let mut large = words(bytes).filter(|&word| size(word) >= 1 << 24).peekable();
+    let first = *large.peek()?;
+    large.all(|word| size(word) & !0xffff == GUARD).then_some(first)
 }
 
 fn names_a_block(word: u32) -> bool {
@@ -115,6 +138,28 @@ mod tests {
             let traces = scan(unwritten(8), &[1, 2, result as u32, (result >> 32) as u32]);
             assert_eq!(traces.foreign, Some(pattern));
             assert_eq!(result == double.to_bits(), pattern == unwritten(7));
+        }
+    }
+
+    #[test]
+    fn a_small_integer_does_not_turn_one_blocks_pattern_into_a_neighbours() {
+        for (id, other) in (0..300).flat_map(|id| (1..=24).map(move |step| (id, id + step))) {
+            assert!(unwritten(id).abs_diff(unwritten(other)) > LARGEST_ADDEND, "{id} {other}");
+        }
+        let traces = scan(unwritten(5), &[unwritten(5) + 512; 64]);
+        assert_eq!((traces.sums, traces.words), (64, 64));
+    }
+
+    #[test]
+    fn a_guard_among_small_integers_is_an_outlier_and_among_other_values_is_not() {
+        let (word, small) = (guard(7, false), (-3i32).cast_unsigned());
+        for sum in [word, word + 9, 9u32.wrapping_sub(word)] {
+            assert_eq!(scan(0, &[1, small, sum]).outlier, Some(sum));
+            assert!(is_sum_with_guard(sum, 7) && !is_sum_with_guard(sum, 8));
+        }
+        let high_half = (1.5f64.to_bits() >> 32) as u32;
+        for others in [[word, high_half], [1, i32::MAX.cast_unsigned()], [0, 0x7ff0_0000]] {
+            assert_eq!(scan(unwritten(1), &others).outlier, None);
         }
     }
 

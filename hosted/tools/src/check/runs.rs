@@ -129,7 +129,7 @@ impl Runs {
         self.unfinished().any(|run| run.queue == queue)
     }
 
-    fn unfinished(&self) -> impl Iterator<Item = &Arc<Run>> {
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &Arc<Run>> {
         self.newest().filter_map(|(run, running)| running.then_some(run)).take(self.running)
     }
 
@@ -178,7 +178,7 @@ impl Runs {
 }
 
 impl Run {
-    fn was_given(&self, block: BlockKey) -> bool {
+    pub(super) fn was_given(&self, block: BlockKey) -> bool {
         self.reach.binary_search(&block).is_ok()
     }
 }

@@ -105,6 +105,12 @@ fn find_mistake(base: u64, range: Span, is_clause: bool) -> Option<Mistake> {
     }
 }
 
+/// The live block or the static variable that holds `address`.
+pub(super) fn array_around(address: u64) -> Option<Span> {
+    let block = heap::blocks_at(address).into_iter().flatten().find(|block| !block.is_freed);
+    block.map(|it| it.span).or_else(|| Some(statics::around(address)?.span))
+}
+
 /// Whether the process has no memory at all at some address of the range.
 fn has_hole(range: Span) -> bool {
     let start = range.start() & !(rustix::param::page_size() as u64 - 1);
