@@ -3,7 +3,7 @@
 use super::allocation_log::{Block, Fill};
 use super::between;
 use super::budget::Task;
-use super::digests::{ATTACHED, Digest, UNKNOWN, read_host, set};
+use super::digests::{ATTACHED, Digest, clear, read_host, set};
 use super::findings::Act;
 use super::runs::Run;
 use super::shadow::{Shadow, Tie};
@@ -190,7 +190,7 @@ impl Locked<'_> {
         (shadow.fetched, shadow.mapped_from) = (None, uses.iter().any(|one| one.maps_from));
         let block = self.state.log.holder(address)?;
         if !is_new {
-            set(&mut shadow.on_device, core::iter::repeat(UNKNOWN));
+            clear(&mut shadow.on_device);
             let whole = (shadow.grid.len <= LARGEST_FETCHED).then(|| 0..shadow.grid.count());
             let is_busy = self.checked.runs.lock().may_use(block.key());
             let choices = whole.into_iter().chain([shadow.grid.middle()]).filter(|_| !is_busy);

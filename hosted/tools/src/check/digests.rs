@@ -117,6 +117,12 @@ pub(super) fn set(digests: &mut [Digest], values: impl IntoIterator<Item = Diges
     places.filter(|(place, _)| **place != ATTACHED).for_each(|(place, value)| *place = value);
 }
 
+/// Makes `digests` unknown, and leaves the marks of attached pointers.
+pub(super) fn clear(digests: &mut [Digest]) {
+    // Unlike `set` this is vectorised, and each launch does it to thousands.
+    digests.iter_mut().for_each(|it| *it = if *it == ATTACHED { ATTACHED } else { UNKNOWN });
+}
+
 /// The first to the last chunk of which something is known.
 pub(super) fn known(digests: &[Digest], chunks: Range<usize>) -> Range<usize> {
     let mut known = chunks.filter(|&at| digests[at] > ATTACHED);

@@ -1,6 +1,6 @@
 //! What the checker remembers of one mapping: digests of both copies, and how it has been used.
 
-use super::digests::{ATTACHED, Digest, Grid, UNKNOWN, known, read_host, set};
+use super::digests::{ATTACHED, Digest, Grid, UNKNOWN, clear, known, read_host, set};
 use super::findings::Act;
 use super::runs::Run;
 use crate::Site;
@@ -73,13 +73,13 @@ impl Shadow {
     pub(super) fn forget(&mut self, chunks: Range<usize>) {
         self.copies += 1;
         self.ties[chunks.clone()].fill(Tie::Unsure);
-        set(&mut self.on_host[chunks.clone()], core::iter::repeat(UNKNOWN));
-        set(&mut self.on_device[chunks], core::iter::repeat(UNKNOWN));
+        clear(&mut self.on_host[chunks.clone()]);
+        clear(&mut self.on_device[chunks]);
     }
 
     /// Takes whatever the host has now for what it has always had.
     pub(super) fn forget_host(&mut self) {
-        set(&mut self.on_host, core::iter::repeat(UNKNOWN));
+        clear(&mut self.on_host);
         self.ties.fill(Tie::Unsure);
     }
 
