@@ -225,7 +225,9 @@ impl AllocationLog {
 
     /// The live or quarantined block that has `address` in its body or its guards.
     pub(super) fn around(&self, address: u64) -> Option<&Block> {
-        self.beside(address).find(|block| block.whole().holds(address))
+        // Most addresses that are asked for are the start of a body.
+        let inside = || self.beside(address).find(|block| block.whole().holds(address));
+        self.blocks.get(&address).or_else(inside)
     }
 
     /// As [`Self::around`], or else the `declare target` variable at `address`.

@@ -26,9 +26,9 @@ const PER_GPU_COPY: f64 = 15e-6;
 const PER_FORK: f64 = 5e-3;
 /// On a GPU, a task that reads no more than this is made at its first occasion whatever the balance.
 const SMALL: u64 = 256 << 10;
-/// So many such reads are free. They are counted and not timed, because on a GPU that other
+/// So many copies for such tasks are free. They are counted and not timed, because on a GPU that other
 /// processes share each can take milliseconds, and a small program's findings should not change.
-const FREE_READS: u32 = 2048;
+const FREE_READS: u64 = 2048;
 
 #[derive(Clone, Copy)]
 enum Account {
@@ -101,7 +101,7 @@ struct Accounts {
     credited: Instant,
     /// How many [`Pause`]s there are.
     pauses: u32,
-    free_reads: u32,
+    free_reads: u64,
     /// For each task: how many occasions it has had, and the one at which it is due.
     tasks: FxHashMap<u64, (u64, u64)>,
 }
@@ -170,12 +170,13 @@ impl Budget {
     }
 
     fn is_free(&self, task: &Task) -> bool {
+        let reads = if self.runs_on_host { 1 } else { task.copies.max(1) };
         let mut accounts = self.accounts.lock();
         let is_free = matches!(task.account, Account::Reading)
             && task.is_small()
             && task.selection == Selection::Default
-            && accounts.free_reads != 0;
-        accounts.free_reads -= u32::from(is_free);
+            && accounts.free_reads >= reads;
+        accounts.free_reads -= if is_free { reads } else { 0 };
         is_free
     }
 
@@ -269,7 +270,7 @@ mod tests {
         let _pause = budget.pause();
         budget.charge(Account::Reading, Duration::from_secs(60));
         assert!(budget.admit(Task::reading(0, SMALL + 1, 1)).is_none());
-        let admitted = (0..2 * FREE_READS).filter_map(|_| budget.admit(Task::reading(0, 64, 1)));
-        assert_eq!(admitted.count(), FREE_READS as usize);
+        let admitted = (0..2 * FREE_READS).filter_map(|_| budget.admit(Task::reading(0, 64, 4)));
+        assert_eq!(admitted.count(), FREE_READS as usize / 4);
     }
 }
