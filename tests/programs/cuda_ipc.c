@@ -63,8 +63,9 @@ int main(void) {
   for (int i = 0; i < COUNT(sizes); i++) {
     u8 *neighbour = omp_target_alloc(sizes[i], 0), *pooled = omp_target_alloc(sizes[i], 0);
     fill_on(0, neighbour + sizes[i] - EDGE, EDGE, 5);
-    /* Small allocations share a block, and a large one starts its own. */
-    MUST((export(pooled, sizes[i], down[1], up[0]) != 0) == (sizes[i] <= 1 << 20));
+    /* Small allocations share a block, and a large one starts its own, unless the checker's guard does. */
+    int is_inside = sizes[i] <= 1 << 20 || getenv("OUTBOARD_CHECK");
+    MUST((export(pooled, sizes[i], down[1], up[0]) != 0) == is_inside);
     MUST(holds_on(0, neighbour + sizes[i] - EDGE, EDGE, 5));
   }
   u8 host[1000];

@@ -8,6 +8,7 @@
 // own
 // run: exit
 // never: outboard:
+// unchecked
 // run: OMP_TARGET_OFFLOAD=disabled never
 // own
 #include "check.h"

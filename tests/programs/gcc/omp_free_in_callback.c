@@ -2,6 +2,8 @@
    upload still unaccounted for, and in a block that goes back to the driver. */
 // run: LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD=1M
 // never: error
+// unchecked
+/* The checker keeps freed blocks in quarantine. */
 #include "../check.h"
 #include "cuda.h"
 

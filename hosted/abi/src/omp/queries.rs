@@ -88,7 +88,14 @@ export! {
     fn omp_target_is_accessible(host: *const c_void, len: usize, device: c_int) -> c_int {
         or_report("omp_target_is_accessible", 0, || match devices::by_number(device.into())? {
             _ if host.is_null() => Ok(0),
-            Some(target) => Ok(target.executor().is_accessible(span(host, len)?)?.into()),
+            Some(target) => {
+                let range = span(host, len)?;
+                let is_accessible = target.executor().is_accessible(range)?;
+                if is_accessible {
+                    tools::check::note_accessible(target.device, range.start());
+                }
+                Ok(is_accessible.into())
+            }
             None => Ok(1),
         })
     }

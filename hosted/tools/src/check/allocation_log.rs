@@ -58,6 +58,8 @@ pub(super) struct Block {
     pub(super) painted: bool,
     pub(super) quarantined: bool,
     pub(super) fill: Fill,
+    /// An upload may have brought other blocks' patterns, so they prove nothing about its kernels.
+    pub(super) is_tainted: bool,
     /// Two logical times: when its guards and the head of its body were last seen intact, and when
     /// all of it was. They limit which kernels can be blamed for damage.
     pub(super) intact: [u64; 2],
@@ -79,6 +81,7 @@ impl Block {
             painted: false,
             quarantined: false,
             fill: Fill::Gone,
+            is_tainted: false,
             intact: [id; 2],
             shadow: None,
         }

@@ -138,7 +138,9 @@ fn copied(checked: &'static CheckedDevice, direction: Direction, to: u64, from: 
         if locked.note_copy(device, Some(host.start()), is_upload, &act) {
             note(checked, |construct| construct.copies.push(device));
         }
-        if !is_upload && !is_housekeeping() {
+        if is_upload && !is_housekeeping() {
+            locked.check_upload(device, host.start(), &act);
+        } else if !is_housekeeping() {
             let download = Download { device, host: host.start(), act };
             note(checked, |construct| construct.downloads.push(download));
         }

@@ -8,6 +8,7 @@ use super::findings::{Act, Finding};
 use super::patterns::{Traces, guard, is_no_accident, is_sum_with_guard, unwritten};
 use super::state::Locked;
 use super::{LARGEST_READ, between};
+use crate::Site;
 use outboard_core::Span;
 
 /// Gaps of up to this many bytes, on average, may be fields of a structure that are not in use.
@@ -20,26 +21,56 @@ pub(super) struct Download {
     pub(super) act: Act,
 }
 
+/// What the whole words of a copy hold.
+struct Scan {
+    traces: Traces,
+    /// The device address of the first.
+    start: u64,
+    host: Span,
+}
+
 impl Locked<'_> {
-    /// Call it once the bytes have arrived.
-    pub(super) fn check_download(
-        &mut self,
-        Download { device, host, act }: Download,
-    ) -> Option<()> {
+    /// Scans the host's side of a copy from or to `block`, if there is time.
+    fn scan(&self, block: &Block, copy: (Span, u64), task: (&str, Site)) -> Option<Scan> {
+        let (device, host) = copy;
         let skipped = device.start().wrapping_neg() % 4;
         let (start, host) =
             (device.start() + skipped, between(host + skipped, host + device.len()));
-        let log = &self.state.log;
-        let block = log.holder(device.start()).or_else(|| log.ever_around(device.start()))?;
-        let task = Task::reading(("download", act.site, block.origin()), host.len(), 0);
-        let spending = self.checked.budget.admit(task)?;
+        let task = Task::reading((task, block.origin()), host.len(), 0);
+        let _spending = self.checked.budget.admit(task)?;
         let (own, mut traces, mut bytes) = (unwritten(block.id), Traces::default(), Vec::new());
         for from in (host.start()..host.end()).step_by(LARGEST_READ as usize) {
             read_host(between(from, host.end().min(from + LARGEST_READ)), &mut bytes)
                 .then_some(())?;
             traces.scan(own, start, &bytes);
         }
-        drop(spending);
+        Some(Scan { traces, start, host })
+    }
+
+    /// Host memory that the program has not set may hold patterns, left by the checker's own buffers
+    /// or by an earlier download. If they are uploaded, they will come back.
+    pub(super) fn check_upload(&mut self, device: Span, host: u64, act: &Act) -> Option<()> {
+        let block = self.state.log.holder(device.start())?;
+        let is_clean = (!block.is_tainted || device.covers(block.body))
+            && self
+                .scan(block, (device, host), ("upload", act.site))
+                .is_some_and(|it| it.traces.foreign.or(it.traces.outlier).is_none());
+        self.state.log.holder_mut(device.start())?.is_tainted = !is_clean;
+        Some(())
+    }
+
+    /// Call it once the bytes have arrived.
+    pub(super) fn check_download(
+        &mut self,
+        Download { device, host, act }: Download,
+    ) -> Option<()> {
+        let log = &self.state.log;
+        let block = log.holder(device.start()).or_else(|| log.ever_around(device.start()))?;
+        let Scan { mut traces, start, host } =
+            self.scan(block, (device, host), ("download", act.site))?;
+        if block.is_tainted {
+            (traces.foreign, traces.outlier, traces.sums) = (None, None, 0);
+        }
 
         let source_of = |pattern: fn(u64) -> u32| {
             traces.foreign.and_then(|word| log.newest(|it| pattern(it.id) == word))

@@ -1,8 +1,10 @@
 //! Follows `declare target` variables, which are mapped from when their image is loaded.
 
 use super::allocation_log::{Block, Sort};
-use super::digests::{ATTACHED, read_host, set};
+use super::budget::Task;
+use super::digests::{ATTACHED, changed, read_host, set};
 use super::now;
+use super::runs::BlockKey;
 use super::shadow::{Shadow, Tie};
 use super::state::Locked;
 use crate::record::words;
@@ -17,6 +19,10 @@ use std::sync::Arc;
 
 /// The first values of a larger variable are not read, so it is followed only from its first copy.
 const LARGEST_READ_AT_LOAD: u64 = 4 << 20;
+/// How clang names the pointer to a `declare target link` variable, which each side has its own of.
+const LINK_SUFFIX: &str = "_decl_tgt_ref_ptr";
+/// The most bytes of a variable that is taken for a scalar.
+const LARGEST_SCALAR: u64 = 8;
 
 impl Locked<'_> {
     /// Adds the variables of new images to the log. This waits for the program's first copy or
@@ -40,6 +46,9 @@ impl Locked<'_> {
             block.variable = Some(Arc::new(Variable { name: demangle(&symbol), whole: None }));
             let mut shadow = Shadow::new(body.len());
             self.read_first_values(&mut shadow, mapping.host, body, &map);
+            if symbol.ends_with(LINK_SUFFIX) {
+                shadow.on_host.fill(ATTACHED);
+            }
             (block.host, block.shadow) = (Some(mapping.host), Some(Box::new(shadow)));
             self.state.log.globals.insert(body.start(), block);
             self.state.globals.programs.insert(body.start(), program);
@@ -63,6 +72,7 @@ impl Locked<'_> {
             return;
         }
         set(&mut shadow.on_host, shadow.grid.digests_of(&on_device));
+        shadow.on_device.clone_from(&shadow.on_host);
         shadow.ties.fill(Tie::Copied);
         // A pointer that each side's loader or constructor has set differs by design.
         let pairs = (0..).step_by(8).zip(words(&on_host).zip(words(&on_device)));
@@ -71,6 +81,22 @@ impl Locked<'_> {
                 let chunks = shadow.grid.touching(0, super::between(offset, offset + 8));
                 shadow.on_host[chunks].fill(ATTACHED);
             }
+        }
+    }
+
+    /// After a kernel: drops the doubt that a scalar is stale, if kernels set it themselves. It is then
+    /// as a rule a loop's counter or a temporary, of which each side uses its own copy.
+    pub(super) fn excuse_temporaries(&mut self) {
+        let is_set_by_kernels = |key: &BlockKey| {
+            let block = self.state.log.globals.get(&key.0).filter(|it| it.key() == *key)?;
+            let shadow = block.shadow.as_ref().filter(|_| block.body.len() <= LARGEST_SCALAR)?;
+            let _spending = self.checked.budget.admit(Task::reading(("temporary", key), 8, 1))?;
+            let all = 0..shadow.grid.count();
+            changed(&shadow.on_device, all.clone(), &self.device_digests(block, shadow, all))
+        };
+        let doubted = self.state.deferred.maybe_stale.keys().copied();
+        for key in Vec::from_iter(doubted.filter(|key| is_set_by_kernels(key).is_some())) {
+            self.state.deferred.maybe_stale.remove(&key);
         }
     }
 

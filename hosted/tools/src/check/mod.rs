@@ -183,6 +183,13 @@ pub fn report_bad_shape(error: &Error) {
     }
 }
 
+/// Tells the checker, if it is on, that the program now knows `address` to be within the device's reach.
+pub fn note_accessible(device: &'static Device, address: u64) {
+    if is_checking() && !device.executor().is_on_host(address) {
+        CheckedDevice::of(device).state.lock().dry_runs.may_use_host = true;
+    }
+}
+
 /// Warns, if the checker is on, that a strided section was taken to start at byte `taken` of its
 /// array, though it could as well start at the byte that `other` finds.
 #[inline]

@@ -51,6 +51,8 @@ pub(super) struct DryRuns {
     pub(super) tried: FxHashSet<u64>,
     /// For each kernel, how many dry runs have come to no verdict.
     pub(super) failures: FxHashMap<u64, u32>,
+    /// The program has asked whether kernels can use its ordinary memory, and was told that they can.
+    pub(super) may_use_host: bool,
 }
 
 #[derive(Default)]

@@ -48,7 +48,12 @@ impl CheckedDevice {
     pub(super) fn after(&self, end: impl FnOnce(&mut Runs) -> Vec<Arc<Run>>) {
         let ended = end(&mut self.runs.lock());
         if settings().check && !ended.is_empty() {
-            self.with(|locked| locked.inspect_after(&ended));
+            self.with(|locked| {
+                locked.inspect_after(&ended);
+                if !locked.device.in_callback() {
+                    locked.excuse_temporaries();
+                }
+            });
         }
     }
 

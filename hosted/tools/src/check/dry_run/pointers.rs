@@ -18,8 +18,8 @@ use outboard_process::files;
 use outboard_process::memory_map::MemoryMap;
 use outboard_process::sandbox::trials::Trials;
 
-/// Addresses that Linux, and AddressSanitizer, leave unused.
-const FIRST_TRAP: u64 = 0x2000_0000_0000;
+/// Addresses that Linux, AddressSanitizer and the devices' fixed ranges leave unused.
+const FIRST_TRAP: u64 = 0x3000_0000_0000;
 /// A pointer is aimed at the middle of its trap, so any usual index stays inside.
 const TRAP: u64 = 1 << 32;
 const MOST_TRAPS: usize = 4096;
@@ -112,7 +112,9 @@ pub(super) fn find(
 ) -> Vec<Followed> {
     let (map, traps) = (&trials.map, FIRST_TRAP..FIRST_TRAP + MOST_TRAPS as u64 * TRAP);
     let mut found = Vec::new();
-    if locked.device.executor().uses_host_memory() || map.first_in(traps.clone()).is_some() {
+    let is_allowed =
+        locked.device.executor().uses_host_memory() || locked.state.dry_runs.may_use_host;
+    if is_allowed || map.first_in(traps.clone()).is_some() {
         return found;
     }
     let mut candidates = candidates(locked, given, reach, map);
