@@ -6,7 +6,8 @@
 //!
 //! A large program is sampled. Checks of the same kind, place and variable count as one task. A
 //! task is due at its 1st, 2nd, 4th, 8th... occasion, and stays due until there is time for it.
-//! Occasions that are not due get only what is to spare.
+//! Occasions that are not due get only what is to spare. A task's first check is owed, and is made on
+//! credit.
 
 use super::selection::Selection;
 use core::hash::{BuildHasher, Hash};
@@ -18,8 +19,9 @@ use std::time::{Duration, Instant};
 /// What an account holds at the start. It can grow by an eighth of the time since.
 const SAVINGS_ON_HOST: f64 = 0.4;
 const SAVINGS_ON_GPU: f64 = 0.04;
-/// With a larger debt than this, nothing is owed.
-const MOST_DEBT: f64 = 7.0;
+/// The debt that an account may have for checks that are owed. It grows by the program's own time, so a
+/// short run stays short, and a longer one comes to every kernel.
+const FIRST_CREDIT: f64 = 2.0;
 /// Rough costs, in seconds. They only say whether a task can be afforded: its real time is charged.
 const PER_BYTE: f64 = 0.4e-9;
 const PER_GPU_COPY: f64 = 15e-6;
@@ -43,7 +45,7 @@ pub(super) struct Task {
     bytes: u64,
     copies: u64,
     selection: Selection,
-    /// How many of its first occasions need not be afforded.
+    /// How many of its first checks are made on credit.
     owed: u64,
     /// That holds on a GPU too, and not only if the task is small.
     is_owed_at_any_size: bool,
@@ -99,11 +101,21 @@ struct Accounts {
     seconds: [f64; 2],
     /// The program's time has been credited up to here.
     credited: Instant,
+    /// All of that time, in seconds.
+    earned: f64,
     /// How many [`Pause`]s there are.
     pauses: u32,
     free_reads: u64,
-    /// For each task: how many occasions it has had, and the one at which it is due.
-    tasks: FxHashMap<u64, (u64, u64)>,
+    tasks: FxHashMap<u64, History>,
+}
+
+/// What has become of one task.
+#[derive(Default)]
+struct History {
+    occasions: u64,
+    /// The occasion at which it is due.
+    due: u64,
+    made: u64,
 }
 
 /// The program earns nothing until it is dropped.
@@ -122,6 +134,7 @@ impl Budget {
         let accounts = Accounts {
             seconds: [f64::INFINITY; 2],
             credited: began,
+            earned: 0.0,
             pauses: 0,
             free_reads: FREE_READS,
             tasks: FxHashMap::default(),
@@ -146,6 +159,7 @@ impl Budget {
             let earned = now.saturating_duration_since(accounts.credited).as_secs_f64();
             let most = self.most(now);
             accounts.seconds = accounts.seconds.map(|seconds| most.min(seconds + earned));
+            accounts.earned += earned;
         }
         accounts.pauses += 1;
     }
@@ -186,10 +200,11 @@ impl Budget {
         let fork = if matches!(task.account, Account::Forking) { PER_FORK } else { 0.0 };
         let balance = accounts.seconds[task.account as usize];
         let left = balance - (task.bytes as f64 * PER_BYTE + copies + fork);
-        let (occasions, due) = accounts.tasks.entry(task.key).or_default();
+        let credit = FIRST_CREDIT + accounts.earned;
+        let History { occasions, due, made } = accounts.tasks.entry(task.key).or_default();
         *occasions += 1;
-        let is_owed = *occasions <= task.owed
-            && balance > -MOST_DEBT
+        let is_owed = *made < task.owed
+            && balance > -credit
             && (self.runs_on_host || task.is_owed_at_any_size || task.is_small());
         let is_admitted = match task.selection {
             Selection::Default => {
@@ -197,6 +212,7 @@ impl Budget {
             }
             selection => selection == Selection::Chosen,
         };
+        *made += u64::from(is_admitted);
         if is_admitted && occasions >= due {
             *due = 2 * *occasions;
         }
@@ -258,10 +274,24 @@ mod tests {
         let admits = |task| budget.admits_at(&task, budget.began);
         drop(budget.pause());
         assert!(!admits(Task::forking(0, 0).of(Selection::LeftOut)));
-        budget.charge(Account::Forking, Duration::from_secs(6));
+        budget.charge(Account::Forking, Duration::from_secs(2));
         assert_eq!([(); 2].map(|()| admits(Task::forking(1, 1 << 30))), [true, false]);
         assert!(admits(Task::forking(1, 1 << 30).of(Selection::Chosen)));
         assert!(admits(Task::reading(1, 1, 1)));
+    }
+
+    #[test]
+    fn a_check_that_is_owed_waits_until_the_program_has_earned_the_credit() {
+        let budget = Budget::new(true);
+        let admits_after = |seconds| {
+            let now = budget.began + Duration::from_secs(seconds);
+            budget.pause_at(now);
+            budget.resume_at(now);
+            budget.admits_at(&Task::forking(0, 0), now)
+        };
+        drop(budget.pause());
+        budget.charge(Account::Forking, Duration::from_secs(7));
+        assert_eq!([0, 2, 3, 4].map(admits_after), [false, false, true, false]);
     }
 
     #[test]
