@@ -13,7 +13,7 @@ pub use crate::executor::hooks::{Help, Hooks};
 pub use crate::executor::ordered::UploadRing;
 pub use crate::executor::transfer::Order;
 #[cfg(feature = "alloc")]
-pub use crate::heap::guards::{Guarded, Side};
+pub use crate::heap::guards::{Guarded, MOST_WITH_GUARD_PAGES, Side};
 pub use crate::lists::List;
 pub use crate::queues::{Queues, Ticket};
 pub use crate::states::{DeviceStep, Programs};
@@ -188,6 +188,7 @@ methods! {
     GuardedHeap[S: Storage][] for Heap<S> {
         fn guard_with(self: &mut Self, width: u16);
         fn guard_with_pages(self: &mut Self, side: Option<Side>);
+        fn has_guard_pages(self: &Self) -> bool;
         fn guarded(self: &Self, address: u64) -> Option<Guarded>;
         fn take_quarantined(self: &mut Self) -> Option<Guarded>;
         fn release_quarantined(self: &mut Self, guarded: Guarded) -> core::result::Result<(), Refusal>;

@@ -22,6 +22,8 @@ const BODY: Link = Link(u32::MAX);
 /// Guards grow with their allocation, up to this multiple of the minimum width. A larger array has
 /// longer rows, so an index that is off by one row lands further outside it.
 const WIDEST: u64 = 32;
+/// The most live bodies with a guard page. On a GPU each takes at least 2 MiB, which the program may need.
+pub const MOST_WITH_GUARD_PAGES: u32 = 1024;
 
 /// The side of a body on which its guard page is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +44,8 @@ pub struct Guarded {
     pub body: Span,
     /// The body with both guards. Its start and length are multiples of 16.
     pub whole: Span,
+    /// The bytes that it takes of the pool. With a guard page they are more than `whole`.
+    pub taken: u64,
     /// The start of the driver allocation that contains it. No single copy may cross that one's
     /// ends.
     pub block: u64,
@@ -60,6 +64,8 @@ struct Record {
     /// The tag in the handle of the body.
     tag: Tag,
     whole: Span,
+    taken: u64,
+    has_page: bool,
     pool: Pool,
     owner: Owner,
     state: State,
@@ -72,18 +78,29 @@ pub(super) struct Guards {
     /// The narrowest guard; 0 if there are none.
     width: u64,
     page_side: Option<Side>,
+    /// How many bodies that are not in quarantine have a guard page.
+    with_pages: u32,
     bodies: ManyRanges<Record, Growable>,
     latest: Id,
 }
 
 impl Guards {
     pub(super) const fn new() -> Self {
-        Self { width: 0, page_side: None, bodies: RangeMap::new(), latest: Id::NONE }
+        Self { width: 0, page_side: None, with_pages: 0, bodies: RangeMap::new(), latest: Id::NONE }
     }
 
     pub(super) fn clear(&mut self) {
         self.bodies.clear();
-        self.latest = Id::NONE;
+        (self.latest, self.with_pages) = (Id::NONE, 0);
+    }
+
+    /// Where the next body of this pool has its guard page.
+    fn side_for(&self, pool: Pool) -> Option<Side> {
+        self.page_side.filter(|_| pool == Pool::Device && self.with_pages < MOST_WITH_GUARD_PAGES)
+    }
+
+    fn width_for(&self, size: u64) -> u64 {
+        (size / 8).next_multiple_of(256).clamp(self.width, WIDEST * self.width)
     }
 
     #[cold]
@@ -129,7 +146,9 @@ impl Guards {
     pub(super) fn quarantine(&mut self, allocation: Allocation, retiring: bool) -> Option<()> {
         let from = if retiring { State::Retiring } else { State::Live };
         let id = self.step(allocation, from, State::Quarantined)?;
-        self.bodies.value_mut(id)?.earlier = core::mem::replace(&mut self.latest, id);
+        let record = self.bodies.value_mut(id)?;
+        record.earlier = core::mem::replace(&mut self.latest, id);
+        self.with_pages -= u32::from(record.has_page);
         Some(())
     }
 }
@@ -155,8 +174,9 @@ impl<S: Storage> Heap<S> {
         self.guards.page_side = side;
     }
 
+    /// Whether the next body in device memory gets one.
     pub(crate) fn has_guard_pages(&self) -> bool {
-        self.guards.page_side.is_some()
+        self.guards.side_for(Pool::Device).is_some()
     }
 
     #[inline]
@@ -168,11 +188,10 @@ impl<S: Storage> Heap<S> {
     pub(crate) fn with_guards(&self, request: &Request) -> Result<(Request, u64), Refusal> {
         // Also rules out an overflow below.
         segments::validate(request.size, request.align)?;
-        let least = self.guards.width;
-        let width = (request.size / 8).next_multiple_of(256).clamp(least, WIDEST * least);
+        let width = self.guards.width_for(request.size);
         let outer = Request { align: request.align.max(16), owner: Owner::Runtime, ..*request };
         let front = width.next_multiple_of(request.align);
-        let Some(side) = self.guards.page_side.filter(|_| request.pool == Pool::Device) else {
+        let Some(side) = self.guards.side_for(request.pool) else {
             let size = (front + request.size + width).next_multiple_of(16);
             return Ok((Request { size, ..outer }, front));
         };
@@ -198,13 +217,31 @@ impl<S: Storage> Heap<S> {
         owner: Owner,
     ) -> Result<Allocation, Refusal> {
         let Details { size, pool, .. } = self.details(outer).ok_or(Refusal::NotAllocated)?;
-        let whole = Span::between(outer.address, outer.address + size);
+        let mut whole = Span::between(outer.address, outer.address + size);
+        let has_page = self.guards.side_for(pool).is_some();
+        if has_page {
+            // The rest of a large page would take too long to paint and inspect.
+            let width = self.guards.width_for(body.len());
+            let start = body.start().saturating_sub(width) & !15;
+            let end = (body.end() + width).next_multiple_of(16);
+            whole = whole.intersection(Span::between(start, end));
+        }
         let tag = self.serials.next(SEGMENT);
-        let record =
-            Record { outer, tag, whole, pool, owner, state: State::Live, earlier: Id::NONE };
+        let record = Record {
+            outer,
+            tag,
+            whole,
+            taken: size,
+            has_page,
+            pool,
+            owner,
+            state: State::Live,
+            earlier: Id::NONE,
+        };
         if self.guards.bodies.insert(body, record).is_err() {
             return self.free(outer).and(Err(Refusal::Full));
         }
+        self.guards.with_pages += u32::from(has_page);
         self.set_hidden(outer, true).ok_or(Refusal::NotAllocated)?;
         Allocation::new(body.start(), BODY, tag).ok_or(Refusal::Full)
     }
@@ -225,8 +262,8 @@ impl<S: Storage> Heap<S> {
 
     fn describe(&self, id: Id) -> Option<Guarded> {
         let found = self.guards.bodies.get(id)?;
-        let (body, Record { pool, whole, .. }) = (found.span, &found.value);
-        Some(Guarded { pool: *pool, body, whole: *whole, block: self.block_start(body.start())? })
+        let (body, &Record { pool, whole, taken, .. }) = (found.span, &found.value);
+        Some(Guarded { pool, body, whole, taken, block: self.block_start(body.start())? })
     }
 
     /// The guarded allocation, live or not, whose body holds `address`.

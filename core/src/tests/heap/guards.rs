@@ -1,7 +1,7 @@
 //! The state machine of guarded allocations and their quarantine.
 
 use super::model::allocate;
-use crate::heap::guards::{Guarded, Side};
+use crate::heap::guards::{Guarded, MOST_WITH_GUARD_PAGES, Side};
 use crate::heap::{Allocation, Heap, Owner, Pool, Refusal, Request};
 use crate::lists::Growable;
 use crate::ranges::Span;
@@ -194,10 +194,33 @@ fn beside_a_guard_page_a_body_lies_at_the_edge_of_a_block_of_its_own() {
         let (padded, front) = heap.with_guards(&request).unwrap();
         assert!(padded.own_block && padded.size % page == 0 && front >= WIDTH);
         assert!(front % align == 0 && (0..align).contains(&(padded.size - front - size)));
+        let outer = allocate(&mut heap, padded);
+        let body = Span::new(outer.address() + front, size).unwrap();
+        heap.enclose(outer, body, Owner::User).unwrap();
+        let Guarded { whole, taken, .. } = heap.guarded(body.start()).unwrap();
+        assert_eq!((whole.end(), taken), (outer.address() + padded.size, padded.size));
+        assert!((WIDTH..4 * WIDTH).contains(&(body.start() - whole.start())), "{whole}");
         heap.guard_with_pages(Some(Side::Before));
         assert_eq!(heap.with_guards(&request), Ok((padded, 0)));
     }
     assert!(!heap.with_guards(&Request::new(Pool::Host, 8)).unwrap().0.own_block);
+}
+
+#[test]
+fn only_so_many_live_bodies_have_guard_pages() {
+    let (mut heap, request) = (Box::<Heap<Growable>>::default(), Request::new(Pool::Device, 8));
+    heap.guard_with(WIDTH as u16);
+    heap.guard_with_pages(Some(Side::Before));
+    let bodies = Vec::from_iter((0..=MOST_WITH_GUARD_PAGES).map(|count| {
+        let (padded, front) = heap.with_guards(&request).unwrap();
+        assert_eq!(padded.own_block, count < MOST_WITH_GUARD_PAGES);
+        let outer = allocate(&mut heap, padded);
+        heap.enclose(outer, Span::new(outer.address() + front, 8).unwrap(), Owner::User).unwrap()
+    }));
+    for (body, makes_room) in [(bodies[bodies.len() - 1], false), (bodies[0], true)] {
+        heap.free(body).unwrap();
+        assert_eq!(heap.has_guard_pages(), makes_room);
+    }
 }
 
 #[cfg(feature = "mapping")]

@@ -10,32 +10,34 @@ use super::runs::Run;
 use super::state::Locked;
 use core::fmt::Write;
 use outboard_core::heap::Pool;
-use outboard_core::internal::Side;
 use outboard_core::internal::prelude::*;
+use outboard_core::internal::{MOST_WITH_GUARD_PAGES, Side};
 use outboard_engine::report::printable;
 use outboard_engine::settings;
 
-/// On a GPU each such block takes at least 2 MiB, which the program may need.
-const MOST_BLOCKS: usize = 1024;
 const MOST_NAMED: usize = 8;
 
 impl Locked<'_> {
-    /// Decides whether the next block gets a guard page.
-    pub(super) fn choose_guard_page(&mut self) {
+    /// For a device that has just been opened.
+    pub(super) fn start_guard_pages(&mut self) {
         let Some(side) = settings().guard_pages else { return };
-        let lack = match () {
-            () if !self.device.space_blocks() => Some("its driver cannot choose addresses".into()),
-            () if self.state.quarantine.live.len() >= MOST_BLOCKS => {
-                Some(format!("it has {MOST_BLOCKS} live blocks already"))
-            }
-            () => None,
-        };
-        self.device.ledger().heap.guard_with_pages(lack.is_none().then_some(side));
-        self.findings.extend(lack.map(|why| {
-            let uid = self.device.uid();
-            let title = format_args!("new memory on {uid} gets no guard pages, because {why}");
-            Finding::warning("no guard pages", title).about(Some(uid))
-        }));
+        match self.device.space_blocks() {
+            true => self.device.ledger().heap.guard_with_pages(Some(side)),
+            false => self.warn_of_no_pages("its driver cannot choose addresses"),
+        }
+    }
+
+    /// After a block has been made. A device's first warning is its only one.
+    pub(super) fn check_guard_pages(&mut self) {
+        if settings().guard_pages.is_some() && !self.device.ledger().heap.has_guard_pages() {
+            self.warn_of_no_pages(&format!("it has {MOST_WITH_GUARD_PAGES} live blocks already"));
+        }
+    }
+
+    fn warn_of_no_pages(&mut self, why: &str) {
+        let uid = self.device.uid();
+        let title = format_args!("new memory on {uid} gets no guard pages, because {why}");
+        self.findings.push(Finding::warning("no guard pages", title).about(Some(uid)));
     }
 }
 

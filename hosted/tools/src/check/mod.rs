@@ -224,7 +224,7 @@ impl Tool for Checker {
         match *happening {
             Happening::Opened if checks => {
                 findings::announce();
-                checked.with(|locked| locked.choose_guard_page());
+                checked.with(|locked| locked.start_guard_pages());
             }
             Happening::Step(Step::Closing) if checks => checked
                 .conclude((!outboard_engine::observers::is_housekeeping()).then_some("shutdown")),

@@ -30,13 +30,7 @@ impl Locked<'_> {
             let address = guarded.body.start();
             self.state.quarantine.live.remove(&address);
             self.check_dropped(address);
-            match self
-                .state
-                .log
-                .blocks
-                .get_mut(&address)
-                .filter(|_| guarded.whole.len() <= capacity)
-            {
+            match self.state.log.blocks.get_mut(&address).filter(|_| guarded.taken <= capacity) {
                 Some(block) => block.quarantined = true,
                 None => {
                     self.release(guarded);
@@ -45,7 +39,7 @@ impl Locked<'_> {
             }
             self.paint(address);
             self.state.quarantine.blocks.push_back(guarded);
-            self.state.quarantine.bytes += guarded.whole.len();
+            self.state.quarantine.bytes += guarded.taken;
         }
         let (quarantine, mut oldest) = (&mut self.state.quarantine, Vec::new());
         // Blocks leave in batches, because neighbours can then be inspected with one copy.
@@ -54,7 +48,7 @@ impl Locked<'_> {
         while (quarantine.bytes > capacity || quarantine.blocks.len() > most)
             && let Some(guarded) = quarantine.blocks.pop_front()
         {
-            quarantine.bytes -= guarded.whole.len();
+            quarantine.bytes -= guarded.taken;
             oldest.push(guarded);
         }
         self.inspect_leaving(&oldest);

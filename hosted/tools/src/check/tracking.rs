@@ -27,7 +27,7 @@ impl CheckedDevice {
             locked.paint(body.start());
             if settings().check {
                 locked.choose_guards();
-                locked.choose_guard_page();
+                locked.check_guard_pages();
             }
         });
     }
