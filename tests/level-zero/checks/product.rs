@@ -9,6 +9,7 @@ checks!(
     info_lists_the_gpus,
     info_says_why_there_is_no_gpu.on("ancient"),
     an_openmp_program_runs_on_both_gpus,
+    check_says_that_it_has_no_guard_pages,
     an_openmp_program_runs_without_extensions.on("basic"),
     an_openmp_program_without_a_gpu_is_told_why
         .with("ZE_ENABLE_ALT_DRIVERS", "/nonexistent.so")
@@ -45,6 +46,14 @@ fn info_says_why_there_is_no_gpu() {
 fn an_openmp_program_runs_on_both_gpus() {
     let (succeeded, said) = openmp();
     assert!(succeeded && said.contains("2 devices, 0 wrong"));
+}
+
+fn check_says_that_it_has_no_guard_pages() {
+    let program = format!("{}/openmp", env::var("OUTBOARD_TEST_ZE_KERNELS").unwrap());
+    let (succeeded, said) = outboard(&["check", "--guard-pages", "after", "--", &program]);
+    assert!(succeeded && said.contains("2 devices, 0 wrong"));
+    assert_eq!(said.matches("no guard pages").count(), 2);
+    assert_eq!(said.matches("because its driver cannot choose addresses").count(), 2);
 }
 
 fn an_openmp_program_runs_without_extensions() {
