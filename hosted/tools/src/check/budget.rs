@@ -26,7 +26,7 @@ const FIRST_CREDIT: f64 = 2.0;
 const PER_BYTE: f64 = 0.4e-9;
 const PER_GPU_COPY: f64 = 15e-6;
 const PER_FORK: f64 = 5e-3;
-/// On a GPU, a task that reads no more than this is made at its first occasion whatever the balance.
+/// On a GPU, a task that reads no more than this may be made on credit.
 const SMALL: u64 = 256 << 10;
 /// So many copies for such tasks are free. They are counted and not timed, because on a GPU that other
 /// processes share each can take milliseconds, and a small program's findings should not change.

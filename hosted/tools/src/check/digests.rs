@@ -1,6 +1,6 @@
 //! Digests of a mapping's bytes by chunks, which tell where it has changed without keeping a copy.
 
-use super::{LARGEST_READ, between};
+use super::{LARGEST_READ, between, reads_of};
 use core::hash::BuildHasher;
 use core::ops::Range;
 use outboard_core::Span;
@@ -95,11 +95,11 @@ impl Grid {
         let (mut digests, mut hash) = (Vec::new(), 0u64);
         // Both are powers of two, so a read holds whole chunks, or a part of one.
         let step = self.chunk.min(LARGEST_READ);
-        for from in (span.start()..span.end()).step_by(LARGEST_READ as usize) {
-            if !read(between(from, span.end().min(from + LARGEST_READ)), &mut bytes) {
+        for piece in reads_of(span) {
+            if !read(piece, &mut bytes) {
                 return Vec::new();
             }
-            let mut at = from;
+            let mut at = piece.start();
             for part in bytes.chunks(step as usize) {
                 (hash, at) = (FxBuildHasher.hash_one((hash, part)), at + part.len() as u64);
                 if (at - start) & (self.chunk - 1) == 0 || at == span.end() {

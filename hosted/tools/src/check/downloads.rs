@@ -1,4 +1,5 @@
-//! Looks for the checker's patterns in what the program has copied from a device.
+//! Looks for the checker's patterns in what the program has copied from a device, and in its uploads
+//! to tell which of those a kernel cannot be blamed for.
 
 use super::allocation_log::{Block, Fill, Sort};
 use super::budget::Task;
@@ -7,7 +8,7 @@ use super::doubtful::{Left, Remains};
 use super::findings::{Act, Finding};
 use super::patterns::{Traces, guard, is_no_accident, is_sum_with_guard, unwritten};
 use super::state::Locked;
-use super::{LARGEST_READ, between};
+use super::{between, reads_of};
 use crate::Site;
 use outboard_core::Span;
 
@@ -39,9 +40,8 @@ impl Locked<'_> {
         let task = Task::reading((task, block.origin()), host.len(), 0);
         let _spending = self.checked.budget.admit(task)?;
         let (own, mut traces, mut bytes) = (unwritten(block.id), Traces::default(), Vec::new());
-        for from in (host.start()..host.end()).step_by(LARGEST_READ as usize) {
-            read_host(between(from, host.end().min(from + LARGEST_READ)), &mut bytes)
-                .then_some(())?;
+        for part in reads_of(host) {
+            read_host(part, &mut bytes).then_some(())?;
             traces.scan(own, start, &bytes);
         }
         Some(Scan { traces, start, host })

@@ -12,8 +12,9 @@ use super::patterns::{unwritten, words};
 use super::runs::{BlockKey, Run};
 use super::shadow::{Shadow, Tie};
 use super::state::Locked;
-use super::{LARGEST_READ, between};
+use super::{between, reads_of};
 use memmap2::MmapMut;
+use outboard_core::Span;
 
 /// How much of a mapping's host memory is looked at, to tell whether the host has put values there.
 const HOST_SAMPLE: u64 = 4096;
@@ -80,15 +81,13 @@ impl Locked<'_> {
     fn is_unwritten(&self, block: &Block, snapshot: Option<&MmapMut>) -> bool {
         let (body, pattern, mut part) = (block.body, unwritten(block.id), Vec::new());
         let holds_it = |bytes: &[u8]| words(bytes).all(|word| word == pattern);
-        let part_holds_it = |start: u64| {
-            let span = between(start, body.end().min(start + LARGEST_READ));
+        let part_holds_it = |span: Span| {
             part.resize(span.len() as usize, 0);
             self.read(block.pool, span, &mut part).is_ok() && holds_it(&part)
         };
-        let mut starts = (body.start()..body.end()).step_by(LARGEST_READ as usize);
         block.fill != Fill::Gone
             && body.len() >= 4
-            && snapshot.map_or_else(|| starts.all(part_holds_it), |bytes| holds_it(bytes))
+            && snapshot.map_or_else(|| reads_of(body).all(part_holds_it), |bytes| holds_it(bytes))
     }
 
     /// Many programs ask whether the device has memory of its own. They set a flag in a region that

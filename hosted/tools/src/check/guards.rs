@@ -14,7 +14,7 @@ use super::patterns;
 use super::runs::Run;
 use super::selection::Selection;
 use super::state::{Locked, Quarantine};
-use super::{LARGEST_READ, between, now};
+use super::{LARGEST_READ, between, now, reads_of};
 use crate::Progress;
 use core::sync::atomic::Ordering::Relaxed;
 use outboard_core::Span;
@@ -50,6 +50,11 @@ pub(super) fn width(device: &Device, is_roomy: bool) -> u16 {
 /// A block's pattern, indexed by address modulo 4.
 fn pattern(device: &Device, block: &Block) -> [u8; 4] {
     patterns::guard(block.id, device.facts().runs_on_host).to_le_bytes()
+}
+
+/// Those that a block has. Beside a guard page there may be none.
+fn guards_of(block: &Block) -> impl Iterator<Item = Span> + use<> {
+    block.guards().into_iter().filter(|span| !span.is_empty())
 }
 
 fn painted(pattern: [u8; 4], span: Span) -> impl Iterator<Item = u8> {
@@ -111,8 +116,7 @@ impl Locked<'_> {
             let guards = block.guards();
             let paint = pattern.repeat(guards[0].len().max(guards[1].len()) as usize / 4 + 2);
             let paint = paint.as_ptr().expose_provenance() as u64;
-            let guards = guards.into_iter().filter(|span| !span.is_empty());
-            let pieces = guards.map(|span| (span, paint + span.start() % 4));
+            let pieces = guards_of(block).map(|span| (span, paint + span.start() % 4));
             // SAFETY: the targets are the block's guards, which exist until we release it. The
             // paint is long enough for either.
             unsafe { executor.copy_unchecked(guarded.pool, Direction::ToDevice, pieces) }
@@ -273,11 +277,9 @@ fn pieces(block: &Block, all: bool) -> Vec<Piece> {
     let Some(guarded) = block.guarded.filter(|_| block.painted) else { return Vec::new() };
     let spans = if block.quarantined {
         let end = guarded.whole.end().min(if all { u64::MAX } else { block.body.start() + HEAD });
-        let starts = (guarded.whole.start()..end).step_by(LARGEST_READ as usize);
-        starts.map(|start| between(start, end.min(start + LARGEST_READ))).collect()
+        reads_of(between(guarded.whole.start(), end)).collect()
     } else {
-        // Beside a guard page there may be none.
-        Vec::from_iter(block.guards().into_iter().filter(|span| !span.is_empty()))
+        Vec::from_iter(guards_of(block))
     };
     spans.into_iter().map(|span| Piece { address: block.body.start(), guarded, span }).collect()
 }

@@ -89,6 +89,12 @@ fn between(start: u64, end: u64) -> Span {
     Span::new(start, end.saturating_sub(start)).expect("it ends at one of two addresses")
 }
 
+/// Cuts `span` into the parts that are read with one copy each.
+fn reads_of(span: Span) -> impl Iterator<Item = Span> {
+    let starts = (span.start()..span.end()).step_by(LARGEST_READ as usize);
+    starts.map(move |start| between(start, span.end().min(start + LARGEST_READ)))
+}
+
 thread_local! {
     /// When this thread's wait began. The wait proves nothing about kernels that other threads
     /// submit to the queue after that.
